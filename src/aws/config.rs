@@ -1,0 +1,109 @@
+//! Region, credentials and transport, for the function and for a person.
+
+use std::sync::Mutex;
+
+use aws_config::environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider};
+use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
+use aws_config::{BehaviorVersion, ConfigLoader, Region};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use aws_smithy_http_client::{Connector, ConnectorBuilder};
+use aws_smithy_runtime_api::client::http::{SharedHttpConnector, http_client_fn};
+
+use super::Aws;
+use super::faults::root_cause;
+
+impl Aws {
+    /// Lambda puts the region and the credentials in the environment, so no chain of providers is built.
+    pub async fn for_function() -> Result<Self, String> {
+        // By default each root is read twice, from the bundle and from its own file.
+        let trust = match openssl_probe::probe().cert_file.and_then(|bundle| std::fs::read(bundle).ok()) {
+            Some(bundle) => TrustStore::empty().with_pem_certificate(bundle),
+            None => TrustStore::default(),
+        };
+        // One connector serves every client, so the roots are parsed once.
+        let connector = connector(Connector::builder(), trusting(trust)?);
+        let loader = loader()
+            .http_client(http_client_fn(move |_, _| connector.clone()))
+            .region(EnvironmentVariableRegionProvider::new())
+            .credentials_provider(EnvironmentVariableCredentialsProvider::new());
+        let config = loader.load().await;
+        config.region().ok_or("AWS_REGION is not set")?;
+        Ok(Self::new(config, true))
+    }
+
+    /// Fails with one line that says what to do.
+    pub async fn for_person(region: Option<String>, profile: Option<String>) -> Result<Self, String> {
+        let context = trusting(TrustStore::default())?;
+        // The credential providers set short time-outs of their own, which a shared connector would ignore.
+        let client = http_client_fn(move |settings, parts| {
+            let mut builder = Connector::builder().connector_settings(settings.clone());
+            builder.set_sleep_impl(parts.sleep_impl());
+            connector(builder, context.clone())
+        });
+        let mut loader = loader().http_client(client);
+        if let Some(profile) = &profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(region) = region {
+            loader = loader.region(Region::new(region.trim().to_lowercase()));
+        }
+        let config = loader.load().await;
+        config.region().ok_or("no AWS region is set: pass --region, set AWS_REGION, or give the profile one")?;
+        let chain = config.credentials_provider().ok_or("no source of AWS credentials is configured")?;
+        let first = chain.provide_credentials().await.map_err(|error| match (&error, &profile) {
+            (CredentialsError::CredentialsNotLoaded(_), None) => {
+                "no AWS credentials found: pass --profile, set AWS_PROFILE, or run `aws configure`".to_owned()
+            }
+            (CredentialsError::CredentialsNotLoaded(_), Some(profile)) => {
+                format!("the profile {profile:?} gives no AWS credentials: check its name, or run `aws configure`")
+            }
+            _ => format!(
+                "cannot load AWS credentials ({}): check the profile, or run `aws sso login`",
+                root_cause(&error)
+            ),
+        })?;
+        let primed = SharedCredentialsProvider::new(Primed { first: Mutex::new(Some(first)), chain });
+        Ok(Self::new(config.into_builder().credentials_provider(primed).build(), false))
+    }
+}
+
+fn loader() -> ConfigLoader {
+    // The reconciler has its own retries and time-outs, which know the deadline.
+    aws_config::defaults(BehaviorVersion::latest())
+        .retry_config(RetryConfig::disabled())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+}
+
+fn trusting(trust: TrustStore) -> Result<TlsContext, String> {
+    TlsContext::builder().with_trust_store(trust).build().map_err(|error| root_cause(&error))
+}
+
+fn connector(builder: ConnectorBuilder, context: TlsContext) -> SharedHttpConnector {
+    let builder = builder.proxy_config(ProxyConfig::from_env()).tls_provider(Provider::Rustls(CryptoMode::Ring));
+    SharedHttpConnector::new(builder.tls_context(context).build())
+}
+
+/// Hands over the credentials that were already fetched, so that nobody is asked for an MFA code twice.
+#[derive(Debug)]
+struct Primed {
+    first: Mutex<Option<Credentials>>,
+    chain: SharedCredentialsProvider,
+}
+
+impl ProvideCredentials for Primed {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        match self.first.lock().ok().and_then(|mut first| first.take()) {
+            Some(credentials) => future::ProvideCredentials::ready(Ok(credentials)),
+            None => self.chain.provide_credentials(),
+        }
+    }
+}

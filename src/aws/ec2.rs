@@ -1,0 +1,128 @@
+//! EC2: instances, Spot requests and their tags.
+
+use std::time::SystemTime;
+
+use aws_sdk_ec2::types::{self as sdk, Filter};
+
+use super::Aws;
+use crate::cloud::{Answer, Instances, Page, Requests};
+use crate::model::{Instance, InstanceId, Interface, SpotRequest, State, Tags};
+
+/// The most that EC2 allows.
+const PAGE: i32 = 1000;
+
+pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
+    // A filter, unlike a list of IDs, does not fail the call for one unknown instance.
+    let filters = match which {
+        Instances::WithIds(ids) => filter("instance-id", ids),
+        Instances::Tagged(keys) => filter("tag-key", &[literal(&keys.groups), literal(&keys.groups) + ":*"]),
+        Instances::All => None,
+    };
+    let request = aws.ec2().describe_instances().set_filters(filters).max_results(PAGE).set_next_token(page);
+    let reply = aws.answer("ec2:DescribeInstances", request.send().await)?;
+    let items = reply.reservations.into_iter().flatten().flat_map(|reservation| {
+        let account = reservation.owner_id.unwrap_or_default();
+        reservation.instances.into_iter().flatten().filter_map(move |found| instance(found, &account))
+    });
+    Ok(Page { items: items.collect(), next: reply.next_token })
+}
+
+pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
+    let filters = match which {
+        Requests::WithIds(ids) => filter("spot-instance-request-id", ids),
+        Requests::OfInstances(ids) => filter("instance-id", ids),
+        Requests::All => None,
+    };
+    let request =
+        aws.ec2().describe_spot_instance_requests().set_filters(filters).max_results(PAGE).set_next_token(page);
+    let reply = aws.answer("ec2:DescribeSpotInstanceRequests", request.send().await)?;
+    let items = reply.spot_instance_requests.into_iter().flatten().filter_map(|request| {
+        Some(SpotRequest {
+            id: request.spot_instance_request_id?,
+            instance: request.instance_id.and_then(|id| id.parse().ok()),
+            status: request.status.and_then(|status| status.code).unwrap_or_default(),
+            tags: tag_map(request.tags),
+        })
+    });
+    Ok(Page { items: items.collect(), next: reply.next_token })
+}
+
+pub async fn tags(aws: &Aws, ids: &[InstanceId], page: Option<String>) -> Answer<Page<(InstanceId, String, String)>> {
+    let request =
+        aws.ec2().describe_tags().set_filters(filter("resource-id", ids)).max_results(PAGE).set_next_token(page);
+    let reply = aws.answer("ec2:DescribeTags", request.send().await)?;
+    let row =
+        |tag: sdk::TagDescription| Some((tag.resource_id?.parse().ok()?, tag.key?, tag.value.unwrap_or_default()));
+    Ok(Page { items: reply.tags.into_iter().flatten().filter_map(row).collect(), next: reply.next_token })
+}
+
+fn filter(name: &str, values: &[impl ToString]) -> Option<Vec<Filter>> {
+    Some(vec![Filter::builder().name(name).set_values(Some(values.iter().map(ToString::to_string).collect())).build()])
+}
+
+/// Escapes the characters that an EC2 filter reads as wildcards.
+fn literal(text: &str) -> String {
+    text.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?")
+}
+
+fn tag_map(tags: Option<Vec<sdk::Tag>>) -> Tags {
+    tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect()
+}
+
+fn instance(found: sdk::Instance, account: &str) -> Option<Instance> {
+    let state = found.state.and_then(|state| state.name?.as_str().parse().ok());
+    Some(Instance {
+        id: found.instance_id?.parse().ok()?,
+        account: account.to_owned(),
+        // Nothing is written for a pending instance, which is also right for a state that we do not know.
+        state: state.unwrap_or(State::Pending),
+        launched: found.launch_time.and_then(|time| SystemTime::try_from(time).ok()),
+        vpc: found.vpc_id,
+        interfaces: found.network_interfaces.iter().flatten().filter_map(interface).collect::<Box<[_]>>().into(),
+        spot: found.instance_lifecycle == Some(sdk::InstanceLifecycleType::Spot)
+            || found.spot_instance_request_id.is_some(),
+        request_id: found.spot_instance_request_id,
+        tags: tag_map(found.tags),
+    })
+}
+
+fn interface(found: &sdk::InstanceNetworkInterface) -> Option<Interface> {
+    // Each further network card counts its devices from zero again.
+    let attachment = found.attachment().filter(|attachment| attachment.network_card_index.unwrap_or(0) == 0)?;
+    let ipv6 = found.ipv6_addresses().iter();
+    let ipv6 =
+        ipv6.filter_map(|each| Some((each.is_primary_ipv6 != Some(true), each.ipv6_address()?.parse().ok()?))).min();
+    Some(Interface {
+        index: attachment.device_index?.try_into().ok()?,
+        vpc: found.vpc_id.clone()?,
+        ipv4: found.private_ip_address().and_then(|address| address.parse().ok()),
+        ipv6: ipv6.map(|(_, address)| address),
+        ipv6_is_primary: ipv6.is_some_and(|(secondary, _)| !secondary),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_key_is_no_wildcard() {
+        assert_eq!(literal(r"a*b?c\d"), r"a\*b\?c\\d");
+    }
+
+    #[test]
+    fn the_primary_ipv6_address_wins_and_else_the_lowest() {
+        let read = |addresses: &[(&str, bool)]| {
+            let attachment = sdk::InstanceNetworkInterfaceAttachment::builder().device_index(0).build();
+            let mut found = sdk::InstanceNetworkInterface::builder().vpc_id("vpc-1").attachment(attachment);
+            for (address, primary) in addresses {
+                let address = sdk::InstanceIpv6Address::builder().ipv6_address(*address).is_primary_ipv6(*primary);
+                found = found.ipv6_addresses(address.build());
+            }
+            let read = interface(&found.build()).unwrap();
+            (read.ipv6.unwrap().to_string(), read.ipv6_is_primary)
+        };
+        assert_eq!(read(&[("2001:db8::1", false), ("2001:db8::9", true)]), ("2001:db8::9".into(), true));
+        assert_eq!(read(&[("2001:db8::9", false), ("2001:db8::1", false)]), ("2001:db8::1".into(), false));
+    }
+}

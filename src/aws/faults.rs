@@ -1,0 +1,79 @@
+//! Sorts the SDK's errors into the kinds that the reconciler acts on.
+
+use std::error::Error;
+
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use crate::cloud::{Fault, FaultKind};
+
+pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>, reached: bool) -> Fault {
+    let (kind, code, detail) = match error {
+        SdkError::ServiceError(reply) => {
+            let status = reply.raw().status().as_u16();
+            let (code, message) = (error.code().unwrap_or("UnknownError"), error.message().unwrap_or("no message"));
+            (kind_of(action, status, code, message), code, message.to_owned())
+        }
+        SdkError::DispatchFailure(failure) if failure.is_user() => (FaultKind::Other, "BadRequest", root_cause(error)),
+        SdkError::DispatchFailure(_) if !reached => (FaultKind::Unreachable, "ConnectionFailed", root_cause(error)),
+        SdkError::DispatchFailure(_) => (FaultKind::Passing, "ConnectionFailed", root_cause(error)),
+        SdkError::ConstructionFailure(_) => (FaultKind::Other, "BadRequest", root_cause(error)),
+        _ => (FaultKind::Passing, "BadResponse", root_cause(error)),
+    };
+    let about_targets = matches!(kind, FaultKind::Refused | FaultKind::NotRunning | FaultKind::GroupFull);
+    Fault::new(kind, code, if about_targets { detail } else { format!("{action}: {detail}") })
+}
+
+fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
+    let is_write = !action.contains(":Describe");
+    match code {
+        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "RequestThrottled" => FaultKind::Throttled,
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => FaultKind::Denied,
+        "AuthFailure" | "ExpiredToken" | "InvalidClientTokenId" | "RequestExpired" | "SignatureDoesNotMatch" => {
+            FaultKind::BadCredentials
+        }
+        "TargetGroupNotFound" | "LoadBalancerNotFound" => FaultKind::GroupGone,
+        "TooManyTargets" => FaultKind::GroupFull,
+        "InvalidTarget" | "InvalidInstance" | "ValidationError" | "TooManyRegistrationsForTargetId" if is_write => {
+            if message.contains("not in a running state") {
+                FaultKind::NotRunning
+            } else {
+                FaultKind::Refused
+            }
+        }
+        "RequestTimeout" => FaultKind::Passing,
+        _ if status == 429 => FaultKind::Throttled,
+        _ if status >= 500 => FaultKind::Passing,
+        _ => FaultKind::Other,
+    }
+}
+
+/// The innermost error, on one line. The layers around it only say that a request failed.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    innermost.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_are_sorted_by_code_then_status() {
+        let (read, write) = ("elasticloadbalancing:DescribeTags", "elasticloadbalancing:RegisterTargets");
+        let stopped = "The following targets are not in a running state and cannot be registered: 'i-a'";
+        for (action, status, code, message, kind) in [
+            (read, 503, "RequestLimitExceeded", "", FaultKind::Throttled),
+            (read, 400, "Throttling", "", FaultKind::Throttled),
+            (read, 500, "HealthUnavailable", "", FaultKind::Passing),
+            (read, 403, "UnauthorizedOperation", "", FaultKind::Denied),
+            (read, 400, "LoadBalancerNotFound", "", FaultKind::GroupGone),
+            (read, 400, "ValidationError", "", FaultKind::Other),
+            (write, 400, "ValidationError", "", FaultKind::Refused),
+            (write, 400, "InvalidTarget", stopped, FaultKind::NotRunning),
+            (write, 400, "TooManyTargets", "", FaultKind::GroupFull),
+            (write, 400, "TooManyRegistrationsForTargetId", "", FaultKind::Refused),
+        ] {
+            assert_eq!(kind_of(action, status, code, message), kind, "{code}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The only code that knows the SDK.
+
+mod classic;
+mod config;
+mod ec2;
+mod elbv2;
+mod faults;
+mod operator;
+
+use std::cell::{Cell, OnceCell};
+use std::time::SystemTime;
+
+use aws_config::SdkConfig;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::primitives::{DateTime, DateTimeFormat};
+
+use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
+use crate::model::{Group, GroupId, Instance, InstanceId, Registration, SpotRequest, Tags, Target};
+
+/// Reads a time as AWS writes it: RFC 3339, with any offset.
+pub fn read_time(text: &str) -> Option<SystemTime> {
+    DateTime::from_str(text, DateTimeFormat::DateTimeWithOffset).ok()?.try_into().ok()
+}
+
+/// Each client is built when it is first used, so that a cold start pays only for those it needs.
+pub struct Aws {
+    config: SdkConfig,
+    ec2: OnceCell<aws_sdk_ec2::Client>,
+    elbv2: OnceCell<aws_sdk_elasticloadbalancingv2::Client>,
+    classic: OnceCell<aws_sdk_elasticloadbalancing::Client>,
+    /// Until this is set, a connection that fails is a wrong endpoint rather than a passing fault.
+    reached: Cell<bool>,
+}
+
+impl Aws {
+    fn new(config: SdkConfig, reached: bool) -> Self {
+        Self { config, ec2: OnceCell::new(), elbv2: OnceCell::new(), classic: OnceCell::new(), reached: reached.into() }
+    }
+
+    fn ec2(&self) -> &aws_sdk_ec2::Client {
+        self.ec2.get_or_init(|| aws_sdk_ec2::Client::new(&self.config))
+    }
+
+    fn elbv2(&self) -> &aws_sdk_elasticloadbalancingv2::Client {
+        self.elbv2.get_or_init(|| aws_sdk_elasticloadbalancingv2::Client::new(&self.config))
+    }
+
+    fn classic(&self) -> &aws_sdk_elasticloadbalancing::Client {
+        self.classic.get_or_init(|| aws_sdk_elasticloadbalancing::Client::new(&self.config))
+    }
+
+    /// `action` is the IAM action that the call needs.
+    fn answer<T, E>(&self, action: &str, result: Result<T, SdkError<E>>) -> Answer<T>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        self.reached.set(self.reached.get() || result.is_ok());
+        result.map_err(|error| faults::classify(action, &error, self.reached.get()))
+    }
+}
+
+impl Cloud for Aws {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn region(&self) -> &str {
+        self.config.region().map_or("", AsRef::as_ref)
+    }
+
+    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
+        ec2::instances(self, which, page).await
+    }
+
+    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
+        ec2::spot_requests(self, which, page).await
+    }
+
+    async fn instance_tags(
+        &self,
+        ids: &[InstanceId],
+        page: Option<String>,
+    ) -> Answer<Page<(InstanceId, String, String)>> {
+        ec2::tags(self, ids, page).await
+    }
+
+    async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>> {
+        elbv2::groups(self, page).await
+    }
+
+    async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>> {
+        classic::groups(self, page).await
+    }
+
+    async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>> {
+        let mut found = match groups.first() {
+            Some(GroupId::Classic(_)) => Box::pin(classic::tags(self, groups)).await?,
+            _ => Box::pin(elbv2::tags(self, groups)).await?,
+        };
+        // A group that the reply leaves out has no tags, and must not keep the ones remembered for it.
+        Ok(groups.iter().map(|id| (id.clone(), found.remove(id).unwrap_or_default())).collect())
+    }
+
+    async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>> {
+        match group {
+            GroupId::TargetGroup(arn) => elbv2::targets(self, arn).await,
+            GroupId::Classic(name) => classic::targets(self, name).await,
+        }
+    }
+
+    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()> {
+        match group {
+            GroupId::TargetGroup(arn) => elbv2::write(self, write, arn, targets).await,
+            GroupId::Classic(name) => classic::write(self, write, name, targets).await,
+        }
+    }
+}

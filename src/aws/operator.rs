@@ -1,0 +1,40 @@
+//! The calls that only the command line makes, with the caller's own credentials.
+
+use std::time::Duration;
+
+use aws_sdk_ec2::types::Tag;
+
+use super::Aws;
+use crate::cloud::{Answer, Operator};
+use crate::model::{DRAIN_KEY, GroupId, InstanceId};
+
+impl Operator for Aws {
+    async fn tag_drain(&self, ids: &[InstanceId], value: Option<bool>) -> Answer<()> {
+        let ids = Some(ids.iter().map(ToString::to_string).collect());
+        let tag = Tag::builder().key(DRAIN_KEY).set_value(value.map(|value| value.to_string())).build();
+        if value.is_some() {
+            self.answer("ec2:CreateTags", self.ec2().create_tags().set_resources(ids).tags(tag).send().await).map(drop)
+        } else {
+            self.answer("ec2:DeleteTags", self.ec2().delete_tags().set_resources(ids).tags(tag).send().await).map(drop)
+        }
+    }
+
+    async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>> {
+        let seconds = match group {
+            GroupId::TargetGroup(arn) => {
+                let request = self.elbv2().describe_target_group_attributes().target_group_arn(&**arn);
+                let reply = self.answer("elasticloadbalancing:DescribeTargetGroupAttributes", request.send().await)?;
+                let delay =
+                    reply.attributes().iter().find(|each| each.key() == Some("deregistration_delay.timeout_seconds"));
+                delay.and_then(|delay| delay.value()?.parse().ok())
+            }
+            GroupId::Classic(name) => {
+                let request = self.classic().describe_load_balancer_attributes().load_balancer_name(&**name);
+                let reply = self.answer("elasticloadbalancing:DescribeLoadBalancerAttributes", request.send().await)?;
+                let draining = reply.load_balancer_attributes.and_then(|attributes| attributes.connection_draining);
+                draining.filter(|draining| draining.enabled).and_then(|draining| draining.timeout?.try_into().ok())
+            }
+        };
+        Ok(seconds.map(Duration::from_secs))
+    }
+}

@@ -1,0 +1,163 @@
+//! `adopt`: the tags that reproduce today's registrations.
+
+mod print;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::args::{Format, GroupArg};
+use super::output::{Error, Output};
+use super::{distinct, find_groups};
+use crate::cloud::Cloud;
+use crate::model::{
+    Directory, Group, Health, Host, InstanceId, Keys, Kind, Registration, Selector, Tags, Unreadable, read_entries,
+};
+use crate::plan::{Standing, Subject, Trouble};
+use crate::reconcile::{Inspector, Reconciler};
+
+/// EC2's limit on a tag's value.
+const LONGEST_VALUE: usize = 256;
+
+#[derive(Default, Serialize)]
+struct Adoption {
+    instances: Vec<Retag>,
+    /// What the tags cannot reproduce.
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Retag {
+    instance: InstanceId,
+    name: Option<String>,
+    /// Only the tags to set. The instance's other tags stay.
+    tags: Tags,
+}
+
+/// One registration of an instance.
+type Seat<'a> = (&'a Group, &'a Registration);
+
+pub async fn run<C: Cloud>(
+    reconciler: &Reconciler<C>,
+    inspector: &Inspector<'_, C>,
+    asked: &[GroupArg],
+    format: Format,
+    profile: Option<&str>,
+) -> Result<Output, Error> {
+    let directory = inspector.directory().await?;
+    let found: Result<Vec<_>, _> = asked.iter().map(|group| find_groups(&directory, group)).collect();
+    let adopted = distinct(found?.into_iter().flatten());
+    for group in &adopted {
+        if let Kind::Unsupported(why) = &group.kind {
+            let (reason, _) = Trouble::UnsupportedGroup(why.clone()).reason_and_fix();
+            return Err(Error(format!("{} cannot be adopted: {reason}", group.name())));
+        }
+    }
+    // A tagged instance leaves each opted-in group that it does not name, so those count too.
+    let groups =
+        Vec::from_iter(adopted.iter().copied().chain(directory.opted_in().filter(|group| !adopted.contains(group))));
+    let mut lists = inspector.targets(&groups).await?;
+    lists.iter_mut().for_each(|targets| targets.retain(|listed| listed.health != Health::Draining));
+    let subjects = inspector.holders(&adopted, &lists).await?;
+
+    let mut adoption = Adoption::default();
+    let mut seats: BTreeMap<&InstanceId, Vec<Seat>> = BTreeMap::new();
+    for (&group, targets) in groups.iter().zip(&lists) {
+        let holders = holders(group, &subjects);
+        for listed in targets {
+            match holders.get(&(listed.target.endpoint.host.clone(), listed.target.is_outside_vpc())) {
+                Some(id) => seats.entry(id).or_default().push((group, listed)),
+                None if adopted.contains(&group) => adoption.warnings.push(format!(
+                    "{} in {} is no instance here, so no tag can keep it",
+                    listed.target.endpoint,
+                    group.name()
+                )),
+                None => {}
+            }
+        }
+    }
+    for subject in &subjects {
+        if let Some(seats) = seats.get(subject.id()) {
+            adoption.add(subject, seats, &groups, &directory, &reconciler.settings.keys);
+        }
+    }
+    let text = match format {
+        Format::Terraform => print::terraform(&adoption),
+        Format::Aws => print::commands(&adoption, reconciler.cloud.region(), profile),
+    };
+    Ok(Output::new(text?, &adoption))
+}
+
+fn holders<'a>(group: &Group, subjects: &'a [Subject]) -> BTreeMap<(Host, bool), &'a InstanceId> {
+    let hosts = |subject: &'a Subject| group.hosts_of(&subject.instance).into_iter().map(|host| (host, subject.id()));
+    subjects.iter().flat_map(hosts).collect()
+}
+
+impl Adoption {
+    fn add(&mut self, subject: &Subject, seats: &[Seat], groups: &[&Group], directory: &Directory, keys: &Keys) {
+        let id = subject.id();
+        if let Standing::Departing(why) = &subject.standing {
+            return self
+                .warnings
+                .push(format!("{id} is left as it is, since a tagged instance is deregistered when {why}"));
+        }
+        if subject.tagging.entries.iter().any(|entry| entry.meaning == Err(Unreadable::Json)) {
+            return self.warnings.push(format!("{id} is left as it is, since its list of groups cannot be read"));
+        }
+        let named = |group: &Group| {
+            subject.ports_in(group, directory).into_iter().map(|port| port.or(group.port)).collect::<Vec<_>>()
+        };
+        for group in groups {
+            let is_seated =
+                |port| seats.iter().any(|(at, listed)| at.id == group.id && listed.target.endpoint.port == port);
+            if named(group).into_iter().any(|port| !is_seated(port)) {
+                self.warnings.push(format!("{id} already names {} on a port where it is not registered", group.name()));
+            }
+        }
+        let mut new = Vec::new();
+        for (group, listed) in seats {
+            let endpoint = &listed.target.endpoint;
+            let port = endpoint.port.filter(|_| endpoint.port != group.port);
+            let interface = directory.policy(&group.id).and_then(|policy| policy.interface.clone().ok()).unwrap_or(0);
+            if !group.target_for(&subject.instance, port, interface).is_ok_and(|target| target.endpoint == *endpoint) {
+                self.warnings.push(format!("{endpoint} in {} is not on interface {interface} of {id}", group.name()));
+            } else if !named(group).contains(&endpoint.port) {
+                new.push(selector(group, directory) + &port.map(|port| format!(":{port}")).unwrap_or_default());
+            }
+        }
+        if !new.is_empty() {
+            let name = subject.instance.name().map(str::to_owned);
+            self.instances.push(Retag { instance: id.clone(), name, tags: pack(subject, new, keys) });
+        }
+    }
+}
+
+/// The group's name or, where a balancer of the other kind shares that, its ARN.
+fn selector(group: &Group, directory: &Directory) -> String {
+    let namesakes = directory.resolve(&Selector::Name(group.name().to_owned()), None).unwrap_or_default();
+    let prefix = namesakes.iter().find_map(|namesake| namesake.id.arn()?.rsplit_once(':')).map(|(prefix, _)| prefix);
+    match (namesakes.len(), group.id.arn(), prefix) {
+        (2.., Some(arn), _) => arn.to_owned(),
+        (2.., None, Some(prefix)) => format!("{prefix}:loadbalancer/{}", group.name()),
+        _ => group.name().to_owned(),
+    }
+}
+
+/// Adds entries to the main key, and spills what does not fit into numbered keys that are free.
+fn pack(subject: &Subject, new: Vec<String>, keys: &Keys) -> Tags {
+    let own = &subject.instance.tags;
+    // A key of its own hides all of its Spot request's, so those entries come along.
+    let kept = match subject.tagging.entries_inherited {
+        true => subject.tagging.entries.clone(),
+        false => own.get(&keys.groups).map(|value| read_entries(value)).unwrap_or_default(),
+    };
+    let mut values: Vec<String> = Vec::new();
+    for entry in kept.into_iter().map(|entry| entry.text).chain(new) {
+        match values.last_mut().filter(|value| value.chars().count() + 2 + entry.chars().count() <= LONGEST_VALUE) {
+            Some(value) => *value += &format!(", {entry}"),
+            None => values.push(entry),
+        }
+    }
+    let spare = (2..).map(|number| format!("{}:{number}", keys.groups)).filter(|key| !own.contains_key(key));
+    [keys.groups.clone()].into_iter().chain(spare).zip(values).collect()
+}

@@ -1,0 +1,49 @@
+//! Prints an adoption as Terraform or as shell commands. Both take `#` comments.
+
+use serde_json::json;
+
+use super::{Adoption, Retag};
+use crate::cli::output::{Error, inert};
+
+pub fn terraform(adoption: &Adoption) -> Result<String, Error> {
+    let advice = "# Where Terraform manages the instance, put each key and value in its own `tags` instead:\n\
+                  # an aws_instance would remove a tag that an aws_ec2_tag sets.\n";
+    document(adoption, advice, |retag| {
+        let blocks = retag.tags.iter().zip(1..).map(|((key, value), number)| {
+            let block = hcl::Block::builder("resource").add_label("aws_ec2_tag");
+            let block = block.add_label(format!("targetsync_{}_{number}", retag.instance).replace('-', "_"));
+            let attributes =
+                [("resource_id", retag.instance.to_string()), ("key", key.clone()), ("value", value.clone())];
+            block.add_attributes(attributes).build()
+        });
+        hcl::format::to_string(&blocks.collect::<hcl::Body>()).map_err(|error| error.to_string())
+    })
+}
+
+pub fn commands(adoption: &Adoption, region: &str, profile: Option<&str>) -> Result<String, Error> {
+    document(adoption, "", |retag| {
+        // JSON, because the CLI's shorthand would split a value at its commas.
+        let tags: Vec<_> = retag.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
+        let (id, tags) = (retag.instance.to_string(), json!(tags).to_string());
+        let profile = profile.into_iter().flat_map(|profile| ["--profile", profile]);
+        let words = ["aws", "ec2", "create-tags", "--region", region].into_iter().chain(profile);
+        let line = shlex::try_join(words.chain(["--resources", &id, "--tags", &tags]));
+        line.map(|line| line + "\n").map_err(|error| error.to_string())
+    })
+}
+
+fn document(
+    adoption: &Adoption,
+    advice: &str,
+    print: impl Fn(&Retag) -> Result<String, String>,
+) -> Result<String, Error> {
+    let warnings = adoption.warnings.iter().map(|warning| format!("# Warning: {}.\n", inert(warning))).collect();
+    let mut parts =
+        vec![warnings, if adoption.instances.is_empty() { "# No instance needs a new tag.\n" } else { advice }.into()];
+    for retag in &adoption.instances {
+        let name = retag.name.as_ref().map(|name| format!("# {}\n", inert(name))).unwrap_or_default();
+        parts.push(name + &print(retag)?);
+    }
+    parts.retain(|part: &String| !part.is_empty());
+    Ok(parts.join("\n"))
+}

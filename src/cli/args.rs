@@ -1,0 +1,158 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::model::{InstanceId, Selector};
+
+/// Keeps tagged EC2 instances in their load balancer target groups.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  targetsync plan                              What would change, and what needs a person
+  targetsync explain i-0123456789abcdef0       Why is this instance not serving?
+  targetsync drain i-0123456789abcdef0 --wait  Take it out gracefully
+
+Set TARGETSYNC_TAG_KEY and TARGETSYNC_CLASSIC as your stack has them."
+)]
+pub struct Cli {
+    /// AWS region [default: from the environment or the profile]
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub region: Option<String>,
+    /// AWS profile [default: from the environment]
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub profile: Option<String>,
+    /// Print JSON instead of text
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what a sweep would change, and write nothing
+    #[command(after_help = "Examples:\n  targetsync plan\n  targetsync plan --detailed-exitcode --json")]
+    Plan {
+        /// Exit with 0 for no changes, 1 for an error and 2 for changes
+        #[arg(long)]
+        detailed_exitcode: bool,
+    },
+    /// Run a sweep now
+    #[command(after_help = "Example:\n  targetsync sync --region eu-west-1")]
+    Sync,
+    /// Show each opted-in group and its targets
+    #[command(after_help = "Examples:\n  targetsync status\n  targetsync status @web")]
+    Status {
+        /// A name, an ARN or an @label
+        #[arg(value_parser = group)]
+        group: Option<GroupArg>,
+    },
+    /// Say where an instance stands in each of its groups, and how to get it in
+    #[command(after_help = "Example:\n  targetsync explain i-0123456789abcdef0")]
+    Explain {
+        /// An instance ID
+        #[arg(value_parser = instance)]
+        instance: InstanceId,
+    },
+    /// Take instances out of every group, and keep them out
+    #[command(
+        after_help = "Example:\n  targetsync drain i-0123456789abcdef0 --wait && \\\n    aws ec2 stop-instances --instance-ids i-0123456789abcdef0"
+    )]
+    Drain(DrainArgs),
+    /// Let drained instances back in
+    #[command(after_help = "Example:\n  targetsync undrain i-0123456789abcdef0 --wait")]
+    Undrain(DrainArgs),
+    /// Wait until a group, or every group with a label, has enough healthy targets
+    #[command(after_help = "Example:\n  targetsync wait @web --healthy 3 --timeout 10m")]
+    Wait {
+        /// A name, an ARN or an @label
+        #[arg(value_parser = group)]
+        group: GroupArg,
+        /// How many healthy targets each group must have
+        #[arg(long, value_name = "N")]
+        healthy: usize,
+        /// How long to wait, such as 90s or 5m
+        #[arg(long, default_value = "5m", value_parser = timeout)]
+        timeout: Duration,
+    },
+    /// Print the tags that reproduce today's registrations, and write nothing
+    #[command(after_help = "Examples:\n  targetsync adopt web admin\n  targetsync adopt web --format aws > tag.sh")]
+    Adopt {
+        /// Names, ARNs or @labels
+        #[arg(required = true, value_name = "GROUP", value_parser = group, value_delimiter = ',')]
+        groups: Vec<GroupArg>,
+        /// How to print the tags
+        #[arg(long, default_value = "terraform", ignore_case = true)]
+        format: Format,
+    },
+    /// Run the function's handler here, on an event from a file
+    #[command(
+        after_help = "Examples:\n  targetsync invoke events/running.json --instance i-0123456789abcdef0 --dry-run\n  echo '{\"action\":\"plan\"}' | targetsync invoke -"
+    )]
+    Invoke(InvokeArgs),
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  targetsync completions bash > ~/.local/share/bash-completion/completions/targetsync"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct DrainArgs {
+    /// Instance IDs
+    #[arg(required = true, value_name = "INSTANCE", value_parser = instance, value_delimiter = ',')]
+    pub instances: Vec<InstanceId>,
+    /// Return only when every group has finished draining them, or serves them again
+    #[arg(long)]
+    pub wait: bool,
+    /// How long to wait, such as 90s or 5m
+    #[arg(long, default_value = "15m", value_parser = timeout, requires = "wait")]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct InvokeArgs {
+    /// The payload, or - for standard input
+    pub file: PathBuf,
+    /// Aim the event at this instance, and date it now
+    #[arg(long, value_name = "ID", value_parser = instance)]
+    pub instance: Option<InstanceId>,
+    /// Plan and report, but write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    /// aws_ec2_tag resources
+    Terraform,
+    /// Commands for the AWS CLI
+    Aws,
+}
+
+#[derive(Clone)]
+pub struct GroupArg {
+    pub text: String,
+    pub selector: Selector,
+}
+
+pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+fn group(text: &str) -> Result<GroupArg, String> {
+    let text = text.trim();
+    Ok(GroupArg { text: text.to_owned(), selector: text.parse().map_err(|why| format!("{why}"))? })
+}
+
+fn instance(text: &str) -> Result<InstanceId, String> {
+    text.trim().to_lowercase().parse()
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
+    if duration > LONGEST_WAIT { Err("the longest wait is 24h".into()) } else { Ok(duration) }
+}

@@ -1,0 +1,202 @@
+//! `explain`: why an instance is, or is not, serving.
+
+use serde::Serialize;
+
+use super::output::{BOLD, Error, Note, Output, inert, or_dash, paint, table};
+use super::standing::{Standing, health_note, note};
+use super::{distinct, find_instances};
+use crate::cloud::Operator;
+use crate::model::{DRAIN_KEY, Directory, Entry, Group, Health, InstanceId, Keys, State};
+use crate::plan::{self, Decision, Departure, Problem, Subject, Trouble, Verdict, audit_entry};
+use crate::reconcile::{Inspector, Reconciler, View};
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    instance: &'a InstanceId,
+    name: Option<&'a str>,
+    state: String,
+    spot: bool,
+    tagged: bool,
+    /// Whether its list of groups is its Spot request's.
+    inherited: bool,
+    /// False if there were too many groups to look for it in those that it does not name.
+    searched_all_groups: bool,
+    notes: Vec<Note>,
+    entries: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    /// `None` where it is registered although no entry says so.
+    entry: Option<String>,
+    group: Option<String>,
+    port: Option<u16>,
+    health: Option<String>,
+    standing: Standing,
+    serving: bool,
+    notes: Vec<Note>,
+}
+
+pub async fn run<C: Operator>(
+    reconciler: &Reconciler<C>,
+    inspector: &Inspector<'_, C>,
+    id: &InstanceId,
+) -> Result<Output, Error> {
+    let subjects = find_instances(inspector, std::slice::from_ref(id)).await?;
+    let (subject, directory) = (&subjects[0], inspector.directory().await?);
+    let searched = inspector.searched(&directory);
+    let groups = distinct(subject.groups(&directory).chain(searched.iter().flatten().copied()));
+    let views = inspector.views(&groups, Some(&subjects)).await?;
+
+    let mut entries: Vec<Row> = Vec::new();
+    for entry in &subject.tagging.entries {
+        entries.extend(entry_rows(subject, entry, &directory, &views));
+    }
+    for view in &views {
+        let ports = subject.ports_in(&view.group, &directory);
+        let unnamed = decisions(view, id).filter(|decision| !ports.iter().any(|port| answers(decision, view, *port)));
+        entries.extend(unnamed.map(|decision| decided(None, &view.group, decision)));
+    }
+    let explanation = Explanation {
+        instance: id,
+        name: subject.instance.name(),
+        state: subject.instance.state.to_string(),
+        spot: subject.instance.spot,
+        tagged: subject.tagging.tagged,
+        inherited: subject.tagging.entries_inherited,
+        searched_all_groups: searched.is_some(),
+        notes: instance_notes(subject, &reconciler.settings.keys),
+        entries,
+    };
+    Ok(Output::new(render(&explanation), &explanation))
+}
+
+fn decisions<'a>(view: &'a View, id: &'a InstanceId) -> impl Iterator<Item = &'a Decision> {
+    view.decisions.iter().filter(move |decision| decision.instance.as_ref() == Some(id))
+}
+
+/// Whether a decision is about an entry with this port.
+fn answers(decision: &Decision, view: &View, port: Option<u16>) -> bool {
+    decision.target.as_ref().is_none_or(|target| target.endpoint.port == port.or(view.group.port))
+}
+
+fn entry_rows(subject: &Subject, entry: &Entry, directory: &Directory, views: &[View]) -> Vec<Row> {
+    let problems = audit_entry(subject, entry, directory);
+    let out = |group: Option<&Group>, port| {
+        let here = problems.iter().filter(|problem| problem.group.as_ref() == group.map(|group| &group.id));
+        Row {
+            entry: Some(entry.text.clone()),
+            group: group.map(|group| group.name().to_owned()),
+            port,
+            health: None,
+            standing: if subject.standing == plan::Standing::Pending { Standing::Pending } else { Standing::Out },
+            serving: false,
+            notes: here.map(|problem| with_suggestion(problem, entry, directory)).collect(),
+        }
+    };
+    let (groups, Ok((_, port))) = (subject.groups_of(entry, directory), &entry.meaning) else {
+        return vec![out(None, None)];
+    };
+    let mut rows = Vec::new();
+    for view in views.iter().filter(|view| groups.contains(&&view.group)) {
+        let (group, before) = (&view.group, rows.len());
+        let found = decisions(view, subject.id()).filter(|decision| answers(decision, view, *port));
+        rows.extend(found.map(|decision| decided(Some(entry), group, decision)));
+        if rows.len() == before {
+            let mut row = out(Some(group), port.or(group.port));
+            let hosts = group.hosts_of(&subject.instance);
+            let mut listed = view.targets.iter().filter(|listed| listed.target.endpoint.port == row.port);
+            if let Some(listed) =
+                listed.find(|listed| hosts.iter().any(|(host, _)| *host == listed.target.endpoint.host))
+            {
+                (row.health, row.serving) = (Some(listed.health.to_string()), listed.health == Health::Healthy);
+                row.standing = Standing::Unmanaged;
+            }
+            rows.push(row);
+        }
+    }
+    if rows.is_empty() { vec![out(None, None)] } else { rows }
+}
+
+fn decided(entry: Option<&Entry>, group: &Group, decision: &Decision) -> Row {
+    let health = decision.health.filter(|_| decision.verdict == Verdict::Member);
+    Row {
+        entry: entry.map(|entry| entry.text.clone()),
+        group: Some(group.name().to_owned()),
+        port: decision.target.as_ref().and_then(|target| target.endpoint.port),
+        health: decision.health.map(|health| health.to_string()),
+        standing: Standing::of(decision),
+        serving: decision.health == Some(Health::Healthy),
+        notes: note(decision).into_iter().chain(health.and_then(|health| health_note(group, health))).collect(),
+    }
+}
+
+fn with_suggestion(problem: &Problem, entry: &Entry, directory: &Directory) -> Note {
+    let mut note = Note::from(&problem.trouble);
+    if let (Trouble::UnknownGroup { .. } | Trouble::UnknownLabel { .. }, Ok((selector, _))) =
+        (&problem.trouble, &entry.meaning)
+        && let Some(near) = directory.nearest(selector)
+    {
+        note.fix = format!("did you mean {near}?");
+    }
+    note
+}
+
+fn instance_notes(subject: &Subject, keys: &Keys) -> Vec<Note> {
+    let (id, tagging) = (subject.id(), &subject.tagging);
+    let mut notes = Vec::new();
+    for key in subject.instance.tags.keys().filter(|key| keys.is_near_miss(key)) {
+        let distance = |ours: &&str| strsim::levenshtein(&ours.to_lowercase(), &key.to_lowercase());
+        let meant = [keys.groups.as_str(), DRAIN_KEY].into_iter().min_by_key(distance).unwrap_or(DRAIN_KEY);
+        let reason = format!("the tag key {key:?} is not read: keys are exact, in letter case too");
+        notes.push(Note::new("misspelt_key", reason, format!("rename it to {meant}")));
+    }
+    let list = format!("set {} to the names of its groups", keys.groups);
+    if !tagging.tagged {
+        notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list));
+    } else if tagging.entries.is_empty() {
+        notes.push(Note::new("empty_list", "its list of groups is empty", list));
+    }
+    notes.extend(tagging.drain.clone().err().map(|text| (&Trouble::UnreadableDrain(text)).into()));
+    match &subject.standing {
+        plan::Standing::Running => {}
+        plan::Standing::Pending => notes.push(Note::new("pending", "it is registered once it runs", "wait")),
+        plan::Standing::Departing(why) => {
+            let fix = match why {
+                Departure::Drained => format!("run `targetsync undrain {id}`"),
+                Departure::Down(State::Stopping | State::Stopped) => "start it".to_owned(),
+                _ => "launch a replacement with the same tags".to_owned(),
+            };
+            let source =
+                if *why == Departure::Drained && tagging.drain_inherited { " on its Spot request" } else { "" };
+            notes.push(Note::new(why.into(), format!("it belongs in no group: {why}{source}"), fix));
+        }
+    }
+    notes
+}
+
+fn render(explanation: &Explanation) -> String {
+    let name = explanation.name.map(|name| format!(" ({})", inert(name))).unwrap_or_default();
+    let spot = if explanation.spot { " on Spot" } else { "" };
+    let mut text = format!("{}{name} is {}{spot}.", paint(BOLD, explanation.instance), explanation.state);
+    text += if explanation.inherited { " Its groups come from the tags of its Spot request.\n" } else { "\n" };
+    let cells = |row: &Row| {
+        let named = [&row.entry, &row.group].map(|cell| or_dash(cell.as_ref()));
+        named.into_iter().chain([or_dash(row.port), or_dash(row.health.as_ref()), row.standing.painted()]).collect()
+    };
+    if !explanation.entries.is_empty() {
+        text += "\n";
+        text += &table(&["ENTRY", "GROUP", "PORT", "HEALTH", "STANDING"], explanation.entries.iter().map(cells));
+    }
+    let mut notes: String = explanation.notes.iter().map(|note| note.render("")).collect();
+    for row in &explanation.entries {
+        notes.extend(row.notes.iter().map(|note| note.render(row.group.as_deref().unwrap_or_default())));
+    }
+    if !notes.is_empty() {
+        text += &format!("\n{notes}");
+    }
+    if !explanation.searched_all_groups {
+        text += "\nOnly the groups that it names were read. `targetsync plan` reads them all.\n";
+    }
+    text
+}

@@ -1,0 +1,84 @@
+//! `invoke`: the function's own handler, with no Lambda.
+
+use std::fs::File;
+use std::io::Read;
+use std::time::SystemTime;
+
+use serde_json::Value;
+
+use super::args::InvokeArgs;
+use super::far_deadline;
+use super::output::{Error, Output, count, pretty};
+use crate::cloud::Cloud;
+use crate::lambda::{Reply, handle};
+use crate::model::InstanceId;
+use crate::reconcile::Reconciler;
+
+/// Lambda's limit on a payload.
+const LARGEST_PAYLOAD: usize = 6 * 1024 * 1024;
+
+pub fn payload(args: &InvokeArgs) -> Result<String, Error> {
+    let unreadable = |error| format!("cannot read {}: {error}", args.file.display());
+    let source: Box<dyn Read> = match args.file.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(File::open(&args.file).map_err(unreadable)?),
+    };
+    let mut bytes = Vec::new();
+    source.take(LARGEST_PAYLOAD as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() > LARGEST_PAYLOAD {
+        return Err(Error("the payload is over Lambda's limit of 6 MB".into()));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let mut event: Value = serde_json::from_str(&text).map_err(|error| format!("the payload is not JSON: {error}"))?;
+    if let Some(id) = &args.instance
+        && !aim(&mut event, id, SystemTime::now())
+    {
+        return Err(Error("--instance needs an event about an instance".into()));
+    }
+    Ok(event.to_string())
+}
+
+/// Points an event, or each event of a batch, at an instance. Returns false if none is about one.
+pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
+    let mut aimed = false;
+    if let Some(Value::Array(records)) = event.get_mut("Records") {
+        for body in records.iter_mut().filter_map(|record| record.get_mut("body")) {
+            if let Some(Ok(mut inner)) = body.as_str().map(serde_json::from_str) {
+                aimed |= aim(&mut inner, id, now);
+                *body = inner.to_string().into();
+            }
+        }
+        return aimed;
+    }
+    if let Some(field) = event.pointer_mut("/detail/instance-id") {
+        (*field, aimed) = (id.to_string().into(), true);
+    }
+    if let Some(Value::String(arn)) = event.pointer_mut("/resources/0")
+        && let Some((start, _)) = arn.split_once(":instance/")
+    {
+        (*arn, aimed) = (format!("{start}:instance/{id}"), true);
+    }
+    if aimed {
+        // The sample's tags are another instance's, and would make the read seem to lag.
+        event.get_mut("detail").and_then(Value::as_object_mut).map(|detail| detail.remove("tags"));
+        event["time"] = humantime::format_rfc3339_seconds(now).to_string().into();
+    }
+    aimed
+}
+
+pub async fn run<C: Cloud>(reconciler: &Reconciler<C>, payload: &str) -> Result<Output, Error> {
+    let outcome = handle(reconciler, payload, far_deadline()).await;
+    let failure = outcome.report.failures.first().map(|failure| Error::with_fix(failure, &failure.fault));
+    let reply = outcome.reply.map_err(|error| Error(error.error_message));
+    let error = match (&reply, failure) {
+        (_, Some(error)) => Some(error),
+        (Ok(Reply::Batch(_)), None) if outcome.rejected > 0 => {
+            Some(Error(format!("{} not understood", count(outcome.rejected, "message"))))
+        }
+        _ => None,
+    };
+    match reply {
+        Ok(reply) => Ok(Output { error, ..Output::text(pretty(&reply)) }),
+        Err(plain) => Err(error.unwrap_or(plain)),
+    }
+}

@@ -1,0 +1,136 @@
+//! What a command prints: text with tables and colour, or JSON, and at most one line of error.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use crate::cloud::{Fault, FaultKind};
+
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const BOLD: Style = Style::new().bold();
+pub const PLAIN: Style = Style::new();
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub text: String,
+    pub json: Option<String>,
+    pub error: Option<Error>,
+    /// The exit status when there is no error.
+    pub status: u8,
+}
+
+impl Output {
+    pub fn text(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    pub fn new(text: String, json: &impl Serialize) -> Self {
+        Self { text, json: Some(pretty(json)), ..Self::default() }
+    }
+
+    pub fn printed(&self, as_json: bool) -> &str {
+        self.json.as_deref().filter(|_| as_json).unwrap_or(&self.text)
+    }
+}
+
+pub fn pretty(json: &impl Serialize) -> String {
+    serde_json::to_string_pretty(json).expect("reports have only text keys") + "\n"
+}
+
+impl From<Error> for Output {
+    fn from(error: Error) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", inert(.0))]
+pub struct Error(pub String);
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self(message)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::with_fix(&fault, &fault)
+    }
+}
+
+impl Error {
+    pub fn with_fix(what: &impl Display, fault: &Fault) -> Self {
+        let fix = match fault.kind {
+            FaultKind::Unreachable => "Check the network, the region and AWS_ENDPOINT_URL",
+            FaultKind::Denied => "Allow that action for your identity, or use another --profile",
+            FaultKind::BadCredentials => {
+                "Renew your credentials (`aws sso login`), and check the region and your clock"
+            }
+            FaultKind::Throttled | FaultKind::Passing | FaultKind::OutOfTime | FaultKind::GroupGone => "Try again",
+            _ => return Self(what.to_string()),
+        };
+        Self(format!("{}. {fix}.", what.to_string().trim_end_matches('.')))
+    }
+}
+
+/// Escapes what a terminal would obey or hide, so that a user's text stays text.
+pub fn inert(text: &str) -> String {
+    let keep = |c| matches!(c, '"' | '\'' | '\\');
+    text.chars().map(|c| if keep(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
+}
+
+/// Colour is stripped on the way out, unless a terminal wants it.
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{}{style:#}", inert(&text.to_string()))
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| paint(PLAIN, value))
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Aligns cells, which must have been through [`paint`]. Each line is indented by two spaces.
+pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let heading = (!heading.is_empty()).then(|| heading.iter().map(|title| paint(BOLD, title)).collect());
+    let lines: Vec<String> = heading.into_iter().chain(rows).map(|cells| cells.join("\t")).collect();
+    let mut aligned = Vec::new();
+    let mut writer = TabWriter::new(&mut aligned).minwidth(0).padding(2).ansi(true);
+    writer.write_all(lines.join("\n").as_bytes()).and_then(|()| writer.flush()).expect("memory takes any write");
+    String::from_utf8_lossy(&aligned).lines().map(|line| format!("  {}\n", line.trim_end())).collect()
+}
+
+/// Something that needs a person, and what to do.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Note {
+    pub code: &'static str,
+    pub reason: String,
+    pub fix: String,
+}
+
+impl Note {
+    pub fn new(code: &'static str, reason: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { code, reason: reason.into(), fix: fix.into() }
+    }
+
+    /// `about` names what it concerns, where the context does not.
+    pub fn render(&self, about: &str) -> String {
+        let about = if about.is_empty() { String::new() } else { format!("{about}: ") };
+        format!("  {} {}{}\n    fix: {}\n", paint(WARN, "!"), inert(&about), inert(&self.reason), inert(&self.fix))
+    }
+}
+
+impl From<&crate::plan::Trouble> for Note {
+    fn from(trouble: &crate::plan::Trouble) -> Self {
+        let (reason, fix) = trouble.reason_and_fix();
+        Self::new(trouble.code(), reason, fix)
+    }
+}

@@ -1,0 +1,88 @@
+//! A decision about one target, as `status` and `explain` show it.
+
+use serde::Serialize;
+
+use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
+use crate::model::{Group, Health};
+use crate::plan::{Decision, Reason, Verdict};
+
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Standing {
+    Member,
+    Stranger,
+    Held,
+    /// The next sweep registers it.
+    Joining,
+    /// It is draining, or the next sweep deregisters it.
+    Leaving,
+    Pending,
+    Out,
+    /// It is in a group that is not ours to write.
+    Unmanaged,
+}
+
+impl Standing {
+    pub fn of(decision: &Decision) -> Self {
+        match &decision.verdict {
+            Verdict::Member => Self::Member,
+            Verdict::Stranger => Self::Stranger,
+            Verdict::Waiting => Self::Pending,
+            Verdict::Change(Reason::Arrival(_)) => Self::Joining,
+            Verdict::Leaving | Verdict::Change(_) | Verdict::DepartureByAddress(_) => Self::Leaving,
+            Verdict::Trouble(trouble) if trouble.is_hold() => Self::Held,
+            Verdict::Trouble(_) if decision.health.is_some() => Self::Leaving,
+            Verdict::Trouble(_) => Self::Out,
+        }
+    }
+
+    pub fn painted(self) -> String {
+        let style = match self {
+            Self::Member => GOOD,
+            Self::Stranger | Self::Unmanaged => PLAIN,
+            Self::Out => BAD,
+            Self::Held | Self::Joining | Self::Leaving | Self::Pending => WARN,
+        };
+        paint(style, self)
+    }
+}
+
+/// The planner's reason, where it has a problem or a change that is still to be made.
+pub fn note(decision: &Decision) -> Option<Note> {
+    if let Verdict::Trouble(trouble) = &decision.verdict {
+        return Some(trouble.into());
+    }
+    let reason = decision.verdict.reason()?;
+    let write: &str = reason.write().into();
+    let fix = "wait for the next sweep, or run `targetsync sync`; if nothing changes, see the function's log";
+    Some(Note::new(reason.code(), format!("a sweep would {write} it: {reason}"), fix))
+}
+
+pub fn no_balancer() -> Note {
+    Note::new("no_load_balancer", "no load balancer uses the group", "point a listener or a rule at it")
+}
+
+/// Why a registered target gets no traffic.
+pub fn health_note(group: &Group, health: Health) -> Option<Note> {
+    let (code, reason, fix) = match health {
+        Health::Healthy | Health::Draining => return None,
+        Health::Unreached if !group.has_balancer => return Some(no_balancer()),
+        Health::Unreached => (
+            "zone_not_enabled",
+            "the load balancer is not enabled in its zone",
+            "add a subnet in that zone to the load balancer, or launch in another zone",
+        ),
+        Health::Initial => ("initial", "its first health checks are under way", "wait"),
+        Health::Unhealthy => (
+            "unhealthy",
+            "it fails the group's health check",
+            "check that the service answers on this port, and that its security group admits the load balancer",
+        ),
+        Health::Unavailable => {
+            ("unavailable", "ELB cannot tell its health", "wait, and check the health check's settings")
+        }
+        Health::Unused => ("unused", "ELB cannot use its instance or address", "check that the instance runs"),
+    };
+    Some(Note::new(code, reason, fix))
+}

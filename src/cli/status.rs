@@ -1,0 +1,153 @@
+//! `status`: each group and its targets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::args::GroupArg;
+use super::output::{BOLD, Error, Note, Output, inert, or_dash, paint, table};
+use super::standing::{Standing, health_note, no_balancer, note};
+use super::{distinct, find_groups};
+use crate::cloud::Operator;
+use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
+use crate::plan::{Subject, Verdict, audit_group, closed};
+use crate::reconcile::{Inspector, Reconciler, View};
+
+const SPOT_WARNING: Duration = Duration::from_secs(120);
+
+#[derive(Serialize)]
+struct GroupStatus {
+    name: String,
+    arn: Option<String>,
+    kind: String,
+    port: Option<u16>,
+    /// `None` if the tag cannot be read, as for `min_healthy`.
+    mode: Option<String>,
+    labels: Vec<String>,
+    min_healthy: Option<usize>,
+    notes: Vec<Note>,
+    targets: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    target: Option<String>,
+    port: Option<u16>,
+    instance: Option<InstanceId>,
+    name: Option<String>,
+    health: Option<String>,
+    standing: Standing,
+    notes: Vec<Note>,
+}
+
+pub async fn run<C: Operator>(
+    reconciler: &Reconciler<C>,
+    inspector: &Inspector<'_, C>,
+    group: Option<&GroupArg>,
+) -> Result<Output, Error> {
+    let directory = inspector.directory().await?;
+    let has_mode = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.is_off());
+    let groups = match group {
+        Some(group) => distinct(find_groups(&directory, group)?),
+        None => distinct(directory.groups().filter(has_mode)),
+    };
+    let mut statuses = Vec::new();
+    for view in inspector.views(&groups, None).await? {
+        let Some(mut status) = describe(&view, &directory) else { continue };
+        if has_spot_members(&view) {
+            let delay = inspector.elb(|| reconciler.cloud.deregistration_delay(&view.group.id)).await?;
+            status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
+        }
+        statuses.push(status);
+    }
+    let text = match statuses.is_empty() {
+        true => format!("No group in {} has opted in. Tag one {MODE_KEY} = shared.\n", reconciler.cloud.region()),
+        false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
+    };
+    Ok(Output::new(text, &BTreeMap::from([("groups", statuses)])))
+}
+
+fn has_spot_members(view: &View) -> bool {
+    let spot = view.subjects.iter().filter(|subject| subject.instance.spot);
+    let spot: BTreeSet<&InstanceId> = spot.map(Subject::id).collect();
+    let members = view.decisions.iter().filter(|decision| decision.verdict == Verdict::Member);
+    members.flat_map(|decision| &decision.instance).any(|id| spot.contains(id))
+}
+
+fn slow_drain(delay: Duration) -> Note {
+    let reason = format!(
+        "it has Spot members, and its deregistration delay of {} s outlasts their two-minute warning",
+        delay.as_secs()
+    );
+    Note::new("delay_outlasts_spot_warning", reason, "set the delay to 90 s or less")
+}
+
+fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
+    let (group, policy) = (&view.group, directory.policy(&view.group.id)?);
+    let names: BTreeMap<_, _> = view.subjects.iter().map(|subject| (subject.id(), subject.instance.name())).collect();
+    let row = |target: Option<&Target>, instance: Option<&InstanceId>, health: Option<Health>, standing, note| {
+        let unreached = health.filter(|health| *health == Health::Unreached && group.has_balancer);
+        Row {
+            target: target.map(|target| target.endpoint.host.to_string()),
+            port: target.and_then(|target| target.endpoint.port),
+            instance: instance.cloned(),
+            name: instance.and_then(|id| Some(names.get(id).copied()??.to_owned())),
+            health: health.map(|health| health.to_string()),
+            standing,
+            notes: [note, unreached.and_then(|health| health_note(group, health))].into_iter().flatten().collect(),
+        }
+    };
+    let judged = view.decisions.iter();
+    let judged = judged
+        .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Standing::of(each), note(each)));
+    let unmanaged = view.targets.iter().filter(|_| closed(group, policy).is_some()).map(|listed| {
+        let instance = if let Host::Instance(id) = &listed.target.endpoint.host { Some(id) } else { None };
+        row(Some(&listed.target), instance, Some(listed.health), Standing::Unmanaged, None)
+    });
+    let mut targets: Vec<Row> = judged.chain(unmanaged).collect();
+    targets.sort_by_cached_key(|row| (row.name.clone(), row.target.clone(), row.port));
+
+    let troubles = audit_group(group, policy).into_iter().map(|problem| problem.trouble);
+    let troubles = troubles.chain(closed(group, policy).filter(|_| policy.is_off()));
+    Some(GroupStatus {
+        name: group.name().to_owned(),
+        arn: group.id.arn().map(str::to_owned),
+        kind: group.kind.to_string(),
+        port: group.port,
+        mode: policy.mode.as_ref().ok().map(ToString::to_string),
+        labels: policy.labels.iter().cloned().collect(),
+        min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
+        notes: troubles.map(|trouble| (&trouble).into()).chain((!group.has_balancer).then(no_balancer)).collect(),
+        targets,
+    })
+}
+
+fn render(status: &GroupStatus) -> String {
+    let mut facts = vec![format!("mode {}", or_dash(status.mode.as_ref())), format!("type {}", status.kind)];
+    facts.extend(status.port.map(|port| format!("port {port}")));
+    facts.push(format!("min-healthy {}", or_dash(status.min_healthy)));
+    if !status.labels.is_empty() {
+        facts.push(format!("labels {}", inert(&status.labels.join(" "))));
+    }
+    let who = |row: &Row| row.target.clone().or(row.instance.as_ref().map(ToString::to_string));
+    let cells = |row: &Row| {
+        vec![
+            or_dash(who(row)),
+            or_dash(row.name.as_ref()),
+            or_dash(row.port),
+            or_dash(row.health.as_ref()),
+            row.standing.painted(),
+        ]
+    };
+    let mut text = format!("{}: {}\n", paint(BOLD, &status.name), facts.join(", "));
+    text += &match status.targets.is_empty() {
+        true => "  No targets.\n".to_owned(),
+        false => table(&["TARGET", "NAME", "PORT", "HEALTH", "STANDING"], status.targets.iter().map(cells)),
+    };
+    text.extend(status.notes.iter().map(|note| note.render("")));
+    for row in &status.targets {
+        text.extend(row.notes.iter().map(|note| note.render(&who(row).unwrap_or_default())));
+    }
+    text
+}

@@ -1,0 +1,61 @@
+//! `plan` and `sync`.
+
+use super::far_deadline;
+use super::output::{BAD, Error, GOOD, Note, Output, PLAIN, count, paint, table};
+use crate::cloud::{Cloud, Write};
+use crate::lambda::Summary;
+use crate::plan::{Change, Problem};
+use crate::reconcile::{Reconciler, Report, Trigger};
+
+pub async fn plan<C: Cloud>(reconciler: &Reconciler<C>, detailed_exitcode: bool) -> Output {
+    let report = reconciler.run(&[Trigger::Plan], far_deadline()).await;
+    Output { status: if detailed_exitcode && !report.changes.is_empty() { 2 } else { 0 }, ..output(&report) }
+}
+
+pub async fn sync<C: Cloud>(reconciler: &Reconciler<C>) -> Output {
+    output(&reconciler.run(&[Trigger::Sync], far_deadline()).await)
+}
+
+pub fn output(report: &Report) -> Output {
+    let error = report.failures.first().map(|first| match report.failures.len() {
+        1 => Error::with_fix(first, &first.fault),
+        failures => Error::with_fix(&format!("{failures} calls failed, the first with {first}"), &first.fault),
+    });
+    match error {
+        // "No changes" would be a claim about what could not be read.
+        Some(error) if report.changes.is_empty() && report.problems.is_empty() => error.into(),
+        error => Output { error, ..Output::new(render(report), &Summary::whole(report)) },
+    }
+}
+
+fn render(report: &Report) -> String {
+    let changes = table(&[], report.changes.iter().map(change_row));
+    let problems: String = report.problems.iter().map(problem_lines).collect();
+    let joining = report.changes.iter().filter(|change| change.reason.write() == Write::Register).count();
+    let leaving = report.changes.len() - joining;
+    let mut summary = match (report.failures.is_empty(), report.changes.is_empty(), report.dry_run) {
+        (true, true, _) => "No changes.".to_owned(),
+        (_, _, true) => format!("Plan: {joining} to register, {leaving} to deregister."),
+        (_, _, false) => format!("Registered {joining}, deregistered {leaving}."),
+    };
+    if !report.problems.is_empty() {
+        summary += &format!(" {}.", count(report.problems.len(), "problem"));
+    }
+    let parts = [changes, problems, summary + "\n"];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn change_row(change: &Change) -> Vec<String> {
+    let (style, sign) = if change.reason.write() == Write::Register { (GOOD, '+') } else { (BAD, '-') };
+    let mut target = change.target.endpoint.to_string();
+    if let Some(instance) = change.instance.as_ref().filter(|id| !target.starts_with(&id.to_string())) {
+        target += &format!(" ({instance})");
+    }
+    vec![paint(style, format!("{sign} {}", change.group.name())), paint(PLAIN, target), paint(PLAIN, &change.reason)]
+}
+
+fn problem_lines(problem: &Problem) -> String {
+    let who = problem.endpoint.as_ref().map(ToString::to_string).or(problem.instance.as_ref().map(ToString::to_string));
+    let about: Vec<String> = who.into_iter().chain(problem.group.as_ref().map(|id| id.name().to_owned())).collect();
+    Note::from(&problem.trouble).render(&about.join(" in "))
+}

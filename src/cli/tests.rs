@@ -1,0 +1,156 @@
+//! Golden files of each command's output. `EXPECTORATE=overwrite cargo test` rewrites them.
+
+use super::*;
+use crate::cloud::FaultKind;
+use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
+use crate::sim::{Action, Request, Sim, tags};
+
+async fn command(sim: &Sim, line: &str) -> Output {
+    let cli = Cli::try_parse_from(["targetsync"].into_iter().chain(line.split(' '))).unwrap();
+    run(&sim.function, &cli).await.unwrap_or_else(Output::from)
+}
+
+async fn golden(sim: &Sim, name: &str, lines: &[&str]) {
+    let mut transcript = String::new();
+    for line in lines {
+        let line = &line.replace("i-", "i-0000000000000000");
+        let output = command(sim, line).await;
+        let printed = anstream::adapter::strip_str(output.printed(line.contains("--json"))).to_string();
+        let error = output.error.map(|error| format!("error: {error}\n")).unwrap_or_default();
+        let status = if output.status == 0 { String::new() } else { format!("[exit {}]\n", output.status) };
+        transcript += &format!("$ targetsync {line}\n{printed}{error}{status}\n");
+    }
+    expectorate::assert_contents(format!("tests/golden/{name}.txt"), &transcript);
+}
+
+/// Instances 1 to 9, each in another situation.
+fn account() -> Sim {
+    let sim = Sim::new();
+    let mut world = sim.world();
+    let lists = [
+        Some("@edge, admin:8443"),
+        None,
+        Some("wbe"),
+        Some("web"),
+        Some("web legacy"),
+        None,
+        Some("web"),
+        None,
+        Some("web"),
+    ];
+    let [one, two, three, four, five, six, seven, eight, _nine] = lists.map(|list| world.instance(list));
+    let (web, admin, legacy) =
+        (world.group("web", "exclusive"), world.group("admin", "shared"), world.group("legacy", ""));
+    world.tag_group(&web, LABELS_KEY, "edge");
+    world.pool(&admin).group.has_balancer = false;
+    world.edit(&two).request = Request::fulfilled(&[(GROUPS_KEY, "web")]);
+    world.edit(&four).state = State::Stopped;
+    world.edit(&five).sick = true;
+    world.edit(&six).tags.extend(tags(&[("TargetSync:Groups", "web"), ("Name", "it's\x1b[2J\n${odd}")]));
+    world.retag(&seven, DRAIN_KEY, "true");
+    [&one, &two, &three, &four, &five].iter().for_each(|id| _ = world.seat(&web, id, None));
+    [&two, &four, &five, &six, &eight].iter().for_each(|id| _ = world.seat(&legacy, id, None));
+    world.seat(&legacy, &eight, 8080);
+    world.seat(&admin, &one, 8443);
+    world.seat(&admin, &eight, 9000);
+    drop(world);
+    sim
+}
+
+#[tokio::test(start_paused = true)]
+async fn plan_and_sync() {
+    golden(&account(), "plan", &["plan --detailed-exitcode", "plan --json", "sync", "plan --detailed-exitcode"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn status() {
+    golden(&account(), "status", &["status", "status LEGACY", "status admin --json", "status wbe", "status edge"])
+        .await;
+    golden(&Sim::new(), "status-empty", &["status"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn explain() {
+    let lines = ["i-1", "i-2", "i-3", "i-4", "i-5", "i-6", "i-7", "i-9", "i-f", "i-3 --json"]
+        .map(|rest| format!("explain {rest}"));
+    golden(&account(), "explain", &lines.each_ref().map(String::as_str)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn drain_and_undrain() {
+    let lines = [
+        "drain i-1 i-8",
+        "drain i-1 --wait --timeout 10s",
+        "drain i-1 --wait",
+        "undrain i-1",
+        "undrain i-7 --wait",
+        "drain i-5 --wait",
+        "undrain i-4 --wait",
+    ];
+    golden(&account(), "drain", &lines).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn undrain_overrides_a_drain_tag_on_the_spot_request() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().fleet(1, "web");
+    sim.world().edit(&fleet[0]).request = Request::fulfilled(&[(DRAIN_KEY, "true")]);
+    assert!(command(&sim, &format!("undrain {} --wait", fleet[0])).await.error.is_none());
+    assert_eq!(sim.world().members(&web), fleet);
+}
+
+#[tokio::test(start_paused = true)]
+async fn wait() {
+    let lines = ["wait web --healthy 4 --timeout 30s", "sync", "wait @edge --healthy 4", "wait web --healthy 1 --json"];
+    golden(&account(), "wait", &lines).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn adopt() {
+    let lines = ["adopt legacy", "adopt legacy --format aws --profile it's", "adopt legacy --json", "adopt web"];
+    let sim = account();
+    golden(&sim, "adopt", &lines).await;
+    assert_eq!(sim.world().count(Action::Write), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn adopted_tags_leave_nothing_to_change() {
+    let sim = Sim::new();
+    let kinds = [(Kind::Instance(Family::V4), "web"), (Kind::Classic, "web"), (Kind::Ip(Family::V4), "by-address")];
+    let groups = kinds.map(|(kind, name)| sim.world().group_of(kind, name, ""));
+    let other = sim.world().group("other", "shared");
+    let fleet = [(); 3].map(|()| sim.world().instance(None));
+    sim.world().edit(&fleet[1]).request = Request::fulfilled(&[(GROUPS_KEY, "other")]);
+    sim.world().retag(&fleet[2], "targetsync:groups:2", "other");
+    for (id, group) in [(0, &groups[1]), (0, &other), (1, &groups[2]), (1, &other), (2, &other)] {
+        sim.world().seat(group, &fleet[id], None);
+    }
+    (1..9).for_each(|port| _ = sim.world().seat(&groups[0], &fleet[2], port));
+
+    let adoption: serde_json::Value =
+        serde_json::from_str(&command(&sim, "adopt web by-address").await.json.unwrap()).unwrap();
+    for retag in adoption["instances"].as_array().unwrap() {
+        for (key, value) in retag["tags"].as_object().unwrap() {
+            assert!(value.as_str().unwrap().len() <= 256);
+            sim.world().retag(&retag["instance"].as_str().unwrap().parse().unwrap(), key, value.as_str());
+        }
+    }
+    groups.iter().for_each(|group| sim.world().tag_group(group, MODE_KEY, "exclusive"));
+    assert_eq!(command(&sim, "plan").await.text, "No changes.\n");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_is_one_line_and_no_claim() {
+    let sim = account();
+    sim.world().weather.broken = Some((Action::Groups, None, FaultKind::Denied));
+    golden(&sim, "denied", &["plan --detailed-exitcode", "status"]).await;
+}
+
+#[test]
+fn a_batch_is_aimed_at_an_instance_and_dated_now() {
+    let mut batch = serde_json::from_str(include_str!("../../events/sqs-batch.json")).unwrap();
+    assert!(invoke::aim(&mut batch, &"i-0000abcd".parse().unwrap(), std::time::UNIX_EPOCH));
+    let event: serde_json::Value = serde_json::from_str(batch["Records"][1]["body"].as_str().unwrap()).unwrap();
+    assert_eq!([&event["detail"]["instance-id"], &event["time"]], ["i-0000abcd", "1970-01-01T00:00:00Z"]);
+}

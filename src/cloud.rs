@@ -1,0 +1,109 @@
+//! What the reconciler needs from AWS. Each method is one API call, so that the caller can pace and retry it.
+
+use std::time::{Duration, SystemTime};
+
+use crate::model::{Group, GroupId, Instance, InstanceId, Keys, Registration, SpotRequest, Tags, Target};
+
+/// EC2 refuses more filter values in one call.
+pub const IDS_PER_CALL: usize = 200;
+/// ELB refuses more resources in one `DescribeTags`.
+pub const GROUPS_PER_CALL: usize = 20;
+/// ELB states no limit; AWS's own controller sends this many.
+pub const TARGETS_PER_CALL: usize = 200;
+
+pub type Answer<T> = Result<T, Fault>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// AWS's own code, where it gave one.
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    Throttled,
+    /// A 5xx, a time-out, a broken connection or a read that lags.
+    Passing,
+    /// The endpoint has never answered this process.
+    Unreachable,
+    Denied,
+    BadCredentials,
+    GroupGone,
+    /// ELB does not see some target's instance running.
+    NotRunning,
+    /// ELB will not take some target of the call.
+    Refused,
+    GroupFull,
+    OutOfTime,
+    Other,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, code: &str, message: impl Into<String>) -> Self {
+        Self { kind, code: code.to_owned(), message: message.into() }
+    }
+
+    pub fn may_pass(&self) -> bool {
+        matches!(self.kind, FaultKind::Throttled | FaultKind::Passing)
+    }
+}
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Instances<'a> {
+    /// Unknown IDs are left out.
+    WithIds(&'a [InstanceId]),
+    /// Those with a groups key of their own.
+    Tagged(&'a Keys),
+    All,
+}
+
+#[derive(Clone, Copy)]
+pub enum Requests<'a> {
+    WithIds(&'a [String]),
+    OfInstances(&'a [InstanceId]),
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Write {
+    Deregister,
+    Register,
+}
+
+pub trait Cloud {
+    fn now(&self) -> SystemTime;
+    fn region(&self) -> &str;
+
+    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>>;
+    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>>;
+    /// Rows of instance, key and value.
+    async fn instance_tags(
+        &self,
+        ids: &[InstanceId],
+        page: Option<String>,
+    ) -> Answer<Page<(InstanceId, String, String)>>;
+
+    async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>>;
+    async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>>;
+    /// The groups are all target groups or all Classic Load Balancers. One missing group fails the call.
+    async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>>;
+    async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>>;
+    /// One bad target fails the call.
+    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()>;
+}
+
+/// The calls that only the command line makes. The function's role does not allow them.
+pub trait Operator: Cloud {
+    /// Sets the drain tag, or deletes it for `None`.
+    async fn tag_drain(&self, ids: &[InstanceId], value: Option<bool>) -> Answer<()>;
+    async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>>;
+}

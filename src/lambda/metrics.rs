@@ -1,0 +1,39 @@
+//! Metrics, as one line of embedded metric format for each invocation.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::Outcome;
+
+const NAMESPACE: &str = "targetsync";
+/// The only dimension: each value of one is billed as another metric.
+const DIMENSION: &str = "FunctionName";
+
+pub fn document(outcome: &Outcome, function: &str, now: SystemTime) -> Value {
+    let report = &outcome.report;
+    let troubles = || report.problems.iter().map(|problem| &problem.trouble);
+    let sweep = |value: usize| report.swept.then_some(value);
+    let metrics = [
+        ("Changes", "Count", Some(if report.dry_run { 0 } else { report.changes.len() })),
+        ("Problems", "Count", Some(report.problems.len())),
+        ("Holds", "Count", Some(troubles().filter(|trouble| trouble.is_hold()).count())),
+        ("Failures", "Count", Some(report.failures.len() + outcome.rejected)),
+        ("EventToWrite", "Milliseconds", report.slowest.map(|delay| delay.as_millis() as usize)),
+        ("SweepCompleted", "Count", sweep(1)),
+        ("SweepProblems", "Count", sweep(troubles().filter(|trouble| !trouble.is_routine()).count())),
+    ];
+    let present = || metrics.iter().filter_map(|(name, unit, value)| Some((*name, *unit, (*value)?)));
+    let definitions: Vec<Value> = present().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+    let mut document = json!({
+        "_aws": {
+            "Timestamp": now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
+            "CloudWatchMetrics": [{"Namespace": NAMESPACE, "Dimensions": [[DIMENSION]], "Metrics": definitions}],
+        },
+        DIMENSION: function,
+    });
+    for (name, _, value) in present() {
+        document[name] = value.into();
+    }
+    document
+}

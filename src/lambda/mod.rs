@@ -1,0 +1,106 @@
+//! The function: payloads in, replies, logs and metrics out.
+
+mod metrics;
+mod payload;
+mod reply;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use aws_lambda_events::sqs::SqsBatchResponse;
+use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::prelude::*;
+
+use self::payload::Payload;
+pub use self::reply::{Reply, Summary};
+use crate::aws::Aws;
+use crate::cloud::Cloud;
+use crate::reconcile::{Cause, Reconciler, Report, Trigger};
+use crate::settings::Settings;
+
+/// Kept back from the deadline to write the reply, which can be megabytes on a fraction of a core.
+const TIME_TO_REPLY: Duration = Duration::from_millis(1500);
+
+pub struct Outcome {
+    pub reply: Result<Reply, Diagnostic>,
+    pub report: Report,
+    /// Payloads and messages that were not understood.
+    pub rejected: usize,
+}
+
+pub async fn serve() -> Result<(), String> {
+    log_to(std::io::stdout);
+    let served = start().await;
+    served.inspect_err(|reason| tracing::error!(kind = "failure", code = "CannotStart", reason))
+}
+
+async fn start() -> Result<(), String> {
+    let settings = Settings::from_env()?;
+    let reconciler = &Reconciler::new(Aws::for_function().await?, settings, fastrand::Rng::new());
+    let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| async move {
+        let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
+        let deadline = Instant::now() + left - TIME_TO_REPLY.min(left / 4);
+        let outcome = Box::pin(handle(reconciler, event.payload.get(), deadline)).await;
+        println!("{}", metrics::document(&outcome, &event.context.env_config.function_name, SystemTime::now()));
+        outcome.reply
+    });
+    lambda_runtime::run(handler).await.map_err(|error| error.to_string())
+}
+
+/// One JSON object a line. The runtime's span adds the request ID.
+pub fn log_to(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
+    let filter = ours.with_target("lambda_runtime", LevelFilter::INFO).with_default(LevelFilter::ERROR);
+    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_target(false);
+    tracing_subscriber::registry().with(filter).with(lines.with_writer(writer)).init();
+}
+
+pub async fn handle<C: Cloud>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Outcome {
+    match payload::read(payload) {
+        Err(reason) => {
+            tracing::error!(kind = "failure", code = "BadPayload", reason);
+            let error = Diagnostic { error_type: "BadPayload".into(), error_message: reason };
+            Outcome { reply: Err(error), report: Report::default(), rejected: 1 }
+        }
+        Ok(Payload::Single(trigger)) => {
+            let report = run(reconciler, &[trigger], deadline).await;
+            Outcome { reply: reply::direct(&report), report, rejected: 0 }
+        }
+        Ok(Payload::Batch(messages)) => {
+            let triggers: Vec<Trigger> = messages.iter().filter_map(|(_, trigger)| trigger.clone().ok()).collect();
+            let report = run(reconciler, &triggers, deadline).await;
+            let failed: BTreeSet<&Cause> = report.failures.iter().flat_map(|failure| &failure.causes).collect();
+            let mut response = SqsBatchResponse::default();
+            for (message_id, trigger) in &messages {
+                if let Err(reason) = trigger {
+                    tracing::error!(kind = "failure", code = "BadPayload", message_id, reason);
+                }
+                if trigger.as_ref().map_or(true, |trigger| trigger.cause().is_some_and(|cause| failed.contains(&cause)))
+                {
+                    response.add_failure(message_id);
+                }
+            }
+            Outcome { reply: Ok(Reply::Batch(response)), report, rejected: messages.len() - triggers.len() }
+        }
+    }
+}
+
+async fn run<C: Cloud>(reconciler: &Reconciler<C>, triggers: &[Trigger], deadline: Instant) -> Report {
+    let report = reconciler.run(triggers, deadline).await;
+    for failure in &report.failures {
+        let instances = failure.causes.iter().filter_map(|cause| match cause {
+            Cause::Instance(id) => Some(id.to_string()),
+            _ => None,
+        });
+        let instances = Some(instances.collect::<Vec<_>>().join(" ")).filter(|ids| !ids.is_empty());
+        let (fault, group) = (&failure.fault, failure.group.as_ref().map(|group| group.name()));
+        tracing::error!(kind = "failure", code = fault.code, group, instances, reason = fault.message);
+    }
+    report
+}

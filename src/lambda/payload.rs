@@ -1,0 +1,96 @@
+//! Reads a payload into triggers. Few fields are required, because people type events by hand.
+
+use aws_lambda_events::sqs::SqsEvent;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::model::{GroupArn, Happening, InstanceId, Notice, State, TagChange, Tags};
+use crate::reconcile::Trigger;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Payload {
+    Single(Trigger),
+    /// Message IDs, each with what its body says.
+    Batch(Vec<(String, Result<Trigger, String>)>),
+}
+
+pub fn read(text: &str) -> Result<Payload, String> {
+    #[derive(Deserialize)]
+    struct Batch {
+        #[serde(rename = "Records")]
+        _records: IgnoredAny,
+    }
+    if !text.trim_start().starts_with('{') || serde_json::from_str::<Batch>(text).is_err() {
+        return trigger(text).map(Payload::Single);
+    }
+    let batch: SqsEvent =
+        serde_json::from_str(text).map_err(|error| format!("Records is not an SQS batch: {error}"))?;
+    let messages = batch.records.into_iter().map(|message| {
+        let id =
+            message.message_id.filter(|id| !id.is_empty()).ok_or("a record has no messageId, so it is not from SQS")?;
+        Ok((id, trigger(&message.body.unwrap_or_default())))
+    });
+    messages.collect::<Result<_, String>>().map(Payload::Batch)
+}
+
+fn trigger(text: &str) -> Result<Trigger, String> {
+    let event: Value = serde_json::from_str(text).map_err(|error| format!("the payload is not JSON: {error}"))?;
+    if let Some(action) = event.get("action") {
+        return match action.as_str().map(|action| action.trim().to_lowercase()).as_deref() {
+            Some("sync") => Ok(Trigger::Sync),
+            Some("plan") => Ok(Trigger::Plan),
+            _ => Err(format!(r#"action is {action}, but it must be "sync" or "plan""#)),
+        };
+    }
+    let Some(kind) = event["detail-type"].as_str() else {
+        return Err(r#"the payload must be a JSON object with "detail-type", "action" or "Records""#.into());
+    };
+    let field = |name: &str| event["detail"][name].as_str().ok_or(format!("the event has no text in detail.{name}"));
+    let instance = || field("instance-id")?.parse::<InstanceId>();
+    let (instance, what) = match kind {
+        "Scheduled Event" => return Ok(Trigger::Sync),
+        "EC2 Instance Rebalance Recommendation" => return instance().map(|_| Trigger::Nothing),
+        "EC2 Instance State-change Notification" => (instance()?, Happening::Entered(state(field("state")?)?)),
+        "EC2 Spot Instance Request Fulfillment" => (instance()?, Happening::SpotFulfilled),
+        "EC2 Spot Instance Interruption Warning" => (instance()?, Happening::SpotWarning),
+        "Tag Change on Resource" => {
+            let arn = event["resources"][0].as_str().ok_or("the tag event has no ARN in resources")?;
+            let change = tag_change(&event["detail"])?;
+            match arn.split_once(":instance/") {
+                Some((start, id)) if start.contains(":ec2:") => (id.parse()?, Happening::TagsChanged(change)),
+                _ => return group_trigger(arn, &change),
+            }
+        }
+        other => return Err(format!("events of detail-type {other:?} are not handled")),
+    };
+    let time = event["time"].as_str().and_then(crate::aws::read_time);
+    Ok(Trigger::Instance(Notice { instance, what, time }))
+}
+
+fn state(text: &str) -> Result<State, String> {
+    text.trim()
+        .to_lowercase()
+        .parse()
+        .map_err(|_| format!("detail.state is {text:?}, which is no state of an instance"))
+}
+
+fn tag_change(detail: &Value) -> Result<TagChange, String> {
+    let keys = Vec::deserialize(&detail["changed-tag-keys"]);
+    Ok(TagChange {
+        is_edit: detail["version"].as_f64().is_none_or(|version| version > 1.0),
+        keys: keys.map_err(|_| "the tag event has no list of text in detail.changed-tag-keys")?,
+        tags: Tags::deserialize(&detail["tags"]).ok(),
+    })
+}
+
+fn group_trigger(arn: &str, change: &TagChange) -> Result<Trigger, String> {
+    match arn.parse::<GroupArn>() {
+        Ok(GroupArn { id, .. }) => {
+            Ok(Trigger::Group { id, has_tags: change.tags.as_ref().is_none_or(|tags| !tags.is_empty()) })
+        }
+        // Newer load balancers share the Classic resource type, and get our tags from a provider's default tags.
+        Err(_) if arn.contains(":elasticloadbalancing:") && arn.contains(":loadbalancer/") => Ok(Trigger::Nothing),
+        Err(_) => Err(format!("{arn:?} is not an instance, a target group or a Classic Load Balancer")),
+    }
+}

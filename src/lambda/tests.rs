@@ -1,0 +1,190 @@
+//! Payloads, replies and metrics.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cloud::FaultKind;
+use crate::model::{Happening, Notice};
+use crate::sim::{Action, Sim};
+
+fn summary(trigger: &Trigger) -> String {
+    match trigger {
+        Trigger::Instance(Notice { what: Happening::TagsChanged(change), .. }) => format!("edit={}", change.is_edit),
+        Trigger::Instance(notice) => format!("{:?}", notice.what),
+        Trigger::Group { id, .. } => format!("group {}", id.name()),
+        other => format!("{other:?}"),
+    }
+}
+
+fn read_one(event: &Value) -> Result<Trigger, String> {
+    match payload::read(&event.to_string())? {
+        Payload::Single(trigger) => Ok(trigger),
+        Payload::Batch(_) => panic!("{event} read as a batch"),
+    }
+}
+
+fn running(id: impl ToString) -> Value {
+    json!({"detail-type": "EC2 Instance State-change Notification", "detail": {"instance-id": id.to_string(), "state": "running"}})
+}
+
+async fn invoke(sim: &Sim, event: Value) -> Outcome {
+    handle(&sim.function, &event.to_string(), Instant::now() + Duration::from_secs(3600)).await
+}
+
+#[test]
+fn every_sample_event_is_understood() {
+    let samples = std::fs::read_dir("events").unwrap().map(|entry| {
+        let path = entry.unwrap().path();
+        let meaning = match payload::read(&std::fs::read_to_string(&path).unwrap()).unwrap() {
+            Payload::Single(trigger) => summary(&trigger),
+            Payload::Batch(messages) => messages.iter().map(|(_, each)| summary(each.as_ref().unwrap())).collect(),
+        };
+        (path.file_stem().unwrap().to_str().unwrap().to_owned(), meaning)
+    });
+    let expected = crate::sim::tags(&[
+        ("classic-tagged", "group site"),
+        ("group-tagged", "group web"),
+        ("instance-tagged", "edit=true"),
+        ("pending", "Entered(Pending)"),
+        ("plan", "Plan"),
+        ("running", "Entered(Running)"),
+        ("schedule", "Sync"),
+        ("shutting-down", "Entered(ShuttingDown)"),
+        ("spot-fulfilled", "SpotFulfilled"),
+        ("spot-rebalance", "Nothing"),
+        ("spot-warning", "SpotWarning"),
+        ("sqs-batch", "Entered(Running)Entered(Running)"),
+        ("stopped", "Entered(Stopped)"),
+        ("stopping", "Entered(Stopping)"),
+        ("sync", "Sync"),
+        ("terminated", "Entered(Terminated)"),
+    ]);
+    assert_eq!(samples.collect::<BTreeMap<_, _>>(), expected);
+}
+
+#[test]
+fn a_time_is_read_with_any_offset_or_not_at_all() {
+    for (text, seconds) in [
+        (json!("1970-01-01T00:01:00Z"), Some(60)),
+        (json!("1970-01-01T01:01:00.000+01:00"), Some(60)),
+        (json!("yyyy-mm-ddThh:mm:ssZ"), None),
+        (json!(60), None),
+    ] {
+        let mut event = running("i-0123abcd");
+        event["time"] = text;
+        let Ok(Trigger::Instance(notice)) = read_one(&event) else { panic!("{event}") };
+        assert_eq!(notice.time, seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)));
+    }
+}
+
+#[test]
+fn a_bad_payload_is_refused_with_its_cause() {
+    let tagged = |arn: &str| json!({"detail-type": "Tag Change on Resource", "resources": [arn], "detail": {"changed-tag-keys": []}});
+    for (event, cause) in [
+        (json!([]), "JSON object"),
+        (json!({"action": "synk"}), "synk"),
+        (json!({"detail-type": "Other"}), "Other"),
+        (json!({"detail-type": "EC2 Spot Instance Interruption Warning"}), "detail.instance-id"),
+        (running("i-*"), "not an instance ID"),
+        (json!({"Records": 1}), "SQS"),
+        (json!({"Records": [{"s3": {}}]}), "messageId"),
+        (tagged("arn:aws:s3:::bucket"), "bucket"),
+        (tagged("arn:aws:ec2:us-east-1:1:instance/*"), "not an instance ID"),
+    ] {
+        assert!(read_one(&event).unwrap_err().contains(cause), "{event}");
+    }
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<f64>().prop_map(Value::from),
+        "(?s).{0,12}|i-[0-9é]{8}".prop_map(Value::from)
+    ];
+    leaf.prop_recursive(2, 8, 3, |inner| {
+        let object = prop::collection::btree_map("body|messageId|state", inner.clone(), 0..3);
+        prop_oneof![prop::collection::vec(inner, 0..3).prop_map(Value::from), object.prop_map(|map| json!(map))]
+    })
+}
+
+proptest! {
+    #[test]
+    fn any_text_is_read_or_refused_with_a_reason(text in r#"(?s).{0,60}|[{}\[\]":,Records ]{0,30}"#) {
+        prop_assert_ne!(payload::read(&text).err(), Some(String::new()));
+    }
+
+    #[test]
+    fn any_damage_to_a_sample_yields_no_malformed_id(
+        sample in prop::sample::select(&["running", "instance-tagged", "spot-warning", "sqs-batch"][..]),
+        place in prop::sample::select(&[
+            "", "/time", "/detail", "/detail/instance-id", "/detail/state", "/detail/tags", "/detail/version",
+            "/resources", "/resources/0", "/Records", "/Records/0", "/Records/0/body",
+        ][..]),
+        damage in any_json(),
+    ) {
+        let mut event: Value = serde_json::from_slice(&std::fs::read(format!("events/{sample}.json")).unwrap()).unwrap();
+        if let Some(field) = event.pointer_mut(place) {
+            *field = damage;
+        }
+        if let Ok(Payload::Single(Trigger::Instance(notice))) = payload::read(&event.to_string()) {
+            prop_assert!(notice.instance.to_string()[2..].chars().all(|c| c.is_ascii_hexdigit()));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_messages_concerned_go_back() {
+    let sim = Sim::new();
+    let broken = sim.world().group("broken", "shared");
+    sim.world().group("web", "shared");
+    sim.world().weather.broken = Some((Action::Write, Some(broken), FaultKind::Denied));
+    let [good, bad, typo] =
+        ["web", "web broken", "wbe"].map(|groups| running(sim.world().instance(groups)).to_string());
+    let bodies = [("good", &*good), ("bad", &bad), ("twin", &bad), ("typo", &typo), ("junk", "{")];
+    let outcome =
+        invoke(&sim, json!({"Records": bodies.map(|(id, body)| json!({"messageId": id, "body": body}))})).await;
+    let failed = ["bad", "twin", "junk"].map(|id| json!({"itemIdentifier": id}));
+    assert_eq!(json!(outcome.reply.unwrap()), json!({"batchItemFailures": failed}));
+    let direct = invoke(&sim, serde_json::from_str(&bad).unwrap()).await;
+    assert_eq!(direct.reply.unwrap_err().error_type, "Denied");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_reply_is_cut_and_says_so() {
+    let sim = Sim::new();
+    sim.world().group("web", "shared");
+    sim.world().fleet(2000, &(1..=15).map(|port| format!("web:{port} ")).collect::<String>());
+    let reply = serde_json::to_string(&invoke(&sim, json!({"action": "plan"})).await.reply.unwrap()).unwrap();
+    assert!((4_000_000..6_000_000).contains(&reply.len()));
+    let reply: Value = serde_json::from_str(&reply).unwrap();
+    assert_eq!(
+        reply["changes"].as_array().unwrap().len() as u64 + reply["omitted"]["changes"].as_u64().unwrap(),
+        30_000
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_template_and_the_docs_use_exactly_the_metrics_that_are_emitted() {
+    let sim = Sim::new();
+    sim.world().group("web", "shared");
+    let mut event = running(sim.world().instance("web wbe"));
+    event["time"] = humantime::format_rfc3339(sim.world().now()).to_string().into();
+    let records = [event, json!({"action": "sync"})].map(|body| json!({"messageId": "m", "body": body.to_string()}));
+    let document = metrics::document(&invoke(&sim, json!({"Records": records})).await, "f", SystemTime::now());
+    assert_eq!(json!([document["Changes"], document["SweepProblems"], document["FunctionName"]]), json!([1, 1, "f"]));
+    let definitions = document["_aws"]["CloudWatchMetrics"][0]["Metrics"].as_array().unwrap();
+    let emitted: BTreeSet<&str> = definitions.iter().map(|metric| metric["Name"].as_str().unwrap()).collect();
+
+    let template = include_str!("../../template.yaml");
+    let after = |mark| template.split(mark).skip(1).map(|rest| rest.split(['"', '\n']).next().unwrap());
+    let used: BTreeSet<&str> =
+        after("Namespace: targetsync\n      MetricName: ").chain(after(r#"["targetsync", ""#)).collect();
+    assert_eq!(used, emitted);
+    assert!(emitted.iter().all(|name| include_str!("../../docs/operations.md").contains(&format!("| `{name}` |"))));
+
+    let planned = metrics::document(&invoke(&sim, json!({"action": "plan"})).await, "f", SystemTime::now());
+    assert_eq!(planned["SweepCompleted"], Value::Null, "a plan must not silence the alarm for missing sweeps");
+}

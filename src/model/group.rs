@@ -1,0 +1,136 @@
+//! Groups, and all that differs between their kinds.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::{Endpoint, Host, Instance, Interface, Target};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GroupId {
+    /// A target group's ARN.
+    TargetGroup(Arc<str>),
+    /// A Classic Load Balancer's name; its API knows no ARN.
+    Classic(Arc<str>),
+}
+
+impl GroupId {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::TargetGroup(arn) => arn.split('/').nth(1).unwrap_or(arn),
+            Self::Classic(name) => name,
+        }
+    }
+
+    pub fn arn(&self) -> Option<&str> {
+        match self {
+            Self::TargetGroup(arn) => Some(arn),
+            Self::Classic(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Instance(Family),
+    Ip(Family),
+    Classic,
+    Unsupported(Unsupported),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsupported {
+    TargetType(String),
+    Quic,
+}
+
+/// Why an instance cannot be a target of a group that it names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
+#[strum(serialize_all = "snake_case")]
+pub enum Unfit {
+    OtherVpc { instance: String, group: String },
+    NoInterface(u16),
+    NoIpv4(u16),
+    NoIpv6(u16),
+    NoPrimaryIpv6,
+    PortOnClassic(u16),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub id: GroupId,
+    pub kind: Kind,
+    pub port: Option<u16>,
+    pub vpc: Option<String>,
+    pub has_balancer: bool,
+}
+
+impl Group {
+    pub fn name(&self) -> &str {
+        self.id.name()
+    }
+
+    /// Whether its targets are addresses, which outlive their instances and pass to others.
+    pub fn holds_addresses(&self) -> bool {
+        matches!(self.kind, Kind::Ip(_))
+    }
+
+    /// The target that stands for an instance here.
+    pub fn target_for(&self, instance: &Instance, port: Option<u16>, interface: u16) -> Result<Target, Unfit> {
+        let (host, zone) = match self.kind {
+            Kind::Ip(family) => {
+                let found = instance.interface(interface).ok_or(Unfit::NoInterface(interface))?;
+                let missing = if family == Family::V4 { Unfit::NoIpv4(interface) } else { Unfit::NoIpv6(interface) };
+                let host = Host::Address(address(found, family).ok_or(missing)?);
+                (host, self.is_outside(found).then(|| Target::ANY_ZONE.to_owned()))
+            }
+            _ => {
+                self.takes_by_id(instance, port)?;
+                (Host::Instance(instance.id.clone()), None)
+            }
+        };
+        Ok(Target { endpoint: Endpoint { host, port: port.or(self.port) }, zone })
+    }
+
+    /// Each host under which an instance can be listed here, and whether that host lies outside the group's VPC.
+    pub fn hosts_of(&self, instance: &Instance) -> Vec<(Host, bool)> {
+        let Kind::Ip(family) = self.kind else {
+            return vec![(Host::Instance(instance.id.clone()), false)];
+        };
+        let host = |interface| Some((Host::Address(address(interface, family)?), self.is_outside(interface)));
+        instance.interfaces.iter().filter_map(host).collect()
+    }
+
+    fn takes_by_id(&self, instance: &Instance, port: Option<u16>) -> Result<(), Unfit> {
+        if let (Some(ours), Some(theirs)) = (&self.vpc, &instance.vpc)
+            && ours != theirs
+        {
+            return Err(Unfit::OtherVpc { instance: theirs.clone(), group: ours.clone() });
+        }
+        match (&self.kind, port) {
+            (Kind::Classic, Some(port)) => Err(Unfit::PortOnClassic(port)),
+            (Kind::Instance(Family::V6), _) if !instance.interface(0).is_some_and(|first| first.ipv6_is_primary) => {
+                Err(Unfit::NoPrimaryIpv6)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_outside(&self, interface: &Interface) -> bool {
+        self.vpc.as_ref().is_some_and(|vpc| *vpc != interface.vpc)
+    }
+}
+
+fn address(interface: &Interface, family: Family) -> Option<IpAddr> {
+    match family {
+        Family::V4 => interface.ipv4.map(IpAddr::V4),
+        Family::V6 => interface.ipv6.map(IpAddr::V6),
+    }
+}

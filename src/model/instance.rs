@@ -1,0 +1,111 @@
+//! What EC2 says about an instance and its Spot request.
+
+use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::Tags;
+
+/// A well-formed instance ID, and therefore safe in an EC2 filter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InstanceId(Arc<str>);
+
+impl FromStr for InstanceId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_hex = |digits: &str| digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        match text.strip_prefix("i-") {
+            Some(digits) if matches!(digits.len(), 8 | 17) && is_hex(digits) => Ok(Self(text.into())),
+            _ => Err(format!("{text:?} is not an instance ID, which is i- and 8 or 17 hexadecimal digits")),
+        }
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Serialize for InstanceId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum State {
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+impl State {
+    pub fn is_down(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub index: u16,
+    pub vpc: String,
+    pub ipv4: Option<Ipv4Addr>,
+    pub ipv6: Option<Ipv6Addr>,
+    pub ipv6_is_primary: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub account: String,
+    pub state: State,
+    /// The last launch: a start after a stop moves it.
+    pub launched: Option<SystemTime>,
+    pub vpc: Option<String>,
+    pub interfaces: Vec<Interface>,
+    pub spot: bool,
+    pub request_id: Option<String>,
+    pub tags: Tags,
+}
+
+impl Instance {
+    pub const NAME_KEY: &str = "Name";
+    pub const AUTO_SCALING_KEY: &str = "aws:autoscaling:groupName";
+
+    pub fn name(&self) -> Option<&str> {
+        self.tags.get(Self::NAME_KEY).map(String::as_str)
+    }
+
+    pub fn interface(&self, index: u16) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.index == index)
+    }
+
+    /// Whether AWS may take it away, by a reclaim or a scale-in, before any read shows that.
+    pub fn can_be_taken(&self) -> bool {
+        self.spot || self.tags.contains_key(Self::AUTO_SCALING_KEY)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SpotRequest {
+    pub id: String,
+    pub instance: Option<InstanceId>,
+    pub status: String,
+    pub tags: Tags,
+}
+
+impl SpotRequest {
+    pub fn is_reclaiming(&self) -> bool {
+        ["marked-for-", "instance-terminated-", "instance-stopped-"].iter().any(|start| self.status.starts_with(start))
+    }
+}

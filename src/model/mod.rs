@@ -1,0 +1,31 @@
+//! Instances, groups, targets and the tag grammar.
+
+mod directory;
+mod entry;
+mod group;
+mod instance;
+mod notice;
+mod policy;
+mod tagging;
+mod target;
+
+pub use directory::{Directory, Unresolved};
+pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
+pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
+pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
+pub use notice::{Happening, News, Notice, TagChange};
+pub use policy::{FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, Mode, Policy};
+#[cfg(test)]
+pub use tagging::GROUPS_KEY;
+pub use tagging::{DRAIN_KEY, Keys, Tagging};
+pub use target::{Endpoint, Health, Host, Registration, Target};
+
+pub type Tags = std::collections::BTreeMap<String, String>;
+
+/// A tag's value as it was read or, if it cannot be read, as it was typed.
+pub type Typed<T> = Result<T, String>;
+
+/// Reads one word or number as people type it: padded, and in any letter case.
+fn read_word<T: std::str::FromStr>(text: &str) -> Typed<T> {
+    text.trim().to_lowercase().parse().map_err(|_| text.to_owned())
+}

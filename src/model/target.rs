@@ -1,0 +1,84 @@
+//! Targets, as a load balancer lists them.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::InstanceId;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Host {
+    Instance(InstanceId),
+    Address(IpAddr),
+    /// A Lambda function or a load balancer.
+    Other(String),
+}
+
+impl From<&str> for Host {
+    fn from(text: &str) -> Self {
+        let host = text.parse().map(Self::Instance).or_else(|_| text.parse().map(Self::Address));
+        host.unwrap_or_else(|_| Self::Other(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Instance(id) => id.fmt(f),
+            Self::Address(address) => address.fmt(f),
+            Self::Other(text) => text.fmt(f),
+        }
+    }
+}
+
+/// A target's identity within its group. Classic Load Balancers have no port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub host: Host,
+    pub port: Option<u16>,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.host, self.port) {
+            (host, None) => host.fmt(f),
+            (Host::Address(IpAddr::V6(address)), Some(port)) => write!(f, "[{address}]:{port}"),
+            (host, Some(port)) => write!(f, "{host}:{port}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub endpoint: Endpoint,
+    pub zone: Option<String>,
+}
+
+impl Target {
+    /// The zone of an address outside the group's VPC.
+    pub const ANY_ZONE: &str = "all";
+
+    pub fn is_outside_vpc(&self) -> bool {
+        self.zone.as_deref() == Some(Self::ANY_ZONE)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Health {
+    Initial,
+    Healthy,
+    Unhealthy,
+    Unavailable,
+    /// Its instance is stopped, or its address cannot be used.
+    Unused,
+    /// The group has no load balancer, or the balancer does not cover the target's zone.
+    #[strum(to_string = "unused")]
+    Unreached,
+    Draining,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    pub target: Target,
+    pub health: Health,
+}

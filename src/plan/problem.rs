@@ -1,0 +1,133 @@
+//! What needs a person. The codes are a public interface.
+
+use crate::model::{Endpoint, GroupId, InstanceId, Unfit, Unreadable, Unsupported};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    pub group: Option<GroupId>,
+    pub instance: Option<InstanceId>,
+    pub endpoint: Option<Endpoint>,
+    pub trouble: Trouble,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
+#[strum(serialize_all = "snake_case")]
+pub enum Trouble {
+    UnreadableEntry {
+        entry: String,
+        why: Unreadable,
+    },
+    UnknownGroup {
+        entry: String,
+        classic_is_off: bool,
+    },
+    UnknownLabel {
+        entry: String,
+        classic_is_off: bool,
+    },
+    AmbiguousName {
+        entry: String,
+        names: Vec<String>,
+    },
+    ForeignGroup {
+        entry: String,
+    },
+    UnreadableDrain(String),
+    NotOptedIn,
+    UnreadableMode(String),
+    UnsupportedGroup(Unsupported),
+    IpGroupNotExclusive,
+    UnreadableFloor(String),
+    UnreadableInterface(String),
+    /// Takes its code from the cause.
+    Unfit(Unfit),
+    TargetRefused(String),
+    GroupFull(String),
+    DrainNotCancelled,
+    TagDeleted,
+    UnknownInstance,
+    SweepIncomplete {
+        left: usize,
+        of: usize,
+    },
+    /// Takes its code from the cause.
+    Held(Hold),
+}
+
+/// Why a removal is not carried out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
+#[strum(serialize_all = "snake_case", prefix = "held_")]
+pub enum Hold {
+    /// Carries the text at fault.
+    FaultyTags(String),
+    PortMove,
+    NewStranger,
+    UnseenRequest,
+    Floor {
+        staying: usize,
+        floor: usize,
+    },
+    StrangersOutnumber {
+        strangers: usize,
+        members: usize,
+    },
+    /// Carries the key of the group's tag.
+    UnreadableTag(&'static str),
+}
+
+impl Problem {
+    pub fn new(trouble: Trouble) -> Self {
+        Self { group: None, instance: None, endpoint: None, trouble }
+    }
+
+    pub fn of(self, instance: &InstanceId) -> Self {
+        Self { instance: Some(instance.clone()), ..self }
+    }
+
+    pub fn within(self, group: &GroupId) -> Self {
+        Self { group: Some(group.clone()), ..self }
+    }
+}
+
+impl Trouble {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Held(hold) => hold.into(),
+            Self::Unfit(unfit) => unfit.into(),
+            other => other.into(),
+        }
+    }
+
+    pub fn is_hold(&self) -> bool {
+        matches!(self, Self::Held(_))
+    }
+
+    /// Whether a healthy account can show it at every sweep, so that it must not raise an alarm.
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Self::DrainNotCancelled | Self::SweepIncomplete { .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use strum::VariantNames;
+
+    use super::*;
+    use crate::plan::{Arrival, Departure, Removal};
+
+    #[test]
+    fn the_operations_page_lists_exactly_the_codes_that_exist() {
+        let problems = [Trouble::VARIANTS, Hold::VARIANTS, Unfit::VARIANTS];
+        let changes = [Arrival::VARIANTS, Departure::VARIANTS, Removal::VARIANTS];
+        let codes = problems.into_iter().chain(changes).flatten().copied();
+        let codes: BTreeSet<&str> = codes.filter(|code| !["held", "unfit"].contains(code)).collect();
+        let rows = include_str!("../../docs/operations.md").lines();
+        let cells = rows.filter_map(|row| Some(row.strip_prefix("| `")?.split_once("` |")?.0));
+        let documented: BTreeSet<&str> = cells.filter(|cell| cell.starts_with(char::is_lowercase)).collect();
+        assert_eq!(documented, codes);
+    }
+}

@@ -1,0 +1,119 @@
+//! Where an instance stands, given what was read and what events say.
+
+use std::collections::BTreeSet;
+
+use super::Departure;
+use crate::model::{Directory, Entry, Group, Happening, Instance, InstanceId, News, SpotRequest, State, Tagging};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Running,
+    Pending,
+    Departing(Departure),
+}
+
+/// How far a read seems to be behind the events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lag {
+    None,
+    /// The read may be behind, or the event may be outdated. Worth another look, but the read has the last word.
+    Possible,
+    Certain,
+}
+
+/// An instance, judged.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub instance: Instance,
+    pub tagging: Tagging,
+    pub standing: Standing,
+    pub lag: Lag,
+    pub may_cancel_drain: bool,
+    /// An event says that our tags were edited, so it may be registered where they no longer point.
+    pub edited: bool,
+    pub lost_its_tag: bool,
+    /// It is a Spot instance with no groups key, and its request, which may have one, was not seen.
+    pub request_unseen: bool,
+}
+
+impl Subject {
+    pub fn new(instance: Instance, request: Option<&SpotRequest>, news: News) -> Self {
+        let tagging = Tagging::read(news.keys, &instance.tags, request.map(|request| &request.tags));
+        let standing = standing(&instance, request, &tagging, news);
+        let request_unseen = instance.spot && request.is_none() && !tagging.tagged;
+        let just_started = news.says_running();
+        let new_tags_show = news.new_tags_show_in(&instance.tags);
+        let lag = match instance.state {
+            State::Pending if just_started => Lag::Certain,
+            State::Running if news.departure_since(instance.launched).is_some() => Lag::None,
+            State::Running if new_tags_show == Some(false) || (just_started && request_unseen) => Lag::Possible,
+            State::Stopped if just_started => Lag::Possible,
+            _ => Lag::None,
+        };
+        Self {
+            may_cancel_drain: !instance.can_be_taken() || just_started || new_tags_show == Some(true),
+            edited: news.edits_our_tags(),
+            lost_its_tag: !tagging.tagged && news.touches_groups_key(),
+            instance,
+            tagging,
+            standing,
+            lag,
+            request_unseen,
+        }
+    }
+
+    /// Whether its Spot request could change what happens to an instance.
+    pub fn needs_request(instance: &Instance, news: News) -> bool {
+        let tagging = Tagging::read(news.keys, &instance.tags, None);
+        let standing = standing(instance, None, &tagging, news);
+        instance.spot && standing != Standing::Pending && (standing == Standing::Running || !tagging.tagged)
+    }
+
+    pub fn id(&self) -> &InstanceId {
+        &self.instance.id
+    }
+
+    pub fn is_departing(&self) -> bool {
+        matches!(self.standing, Standing::Departing(_))
+    }
+
+    /// The groups that one of its entries names; none if the entry is faulty.
+    pub fn groups_of<'a>(&self, entry: &Entry, directory: &'a Directory) -> Vec<&'a Group> {
+        let resolve = |(selector, _): &_| directory.resolve(selector, Some(&self.instance.account)).ok();
+        entry.meaning.as_ref().ok().and_then(resolve).unwrap_or_default()
+    }
+
+    pub fn groups<'a>(&self, directory: &'a Directory) -> impl Iterator<Item = &'a Group> {
+        self.tagging.entries.iter().flat_map(|entry| self.groups_of(entry, directory))
+    }
+
+    /// The ports on which it asks to be in a group; `None` is the group's own.
+    pub fn ports_in(&self, group: &Group, directory: &Directory) -> BTreeSet<Option<u16>> {
+        let names_it = |entry: &&Entry| self.groups_of(entry, directory).iter().any(|named| named.id == group.id);
+        let meanings = self.tagging.entries.iter().filter(names_it).flat_map(|entry| &entry.meaning);
+        meanings.map(|(_, port)| *port).collect()
+    }
+
+    /// Its entries that cannot be read or that name no group.
+    pub fn faulty_entries(&self, directory: &Directory) -> impl Iterator<Item = &Entry> {
+        self.tagging.entries.iter().filter(|entry| self.groups_of(entry, directory).is_empty())
+    }
+
+    /// Whether its tags fail to tell where it is registered.
+    pub fn may_be_anywhere(&self, directory: &Directory) -> bool {
+        let unclear = || self.tagging.entries.is_empty() || self.faulty_entries(directory).next().is_some();
+        self.edited || (self.tagging.tagged && self.is_departing() && unclear())
+    }
+}
+
+fn standing(instance: &Instance, request: Option<&SpotRequest>, tagging: &Tagging, news: News) -> Standing {
+    Standing::Departing(match (instance.state, news.departure_since(instance.launched), request) {
+        (State::Pending, ..) => return Standing::Pending,
+        (state, ..) if state.is_down() => Departure::Down(state),
+        (_, Some(Happening::Entered(state)), _) => Departure::Down(*state),
+        (_, Some(_), _) => Departure::SpotWarning,
+        (_, None, Some(request)) if request.is_reclaiming() => Departure::Reclaimed(request.status.clone()),
+        _ if tagging.drain == Ok(true) => Departure::Drained,
+        _ => return Standing::Running,
+    })
+}

@@ -1,0 +1,296 @@
+//! Tables of snapshots and what the planner makes of them.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::*;
+use crate::model::*;
+use crate::sim::tags;
+
+const HEALTHY: Health = Health::Healthy;
+
+fn at(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+fn instance(number: u8, groups: Option<&str>) -> Instance {
+    let ipv4 = Some([10, 0, 0, number].into());
+    Instance {
+        id: format!("i-{number:08x}").parse().unwrap(),
+        account: "111".into(),
+        state: State::Running,
+        launched: Some(at(1000)),
+        vpc: Some("home".into()),
+        interfaces: vec![Interface { index: 0, vpc: "home".into(), ipv4, ipv6: None, ipv6_is_primary: false }],
+        spot: false,
+        request_id: None,
+        tags: groups.map(|groups| tags(&[(GROUPS_KEY, groups)])).unwrap_or_default(),
+    }
+}
+
+fn judged(instance: Instance) -> Subject {
+    Subject::new(instance, None, News { notices: &[], keys: &Keys::default(), now: at(0) })
+}
+
+fn group(name: &str, kind: Kind) -> Group {
+    let arn = format!("arn:aws:elasticloadbalancing:here:111:targetgroup/{name}/1");
+    let (id, port) = match kind {
+        Kind::Classic => (GroupId::Classic(name.into()), None),
+        _ => (GroupId::TargetGroup(arn.into()), Some(80)),
+    };
+    Group { id, kind, port, vpc: Some("home".into()), has_balancer: true }
+}
+
+/// A directory of `web`, as given, and a few others.
+fn directory(web: &Group, group_tags: &[(&str, &str)]) -> Directory {
+    let others = ["api", "Twin", "TWIN", "private"].map(|name| group(name, Kind::Instance(Family::V4)));
+    let mut directory = Directory::new("here", true, others.iter().chain([web]).cloned().collect());
+    for other in &others {
+        let mode = if other.name() == "private" { "off" } else { "shared" };
+        directory.set_policy(&other.id, Policy::read(&tags(&[(MODE_KEY, mode)])));
+    }
+    directory.set_policy(&web.id, Policy::read(&tags(group_tags)));
+    directory
+}
+
+fn listed(host: &str, port: u16, health: Health) -> Registration {
+    Registration { target: Target { endpoint: Endpoint { host: host.into(), port: Some(port) }, zone: None }, health }
+}
+
+fn decide(
+    kind: Kind,
+    group_tags: &[(&str, &str)],
+    instances: Vec<Instance>,
+    targets: &[Registration],
+) -> Vec<Decision> {
+    let (web, subjects) = (group("web", kind), Vec::from_iter(instances.into_iter().map(judged)));
+    plan(Snapshot {
+        directory: &directory(&web, group_tags),
+        group: &web,
+        targets,
+        subjects: &Vec::from_iter(&subjects),
+    })
+}
+
+fn words(decisions: &[Decision]) -> String {
+    let word = |decision: &Decision| match &decision.verdict {
+        Verdict::Change(reason) => {
+            format!("{}{}", if matches!(reason, Reason::Arrival(_)) { '+' } else { '-' }, reason.code())
+        }
+        Verdict::Trouble(trouble) => trouble.code().to_owned(),
+        Verdict::DepartureByAddress(_) => "by_address".to_owned(),
+        other => format!("{other:?}").to_lowercase(),
+    };
+    decisions.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+/// Each row is an instance's groups tag, and its health on port 80 of `web`. "stop" stops an instance of `web`.
+fn outcome(group_tags: &[(&str, &str)], rows: &[(Option<&str>, Health)]) -> String {
+    let make = |(number, (groups, _)): (u8, &(Option<&str>, Health))| match groups {
+        Some("stop") => Instance { state: State::Stopping, ..instance(number, Some("web")) },
+        _ => instance(number, *groups),
+    };
+    let instances: Vec<Instance> = (1..).zip(rows).map(make).collect();
+    let targets =
+        instances.iter().zip(rows).map(|(instance, (_, health))| listed(&instance.id.to_string(), 80, *health));
+    words(&decide(Kind::Instance(Family::V4), group_tags, instances.clone(), &Vec::from_iter(targets)))
+}
+
+#[test]
+fn one_target_beside_two_members() {
+    for (mode, groups, health, expected) in [
+        ("shared", Some("web"), Health::Unhealthy, "member"),
+        ("shared", Some("WEB:80"), Health::Unused, "member"),
+        ("shared", Some("web"), Health::Draining, "+drain_cancelled"),
+        ("shared", Some(""), Health::Draining, "leaving"),
+        ("shared", Some(""), HEALTHY, "-not_named"),
+        ("shared", Some("api"), HEALTHY, "-not_named"),
+        ("shared", Some("stop"), HEALTHY, "-not_running"),
+        ("shared", Some("wbe"), HEALTHY, "held_faulty_tags"),
+        ("shared", Some("api, web:http"), HEALTHY, "held_faulty_tags"),
+        ("shared", Some("@nobody"), HEALTHY, "held_faulty_tags"),
+        ("shared", Some("twin"), HEALTHY, "held_faulty_tags"),
+        ("shared", Some("web:81"), HEALTHY, "held_port_move +tagged"),
+        ("shared", Some("web:81"), Health::Unreached, "-moved +tagged"),
+        ("shared", None, HEALTHY, "stranger"),
+        (" Exclusive", None, HEALTHY, "-stranger"),
+        ("exclusive", None, Health::Initial, "held_new_stranger"),
+    ] {
+        let rows = [(Some("web"), HEALTHY), (Some("web"), HEALTHY), (groups, health)];
+        assert_eq!(
+            outcome(&[(MODE_KEY, mode)], &rows),
+            format!("member member {expected}"),
+            "{mode} {groups:?} {health}"
+        );
+    }
+}
+
+#[test]
+fn the_floor_holds_all_serving_removals_or_none() {
+    let (member, leaver, stranger) = ((Some("web"), HEALTHY), (Some(""), HEALTHY), (None, HEALTHY));
+    let sick = |(groups, _)| (groups, Health::Unhealthy);
+    let stopped = (Some("stop"), HEALTHY);
+    for (floor, rows, expected) in [
+        (None, &[leaver, leaver][..], "held_floor held_floor"),
+        (None, &[stopped], "-not_running"),
+        (None, &[stopped, leaver], "-not_running held_floor"),
+        (None, &[sick(member), leaver], "member held_floor"),
+        (None, &[(Some("web"), Health::Initial), leaver], "member held_floor"),
+        (None, &[leaver, sick(leaver)], "held_floor -not_named"),
+        (None, &[sick(stranger), sick(stranger)], "held_floor held_floor"),
+        (None, &[stopped, sick(stranger)], "-not_running held_floor"),
+        (None, &[(Some("wbe"), HEALTHY), leaver], "held_faulty_tags -not_named"),
+        (None, &[member, stranger], "member -stranger"),
+        (None, &[member, stranger, stranger], "member held_strangers_outnumber held_strangers_outnumber"),
+        (Some("1"), &[member, stranger, stranger], "member -stranger -stranger"),
+        (Some("0"), &[leaver], "-not_named"),
+        (Some(" 2 "), &[member, leaver], "member held_floor"),
+        (Some("two"), &[member, member, leaver], "member member held_unreadable_tag"),
+        (Some("-1"), &[member, stopped], "member -not_running"),
+    ] {
+        let group_tags: Vec<_> =
+            [(MODE_KEY, "exclusive")].into_iter().chain(floor.map(|floor| (FLOOR_KEY, floor))).collect();
+        assert_eq!(outcome(&group_tags, rows), expected, "{floor:?} {rows:?}");
+    }
+}
+
+#[test]
+fn a_group_that_is_closed_gets_no_decision() {
+    let (ip, lambda) = (Kind::Ip(Family::V4), Kind::Unsupported(Unsupported::TargetType("lambda".into())));
+    for (kind, mode, code) in [
+        (ip.clone(), "OFF", "not_opted_in"),
+        (ip.clone(), "true", "unreadable_mode"),
+        (ip, "shared", "ip_group_not_exclusive"),
+        (lambda, "exclusive", "unsupported_group"),
+    ] {
+        let policy = Policy::read(&tags(&[(MODE_KEY, mode)]));
+        assert_eq!(closed(&group("web", kind.clone()), &policy).unwrap().code(), code);
+        assert_eq!(decide(kind, &[(MODE_KEY, mode)], vec![instance(1, Some("web"))], &[]), []);
+    }
+}
+
+#[test]
+fn each_kind_of_group_gets_its_own_target() {
+    let peered =
+        |instance: &mut Instance| (instance.vpc, instance.interfaces[0].vpc) = (Some("far".into()), "far".into());
+    let with_ipv6 = |instance: &mut Instance| instance.interfaces[0].ipv6 = "2001:db8::1".parse().ok();
+    let second = |instance: &mut Instance| {
+        instance.interfaces.push(Interface {
+            index: 1,
+            ipv4: Some([10, 0, 1, 1].into()),
+            ..instance.interfaces[0].clone()
+        });
+    };
+    let plain = |_: &mut Instance| ();
+    type Case<'a> = (Kind, &'a str, &'a str, &'a dyn Fn(&mut Instance), &'a str);
+    let cases: [Case; 12] = [
+        (Kind::Instance(Family::V4), "web:81", "junk", &plain, "i-00000001:81"),
+        (Kind::Instance(Family::V4), "web", "0", &peered, "other_vpc"),
+        (Kind::Instance(Family::V6), "web", "0", &with_ipv6, "no_primary_ipv6"),
+        (Kind::Ip(Family::V4), "web", "0", &plain, "10.0.0.1:80"),
+        (Kind::Ip(Family::V4), "web", "0", &peered, "10.0.0.1:80all"),
+        (Kind::Ip(Family::V4), "web", "1", &second, "10.0.1.1:80"),
+        (Kind::Ip(Family::V4), "web", "1", &plain, "no_interface"),
+        (Kind::Ip(Family::V4), "web", "eth1", &second, ""),
+        (Kind::Ip(Family::V6), "web", "0", &with_ipv6, "[2001:db8::1]:80"),
+        (Kind::Ip(Family::V6), "web", "0", &plain, "no_ipv6"),
+        (Kind::Classic, "web", "0", &plain, "i-00000001"),
+        (Kind::Classic, "web:80", "0", &plain, "port_on_classic"),
+    ];
+    for (kind, entry, interface, adjust, expected) in cases {
+        let mut one = instance(1, Some(entry));
+        adjust(&mut one);
+        let decisions = decide(kind, &[(MODE_KEY, "exclusive"), (INTERFACE_KEY, interface)], vec![one], &[]);
+        let target = decisions.first().and_then(|decision| decision.target.clone());
+        let shown = target.map(|target| format!("{}{}", target.endpoint, target.zone.unwrap_or_default()));
+        assert_eq!(shown.unwrap_or(words(&decisions)), expected);
+    }
+}
+
+#[test]
+fn an_address_belongs_to_its_live_holder() {
+    let down = |state, instance| Instance { state, ..instance };
+    let heir = Instance { interfaces: instance(1, None).interfaces, ..instance(2, Some("web")) };
+    let mut far = down(State::Stopped, instance(1, Some("api")));
+    far.interfaces[0].vpc = "far".into();
+    for (instances, expected) in [
+        (vec![down(State::Stopping, instance(1, Some("web")))], "-not_running"),
+        (vec![down(State::Terminated, instance(1, Some("web")))], "by_address"),
+        (vec![down(State::Terminated, instance(1, Some("web"))), heir], "member"),
+        (vec![far], "held_floor"),
+    ] {
+        let decisions =
+            decide(Kind::Ip(Family::V4), &[(MODE_KEY, "exclusive")], instances, &[listed("10.0.0.1", 80, HEALTHY)]);
+        assert_eq!(words(&decisions), expected);
+    }
+}
+
+#[test]
+fn a_spot_instance_whose_request_is_unseen_is_no_stranger() {
+    let instances = vec![instance(1, Some("web")), Instance { spot: true, ..instance(2, None) }];
+    let targets = [listed("i-00000001", 80, HEALTHY), listed("i-00000002", 80, HEALTHY)];
+    let decisions = decide(Kind::Instance(Family::V4), &[(MODE_KEY, "exclusive")], instances, &targets);
+    assert_eq!(words(&decisions), "member held_unseen_request");
+}
+
+#[test]
+fn each_faulty_entry_has_its_code() {
+    let web = group("web", Kind::Classic);
+    let directory = directory(&web, &[(MODE_KEY, "shared"), (LABELS_KEY, "@Edge blue")]);
+    for (entry, expected) in [
+        ("API @EDGE Twin arn:aws:elasticloadbalancing:here:111:loadbalancer/web", ""),
+        ("a_b", "unreadable_entry"),
+        ("edge", "unknown_group"),
+        ("@api", "unknown_label"),
+        ("twin", "ambiguous_name"),
+        ("private", "not_opted_in"),
+        ("arn:aws:elasticloadbalancing:here:111:targetgroup/api/2", "unknown_group"),
+        ("arn:aws:elasticloadbalancing:there:111:targetgroup/api/1", "foreign_group"),
+        ("arn:aws:elasticloadbalancing:here:222:loadbalancer/web", "foreign_group"),
+    ] {
+        let problems = audit(&judged(instance(1, Some(entry))), &directory);
+        assert_eq!(problems.iter().map(|problem| problem.trouble.code()).collect::<String>(), expected, "{entry}");
+    }
+}
+
+#[test]
+fn only_a_new_departure_since_the_launch_overrides_a_read() {
+    let (stopping, stopped) = (Happening::Entered(State::Stopping), Happening::Entered(State::Stopped));
+    let (running, warning) = (Happening::Entered(State::Running), Happening::SpotWarning);
+    // The launch was at 1000.
+    for (events, now, departs) in [
+        (vec![(&warning, Some(1100))], 1101, true),
+        (vec![(&warning, Some(1100))], 1400, false),
+        (vec![(&warning, None)], 9000, true),
+        (vec![(&warning, Some(999))], 1001, false),
+        (vec![(&stopping, Some(1000))], 1001, true),
+        (vec![(&stopping, Some(1200))], 1100, true),
+        (vec![(&stopped, Some(1100)), (&running, Some(1130))], 1131, false),
+        (vec![(&stopped, Some(1100)), (&running, Some(1010))], 1131, true),
+        (vec![(&warning, Some(1100)), (&running, Some(1130))], 1131, true),
+    ] {
+        let one = instance(1, Some("web"));
+        let notice = |(what, time): &(&Happening, Option<u64>)| Notice {
+            instance: one.id.clone(),
+            what: (*what).clone(),
+            time: time.map(at),
+        };
+        let notices: Vec<Notice> = events.iter().map(notice).collect();
+        let subject = Subject::new(one, None, News { notices: &notices, keys: &Keys::default(), now: at(now) });
+        assert_eq!(subject.is_departing(), departs, "{events:?} at {now}");
+    }
+}
+
+#[test]
+fn a_spot_request_status_tells_a_reclaim() {
+    for (status, departs) in [
+        ("fulfilled", false),
+        ("request-canceled-and-instance-running", false),
+        ("marked-for-stop-by-experiment", true),
+        ("instance-terminated-no-capacity", true),
+        ("instance-stopped-by-price", true),
+    ] {
+        let request = SpotRequest { id: "sir-1".into(), instance: None, status: status.into(), tags: Tags::new() };
+        let news = News { notices: &[], keys: &Keys::default(), now: at(0) };
+        assert_eq!(Subject::new(instance(1, Some("web")), Some(&request), news).is_departing(), departs, "{status}");
+    }
+}

@@ -1,0 +1,173 @@
+//! The planner's reasons in words. Whatever a user typed is quoted and escaped.
+
+use std::fmt;
+
+use super::{Arrival, Departure, Hold, Reason, Removal, Trouble};
+use crate::model::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, Unfit, Unsupported};
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Down(state) => write!(f, "the instance is {state}"),
+            Self::SpotWarning => f.write_str("EC2 gave a Spot interruption warning"),
+            Self::Reclaimed(status) => write!(f, "its Spot request is {status}"),
+            Self::Drained => write!(f, "{DRAIN_KEY} is true"),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Departure(why) => return why.fmt(f),
+            Self::Arrival(Arrival::Tagged) => "it runs, and its tags name this group",
+            Self::Arrival(Arrival::DrainCancelled) => "it is draining, but runs, and its tags name this group",
+            Self::Removal(Removal::NotNamed) => "its tags do not name this group",
+            Self::Removal(Removal::Moved) => "its tags name another port or address in this group",
+            Self::Removal(Removal::Stranger) => "it is not a tagged instance, and the group is exclusive",
+        })
+    }
+}
+
+impl Trouble {
+    /// What is wrong, and what to do about it.
+    pub fn reason_and_fix(&self) -> (String, String) {
+        let or_classic = |is_off: &bool| match is_off {
+            true => "; for a Classic Load Balancer, turn on TARGETSYNC_CLASSIC",
+            false => "",
+        };
+        match self {
+            Self::UnreadableEntry { entry, why } => (
+                format!("the entry {entry:?} cannot be read: {why}"),
+                "write it as NAME, ARN or @LABEL, with an optional :PORT".into(),
+            ),
+            Self::UnknownGroup { entry, classic_is_off } => (
+                format!("{entry:?} names no group"),
+                format!("correct the name or create the group{}", or_classic(classic_is_off)),
+            ),
+            Self::UnknownLabel { entry, classic_is_off } => (
+                format!("no group has the label {entry:?}"),
+                format!("correct the label or add it to a group's {LABELS_KEY}{}", or_classic(classic_is_off)),
+            ),
+            Self::AmbiguousName { entry, names } => (
+                format!("{entry:?} could mean {}", names.join(" or ")),
+                "write the name in its exact letter case".into(),
+            ),
+            Self::ForeignGroup { entry } => (
+                format!("{entry:?} is in another account or region"),
+                "name a group in the instance's own account and region".into(),
+            ),
+            Self::UnreadableDrain(text) => (
+                format!("{DRAIN_KEY} is {text:?}, so it does not drain"),
+                "set it to true or false, or delete it".into(),
+            ),
+            Self::NotOptedIn => {
+                ("the group has not opted in".into(), format!("tag the group {MODE_KEY} = shared or exclusive"))
+            }
+            Self::UnreadableMode(text) => (
+                format!("{MODE_KEY} is {text:?}, so the group is left alone"),
+                "set it to shared, exclusive or off".into(),
+            ),
+            Self::UnsupportedGroup(Unsupported::TargetType(kind)) => (
+                format!("a group of type {kind} cannot hold instances"),
+                format!("use a group of type instance or ip, and take {MODE_KEY} off this one"),
+            ),
+            Self::UnsupportedGroup(Unsupported::Quic) => (
+                "each target of a QUIC group needs a server ID, which tags do not give".into(),
+                format!("register its targets some other way, and take {MODE_KEY} off it"),
+            ),
+            Self::IpGroupNotExclusive => (
+                "an ip group cannot be shared: an address outlives its instance, and nothing tells whose it was".into(),
+                format!("tag the group {MODE_KEY} = exclusive"),
+            ),
+            Self::UnreadableFloor(text) => {
+                (format!("{FLOOR_KEY} is {text:?}"), "set it to a whole number, or delete it".into())
+            }
+            Self::UnreadableInterface(text) => (
+                format!("{INTERFACE_KEY} is {text:?}, so nothing is registered"),
+                "set it to a device index such as 1, or delete it".into(),
+            ),
+            Self::Unfit(unfit) => unfit_words(unfit),
+            Self::TargetRefused(said) => (
+                format!("the load balancer refused the target: {said}"),
+                "mend what it names, or take the group out of the instance's tags".into(),
+            ),
+            Self::GroupFull(said) => {
+                (format!("the group is full: {said}"), "raise the quota of targets, or split the fleet".into())
+            }
+            Self::DrainNotCancelled => (
+                "it is draining, which may be a Spot reclaim or a scale-in that no read shows yet".into(),
+                "wait: if it still runs when the drain ends, it is registered again".into(),
+            ),
+            Self::TagDeleted => (
+                "its groups tag was deleted, so this shared group keeps it as someone else's target".into(),
+                "to take it out, set the tag to an empty value instead".into(),
+            ),
+            Self::UnknownInstance => (
+                "EC2 does not list the instance".into(),
+                "check the ID, account and region; if it ended long ago, do nothing".into(),
+            ),
+            Self::SweepIncomplete { left, of } => (
+                format!("time ran out with {left} of {of} groups left"),
+                "none is needed: later sweeps take them in turn".into(),
+            ),
+            Self::Held(hold) => {
+                let (reason, fix) = hold_words(hold);
+                (format!("not removed: {reason}"), fix)
+            }
+        }
+    }
+}
+
+fn unfit_words(unfit: &Unfit) -> (String, String) {
+    let assign = || "assign one to the interface".to_owned();
+    match unfit {
+        Unfit::OtherVpc { instance, group } => (
+            format!("the instance is in {instance} and the group in {group}"),
+            "use a group in the instance's VPC, or one of type ip".into(),
+        ),
+        Unfit::NoInterface(index) => (
+            format!("the instance has no interface at device index {index}"),
+            format!("attach one, or correct the group's {INTERFACE_KEY}"),
+        ),
+        Unfit::NoIpv4(index) => (format!("interface {index} has no IPv4 address"), assign()),
+        Unfit::NoIpv6(index) => (format!("interface {index} has no IPv6 address"), assign()),
+        Unfit::NoPrimaryIpv6 => (
+            "the group is IPv6, and the instance has no primary IPv6 address".into(),
+            "enable a primary IPv6 address on its first interface".into(),
+        ),
+        Unfit::PortOnClassic(port) => (
+            format!("a Classic Load Balancer takes no port, and the entry gives {port}"),
+            "drop the port: the balancer's listeners set it".into(),
+        ),
+    }
+}
+
+fn hold_words(hold: &Hold) -> (String, String) {
+    match hold {
+        Hold::FaultyTags(text) => {
+            (format!("{text:?} in its tags may be a mistake"), "correct the instance's tags".into())
+        }
+        Hold::PortMove => (
+            "its new port or address is not serving yet".into(),
+            "wait, or find out why the new target fails its health check".into(),
+        ),
+        Hold::NewStranger => (
+            "it has only just been registered, and EC2 may not show its tags yet".into(),
+            "wait, or tag the instance if it belongs here".into(),
+        ),
+        Hold::UnseenRequest => (
+            "EC2 does not show its Spot request, which may carry its tags".into(),
+            "wait, or tag the instance itself".into(),
+        ),
+        Hold::Floor { staying, floor } => (
+            format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
+            format!("add healthy members, lower {FLOOR_KEY}, or drain the instance"),
+        ),
+        Hold::StrangersOutnumber { strangers, members } => (
+            format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
+            format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
+        ),
+        Hold::UnreadableTag(key) => (format!("the group's {key} cannot be read"), format!("correct {key}")),
+    }
+}

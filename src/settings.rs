@@ -1,0 +1,101 @@
+//! The settings, read from the environment.
+
+use crate::model::{DRAIN_KEY, Keys};
+
+pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
+pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
+pub const CLASSIC: &str = "TARGETSYNC_CLASSIC";
+const ALL: [&str; 3] = [DRY_RUN, TAG_KEY, CLASSIC];
+
+/// EC2's limit.
+const LONGEST_KEY: usize = 128;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub dry_run: bool,
+    pub keys: Keys,
+    pub classic: bool,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self, String> {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self::read(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+    }
+
+    fn read(variables: impl Iterator<Item = (String, String)>) -> Result<Self, String> {
+        let mut settings = Self::default();
+        for (name, value) in variables {
+            let wrong = |why: &str| format!("{name} is {value:?}, but {why}");
+            let switch = || value.trim().to_lowercase().parse().map_err(|_| wrong("it must be true or false"));
+            match name.as_str() {
+                DRY_RUN => settings.dry_run = switch()?,
+                CLASSIC => settings.classic = switch()?,
+                TAG_KEY => settings.keys = read_key(value.trim()).map_err(wrong)?,
+                _ => refuse_misspelling(&name)?,
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn read_key(key: &str) -> Result<Keys, &'static str> {
+    let keys = Keys { groups: key.to_owned() };
+    if !(1..=LONGEST_KEY).contains(&key.chars().count()) {
+        Err("a tag key has 1 to 128 characters")
+    } else if key.to_lowercase().starts_with("aws:") {
+        Err("AWS reserves the keys that start with aws:")
+    } else if keys.lists_groups(DRAIN_KEY) {
+        Err("that would read targetsync:drain as a list of groups")
+    } else {
+        Ok(keys)
+    }
+}
+
+/// Ignoring TARGETSYNC_DRYRUN would write to groups that someone meant to spare.
+fn refuse_misspelling(name: &str) -> Result<(), String> {
+    let upper = name.to_uppercase();
+    match ALL.iter().find(|known| upper.starts_with("TARGET") && strsim::damerau_levenshtein(known, &upper) <= 2) {
+        Some(known) => Err(format!("{name:?} is not a setting; did you mean {known}?")),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &[(&str, &str)]) -> Result<Settings, String> {
+        Settings::read(crate::sim::tags(variables).into_iter())
+    }
+
+    #[test]
+    fn settings_are_read_as_people_type_them() {
+        let settings = read(&[(DRY_RUN, " True\r"), (CLASSIC, "TRUE"), (TAG_KEY, "lb "), ("TARGETSYNC_HOME", "x")]);
+        assert_eq!(settings, Ok(Settings { dry_run: true, classic: true, keys: Keys { groups: "lb".into() } }));
+    }
+
+    #[test]
+    fn a_wrong_setting_is_named() {
+        for (name, value) in [
+            (DRY_RUN, "maybe"),
+            (CLASSIC, ""),
+            (TAG_KEY, " "),
+            (TAG_KEY, "aws:x"),
+            (TAG_KEY, "targetsync"),
+            (TAG_KEY, &"k".repeat(129)),
+            ("TARGETSYNC_DRYRUN", "true"),
+            ("targetsync_dry_run", "true"),
+        ] {
+            assert!(read(&[(name, value)]).unwrap_err().contains(name), "{name}={value}");
+        }
+    }
+
+    #[test]
+    fn the_template_and_the_docs_have_every_setting() {
+        for name in ALL {
+            assert!(include_str!("../template.yaml").contains(name), "{name}");
+            assert!(include_str!("../docs/deploying.md").contains(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! An in-memory cloud on a virtual clock, and the tests that run the real reconciler against it.
+
+mod cases;
+mod cloud;
+mod oracle;
+mod scale;
+mod story;
+mod world;
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use self::cloud::{Action, Client};
+pub use self::world::{Request, World};
+use crate::model::{Happening, InstanceId, State, Tags};
+use crate::reconcile::{Reconciler, Report, Trigger};
+use crate::settings::Settings;
+
+/// What a run has of the template's timeout.
+const RUN_TIME: Duration = Duration::from_millis(53_500);
+
+pub fn tags(pairs: &[(&str, &str)]) -> Tags {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+/// A world and one warm function. Needs a paused tokio clock.
+pub struct Sim {
+    pub world: Rc<RefCell<World>>,
+    pub function: Reconciler<Client>,
+}
+
+impl Sim {
+    pub fn new() -> Self {
+        Self::in_world(Rc::new(RefCell::new(World::new(0))))
+    }
+
+    /// Another execution environment, cold.
+    pub fn in_world(world: Rc<RefCell<World>>) -> Self {
+        let (settings, random) = (Settings { classic: true, ..Settings::default() }, world.borrow_mut().random.fork());
+        Self { function: Reconciler::new(Client::new(world.clone()), settings, random), world }
+    }
+
+    pub fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    pub async fn run(&self, triggers: &[Trigger]) -> Report {
+        self.function.cloud.began.set(Instant::now());
+        self.function.run(triggers, Instant::now() + RUN_TIME).await
+    }
+
+    pub async fn sweep(&self) -> Report {
+        self.run(&[Trigger::Sync]).await
+    }
+
+    pub async fn tell(&self, ids: &[InstanceId], what: Happening) -> Report {
+        let triggers: Vec<Trigger> = ids.iter().map(|id| self.world().event(id, what.clone())).collect();
+        self.run(&triggers).await
+    }
+
+    pub async fn started(&self, ids: &[InstanceId]) -> Report {
+        self.tell(ids, Happening::Entered(State::Running)).await
+    }
+}

@@ -1,0 +1,187 @@
+//! Calls and virtual time at size, under AWS's rate limits.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::cloud::Call;
+use super::{Action, Request, Sim};
+use crate::cloud::{Cloud, FaultKind, Instances, Write};
+use crate::model::{Endpoint, GroupId, Happening, Host, InstanceId, LABELS_KEY, Target};
+
+fn spot_fleet(sim: &Sim, size: usize, groups: &str) -> Vec<InstanceId> {
+    let fleet = sim.world().fleet(size, groups);
+    fleet.iter().for_each(|id| sim.world().edit(id).request = Request::fulfilled(&[]));
+    fleet
+}
+
+fn calls_since_last_asked(sim: &Sim) -> usize {
+    sim.world().calls.drain(..).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_stay_within_their_budgets() {
+    let sim = Sim::new();
+    let untagged = [sim.world().instance(None)];
+    sim.started(&untagged).await;
+    assert_eq!(calls_since_last_asked(&sim), 1);
+
+    let groups: Vec<GroupId> = (0..400).map(|number| sim.world().group(&format!("g{number}"), "shared")).collect();
+    sim.world().serving(&groups[0], 900, "g0");
+    sim.world().tag_group(&groups[0], LABELS_KEY, "web");
+    let named = sim.world().fleet(1, "g0");
+    let labelled = sim.world().fleet(2, "@web");
+    assert_eq!(sim.started(&named).await.changes.len(), 1);
+    assert_eq!(calls_since_last_asked(&sim), 6, "one of them lists Classic Load Balancers");
+    sim.started(&labelled[..1]).await;
+    calls_since_last_asked(&sim);
+    assert_eq!(sim.started(&labelled[1..]).await.changes.len(), 1);
+    assert_eq!(calls_since_last_asked(&sim), 4);
+
+    assert_eq!(sim.started(&spot_fleet(&sim, 1000, "g1 g2 g3")).await.changes.len(), 3000);
+    assert_eq!(calls_since_last_asked(&sim), 29);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_sweep_stays_within_its_budget() {
+    let sim = Sim::new();
+    for number in 0..220 {
+        let name = format!("g{number}");
+        let group = sim.world().group(&name, if number < 20 { "exclusive" } else { "" });
+        sim.world().serving(&group, if number < 20 { 100 } else { 0 }, name.as_str());
+    }
+    assert!(sim.sweep().await.swept);
+    assert_eq!(calls_since_last_asked(&sim), 36);
+}
+
+/// Whether every stretch of these calls fits half of one of AWS's buckets.
+fn fits_half<'a>(calls: impl Iterator<Item = &'a Call>, size: f64, refill: f64) -> bool {
+    let (mut used, mut last) = (0.0, None);
+    calls.into_iter().all(|call| {
+        let gap = call.at - last.replace(call.at).unwrap_or(call.at);
+        used = (used - gap.as_secs_f64() * refill / 2.0).max(0.0) + 1.0;
+        // The limiter's own tick may fall just after a burst begins.
+        used <= size / 2.0 + 1.0
+    })
+}
+
+/// Sweeps 1,000 groups once a minute until each has been read and has its instance, and returns how many it took.
+async fn sweeps_to_reach_every_group(already_full: bool, always_cold: bool) -> usize {
+    let mut sim = Sim::new();
+    let mut groups = BTreeSet::new();
+    for name in (0..1000).map(|number| format!("g{number}")) {
+        let group = sim.world().group(&name, "shared");
+        let id = sim.world().instance(name.as_str());
+        already_full.then(|| _ = sim.world().seat(&group, &id, None));
+        groups.insert(group);
+    }
+    sim.world().weather.limit_rates();
+    for sweeps in 1..=100 {
+        let next = Instant::now() + Duration::from_secs(60);
+        assert_eq!(sim.sweep().await.failures, []);
+        let world = sim.world.clone();
+        let done = {
+            let world = world.borrow();
+            let read: BTreeSet<_> = world
+                .calls
+                .iter()
+                .filter(|call| call.action == Action::Targets)
+                .flat_map(|call| &call.groups)
+                .collect();
+            groups.retain(|group| !read.contains(group) || world.members(group).is_empty());
+            assert!(world.calls.iter().all(|call| call.fault.is_none()), "the sweep was throttled");
+            let calls = || world.calls.iter().filter(|call| !always_cold || call.at + Duration::from_secs(60) >= next);
+            assert!(fits_half(calls().filter(|call| call.action.is_elb()), 40.0, 10.0));
+            assert!(fits_half(calls().filter(|call| call.action == Action::Write), 20.0, 4.0));
+            groups.is_empty()
+        };
+        if done {
+            return sweeps;
+        }
+        if always_cold {
+            sim = Sim::in_world(world);
+        }
+        sleep_until(next).await;
+    }
+    panic!("{} groups were starved", groups.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn sweeps_of_a_thousand_groups_keep_to_half_the_rate_and_starve_none() {
+    assert_eq!(sweeps_to_reach_every_group(true, false).await, 5);
+    assert!(sweeps_to_reach_every_group(false, false).await <= 16);
+    assert!(sweeps_to_reach_every_group(true, true).await <= 30);
+}
+
+/// The plain way: an invocation for each event, which reads its instance and makes a call for each target.
+async fn one_call_for_each_target(sim: &Sim, write: Write, fleet: &[InstanceId], groups: &[GroupId]) {
+    let cloud = &sim.function.cloud;
+    let pause = || sleep(Duration::from_millis(sim.world().random.u64(500..20_000)));
+    join_all(fleet.iter().map(async |id| {
+        while cloud.instances(Instances::WithIds(std::slice::from_ref(id)), None).await.is_err() {
+            pause().await;
+        }
+        for group in groups {
+            let target =
+                [Target { endpoint: Endpoint { host: Host::Instance(id.clone()), port: Some(80) }, zone: None }];
+            while cloud.write(write, group, &target).await.is_err() {
+                pause().await;
+            }
+        }
+    }))
+    .await;
+}
+
+/// As the departures queue delivers them: ten to a batch, four invocations at a time.
+async fn warn_in_batches(sim: &Sim, fleet: &[InstanceId]) {
+    join_all((0..4).map(async |first| {
+        let environment = Sim::in_world(sim.world.clone());
+        for batch in fleet.chunks(10).skip(first).step_by(4) {
+            assert_eq!(environment.tell(batch, Happening::SpotWarning).await.failures, []);
+        }
+    }))
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "run by `make bench`"]
+async fn bench() {
+    println!("| Work | Handled by | Calls that succeeded | Throttled | Virtual seconds |\n|---|---|---|---|---|");
+    for (work, write, size, names) in [
+        ("1,000 Spot launches into 3 groups", Write::Register, 1000, "a b c"),
+        ("200 Spot warnings in 1 group", Write::Deregister, 200, "a"),
+    ] {
+        for batched in [true, false] {
+            let sim = Sim::new();
+            let groups: Vec<GroupId> = names.split(' ').map(|name| sim.world().group(name, "shared")).collect();
+            let (fleet, start) = (spot_fleet(&sim, size, names), Instant::now());
+            fleet
+                .iter()
+                .filter(|_| write == Write::Deregister)
+                .for_each(|id| _ = sim.world().seat(&groups[0], id, None));
+            sim.world().weather.limit_rates();
+            match (batched, write) {
+                (true, Write::Register) => _ = sim.started(&fleet).await,
+                (true, Write::Deregister) => warn_in_batches(&sim, &fleet).await,
+                (false, _) => one_call_for_each_target(&sim, write, &fleet, &groups).await,
+            }
+            let world = sim.world();
+            assert!(
+                groups
+                    .iter()
+                    .all(|group| world.members(group).len() == if write == Write::Register { size } else { 0 })
+            );
+            let throttled = world.calls.iter().filter(|call| call.fault == Some(FaultKind::Throttled)).count();
+            let (who, seconds) =
+                (if batched { "targetsync" } else { "a call for each target" }, start.elapsed().as_secs_f64());
+            println!("| {work} | {who} | {} | {throttled} | {seconds:.1} |", world.calls.len() - throttled);
+        }
+    }
+    for (what, full, cold) in
+        [("in order, warm", true, false), ("in order, always cold", true, true), ("empty, warm", false, false)]
+    {
+        println!("1,000 groups, {what}: {} sweeps reach them all", sweeps_to_reach_every_group(full, cold).await);
+    }
+}

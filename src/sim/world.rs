@@ -1,0 +1,303 @@
+//! One region's instances and groups, and what ELB does with a write.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+use super::cloud::{Call, Weather};
+use super::oracle::Oracle;
+use super::tags;
+use crate::cloud::{Answer, Fault, FaultKind, Write};
+use crate::model::{
+    Endpoint, Family, GROUPS_KEY, Group, GroupId, Happening, Health, Host, InstanceId, Kind, MODE_KEY, Notice,
+    Registration, State, TagChange, Tags, Target,
+};
+use crate::reconcile::Trigger;
+
+pub const ACCOUNT: &str = "123456789012";
+pub const REGION: &str = "us-east-1";
+pub const VPC: &str = "vpc-home";
+pub const DRAIN_TIME: Duration = Duration::from_secs(300);
+/// How long a new target stays `initial`.
+pub const WARM_UP: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub state: State,
+    pub launched: SystemTime,
+    pub vpc: &'static str,
+    /// By device index.
+    pub addresses: Vec<Ipv4Addr>,
+    pub tags: Tags,
+    pub request: Option<Request>,
+    /// It has had a Spot warning, whatever its request says so far.
+    pub warned: bool,
+    pub sick: bool,
+    /// ELB refuses it without naming it.
+    pub unsupported: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub status: &'static str,
+    pub tags: Tags,
+}
+
+impl Request {
+    pub fn fulfilled(pairs: &[(&str, &str)]) -> Option<Self> {
+        Some(Self { status: "fulfilled", tags: tags(pairs) })
+    }
+}
+
+pub struct Pool {
+    pub group: Group,
+    pub tags: Tags,
+    pub seats: BTreeMap<Endpoint, Seat>,
+    pub quota: usize,
+}
+
+pub struct Seat {
+    pub zone: Option<String>,
+    /// When its first health checks end.
+    pub checked: Instant,
+    pub drained: Option<Instant>,
+}
+
+pub struct World {
+    pub machines: BTreeMap<InstanceId, Machine>,
+    /// Each machine as it was until some moment; `None` before its launch. Stale reads come from here.
+    pub past: BTreeMap<InstanceId, Vec<(Instant, Option<Machine>)>>,
+    pub pools: BTreeMap<GroupId, Pool>,
+    pub weather: Weather,
+    pub calls: Vec<Call>,
+    pub oracle: Option<Oracle>,
+    pub random: fastrand::Rng,
+    /// Prints what happens, for the replay of a seed.
+    pub narrate: bool,
+    epoch: Instant,
+    serial: u32,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            machines: BTreeMap::new(),
+            past: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            weather: Weather::default(),
+            calls: Vec::new(),
+            oracle: None,
+            random: fastrand::Rng::with_seed(seed),
+            narrate: false,
+            epoch: Instant::now(),
+            serial: 0,
+        }
+    }
+
+    pub fn say(&self, what: std::fmt::Arguments) {
+        if self.narrate {
+            println!("{:8.3} {what}", self.epoch.elapsed().as_secs_f64());
+        }
+    }
+
+    pub fn now(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs(1_800_000_000) + self.epoch.elapsed()
+    }
+
+    /// The time as AWS tells it, in whole seconds.
+    pub fn stamp(&self) -> SystemTime {
+        self.now() - Duration::from_nanos(self.epoch.elapsed().subsec_nanos().into())
+    }
+
+    /// Adds an instance that has run for an hour. `groups` is the value of its groups tag, if it has one.
+    pub fn instance<'a>(&mut self, groups: impl Into<Option<&'a str>>) -> InstanceId {
+        self.serial += 1;
+        let id: InstanceId = format!("i-{:017x}", self.serial).parse().unwrap();
+        let mut tags = tags(&[("Name", &format!("host-{}", self.serial))]);
+        tags.extend(groups.into().map(|groups| (GROUPS_KEY.to_owned(), groups.to_owned())));
+        let machine = Machine {
+            state: State::Running,
+            launched: self.stamp() - Duration::from_secs(3600),
+            vpc: VPC,
+            addresses: vec![Ipv4Addr::from_bits(0x0a00_0000 + self.serial)],
+            tags,
+            request: None,
+            warned: false,
+            sick: false,
+            unsupported: false,
+        };
+        self.past.insert(id.clone(), vec![(Instant::now(), None)]);
+        self.machines.insert(id.clone(), machine);
+        id
+    }
+
+    pub fn fleet(&mut self, size: usize, groups: &str) -> Vec<InstanceId> {
+        (0..size).map(|_| self.instance(groups)).collect()
+    }
+
+    /// A machine to change. Stale reads may still show it as it was.
+    pub fn edit(&mut self, id: &InstanceId) -> &mut Machine {
+        let machine = self.machines.get_mut(id).unwrap();
+        self.past.entry(id.clone()).or_default().push((Instant::now(), Some(machine.clone())));
+        machine
+    }
+
+    /// Sets or deletes a tag, and returns the event that follows.
+    pub fn retag<'a>(&mut self, id: &InstanceId, key: &str, value: impl Into<Option<&'a str>>) -> Trigger {
+        let tags = &mut self.edit(id).tags;
+        match value.into() {
+            Some(value) => tags.insert(key.into(), value.into()),
+            None => tags.remove(key),
+        };
+        let change = TagChange { is_edit: true, keys: vec![key.into()], tags: Some(tags.clone()) };
+        self.event(id, Happening::TagsChanged(change))
+    }
+
+    pub fn event(&self, id: &InstanceId, what: Happening) -> Trigger {
+        Trigger::Instance(Notice { instance: id.clone(), what, time: Some(self.stamp()) })
+    }
+
+    /// Adds an instance group on port 80. An empty mode leaves the tag off.
+    pub fn group(&mut self, name: &str, mode: &str) -> GroupId {
+        self.group_of(Kind::Instance(Family::V4), name, mode)
+    }
+
+    pub fn group_of(&mut self, kind: Kind, name: &str, mode: &str) -> GroupId {
+        self.serial += 1;
+        let arn = format!("arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{name}/{:016x}", self.serial);
+        let (id, port) = match kind {
+            Kind::Classic => (GroupId::Classic(name.into()), None),
+            _ => (GroupId::TargetGroup(arn.into()), Some(80)),
+        };
+        let group = Group { id: id.clone(), kind, port, vpc: Some(VPC.into()), has_balancer: true };
+        let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
+        self.pools.insert(id.clone(), Pool { group, tags, seats: BTreeMap::new(), quota: 1000 });
+        id
+    }
+
+    pub fn pool(&mut self, id: &GroupId) -> &mut Pool {
+        self.pools.get_mut(id).unwrap()
+    }
+
+    pub fn tag_group(&mut self, id: &GroupId, key: &str, value: &str) {
+        self.pool(id).tags.insert(key.into(), value.into());
+    }
+
+    /// Puts an instance in a group, past its first health checks, without a call.
+    pub fn seat(&mut self, group: &GroupId, id: &InstanceId, port: impl Into<Option<u16>>) -> &mut Seat {
+        let (machine, pool) = (&self.machines[id], self.pools.get_mut(group).unwrap());
+        let (host, zone) = match pool.group.kind {
+            Kind::Ip(_) => (Host::Address(machine.addresses[0].into()), (machine.vpc != VPC).then(|| "all".into())),
+            _ => (Host::Instance(id.clone()), None),
+        };
+        let endpoint = Endpoint { host, port: port.into().or(pool.group.port) };
+        pool.seats.entry(endpoint).insert_entry(Seat { zone, checked: Instant::now(), drained: None }).into_mut()
+    }
+
+    /// Adds instances that already serve in a group.
+    pub fn serving<'a>(
+        &mut self,
+        group: &GroupId,
+        size: usize,
+        groups: impl Into<Option<&'a str>> + Copy,
+    ) -> Vec<InstanceId> {
+        let ids: Vec<InstanceId> = (0..size).map(|_| self.instance(groups)).collect();
+        ids.iter().for_each(|id| _ = self.seat(group, id, None));
+        ids
+    }
+
+    pub fn holder(&self, host: &Host) -> Option<(&InstanceId, &Machine)> {
+        match host {
+            Host::Instance(id) => self.machines.get_key_value(id),
+            Host::Address(ip) => self.machines.iter().find(|(_, machine)| {
+                machine.state != State::Terminated && machine.addresses.iter().any(|address| address == ip)
+            }),
+            Host::Other(_) => None,
+        }
+    }
+
+    pub fn listing(&self, pool: &Pool) -> Vec<Registration> {
+        let now = Instant::now();
+        let listed = pool.seats.iter().filter(|(_, seat)| seat.drained.is_none_or(|end| now < end));
+        let rows = listed.map(|(endpoint, seat)| {
+            let machine = self.holder(&endpoint.host).map(|(_, machine)| machine);
+            let up = machine.filter(|machine| !matches!(machine.state, State::Stopped | State::Terminated));
+            let health = match up {
+                _ if seat.drained.is_some() => Health::Draining,
+                _ if !pool.group.has_balancer => Health::Unreached,
+                None if !pool.group.holds_addresses() => Health::Unused,
+                _ if now < seat.checked => Health::Initial,
+                Some(machine) if !machine.sick => Health::Healthy,
+                _ => Health::Unhealthy,
+            };
+            Registration { target: Target { endpoint: endpoint.clone(), zone: seat.zone.clone() }, health }
+        });
+        rows.collect()
+    }
+
+    /// The instances behind a group's targets that are not draining, once for each port.
+    pub fn members(&self, group: &GroupId) -> Vec<InstanceId> {
+        let seats = self.pools[group].seats.iter().filter(|(_, seat)| seat.drained.is_none());
+        seats.filter_map(|(endpoint, _)| Some(self.holder(&endpoint.host)?.0.clone())).collect()
+    }
+
+    /// All or nothing, behind the role's condition on the mode tag.
+    pub fn write(&mut self, write: Write, id: &GroupId, targets: &[Target]) -> Answer<()> {
+        assert!((1..=200).contains(&targets.len()), "a write of {} targets", targets.len());
+        let pool = self.pools.get(id).ok_or_else(gone)?;
+        if pool.tags.get(MODE_KEY).is_none_or(|mode| mode == "off") {
+            return Err(Fault::new(FaultKind::Denied, "AccessDenied", "the group has not opted in"));
+        }
+        if write == Write::Register {
+            self.admit(pool, targets)?;
+        }
+        let (pool, now) = (self.pool(id), Instant::now());
+        for Target { endpoint, zone } in targets {
+            match (write, pool.seats.get_mut(endpoint).filter(|seat| seat.drained.is_none())) {
+                (Write::Deregister, Some(seat)) if seat.zone == *zone => seat.drained = Some(now + DRAIN_TIME),
+                (Write::Register, None) => {
+                    pool.seats
+                        .insert(endpoint.clone(), Seat { zone: zone.clone(), checked: now + WARM_UP, drained: None });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn admit(&self, pool: &Pool, targets: &[Target]) -> Answer<()> {
+        let refuse = |kind, why: &str, is_bad: &dyn Fn(&Target, &Machine) -> bool| {
+            let is_bad =
+                |target: &&Target| self.holder(&target.endpoint.host).is_some_and(|(_, found)| is_bad(target, found));
+            let bad: Vec<String> =
+                targets.iter().filter(is_bad).map(|target| format!("'{}'", target.endpoint.host)).collect();
+            let message =
+                if why.is_empty() { "Unsupported".into() } else { format!("Targets {why}: {}", bad.join(", ")) };
+            if bad.is_empty() { Ok(()) } else { Err(Fault::new(kind, "InvalidTarget", message)) }
+        };
+        if pool.group.holds_addresses() {
+            refuse(FaultKind::Refused, "have the wrong zone", &|target, found| {
+                target.is_outside_vpc() == (found.vpc == VPC)
+            })?;
+        } else {
+            let unseen = |found: &Machine| self.now() < found.launched + self.weather.elb_lag;
+            refuse(FaultKind::NotRunning, "are not in a running state", &|_, found| {
+                found.state != State::Running || unseen(found)
+            })?;
+            refuse(FaultKind::Refused, "are not in the VPC", &|_, found| found.vpc != VPC)?;
+            refuse(FaultKind::Refused, "", &|_, found| found.unsupported)?;
+        }
+        let is_seated = |endpoint| pool.seats.get(endpoint).is_some_and(|seat| seat.drained.is_none());
+        let new = targets.iter().filter(|target| !is_seated(&target.endpoint)).count();
+        if new + pool.seats.values().filter(|seat| seat.drained.is_none()).count() > pool.quota {
+            return Err(Fault::new(FaultKind::GroupFull, "TooManyTargets", "The quota is reached"));
+        }
+        Ok(())
+    }
+}
+
+pub fn gone() -> Fault {
+    Fault::new(FaultKind::GroupGone, "TargetGroupNotFound", "One or more target groups not found")
+}
