@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 
 use aws_config::environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider};
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region};
@@ -46,7 +48,7 @@ impl Aws {
             builder.set_sleep_impl(parts.sleep_impl());
             connector(builder, context.clone())
         });
-        let mut loader = loader().http_client(client);
+        let mut loader = loader().http_client(client.clone());
         if let Some(profile) = &profile {
             loader = loader.profile_name(profile);
         }
@@ -55,7 +57,16 @@ impl Aws {
         }
         let config = loader.load().await;
         config.region().ok_or("no AWS region is set: pass --region, set AWS_REGION, or give the profile one")?;
-        let chain = config.credentials_provider().ok_or("no source of AWS credentials is configured")?;
+        let chain = match &profile {
+            // The SDK would prefer keys in the environment, which may be another account's. The AWS CLI does not.
+            Some(profile) => {
+                let base = ProviderConfig::without_region().with_region(config.region().cloned());
+                let base = base.with_http_client(client).with_behavior_version(config.behavior_version());
+                let provider = ProfileFileCredentialsProvider::builder().configure(&base).profile_name(profile);
+                SharedCredentialsProvider::new(provider.build())
+            }
+            None => config.credentials_provider().ok_or("no source of AWS credentials is configured")?,
+        };
         let first = chain.provide_credentials().await.map_err(|error| match (&error, &profile) {
             (CredentialsError::CredentialsNotLoaded(_), None) => {
                 "no AWS credentials found: pass --profile, set AWS_PROFILE, or run `aws configure`".to_owned()

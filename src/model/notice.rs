@@ -73,6 +73,8 @@ impl<'a> News<'a> {
         let not_before = |notice: &Notice, start| notice.time.is_none() || notice.time >= start;
         let departures = self.new_notices().filter_map(|notice| match notice.what {
             Happening::SpotWarning if not_before(notice, launched) => Some((None, &notice.what)),
+            // Times are in whole seconds, and no instance gets from launch to stopped in one: this was a restart.
+            Happening::Entered(State::Stopped) if notice.time.is_some() && notice.time == started => None,
             Happening::Entered(state) if state.is_down() && not_before(notice, started) => {
                 Some((Some(state), &notice.what))
             }

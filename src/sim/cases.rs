@@ -253,3 +253,18 @@ async fn a_run_ends_by_its_deadline_when_aws_hangs() {
     assert!(Instant::now() <= deadline + Duration::from_millis(1));
     assert_eq!(blamed(&report), [Cause::Instance(fleet[0].clone())]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_stop_from_the_second_of_the_restart_removes_nothing() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 1, "web");
+    let (late, now) = {
+        let world = sim.world();
+        (world.event(&fleet[0], Happening::Entered(State::Stopped)), world.stamp())
+    };
+    sim.world().edit(&fleet[0]).launched = now;
+    sleep(Duration::from_secs(40)).await;
+    sim.run(&[late]).await;
+    assert_eq!(sim.world().members(&web), fleet);
+}

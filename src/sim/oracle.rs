@@ -32,6 +32,8 @@ struct Picture {
     tags: BTreeMap<String, String>,
     targets: Vec<(Endpoint, Health, Role, bool)>,
     wanted: BTreeSet<Endpoint>,
+    /// The targets that have had a Spot warning which no read shows yet.
+    doomed_unseen: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -139,7 +141,13 @@ impl Picture {
             };
             (listed.target.endpoint, listed.health, role, machine.is_some_and(is_tagged))
         });
-        Self { tags: pool.tags.clone(), targets: targets.collect(), wanted }
+        let targets: Vec<_> = targets.collect();
+        let holders = targets.iter().filter_map(|(endpoint, ..)| world.holder(&endpoint.host));
+        let unseen = |machine: &Machine| {
+            machine.warned && machine.request.as_ref().is_some_and(|each| each.status == "fulfilled")
+        };
+        let doomed_unseen = holders.filter(|(_, machine)| unseen(machine)).count();
+        Self { tags: pool.tags.clone(), targets, wanted, doomed_unseen }
     }
 
     fn serving(&self) -> Vec<&(Endpoint, Health, Role, bool)> {
@@ -217,12 +225,18 @@ impl Oracle {
             return;
         }
         assert!(mode(pool).is_some(), "ownership: {name} has not opted in");
+        // An event can tell that an untagged address is departing, where a sweep sees only a stranger.
+        let is_departing = |endpoint: &Endpoint| world.holder(&endpoint.host).is_some_and(|(_, each)| is_going(each));
+        if is_ip(pool) && removed().any(|(endpoint, _, role, _)| *role == Role::Stranger && is_departing(endpoint)) {
+            self.disturbed.insert(id.clone(), now);
+            return;
+        }
         let health_moved = pool.seats.values().any(|seat| (began..=now).contains(&seat.checked));
         let serving = picture.serving();
         for row @ (endpoint, _, role, tagged) in removed() {
             assert!(*tagged || mode(pool) == Some("exclusive"), "ownership: {endpoint} is a stranger in {name}");
             assert!(!matches!(role, Role::Typo | Role::Pending), "wrong removal: {endpoint} in {name} is {role:?}");
-            if serving.contains(&row) && !health_moved {
+            if serving.contains(&row) && !health_moved && picture.doomed_unseen == 0 {
                 let left = serving.iter().filter(|(endpoint, ..)| !is_written(endpoint)).count();
                 assert!(left >= picture.floor(), "floor: {left} would serve in {name} without {endpoint}");
                 let mut new_ports =

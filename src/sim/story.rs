@@ -359,33 +359,26 @@ async fn tell(seed: u64, narrate: bool) -> Tally {
     story.world.borrow().oracle.as_ref().unwrap().tally
 }
 
-fn play(seed: u64, narrate: bool) -> Tally {
-    let played = std::panic::catch_unwind(|| {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .start_paused(true)
-            .build()
-            .unwrap()
-            .block_on(tell(seed, narrate))
-    });
-    played.unwrap_or_else(|_| panic!("seed {seed} failed; replay it with `make soak SEEDS={seed}`"))
+/// Fails with its own seed.
+fn play(seed: u64, narrate: bool) -> Result<Tally, u64> {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    std::panic::catch_unwind(|| runtime().block_on(tell(seed, narrate))).map_err(|_| seed)
 }
 
 fn play_all(seeds: std::ops::Range<u64>) -> Tally {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| {
-        let share = |first| {
-            Vec::from_iter(
-                seeds.clone().skip(first).step_by(threads).map(|seed| play(seed, seeds.end - seeds.start == 1)),
-            )
-        };
-        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).fold(Tally::default(), |sum, each| Tally {
-            writes: sum.writes + each.writes,
-            races: sum.races + each.races,
-            stale_removals: sum.stale_removals + each.stale_removals,
-            holds: sum.holds + each.holds,
-        })
+    let share = |first| seeds.clone().skip(first).step_by(threads).map(|seed| play(seed, seeds.end - seeds.start == 1));
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || Vec::from_iter(share(first)))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let failed: BTreeSet<u64> = outcomes.iter().filter_map(|outcome| outcome.err()).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with `make soak SEEDS=N`");
+    outcomes.into_iter().flatten().fold(Tally::default(), |sum, each| Tally {
+        writes: sum.writes + each.writes,
+        races: sum.races + each.races,
+        stale_removals: sum.stale_removals + each.stale_removals,
+        holds: sum.holds + each.holds,
     })
 }
 

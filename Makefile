@@ -1,0 +1,70 @@
+# Tools are installed into .tools, and nowhere else.
+CARGO_TARGET_DIR ?= target
+TARGET := $(abspath $(CARGO_TARGET_DIR))
+VENV := .tools/venv
+PYTHON := PYTHONPATH=tests $(VENV)/bin/python
+PACKAGING := PATH="$(CURDIR)/.tools/package/bin:$$PATH"
+ARCH ?= x86_64
+SEEDS ?= 0..100000
+# Only this crate, so that the SDK is not compiled again.
+OPTIMISED := --config profile.dev.package.targetsync.opt-level=2 --config profile.dev.package.targetsync.incremental=false
+
+export SAM_CLI_TELEMETRY := 0
+export CHECKPOINT_DISABLE := 1
+
+.PHONY: help build demo test lint soak bench test-terraform package test-package
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build the debug binary
+	cargo build --locked
+
+demo: build $(VENV)/demo.done ## Watch instances join and leave groups, on an emulator
+	@$(PYTHON) tests/demo.py $(TARGET)/debug/targetsync
+
+test: build $(VENV)/test.done .tools/emulator.done ## Run the unit, simulation, end-to-end and template tests
+	cargo test --locked
+	$(PYTHON) -m pytest tests/e2e --binary=$(TARGET)/debug/targetsync
+
+lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	$(VENV)/bin/cfn-lint template.yaml
+	$(VENV)/bin/ruff check tests
+	$(VENV)/bin/ruff format --check tests
+	cd tests && ../$(VENV)/bin/mypy harness bench demo.py
+
+soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
+	SEEDS=$(SEEDS) cargo test --locked $(OPTIMISED) sim::story::soak -- --ignored --nocapture
+
+bench: $(VENV)/test.done ## Measure cold start, memory and API calls
+	cargo build --locked --release
+	$(PYTHON) -m bench.run $(TARGET)/release/targetsync
+	cargo test --locked --quiet sim::scale::bench -- --ignored --nocapture
+
+test-terraform: build $(VENV)/test.done ## Apply the examples and the migration with the terraform on PATH
+	$(PYTHON) -m pytest tests/terraform --binary=$(TARGET)/debug/targetsync
+
+package: .tools/package.done ## Build .aws-sam/build for `sam deploy` (ARCH=arm64 for Graviton)
+	$(PACKAGING) sam build --parameter-overrides Architecture=$(ARCH)
+
+test-package: package $(VENV)/test.done .tools/emulator.done ## Run the packaged bootstrap under the Lambda emulator
+	$(PYTHON) -m pytest tests/e2e/test_function.py tests/package --binary=.aws-sam/build/Function/bootstrap
+
+$(VENV)/%.done: tests/requirements/%.txt tests/requirements/demo.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r $<
+	touch $@
+
+# SAM pins versions that moto does not accept, so it has an environment of its own.
+.tools/package.done: tests/requirements/package.txt
+	python3 -m venv .tools/package
+	.tools/package/bin/pip install --quiet -r $<
+	touch $@
+
+# The Runtime Interface Emulator ships inside SAM's wheel.
+.tools/emulator.done: tests/requirements/package.txt | $(VENV)/test.done
+	$(VENV)/bin/pip install --quiet --no-deps --no-compile --upgrade --target .tools/emulator $$(grep aws-sam-cli $<)
+	chmod +x .tools/emulator/samcli/local/rapid/aws-lambda-rie-*
+	touch $@

@@ -1,0 +1,565 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: targetsync keeps tagged EC2 instances in their load balancer target groups.
+
+Parameters:
+  DryRun:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Plan and report, but write nothing.
+  TagKey:
+    Type: String
+    Default: targetsync:groups
+    AllowedPattern: '^(?![Aa][Ww][Ss]:|targetsync$|targetsync:drain$)[A-Za-z0-9_.:/=+@-]([A-Za-z0-9 _.:/=+@-]{0,126}[A-Za-z0-9_.:/=+@-])?$'
+    ConstraintDescription: "must be an unreserved tag key of up to 128 letters, digits, inner spaces and _ . : / = + - @"
+    Description: The instance tag that lists its groups.
+  Classic:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Include Classic Load Balancers.
+  SweepSchedule:
+    Type: String
+    Default: rate(1 minute)
+    AllowedPattern: '^(rate|cron)\(.+\)$'
+    ConstraintDescription: must be a rate(...) or cron(...) expression
+    Description: How often every opted-in group is checked.
+  SweepAlarmMinutes:
+    Type: Number
+    Default: 15
+    MinValue: 5
+    MaxValue: 1440
+    Description: How long sweeps may be missing, or keep finding problems, before an alarm. Cover at least three sweeps.
+  Architecture:
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+    Description: Must be the value that `sam build` was given.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+    Description: How long the function's log is kept.
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?$'
+    ConstraintDescription: must be empty or the ARN of a standard SNS topic
+    Description: An SNS topic that the alarms notify, or empty for none.
+  CreateDashboard:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Add a CloudWatch dashboard.
+
+Conditions:
+  WithClassic: !Equals [!Ref Classic, "true"]
+  WithTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  WithDashboard: !Equals [!Ref CreateDashboard, "true"]
+
+Resources:
+  # The function
+
+  Function:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+    Properties:
+      Description: Keeps tagged EC2 instances in their target groups.
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      # Chosen for the share of a core that comes with it; see docs/performance.md.
+      MemorySize: 256
+      # Under a minute, so that sweeps never overlap and a failed Spot warning returns within its two minutes.
+      Timeout: 55
+      Role: !GetAtt Role.Arn
+      LoggingConfig:
+        LogGroup: !Ref LogGroup
+      Environment:
+        Variables:
+          TARGETSYNC_DRY_RUN: !Ref DryRun
+          TARGETSYNC_TAG_KEY: !Ref TagKey
+          TARGETSYNC_CLASSIC: !Ref Classic
+      # Only sweeps are invoked asynchronously, and the next one is a better retry.
+      EventInvokeConfig:
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        Departures:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt DeparturesQueue.Arn
+            # No batching window: on a quiet queue, any window can hold a message for 20 seconds.
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 4
+        Arrivals:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ArrivalsQueue.Arn
+            BatchSize: 1000
+            MaximumBatchingWindowInSeconds: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 2
+
+  LogGroup:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: lambda.amazonaws.com
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: targetsync
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              # These actions cannot be limited to resources.
+              - Sid: Read
+                Effect: Allow
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSpotInstanceRequests
+                  - ec2:DescribeTags
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+              - Sid: WriteOptedInGroups
+                Effect: Allow
+                Action:
+                  - elasticloadbalancing:DeregisterTargets
+                  - elasticloadbalancing:RegisterTargets
+                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+                Condition:
+                  "Null":
+                    aws:ResourceTag/targetsync:mode: "false"
+                  StringNotEqualsIgnoreCase:
+                    aws:ResourceTag/targetsync:mode: "off"
+              - !If
+                - WithClassic
+                - Sid: ReadClassic
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DescribeInstanceHealth
+                    - elasticloadbalancing:DescribeLoadBalancers
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - WithClassic
+                - Sid: WriteOptedInClassic
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DeregisterInstancesFromLoadBalancer
+                    - elasticloadbalancing:RegisterInstancesWithLoadBalancer
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
+                  Condition:
+                    "Null":
+                      aws:ResourceTag/targetsync:mode: "false"
+                    StringNotEqualsIgnoreCase:
+                      aws:ResourceTag/targetsync:mode: "off"
+                - !Ref AWS::NoValue
+              - Sid: Queues
+                Effect: Allow
+                Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+                Resource: [!GetAtt ArrivalsQueue.Arn, !GetAtt DeparturesQueue.Arn]
+              - Sid: Log
+                Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt LogGroup.Arn
+
+  # The queues
+
+  DeparturesQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      # Just above the function's timeout, so that a failed message comes back soon.
+      VisibilityTimeout: 60
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  ArrivalsQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      # Short enough that a failed `running` event returns twice while it still counts as new.
+      VisibilityTimeout: 120
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  DeparturesQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeparturesQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: events.amazonaws.com
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeparturesQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: [!GetAtt DownRule.Arn, !GetAtt SpotWarningRule.Arn]
+
+  ArrivalsQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref ArrivalsQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: events.amazonaws.com
+            Action: sqs:SendMessage
+            Resource: !GetAtt ArrivalsQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt RunningRule.Arn
+                  - !GetAtt SpotFulfilledRule.Arn
+                  - !GetAtt InstanceTagRule.Arn
+                  - !GetAtt GroupTagRule.Arn
+                  - !If [WithClassic, !GetAtt ClassicTagRule.Arn, !Ref AWS::NoValue]
+
+  DeadLetterQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeadLetterQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: events.amazonaws.com
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetterQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn:
+                  - !GetAtt DownRule.Arn
+                  - !GetAtt SpotWarningRule.Arn
+                  - !GetAtt RunningRule.Arn
+                  - !GetAtt SpotFulfilledRule.Arn
+                  - !GetAtt InstanceTagRule.Arn
+                  - !GetAtt GroupTagRule.Arn
+                  - !If [WithClassic, !GetAtt ClassicTagRule.Arn, !Ref AWS::NoValue]
+
+  # The rules
+
+  DownRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: An instance stops or ends.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail:
+          state: [stopping, stopped, shutting-down, terminated]
+      Targets:
+        - Id: Departures
+          Arn: !GetAtt DeparturesQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  SpotWarningRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: EC2 is about to reclaim a Spot instance.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Interruption Warning]
+      Targets:
+        - Id: Departures
+          Arn: !GetAtt DeparturesQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  RunningRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: An instance runs.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail:
+          state: [running]
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  SpotFulfilledRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: A Spot request gets its instance.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Request Fulfillment]
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  InstanceTagRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: One of targetsync's tags changes on an instance.
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [ec2]
+          resource-type: [instance]
+          changed-tag-keys:
+            - !Ref TagKey
+            - prefix: !Sub "${TagKey}:"
+            - targetsync:drain
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  GroupTagRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: One of targetsync's tags changes on a target group.
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [elasticloadbalancing]
+          resource-type: [targetgroup]
+          changed-tag-keys: ["targetsync:mode", "targetsync:labels", "targetsync:min-healthy", "targetsync:interface"]
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  ClassicTagRule:
+    Type: AWS::Events::Rule
+    Condition: WithClassic
+    Properties:
+      Description: One of targetsync's tags changes on a Classic Load Balancer.
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [elasticloadbalancing]
+          resource-type: [loadbalancer]
+          changed-tag-keys: ["targetsync:mode", "targetsync:labels", "targetsync:min-healthy", "targetsync:interface"]
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  SweepRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Repairs what lost events and manual changes have left.
+      ScheduleExpression: !Ref SweepSchedule
+      Targets:
+        - Id: Sweep
+          Arn: !GetAtt Function.Arn
+          RetryPolicy:
+            MaximumRetryAttempts: 0
+            MaximumEventAgeInSeconds: 60
+
+  SweepPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref Function
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt SweepRule.Arn
+
+  # The alarms. docs/operations.md says what to do for each.
+
+  DeadLetterAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An event could not be delivered or handled, and is in the dead-letter queue.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions:
+        - Name: QueueName
+          Value: !GetAtt DeadLetterQueue.QueueName
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  ErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Invocations end in an error, a crash or a time-out.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  # Lambda counts a batch with failed messages as a success, so this one has its own metric.
+  FailuresAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Calls to AWS keep failing, or messages are not understood.
+      Namespace: targetsync
+      MetricName: Failures
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  ProblemsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Sweep after sweep finds a problem that needs a person. Run targetsync plan.
+      Namespace: targetsync
+      MetricName: SweepProblems
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: !Ref SweepAlarmMinutes
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  DeparturesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A departure has waited over 90 seconds, of the 120 that a Spot warning gives.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions:
+        - Name: QueueName
+          Value: !GetAtt DeparturesQueue.QueueName
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 90
+      TreatMissingData: notBreaching
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  NoSweepAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No sweep has succeeded, so lost events are not being repaired.
+      Namespace: targetsync
+      MetricName: SweepCompleted
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: !Ref SweepAlarmMinutes
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: WithDashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Changes and sweeps", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
+              ["targetsync", "Changes", "FunctionName", "${Function}"],
+              ["targetsync", "SweepCompleted", "FunctionName", "${Function}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Problems and holds in a run", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["targetsync", "Problems", "FunctionName", "${Function}"],
+              ["targetsync", "SweepProblems", "FunctionName", "${Function}"],
+              ["targetsync", "Holds", "FunctionName", "${Function}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "From event to write", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["targetsync", "EventToWrite", "FunctionName", "${Function}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Failures", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
+              ["targetsync", "Failures", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Function}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Oldest waiting event", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${DeparturesQueue.QueueName}"],
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ArrivalsQueue.QueueName}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Dead letters", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}}
+        ]}
+
+Outputs:
+  FunctionName:
+    Description: For `aws lambda invoke` and Terraform's aws_lambda_invocation.
+    Value: !Ref Function
+  FunctionArn:
+    Value: !GetAtt Function.Arn
+  LogGroupName:
+    Value: !Ref LogGroup
+  ArrivalsQueueArn:
+    Value: !GetAtt ArrivalsQueue.Arn
+  DeparturesQueueArn:
+    Value: !GetAtt DeparturesQueue.Arn
+  DeadLetterQueueArn:
+    Value: !GetAtt DeadLetterQueue.Arn
+  DeadLetterQueueUrl:
+    Value: !Ref DeadLetterQueue

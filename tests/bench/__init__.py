@@ -1,0 +1,1 @@
+"""Cold start, memory and sweeps, beside a plain boto3 function."""

@@ -1,0 +1,90 @@
+"""Prints the tables of docs/performance.md. Linux only: memory and processor time come from /proc."""
+
+import json
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from bench.stand_in import StandIn
+from harness.account import sample
+from harness.local import ROOT, environment, running
+
+RUNS = 9
+WARM_EVENTS = 30
+
+
+class Function:
+    """One execution environment, which starts at its first event."""
+
+    def __init__(self, command: list[str], server: StandIn, stack: ExitStack) -> None:
+        self.command, self.server, self.stack, self.pid = command, server, stack, 0
+
+    def seconds_for(self, event: object) -> float:
+        address = f"127.0.0.1:{self.server.server_port}"
+        env = environment(f"http://{address}") | {
+            "AWS_LAMBDA_RUNTIME_API": address,
+            "AWS_LAMBDA_FUNCTION_NAME": "bench",
+            "AWS_LAMBDA_FUNCTION_VERSION": "1",
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "256",
+            "PYTHONPATH": str(ROOT / "tests"),
+        }
+        start = time.perf_counter()
+        self.server.events.put(json.dumps(event).encode())
+        self.pid = self.pid or self.stack.enter_context(running(self.command, env)).pid
+        if error := self.server.replies.get(timeout=60):
+            raise RuntimeError(error)
+        return time.perf_counter() - start
+
+    def peak_mb(self) -> float:
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
+
+    def cpu_seconds(self) -> float:
+        return sum(map(int, Path(f"/proc/{self.pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def deployed(command: list[str], instances: int) -> Iterator[Function]:
+    """Ends by checking that the function registered every instance."""
+    with StandIn(instances) as server, ExitStack() as stack:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        stack.callback(server.shutdown)
+        yield Function(command, server, stack)
+        if sum(map(len, server.groups.values())) != instances:
+            raise RuntimeError(f"{command} did not register each instance once")
+
+
+def launches(command: list[str]) -> tuple[float, float, float]:
+    with deployed(command, 1 + WARM_EVENTS) as function:
+        cold, *warm = (function.seconds_for(sample("running", f"i-{n:017x}")) for n in range(1 + WARM_EVENTS))
+        return cold * 1000, median(warm) * 1000, function.peak_mb()
+
+
+def main(binary: str) -> None:
+    plain = [sys.executable, "-m", "awslambdaric", "bench.plain.handler"]
+    # In turns, so that both meet the same load. The first pair only warms the disk cache.
+    pairs = [(launches([binary]), launches(plain)) for _ in range(1 + RUNS)][1:]
+    print("| | targetsync | boto3 | Ratio |\n|---|---|---|---|")
+    for column, title in enumerate(("Cold start to first registration, ms", "Warm event, ms", "Peak memory, MB")):
+        ours, theirs = (median(pair[side][column] for pair in pairs) for side in (0, 1))
+        print(f"| {title} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.1f} |")
+
+    print("\n| Instances | Sweep | Calls | Seconds | Processor seconds | Peak MB |\n|---|---|---|---|---|---|")
+    for instances in (1000, 10000):
+        with deployed([binary], instances) as function:
+            for title in ("registers all", "finds nothing to do"):
+                # As between real sweeps, the pace has time to recover.
+                time.sleep(5 if function.pid else 0)
+                function.server.calls, before = 0, function.cpu_seconds() if function.pid else 0
+                seconds = function.seconds_for(sample("schedule"))
+                figures = f"{seconds:.1f} | {function.cpu_seconds() - before:.2f} | {function.peak_mb():.0f}"
+                print(f"| {instances:,} | {title} | {function.server.calls} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+
+from harness.account import Account, moto
+
+
+def pytest_addoption(parser):
+    parser.addoption("--binary", required=True, type=lambda path: Path(path).resolve(), help="the targetsync to test")
+
+
+@pytest.fixture(scope="session")
+def moto_url():
+    with moto() as url:
+        yield url
+
+
+@pytest.fixture
+def account(moto_url, request):
+    return Account(moto_url, request.config.getoption("--binary"))

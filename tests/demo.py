@@ -1,0 +1,83 @@
+"""Tells targetsync's story with the real binary, against moto on loopback."""
+
+import json
+import sys
+from pathlib import Path
+
+from harness.account import Account, moto
+
+
+class Stage:
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.groups: dict[str, str] = {}
+        self.names: dict[str, str] = {}
+
+    def launch(self, name: str, groups: str) -> str:
+        instance = self.account.instance(groups, name)
+        self.names[instance] = name
+        return instance
+
+    def event(self, sample: str, instance: str | None = None) -> None:
+        """Does EventBridge's part, and shows the function's answer."""
+        words = ["invoke", f"events/{sample}.json", *(["--instance", instance] if instance else [])]
+        print("   $ targetsync", *words)
+        for change in json.loads(self.account.say(*words))["changes"]:
+            sign = "+" if change["action"] == "register" else "-"
+            print(f"     {sign} {change['group']} {self.names[change['instance']]}:{change['port']}: {change['reason']}")
+
+    def show(self, **expected: str) -> None:
+        """Reads the groups back from moto, and stops if they are not as the story says."""
+        for group in self.groups:
+            found = " ".join(sorted(f"{self.names[host]}:{port}" for host, port in self.account.targets(group)))
+            print(f"   {group:<6} [ {found} ]")
+            if found != expected[group]:
+                sys.exit(f"expected [ {expected[group]} ]")
+
+
+def tell(account: Account) -> None:
+    stage = Stage(account)
+    print("Two target groups opt in with the tag targetsync:mode.")
+    stage.groups = {"web": account.group("web", "exclusive"), "admin": account.group("admin", port=443)}
+    stage.show(web="", admin="")
+
+    print('\n1. Two instances launch, tagged targetsync:groups = "web, admin:8443" and "web:8080, admin".')
+    first, second = stage.launch("app-1", "web, admin:8443"), stage.launch("app-2", "web:8080, admin")
+    stage.event("running", first)
+    stage.event("running", second)
+    admin = "app-1:8443 app-2:443"
+    stage.show(web="app-1:80 app-2:8080", admin=admin)
+
+    print('\n2. A Spot request tagged "web" is fulfilled. Its instance has no tags of its own.')
+    spot = account.spot("web")
+    stage.names[spot] = "spot-1"
+    stage.event("spot-fulfilled", spot)
+    stage.show(web="app-1:80 app-2:8080 spot-1:80", admin=admin)
+
+    print("\n3. EC2 warns that it will reclaim the Spot instance in two minutes.")
+    stage.event("spot-warning", spot)
+    stage.show(web="app-1:80 app-2:8080", admin=admin)
+    account.ec2.terminate_instances(InstanceIds=[spot])
+
+    print("\n4. Someone deregisters app-1 by hand.")
+    account.elbv2.deregister_targets(TargetGroupArn=stage.groups["web"], Targets=[{"Id": first, "Port": 80}])
+    stage.show(web="app-2:8080", admin=admin)
+    print("   Within a minute, the sweep puts it back.")
+    stage.event("schedule")
+    stage.show(web="app-1:80 app-2:8080", admin=admin)
+
+    print("\n5. app-2 stops.")
+    account.ec2.stop_instances(InstanceIds=[second])
+    stage.event("stopped", second)
+    stage.show(web="app-1:80", admin="app-1:8443")
+
+    print('\n6. An instance is tagged "wbe", and does not serve. Why not?')
+    typo = stage.launch("app-3", "wbe")
+    print(f"   $ targetsync explain {typo}")
+    print(*(f"   {line}".rstrip() for line in account.say("explain", typo).splitlines()), sep="\n")
+
+
+if __name__ == "__main__":
+    print("Starting moto, an AWS emulator, on loopback. Nothing here reaches AWS.\n", flush=True)
+    with moto() as url:
+        tell(Account(url, Path(sys.argv[1]).resolve()))

@@ -1,0 +1,123 @@
+"""The real binary under AWS's Runtime Interface Emulator, against moto."""
+
+import json
+import platform
+import sys
+from contextlib import ExitStack
+from http.client import HTTPConnection
+
+import pytest
+
+from harness.account import GROUPS, sample, tag_list
+from harness.local import ROOT, free_port, running, wait_for
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the Runtime Interface Emulator runs only on Linux")
+ARCHITECTURE = "arm64" if platform.machine() == "aarch64" else "x86_64"
+EMULATOR = ROOT / ".tools/emulator/samcli/local/rapid" / f"aws-lambda-rie-{ARCHITECTURE}"
+
+
+@pytest.fixture
+def deploy(account, tmp_path):
+    """Starts the function with some settings, and returns a way to invoke it."""
+    with ExitStack() as stack:
+
+        def start(**settings):
+            port, log = free_port(), stack.enter_context((tmp_path / "log").open("wb"))
+            command = [
+                *(EMULATOR, "--runtime-interface-emulator-address", f"127.0.0.1:{port}"),
+                *("--runtime-api-address", f"127.0.0.1:{free_port()}", account.binary),
+            ]
+            wait_for(port, stack.enter_context(running(command, account.env | settings, log)))
+
+            def invoke(event):
+                connection = HTTPConnection("127.0.0.1", port, timeout=120)
+                connection.request("POST", "/2015-03-31/functions/function/invocations", json.dumps(event))
+                return json.load(connection.getresponse())
+
+            return invoke
+
+        yield start
+
+
+def log_lines(tmp_path):
+    return [json.loads(line) for line in (tmp_path / "log").read_text().splitlines() if line.startswith("{")]
+
+
+def test_an_instance_joins_every_kind_of_group_and_leaves_when_it_stops(account, deploy, tmp_path):
+    invoke = deploy(TARGETSYNC_CLASSIC="true")
+    account.group("web", labels="edge")
+    account.group("by-address", "exclusive", kind="ip")
+    account.classic("site")
+    instance = account.instance("@edge:8080, by-address, site")
+    address = account.ec2.describe_instances()["Reservations"][0]["Instances"][0]["PrivateIpAddress"]
+
+    def members():
+        classic = account.elb.describe_load_balancers()["LoadBalancerDescriptions"][0]["Instances"]
+        return account.targets("web"), account.targets("by-address"), classic
+
+    assert invoke(sample("running", instance))["problems"] == []
+    assert members() == ({(instance, 8080)}, {(address, 80)}, [{"InstanceId": instance}])
+    assert invoke(sample("schedule")) == {"dry_run": False, "changes": [], "problems": []}
+    account.ec2.stop_instances(InstanceIds=[instance])
+    assert [change["code"] for change in invoke(sample("stopped", instance))["changes"]] == ["not_running"] * 3
+    assert members() == (set(), set(), [])
+
+    changes = [line for line in log_lines(tmp_path) if line.get("kind") == "change"]
+    assert [(line["action"], line["instance"]) for line in changes] == [
+        (action, instance) for action in ("register", "deregister") for _ in range(3)
+    ]
+    assert [line["Changes"] for line in log_lines(tmp_path) if "_aws" in line] == [3, 0, 3]
+
+
+def test_a_spot_instance_joins_by_its_requests_tag_and_leaves_at_the_warning(account, deploy):
+    invoke = deploy()
+    account.group("web")
+    instance = account.spot("web")
+    invoke(sample("spot-fulfilled", instance))
+    assert account.targets("web") == {(instance, 80)}
+    invoke(sample("spot-warning", instance))
+    assert account.targets("web") == set()
+
+
+def test_only_the_bad_message_of_a_batch_goes_back(account, deploy):
+    account.group("web")
+    instance = account.instance("web")
+    batch = sample("sqs-batch", instance)
+    batch["Records"][1]["body"] = "not json"
+    assert deploy()(batch) == {"batchItemFailures": [{"itemIdentifier": batch["Records"][1]["messageId"]}]}
+    assert account.targets("web") == {(instance, 80)}
+
+
+def test_a_sweep_finds_a_custom_key_and_its_suffixes(account, deploy):
+    account.group("web")
+    fleet = [account.instance("web", key=key) for key in ("lb", "lb:more", GROUPS, "lbx")]
+    deploy(TARGETSYNC_TAG_KEY="lb")(sample("sync"))
+    assert account.targets("web") == {(instance, 80) for instance in fleet[:2]}
+
+
+def test_an_emptied_tag_leaves_down_to_the_floor(account, deploy):
+    invoke = deploy()
+    account.group("web")
+    fleet = [account.instance("web") for _ in range(2)]
+    invoke(sample("sync"))
+    for instance in fleet:
+        account.ec2.create_tags(Resources=[instance], Tags=tag_list({GROUPS: ""}))
+        reply = invoke(sample("instance-tagged", instance))
+    assert [problem["code"] for problem in reply["problems"]] == ["held_floor"]
+    assert account.targets("web") == {(fleet[1], 80)}
+
+
+def test_a_dry_run_reports_and_writes_nothing(account, deploy):
+    account.group("web")
+    reply = deploy(TARGETSYNC_DRY_RUN="true")(sample("running", account.instance("web")))
+    assert (reply["dry_run"], len(reply["changes"]), account.targets("web")) == (True, 1, set())
+
+
+def test_a_bad_payload_is_an_error_that_names_its_cause(deploy):
+    reply = deploy()({"action": "synk"})
+    assert reply["errorType"] == "BadPayload" and "synk" in reply["errorMessage"]
+
+
+def test_a_wrong_setting_stops_the_start(account):
+    done = account.run(AWS_LAMBDA_RUNTIME_API=f"127.0.0.1:{free_port()}", TARGETSYNC_CLASSIC="maybe")
+    assert done.returncode == 1 and "TARGETSYNC_CLASSIC" in json.loads(done.stdout)["reason"]

@@ -1,0 +1,131 @@
+"""The stack: its rules in moto, and its role against the code."""
+
+import io
+import json
+import re
+import zipfile
+
+import pytest
+
+from harness import stack
+from harness.account import sample
+from harness.local import REGION, ROOT
+
+CODE = "s3://code/function.zip"
+ROUTES = {
+    "Arrivals": {"running", "spot-fulfilled", "instance-tagged", "group-tagged"},
+    "Departures": {"spot-warning", "stopping", "stopped", "shutting-down", "terminated"},
+}
+
+
+@pytest.fixture
+def template(monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", REGION)
+    return stack.transformed(CODE)
+
+
+@pytest.fixture
+def create(account, template):
+    """Creates the stack, and returns a function that tells which queues an event reaches."""
+
+    def start(**parameters):
+        archive, s3, events, sqs = io.BytesIO(), *map(account.client, ("s3", "events", "sqs"))
+        with zipfile.ZipFile(archive, "w") as files:
+            files.writestr("bootstrap", "")
+        s3.create_bucket(Bucket="code")
+        s3.put_object(Bucket="code", Key="function.zip", Body=archive.getvalue())
+        # With the queues' mappings, moto would try to run the function in Docker for every message.
+        del template["Resources"]["FunctionArrivals"], template["Resources"]["FunctionDepartures"]
+        account.client("cloudformation").create_stack(
+            StackName="targetsync",
+            TemplateBody=json.dumps(template),
+            Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
+            Capabilities=["CAPABILITY_IAM"],
+        )
+        # moto would send every event to the schedule's target too, even with that rule disabled.
+        for rule in events.list_rules()["Rules"]:
+            if rule.get("ScheduleExpression"):
+                events.remove_targets(Rule=rule["Name"], Ids=["Sweep"])
+        queues = {re.search(r"(\w+)Queue", url)[1]: url for url in sqs.list_queues()["QueueUrls"]}
+
+        def route(event):
+            entry = {"Source": event["source"], "DetailType": event["detail-type"], "Resources": event["resources"]}
+            events.put_events(Entries=[entry | {"Detail": json.dumps(event["detail"])}])
+            received = {name: sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10) for name, url in queues.items()}
+            return [name for name, reply in received.items() for _ in reply.get("Messages", [])]
+
+        return route
+
+    return start
+
+
+def changing(name, key):
+    event = sample(name)
+    event["detail"]["changed-tag-keys"] = ["Other", key]
+    return event
+
+
+def test_each_sample_reaches_its_queue_or_none(create):
+    route = create()
+    events = {path.stem: sample(path.stem) for path in (ROOT / "events").iterdir()}
+    for name, event in events.items():
+        if "source" in event:
+            assert route(event) == [queue for queue, names in ROUTES.items() if name in names], name
+    for key in ("targetsync:groups:more", "targetsync:drain", "targetsync:groupsx", "Name"):
+        assert bool(route(changing("instance-tagged", key))) == (key.endswith(("more", "drain"))), key
+    for key in ("targetsync:labels", "targetsync:min-healthy", "targetsync:interface", "Name"):
+        assert bool(route(changing("group-tagged", key))) == (key != "Name"), key
+
+
+def test_the_rules_follow_the_parameters(create):
+    route = create(TagKey="lb", Classic="true")
+    assert route(sample("classic-tagged")) == ["Arrivals"]
+    routes = [route(changing("instance-tagged", key)) for key in ("lb", "lb:2", "targetsync:groups")]
+    assert routes == [["Arrivals"], ["Arrivals"], []]
+
+
+def statements(template, classic):
+    listed = template["Resources"]["Role"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
+    return [each["Fn::If"][1] if "Fn::If" in each else each for each in listed if classic or "Fn::If" not in each]
+
+
+@pytest.mark.parametrize("classic", [False, True])
+def test_the_role_allows_exactly_the_calls_that_the_function_makes(template, classic):
+    called = set()
+    for path in (ROOT / "src/aws").glob("*.rs"):
+        if path.stem != "operator" and (classic or path.stem != "classic"):
+            for client, method in re.findall(r"\.(ec2|elbv2|classic)\(\)\s*\.(\w+)\(", path.read_text()):
+                service = "ec2" if client == "ec2" else "elasticloadbalancing"
+                called.add(f"{service}:{method.title().replace('_', '')}")
+    allowed = {action for statement in statements(template, classic) for action in statement["Action"]}
+    assert {action for action in allowed if not action.startswith(("sqs:", "logs:"))} == called
+
+
+def test_the_role_writes_only_to_groups_that_opted_in(template):
+    writes = [each for each in statements(template, True) if any("egister" in action for action in each["Action"])]
+    assert [each["Condition"]["Null"] for each in writes] == [{"aws:ResourceTag/targetsync:mode": "false"}] * 2
+
+
+def test_every_rule_may_send_to_its_queue_and_to_the_dead_letter_queue(template):
+    resources = template["Resources"]
+    rules = {name: each for name, each in resources.items() if "EventPattern" in each["Properties"]}
+    assert len(rules) == 7
+    for name, rule in rules.items():
+        (target,) = rule["Properties"]["Targets"]
+        for arn in (target["Arn"], target["DeadLetterConfig"]["Arn"]):
+            assert f'["{name}", "Arn"]' in json.dumps(resources[arn["Fn::GetAtt"][0] + "Policy"])
+
+
+def test_a_failed_departure_returns_soon_and_waits_in_no_window(template):
+    function, queue, mapping = (
+        template["Resources"][name]["Properties"] for name in ("Function", "DeparturesQueue", "FunctionDepartures")
+    )
+    assert function["Timeout"] < queue["VisibilityTimeout"] <= 60
+    assert "MaximumBatchingWindowInSeconds" not in mapping and "ReservedConcurrentExecutions" not in function
+
+
+def test_the_dashboard_is_json_and_each_alarm_has_its_page(template):
+    assert len(json.loads(template["Resources"]["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"])["widgets"]) == 6
+    alarms = [name for name, each in template["Resources"].items() if each["Type"] == "AWS::CloudWatch::Alarm"]
+    assert [name for name in alarms if f"`{name}`" not in (ROOT / "docs/operations.md").read_text()] == []
+    assert [name for name in template["Parameters"] if f"`{name}`" not in (ROOT / "docs/deploying.md").read_text()] == []

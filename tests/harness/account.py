@@ -1,0 +1,114 @@
+"""An AWS account in moto, and targetsync's command line pointed at it."""
+
+import json
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import boto3
+
+from harness.local import REGION, ROOT, environment, free_port, running, wait_for
+
+GROUPS = "targetsync:groups"
+IMAGE = "ami-12c6146b"
+
+
+@contextmanager
+def moto() -> Iterator[str]:
+    """Starts moto and yields its URL."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], environment(url)) as server:
+        wait_for(port, server)
+        yield url
+
+
+def tag_list(tags: dict[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def sample(name: str, instance: str | None = None) -> Any:
+    """An event from events/, dated now and aimed at an instance."""
+    text = (ROOT / "events" / f"{name}.json").read_text()
+    text = text.replace("2026-01-15T09:30:00Z", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
+    return json.loads(text.replace("i-0123456789abcdef0", instance) if instance else text)
+
+
+class Account:
+    """Starts empty."""
+
+    def __init__(self, url: str, binary: Path) -> None:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/moto-api/reset", b"").close()
+        self.url, self.binary, self.env = url, binary, environment(url)
+        self.ec2, self.elbv2, self.elb = self.client("ec2"), self.client("elbv2"), self.client("elb")
+        self.vpc = self.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+        self.subnets = [
+            self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)["Subnet"]["SubnetId"]
+            for block, zone in (("10.0.1.0/24", "a"), ("10.0.2.0/24", "b"))
+        ]
+
+    def client(self, service: str) -> Any:
+        keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
+        return boto3.client(service, region_name=REGION, endpoint_url=self.url, **keys)
+
+    def group(self, name: str, mode: str = "shared", port: int = 80, kind: str = "instance", labels: str = "") -> str:
+        tags = {"Name": name, "targetsync:mode": mode, "targetsync:labels": labels}
+        made = self.elbv2.create_target_group(
+            Name=name,
+            Protocol="HTTP",
+            Port=port,
+            VpcId=self.vpc,
+            TargetType=kind,
+            Tags=tag_list({key: value for key, value in tags.items() if value}),
+        )
+        return str(made["TargetGroups"][0]["TargetGroupArn"])
+
+    def classic(self, name: str) -> None:
+        listener = {"Protocol": "HTTP", "LoadBalancerPort": 80, "InstancePort": 80}
+        tags = tag_list({"targetsync:mode": "shared"})
+        self.elb.create_load_balancer(LoadBalancerName=name, Listeners=[listener], Subnets=self.subnets, Tags=tags)
+
+    def instance(self, groups: str | None, name: str = "host", key: str = GROUPS) -> str:
+        tags = tag_list({"Name": name} | ({} if groups is None else {key: groups}))
+        made = self.ec2.run_instances(
+            ImageId=IMAGE,
+            MinCount=1,
+            MaxCount=1,
+            SubnetId=self.subnets[0],
+            TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
+        )
+        return str(made["Instances"][0]["InstanceId"])
+
+    def spot(self, groups: str) -> str:
+        """Tags only the request, and returns its instance."""
+        made = self.ec2.request_spot_instances(
+            LaunchSpecification={"ImageId": IMAGE, "InstanceType": "t3.micro", "SubnetId": self.subnets[0]},
+            TagSpecifications=[{"ResourceType": "spot-instances-request", "Tags": tag_list({GROUPS: groups})}],
+        )
+        ids = [made["SpotInstanceRequests"][0]["SpotInstanceRequestId"]]
+        found = self.ec2.describe_spot_instance_requests(SpotInstanceRequestIds=ids)
+        return str(found["SpotInstanceRequests"][0]["InstanceId"])
+
+    def targets(self, name: str) -> set[tuple[str, int]]:
+        arn = self.elbv2.describe_target_groups(Names=[name])["TargetGroups"][0]["TargetGroupArn"]
+        rows = self.elbv2.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]
+        return {(row["Target"]["Id"], row["Target"]["Port"]) for row in rows}
+
+    def run(self, *words: str | Path, stdin: str = "", **env: str) -> subprocess.CompletedProcess[str]:
+        """Runs targetsync. An empty variable is unset."""
+        merged = {name: value for name, value in (self.env | env).items() if value}
+        return subprocess.run(
+            [self.binary, *words], env=merged, cwd=ROOT, input=stdin, capture_output=True, text=True, timeout=120
+        )
+
+    def say(self, *words: str | Path, **env: str) -> str:
+        """Runs targetsync, which must succeed, and returns what it printed."""
+        done = self.run(*words, **env)
+        if done.returncode:
+            raise RuntimeError(f"targetsync {words} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return done.stdout
