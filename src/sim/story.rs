@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Sim;
 use super::cloud::{Action, Weather};
 use super::oracle::{Tally, expected};
-use super::world::{DRAIN_TIME, Request, WARM_UP, World};
+use super::world::{DRAIN_TIME, Request, VPC, WARM_UP, World};
 use crate::cloud::FaultKind;
 use crate::model::{
     DRAIN_KEY, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Happening, Host, Instance, InstanceId, Kind, LABELS_KEY,
@@ -152,17 +152,18 @@ impl Story {
             (self.any_list(), self.pick(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]), self.any_instance(State::Terminated));
         self.change(|world| {
             let id = world.instance((kind > 2).then_some(list.as_str()));
-            let freed = heir.map(|old| world.machines[&old].addresses.clone());
+            let vpc = if kind == 7 { "vpc-peer" } else { VPC };
+            let freed =
+                heir.map(|old| &world.machines[&old]).filter(|old| old.vpc == vpc).map(|old| old.addresses.clone());
             let freed = freed.filter(|addresses| world.holder(&Host::Address(addresses[0].into())).is_none());
             let machine = world.machines.get_mut(&id).unwrap();
-            machine.state = state;
+            (machine.state, machine.vpc) = (state, vpc);
             machine.addresses = freed.unwrap_or(machine.addresses.clone());
             match kind {
                 2 => machine.request = Request::fulfilled(&[(GROUPS_KEY, &list)]),
                 3 | 4 => machine.request = Request::fulfilled(&[]),
                 5 => _ = machine.tags.insert(Instance::AUTO_SCALING_KEY.into(), "fleet".into()),
                 6 => machine.sick = true,
-                7 => machine.vpc = "vpc-peer",
                 8 => machine.unsupported = true,
                 _ => {}
             }
