@@ -24,7 +24,9 @@ class Stage:
         print("   $ targetsync", *words)
         for change in json.loads(self.account.say(*words))["changes"]:
             sign = "+" if change["action"] == "register" else "-"
-            print(f"     {sign} {change['group']} {self.names[change['instance']]}:{change['port']}: {change['reason']}")
+            print(
+                f"     {sign} {change['group']} {self.names[change['instance']]}:{change['port']}: {change['reason']}"
+            )
 
     def show(self, **expected: str) -> None:
         """Reads the groups back from moto, and stops if they are not as the story says."""

@@ -90,7 +90,9 @@ def test_a_profile_gives_the_region_and_is_asked_for_credentials_once(account, t
     keys = json.dumps({"Version": 1, "AccessKeyId": "testing", "SecretAccessKey": "testing"})
     script.write_text(f"echo asked >> {shlex.quote(str(tmp_path))}/asked\necho '{keys}'\n")
     config.write_text(f"[profile work]\nregion = eu-west-1\ncredential_process = sh {shlex.quote(str(script))}\n")
-    printed = account.say("status", "--profile", "work", AWS_CONFIG_FILE=str(config), AWS_REGION="", AWS_DEFAULT_REGION="")
+    printed = account.say(
+        "status", "--profile", "work", AWS_CONFIG_FILE=str(config), AWS_REGION="", AWS_DEFAULT_REGION=""
+    )
     assert "eu-west-1" in printed and (tmp_path / "asked").read_text() == "asked\n"
 
 

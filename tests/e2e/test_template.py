@@ -1,9 +1,7 @@
 """The stack: its rules in moto, and its role against the code."""
 
-import io
 import json
 import re
-import zipfile
 
 import pytest
 
@@ -11,7 +9,6 @@ from harness import stack
 from harness.account import sample
 from harness.local import REGION, ROOT
 
-CODE = "s3://code/function.zip"
 ROUTES = {
     "Arrivals": {"running", "spot-fulfilled", "instance-tagged", "group-tagged"},
     "Departures": {"spot-warning", "stopping", "stopped", "shutting-down", "terminated"},
@@ -21,7 +18,7 @@ ROUTES = {
 @pytest.fixture
 def template(monkeypatch):
     monkeypatch.setenv("AWS_DEFAULT_REGION", REGION)
-    return stack.transformed(CODE)
+    return stack.transformed()
 
 
 @pytest.fixture
@@ -29,11 +26,8 @@ def create(account, template):
     """Creates the stack, and returns a function that tells which queues an event reaches."""
 
     def start(**parameters):
-        archive, s3, events, sqs = io.BytesIO(), *map(account.client, ("s3", "events", "sqs"))
-        with zipfile.ZipFile(archive, "w") as files:
-            files.writestr("bootstrap", "")
-        s3.create_bucket(Bucket="code")
-        s3.put_object(Bucket="code", Key="function.zip", Body=archive.getvalue())
+        events, sqs = account.client("events"), account.client("sqs")
+        stack.upload(account)
         # With the queues' mappings, moto would try to run the function in Docker for every message.
         del template["Resources"]["FunctionArrivals"], template["Resources"]["FunctionDepartures"]
         account.client("cloudformation").create_stack(
@@ -128,4 +122,6 @@ def test_the_dashboard_is_json_and_each_alarm_has_its_page(template):
     assert len(json.loads(template["Resources"]["Dashboard"]["Properties"]["DashboardBody"]["Fn::Sub"])["widgets"]) == 6
     alarms = [name for name, each in template["Resources"].items() if each["Type"] == "AWS::CloudWatch::Alarm"]
     assert [name for name in alarms if f"`{name}`" not in (ROOT / "docs/operations.md").read_text()] == []
-    assert [name for name in template["Parameters"] if f"`{name}`" not in (ROOT / "docs/deploying.md").read_text()] == []
+    assert [
+        name for name in template["Parameters"] if f"`{name}`" not in (ROOT / "docs/deploying.md").read_text()
+    ] == []

@@ -48,7 +48,9 @@ class Account:
         self.ec2, self.elbv2, self.elb = self.client("ec2"), self.client("elbv2"), self.client("elb")
         self.vpc = self.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self.subnets = [
-            self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)["Subnet"]["SubnetId"]
+            self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)["Subnet"][
+                "SubnetId"
+            ]
             for block, zone in (("10.0.1.0/24", "a"), ("10.0.2.0/24", "b"))
         ]
 

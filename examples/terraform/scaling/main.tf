@@ -1,0 +1,24 @@
+# Change `size`, or replace one instance, and the other targets are not touched: no resource lists them.
+
+resource "aws_lb_target_group" "web" {
+  name     = "web"
+  port     = 80
+  protocol = "HTTP"
+  vpc_id   = var.vpc_id
+
+  tags = { "targetsync:mode" = "exclusive" }
+}
+
+resource "aws_instance" "web" {
+  count = var.size
+
+  ami           = var.ami
+  instance_type = "t3.micro"
+  subnet_id     = element(var.subnet_ids, count.index)
+
+  tags = { "targetsync:groups" = aws_lb_target_group.web.name }
+}
+
+output "instance_ids" {
+  value = aws_instance.web[*].id
+}

@@ -1,0 +1,35 @@
+import shutil
+import threading
+
+import pytest
+
+from harness.account import IMAGE
+from harness.terraform import Relay, Terraform
+
+
+@pytest.fixture
+def relay(account):
+    """Both Terraform's calls and targetsync's go through it."""
+    with Relay(account) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        account.env["AWS_ENDPOINT_URL"] = server.url
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def plugin_cache(tmp_path_factory):
+    if not shutil.which("terraform"):
+        pytest.exit("these tests need terraform on PATH", 1)
+    return tmp_path_factory.mktemp("plugins")
+
+
+@pytest.fixture
+def terraform(relay, plugin_cache, tmp_path):
+    """Initialises a copy of a configuration."""
+    return lambda source: Terraform(shutil.copytree(source, tmp_path / source.name), relay, plugin_cache)
+
+
+@pytest.fixture
+def network(account):
+    return {"vpc_id": account.vpc, "subnet_ids": account.subnets, "ami": IMAGE}

@@ -1,0 +1,80 @@
+"""examples/terraform, applied to moto. `targetsync sync` stands in for EventBridge."""
+
+import json
+
+import pytest
+
+from harness import stack
+from harness.local import REGION, ROOT
+
+EXAMPLES = ROOT / "examples/terraform"
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.iterdir() if path.is_dir()))
+def test_each_example_is_valid_and_attaches_nothing(terraform, name):
+    example = terraform(EXAMPLES / name)
+    example.run("validate")
+    example.run("fmt", "-check", "-diff")
+    assert '_attachment"' not in (EXAMPLES / name / "main.tf").read_text()
+
+
+def test_spot_instances_join_by_their_requests_tag(account, terraform, network):
+    example = terraform(EXAMPLES / "spot")
+    example.apply(**network)
+    account.say("sync")
+    requests = account.ec2.describe_spot_instance_requests()["SpotInstanceRequests"]
+    assert len(requests) == 2 and account.targets("workers") == {(each["InstanceId"], 80) for each in requests}
+    example.expect_empty_plan()
+
+
+def test_scaling_and_replacing_leave_the_other_targets_untouched(account, terraform, network, relay):
+    example = terraform(EXAMPLES / "scaling")
+    (first,) = example.apply(**network)["instance_ids"]
+    account.say("sync")
+    relay.calls.clear()
+    seen = {first}
+    for flags in ([], ["-replace=aws_instance.web[1]"]):
+        fleet = example.apply(*flags, size=2)["instance_ids"]
+        account.say("sync")
+        assert account.targets("web") == {(first, 80), (fleet[1], 80)} and fleet[1] not in seen
+        seen.add(fleet[1])
+    assert not any(first in call.values() for call in relay.made("RegisterTargets") + relay.made("DeregisterTargets"))
+    example.expect_empty_plan()
+
+
+def test_every_instance_joins_every_group_on_its_port(account, terraform, network):
+    example = terraform(EXAMPLES / "matrix")
+    fleet = example.apply(**network)["instance_ids"]
+    account.say("sync")
+    for group, ports in {"http": [80] * 3, "https": [443] * 3, "admin": [9001, 9002, 9003]}.items():
+        assert account.targets(group) == set(zip(fleet, ports, strict=True))
+    example.expect_empty_plan()
+
+
+def test_a_new_balancers_group_is_full_before_its_listener_exists(account, terraform, network, relay):
+    listeners = []
+
+    def note_listener(call):
+        if call.get("Action") == "CreateListener":
+            group = call["DefaultActions.member.1.TargetGroupArn"].split("/")[1]
+            listeners.append((call["LoadBalancerArn"], group, account.targets(group)))
+
+    relay.before = note_listener
+    example = terraform(EXAMPLES / "replace-balancer")
+    old = example.apply(**network, function_name="targetsync")
+    new = example.apply(generation="2")
+    full = {(instance, 80) for instance in old["instance_ids"]}
+    assert [row[1:] for row in listeners] == [(old["group_name"], full), (new["group_name"], full)]
+    assert listeners[0][0] != listeners[1][0] and old["group_name"] != new["group_name"]
+    example.expect_empty_plan()
+
+
+def test_the_stack_deploys_from_its_packaged_template(account, terraform, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", REGION)
+    stack.upload(account)
+    (tmp_path / "packaged.yaml").write_text(json.dumps(stack.transformed()))
+    example = terraform(EXAMPLES / "deploy")
+    outputs = example.apply(packaged_template=str(tmp_path / "packaged.yaml"), parameters={"Classic": "true"})
+    function = account.client("lambda").get_function_configuration(FunctionName=outputs["function_name"])
+    assert function["Environment"]["Variables"]["TARGETSYNC_CLASSIC"] == "true"
+    example.expect_empty_plan()

@@ -1,0 +1,66 @@
+"""docs/migrating.md, step by step, there and back."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.local import ROOT
+
+SERVICE = Path(__file__).parent / "service"
+(REMOVED,) = re.findall(r"```hcl\n(removed .*?)```", (ROOT / "docs/migrating.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("key", ["targetsync:groups", "loadBalancerTargetGroup"])
+def test_no_target_leaves_at_any_step(account, terraform, network, relay, key):
+    account.env["TARGETSYNC_TAG_KEY"] = key
+    service = terraform(SERVICE)
+    fleet = service.apply(**network)["instance_ids"]
+    attachments, serving = service.folder / "attachments.tf", {(fleet[0], 80), (fleet[1], 8080)}
+
+    def step(**variables):
+        service.apply(**variables)
+        assert account.say("plan", "--detailed-exitcode").rstrip().split("\n")[-1].startswith("No changes.")
+        account.say("sync")
+        assert account.targets("web") == serving and relay.made("DeregisterTargets") == []
+
+    adopted = {
+        each["instance"]: each["tags"] for each in json.loads(account.say("adopt", "web", "--json"))["instances"]
+    }
+    assert adopted == {fleet[0]: {key: "web"}, fleet[1]: {key: "web:8080"}}
+    step(instance_tags=[adopted[instance] for instance in fleet])
+    assert "No instance needs a new tag" in account.say("adopt", "web")
+    step(group_tags={"targetsync:mode": "shared"})
+    attachments.write_text(REMOVED)
+    step()
+    assert "attachment" not in service.run("state", "list")
+    step(group_tags={"targetsync:mode": "exclusive"})
+    service.expect_empty_plan()
+
+    step(group_tags={"targetsync:mode": "off"})
+    attachments.write_text((SERVICE / "attachments.tf").read_text())
+    step()
+    step(group_tags={}, instance_tags=[{}, {}])
+    service.expect_empty_plan()
+
+
+def test_simply_deleting_the_attachments_would_deregister(account, terraform, network):
+    service = terraform(SERVICE)
+    service.apply(**network)
+    (service.folder / "attachments.tf").unlink()
+    service.apply()
+    assert account.targets("web") == set()
+
+
+def test_adopts_terraform_applies_as_printed(account, terraform, tmp_path):
+    odd = '${file("x")}%{if}\\'
+    arn, instance = account.group("web", mode=""), account.instance(odd, name='"\n}')
+    account.elbv2.register_targets(TargetGroupArn=arn, Targets=[{"Id": instance, "Port": 81}])
+    (source := tmp_path / "source/tags").mkdir(parents=True)
+    (source / "main.tf").write_text(account.say("adopt", "web"))
+    terraform(source).apply()
+    assert [row["entry"] for row in json.loads(account.say("explain", instance, "--json"))["entries"]] == [
+        odd,
+        "web:81",
+    ]
