@@ -36,7 +36,7 @@ lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 	cd tests && ../$(VENV)/bin/mypy harness bench demo.py
 
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
-	SEEDS=$(SEEDS) cargo test --locked $(OPTIMISED) sim::story::soak -- --ignored --nocapture
+	SEEDS=$(SEEDS) cargo test --locked $(OPTIMISED) sim::seeds::soak -- --ignored --nocapture
 
 bench: $(VENV)/test.done ## Measure cold start, memory and API calls
 	cargo build --locked --release

@@ -4,6 +4,7 @@ mod cases;
 mod cloud;
 mod oracle;
 mod scale;
+mod seeds;
 mod story;
 mod world;
 

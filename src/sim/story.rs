@@ -1,7 +1,6 @@
-//! Turns a seed into minutes of launches, edits, losses and faults, and has the oracle judge the outcome.
+//! Turns a seed into minutes of launches, edits, losses and faults.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,10 +9,8 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Sim;
-use super::cloud::{Action, Weather};
-use super::oracle::{Tally, expected};
+use super::cloud::Weather;
 use super::world::{DRAIN_TIME, Request, VPC, WARM_UP, World};
-use crate::cloud::FaultKind;
 use crate::model::{
     DRAIN_KEY, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Happening, Host, Instance, InstanceId, Kind, LABELS_KEY,
     MODE_KEY, State,
@@ -22,13 +19,12 @@ use crate::reconcile::Trigger;
 
 const STEPS: usize = 30;
 const RUNS_AT_ONCE: usize = 4;
-const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 const ENTRIES: [&str; 12] =
     ["web", "web", "web:8080", "api", "api:8443", "addr", "addr:8080", "site", "@edge", "@edge", "wbe", "api:http"];
 
 #[derive(Clone)]
-struct Story {
-    world: Rc<RefCell<World>>,
+pub struct Story {
+    pub world: Rc<RefCell<World>>,
     due: Rc<RefCell<Vec<(Trigger, u8)>>>,
     idle: Rc<RefCell<Vec<Sim>>>,
     slots: Rc<Semaphore>,
@@ -48,11 +44,16 @@ impl Story {
         }
     }
 
-    fn chance(&self, share: f64) -> bool {
+    /// A warm one, if one is idle.
+    pub fn environment(&self) -> Sim {
+        self.idle.borrow_mut().pop().unwrap_or_else(|| Sim::in_world(self.world.clone()))
+    }
+
+    pub fn chance(&self, share: f64) -> bool {
         self.world.borrow_mut().random.f64() < share
     }
 
-    fn pick<T: Clone>(&self, items: &[T]) -> T {
+    pub fn pick<T: Clone>(&self, items: &[T]) -> T {
         items[self.world.borrow_mut().random.usize(..items.len())].clone()
     }
 
@@ -60,7 +61,7 @@ impl Story {
         Duration::from_millis(self.world.borrow_mut().random.u64(1..seconds * 1000))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
+    pub fn change<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         self.world.borrow_mut().change(change)
     }
 
@@ -76,7 +77,7 @@ impl Story {
         (!ids.is_empty()).then(|| self.pick(&ids))
     }
 
-    fn any_group(&self) -> GroupId {
+    pub fn any_group(&self) -> GroupId {
         let ids: Vec<GroupId> = self.world.borrow().pools.keys().cloned().collect();
         self.pick(&ids)
     }
@@ -102,7 +103,7 @@ impl Story {
             return;
         }
         self.world.borrow().say(format_args!("a run begins: {triggers:?}"));
-        let sim = self.idle.borrow_mut().pop().unwrap_or_else(|| Sim::in_world(self.world.clone()));
+        let sim = self.environment();
         let life = if self.chance(0.08) { self.up_to(1) } else { Duration::from_secs(60) };
         let report = timeout(life, sim.run(&triggers)).await;
         if report.is_ok() {
@@ -279,56 +280,10 @@ impl Story {
         };
         self.world.borrow_mut().weather = weather;
     }
-
-    async fn check_settling(&self) {
-        let sim = self.idle.borrow_mut().pop().unwrap_or_else(|| Sim::in_world(self.world.clone()));
-        sim.sweep().await;
-        sleep(Duration::from_secs(60)).await;
-        let report = sim.sweep().await;
-        assert_eq!(report.failures, [], "a sweep failed in fair weather");
-        let mut oracle = sim.world().oracle.take().unwrap();
-        oracle.check_converged(&sim.world(), &report);
-        sim.world().oracle = Some(oracle);
-
-        sleep(Duration::from_secs(60)).await;
-        sim.world().calls.clear();
-        let report = sim.sweep().await;
-        let wrote = sim.world().calls.iter().any(|call| call.action == Action::Write && call.fault.is_none());
-        assert!(!wrote, "stability: a third sweep made {:?}", report.changes);
-    }
-
-    /// Empties every group, breaks one, and expects the others full long before its retries end.
-    async fn check_isolation(&self) {
-        let (broken, sweep) = (self.any_group(), self.chance(0.5));
-        let (action, kind) = self.pick(&[
-            (Action::Targets, FaultKind::Passing),
-            (Action::Targets, FaultKind::OutOfTime),
-            (Action::GroupTags, FaultKind::Passing),
-            (Action::Write, FaultKind::Passing),
-            (Action::Write, FaultKind::Denied),
-        ]);
-        self.change(|world| world.pools.values_mut().for_each(|pool| pool.seats.clear()));
-        sleep(Duration::from_secs(1)).await;
-        let sim = Sim::in_world(self.world.clone());
-        sim.world().weather.broken = Some((action, Some(broken.clone()), kind));
-        let running = Vec::from_iter(
-            sim.world().machines.iter().filter(|(_, each)| each.state == State::Running).map(|(id, _)| id.clone()),
-        );
-        let run = async { if sweep { sim.sweep().await } else { sim.started(&running).await } };
-        _ = timeout(Duration::from_secs(4), run).await;
-        let world = sim.world();
-        // A sweep paces its search for a target that ELB refuses without naming it.
-        let searching = |id| {
-            sweep && world.calls.iter().any(|call| call.groups.contains(id) && call.fault == Some(FaultKind::Refused))
-        };
-        for (id, pool) in world.pools.iter().filter(|(id, _)| **id != broken && !searching(id)) {
-            let seated: BTreeSet<_> = pool.seats.keys().cloned().collect();
-            assert_eq!(seated, expected(&world, pool), "isolation: {} waited for {}", id.name(), broken.name());
-        }
-    }
 }
 
-async fn tell(seed: u64, narrate: bool) -> Tally {
+/// Returns once every event has been handled, the weather has cleared and the drains have ended.
+pub async fn tell(seed: u64, narrate: bool) -> Story {
     let world = Rc::new(RefCell::new(World::new(seed)));
     world.borrow_mut().narrate = narrate;
     let story = Story {
@@ -355,52 +310,5 @@ async fn tell(seed: u64, narrate: bool) -> Tally {
         .await;
     story.world.borrow_mut().weather = Weather::default();
     sleep(DRAIN_TIME).await;
-    story.check_settling().await;
-    story.check_isolation().await;
-    story.world.borrow().oracle.as_ref().unwrap().tally
-}
-
-/// Fails with its own seed.
-fn play(seed: u64, narrate: bool) -> Result<Tally, u64> {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    std::panic::catch_unwind(|| runtime().block_on(tell(seed, narrate))).map_err(|_| seed)
-}
-
-fn play_all(seeds: std::ops::Range<u64>) -> Tally {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let share = |first| seeds.clone().skip(first).step_by(threads).map(|seed| play(seed, seeds.end - seeds.start == 1));
-    let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || Vec::from_iter(share(first)))).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    let failed: BTreeSet<u64> = outcomes.iter().filter_map(|outcome| outcome.err()).collect();
-    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with `make soak SEEDS=N`");
-    outcomes.into_iter().flatten().fold(Tally::default(), |sum, each| Tally {
-        writes: sum.writes + each.writes,
-        races: sum.races + each.races,
-        stale_removals: sum.stale_removals + each.stale_removals,
-        holds: sum.holds + each.holds,
-    })
-}
-
-#[test]
-fn the_fixed_seeds_keep_every_invariant() {
-    let tally = play_all(0..SEEDS_IN_EVERY_TEST_RUN);
-    assert!(tally.writes > 3000 && tally.holds > 100, "the stories have gone quiet: {tally:?}");
-}
-
-#[test]
-fn a_seed_replays_exactly() {
-    assert_eq!(play_all(7..17), play_all(7..17));
-}
-
-#[test]
-#[ignore = "run by `make soak`"]
-fn soak() {
-    let seeds = std::env::var("SEEDS").expect("SEEDS is one seed, or FIRST..END");
-    let number = |text: &str| text.parse::<u64>().expect("SEEDS is one seed, or FIRST..END");
-    let range = seeds
-        .split_once("..")
-        .map_or_else(|| number(&seeds)..number(&seeds) + 1, |(first, end)| number(first)..number(end));
-    println!("seeds {seeds}: {:?}", play_all(range));
+    story
 }
