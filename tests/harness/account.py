@@ -23,7 +23,9 @@ def moto() -> Iterator[str]:
     """Starts moto and yields its URL."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], environment(url)) as server:
+    # moto runs Lambda functions in Docker. Should a test ever trigger one, it finds no engine.
+    env = environment(url) | {"DOCKER_HOST": f"tcp://127.0.0.1:{port}"}
+    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], env) as server:
         wait_for(port, server)
         yield url
 
@@ -47,16 +49,15 @@ class Account:
         self.url, self.binary, self.env = url, binary, environment(url)
         self.ec2, self.elbv2, self.elb = self.client("ec2"), self.client("elbv2"), self.client("elb")
         self.vpc = self.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
-        self.subnets = [
-            self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)["Subnet"][
-                "SubnetId"
-            ]
-            for block, zone in (("10.0.1.0/24", "a"), ("10.0.2.0/24", "b"))
-        ]
+        self.subnets = [self.subnet("10.0.1.0/24", "a"), self.subnet("10.0.2.0/24", "b")]
 
     def client(self, service: str) -> Any:
         keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
         return boto3.client(service, region_name=REGION, endpoint_url=self.url, **keys)
+
+    def subnet(self, block: str, zone: str) -> str:
+        made = self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)
+        return str(made["Subnet"]["SubnetId"])
 
     def group(self, name: str, mode: str = "shared", port: int = 80, kind: str = "instance", labels: str = "") -> str:
         tags = {"Name": name, "targetsync:mode": mode, "targetsync:labels": labels}
