@@ -221,6 +221,17 @@ async fn a_termination_finds_an_address_that_ec2_has_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pending_instance_keeps_an_address_only_if_it_is_tagged() {
+    let sim = Sim::new();
+    let web = sim.world().group_of(Kind::Ip(Family::V4), "web", "exclusive");
+    let kept = sim.world().serving(&web, 3, "web");
+    let untagged = sim.world().serving(&web, 1, None);
+    [&kept[0], &untagged[0]].iter().for_each(|id| sim.world().edit(id).state = State::Pending);
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), kept);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_group_event_fills_that_group_alone() {
     let sim = Sim::new();
     let web = sim.world().group("web", "shared");

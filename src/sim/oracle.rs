@@ -31,9 +31,13 @@ enum Role {
 struct Picture {
     tags: BTreeMap<String, String>,
     targets: Vec<(Endpoint, Health, Role, bool)>,
+    /// A run under way may have listed these before they began to drain.
+    draining: Vec<(Endpoint, Health, Role, bool)>,
     wanted: BTreeSet<Endpoint>,
     /// The targets that have had a Spot warning which no read shows yet.
-    doomed_unseen: usize,
+    doomed_unseen: BTreeSet<Endpoint>,
+    /// The targets whose instance is going, strangers too.
+    going: BTreeSet<Endpoint>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -118,17 +122,17 @@ pub fn expected(world: &World, pool: &Pool) -> BTreeSet<Endpoint> {
 impl Picture {
     fn of(world: &World, pool: &Pool) -> Self {
         let wanted = wanted(world, pool);
-        let listed = world.listing(pool).into_iter().filter(|listed| listed.health != Health::Draining);
-        let targets = listed.map(|listed| {
+        let rows = world.listing(pool).into_iter().map(|listed| {
             let machine = world.holder(&listed.target.endpoint.host).map(|(_, machine)| machine);
             let is_faulty = |(word, port): (&str, Result<_, _>)| {
                 port.is_err() || !world.pools.values().any(|each| answers_to(each, word))
             };
             let role = match machine {
                 _ if wanted.contains(&listed.target.endpoint) => Role::Wanted,
-                Some(machine) if machine.state == State::Pending => Role::Pending,
                 // An address tells nothing of an instance that is not tagged.
-                Some(machine) if is_going(machine) && (is_tagged(machine) || !is_ip(pool)) => Role::Departing,
+                Some(machine) if is_ip(pool) && !is_tagged(machine) => Role::Stranger,
+                Some(machine) if machine.state == State::Pending => Role::Pending,
+                Some(machine) if is_going(machine) => Role::Departing,
                 Some(machine) if !is_tagged(machine) => Role::Stranger,
                 None => Role::Stranger,
                 Some(machine)
@@ -141,13 +145,16 @@ impl Picture {
             };
             (listed.target.endpoint, listed.health, role, machine.is_some_and(is_tagged))
         });
-        let targets: Vec<_> = targets.collect();
-        let holders = targets.iter().filter_map(|(endpoint, ..)| world.holder(&endpoint.host));
-        let unseen = |machine: &Machine| {
-            machine.warned && machine.request.as_ref().is_some_and(|each| each.status == "fulfilled")
+        let (draining, targets): (Vec<_>, Vec<_>) = rows.partition(|(_, health, ..)| *health == Health::Draining);
+        let held_by = |chosen: fn(&Machine) -> bool| {
+            let is_chosen = |endpoint: &Endpoint| world.holder(&endpoint.host).is_some_and(|(_, each)| chosen(each));
+            targets.iter().map(|(endpoint, ..)| endpoint.clone()).filter(is_chosen).collect()
         };
-        let doomed_unseen = holders.filter(|(_, machine)| unseen(machine)).count();
-        Self { tags: pool.tags.clone(), targets, wanted, doomed_unseen }
+        let doomed_unseen = held_by(|machine| {
+            machine.warned && machine.request.as_ref().is_some_and(|each| each.status == "fulfilled")
+        });
+        let going = held_by(|machine| is_going(machine) && machine.state != State::Pending);
+        Self { tags: pool.tags.clone(), targets, draining, wanted, doomed_unseen, going }
     }
 
     fn serving(&self) -> Vec<&(Endpoint, Health, Role, bool)> {
@@ -225,9 +232,12 @@ impl Oracle {
             return;
         }
         assert!(mode(pool).is_some(), "ownership: {name} has not opted in");
+        // A run under way may be counting on a target that only the warning's event shows to be going.
+        if removed().any(|(endpoint, ..)| picture.doomed_unseen.contains(endpoint)) {
+            self.disturbed.insert(id.clone(), now);
+        }
         // An event can tell that an untagged address is departing, where a sweep sees only a stranger.
-        let is_departing = |endpoint: &Endpoint| world.holder(&endpoint.host).is_some_and(|(_, each)| is_going(each));
-        if is_ip(pool) && removed().any(|(endpoint, _, role, _)| *role == Role::Stranger && is_departing(endpoint)) {
+        if removed().any(|(endpoint, _, role, _)| *role == Role::Stranger && picture.going.contains(endpoint)) {
             self.disturbed.insert(id.clone(), now);
             return;
         }
@@ -236,7 +246,7 @@ impl Oracle {
         for row @ (endpoint, _, role, tagged) in removed() {
             assert!(*tagged || mode(pool) == Some("exclusive"), "ownership: {endpoint} is a stranger in {name}");
             assert!(!matches!(role, Role::Typo | Role::Pending), "wrong removal: {endpoint} in {name} is {role:?}");
-            if serving.contains(&row) && !health_moved && picture.doomed_unseen == 0 {
+            if serving.contains(&row) && !health_moved && picture.doomed_unseen.is_empty() {
                 let left = serving.iter().filter(|(endpoint, ..)| !is_written(endpoint)).count();
                 assert!(left >= picture.floor(), "floor: {left} would serve in {name} without {endpoint}");
                 let mut new_ports =
@@ -245,10 +255,12 @@ impl Oracle {
                 assert!(new_ports.all(serves), "wrong removal: {endpoint} left {name} before its new port served");
             }
         }
-        for Target { endpoint, .. } in targets.iter().filter(|_| write == Write::Register) {
+        let unwanted = |target: &&Target| write == Write::Register && !picture.wanted.contains(&target.endpoint);
+        for Target { endpoint, .. } in targets.iter().filter(unwanted) {
             let machine = world.holder(&endpoint.host).map(|(_, machine)| machine);
             let excused = machine.is_some_and(|machine| machine.warned) || !world.weather.staleness.is_zero();
-            assert!(picture.wanted.contains(endpoint) || excused, "ownership: {endpoint} does not belong in {name}");
+            assert!(excused, "ownership: {endpoint} does not belong in {name}");
+            self.disturbed.insert(id.clone(), now);
         }
     }
 

@@ -72,7 +72,8 @@ async fn judge(seed: u64, narrate: bool) -> Tally {
 /// Fails with its own seed.
 fn play(seed: u64, narrate: bool) -> Result<Tally, u64> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    std::panic::catch_unwind(|| runtime().block_on(judge(seed, narrate))).map_err(|_| seed)
+    let outcome = std::panic::catch_unwind(|| runtime().block_on(judge(seed, narrate))).map_err(|_| seed);
+    outcome.inspect_err(|seed| eprintln!("seed {seed} failed"))
 }
 
 fn play_all(seeds: std::ops::Range<u64>) -> Tally {
@@ -96,6 +97,19 @@ fn play_all(seeds: std::ops::Range<u64>) -> Tally {
 fn the_fixed_seeds_keep_every_invariant() {
     let tally = play_all(0..SEEDS_IN_EVERY_TEST_RUN);
     assert!(tally.writes > 3000 && tally.holds > 100, "the stories have gone quiet: {tally:?}");
+}
+
+#[test]
+fn rare_stories_are_judged_fairly() {
+    for (seed, story) in [
+        (6825, "a sweep counts on a target that a Spot warning's run takes out meanwhile"),
+        (9470, "a stale read shows the drain tag of an untagged address"),
+        (23487, "an untagged, pending instance takes over an address"),
+        (31374, "one stale read registers a stranger, and another takes it out"),
+        (87738, "a target drains and loses its address between a run's two reads"),
+    ] {
+        assert!(play(seed, false).is_ok(), "{story}");
+    }
 }
 
 #[test]
