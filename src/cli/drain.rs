@@ -11,9 +11,9 @@ use super::wait::poll;
 use super::{distinct, far_deadline, find_instances, sweep};
 use crate::cloud::{IDS_PER_CALL, Operator};
 use crate::model::{
-    DRAIN_KEY, Directory, Endpoint, Group, Happening, Health, InstanceId, Notice, Registration, TagChange,
+    DRAIN_KEY, Directory, Endpoint, EventKind, Group, Health, InstanceEvent, InstanceId, Registration, TagChange,
 };
-use crate::plan::{Reason, Standing, Subject, Trouble, Verdict, closed};
+use crate::plan::{Candidate, InstanceStatus, ProblemKind, Reason, Verdict, closed};
 use crate::reconcile::{Inspector, Reconciler, Report, Trigger};
 
 /// How often, a second apart, EC2 is asked whether it shows the new tag.
@@ -29,24 +29,24 @@ pub async fn run<C: Operator>(
         return Err(Error("TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it".into()));
     }
     let ids = Vec::from_iter(args.instances.iter().cloned().collect::<BTreeSet<_>>());
-    if let Some(subject) = find_instances(inspector, &ids).await?.iter().find(|subject| !subject.tagging.tagged) {
-        let (id, key) = (subject.id(), &reconciler.settings.keys.groups);
+    if let Some(candidate) = find_instances(inspector, &ids).await?.iter().find(|candidate| !candidate.tagging.tagged) {
+        let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
         return Err(Error(format!(
             "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"
         )));
     }
-    let subjects = set_tag(reconciler, inspector, &ids, drain).await?;
+    let candidates = set_tag(reconciler, inspector, &ids, drain).await?;
 
-    let change = Happening::TagsChanged(TagChange { is_edit: true, keys: vec![DRAIN_KEY.into()], tags: None });
+    let change = EventKind::TagsChanged(TagChange { is_edit: true, keys: vec![DRAIN_KEY.into()], tags: None });
     let trigger =
-        |id: &InstanceId| Trigger::Instance(Notice { instance: id.clone(), what: change.clone(), time: None });
+        |id: &InstanceId| Trigger::Instance(InstanceEvent { instance: id.clone(), kind: change.clone(), time: None });
     let report = reconciler.run(&Vec::from_iter(ids.iter().map(trigger)), far_deadline()).await;
     let mut output = sweep::output(&report);
     if args.wait && output.error.is_none() {
         let directory = inspector.directory().await?;
         let (waited, done) = match drain {
-            true => (until_gone(inspector, &directory, &subjects, args.timeout).await, "out of every group"),
-            false => (until_serving(inspector, &directory, &subjects, &report, args.timeout).await, "serving"),
+            true => (until_gone(inspector, &directory, &candidates, args.timeout).await, "out of every group"),
+            false => (until_serving(inspector, &directory, &candidates, &report, args.timeout).await, "serving"),
         };
         match waited {
             Ok(()) => output.text += &format!("{} {done}.\n", count(ids.len(), "instance")),
@@ -62,7 +62,7 @@ async fn set_tag<C: Operator>(
     inspector: &Inspector<'_, C>,
     ids: &[InstanceId],
     drain: bool,
-) -> Result<Vec<Subject>, Error> {
+) -> Result<Vec<Candidate>, Error> {
     let tag = async |ids: &[InstanceId], value| {
         for ids in ids.chunks(IDS_PER_CALL) {
             inspector.ec2(|| reconciler.cloud.tag_drain(ids, value)).await?;
@@ -71,14 +71,15 @@ async fn set_tag<C: Operator>(
     };
     tag(ids, drain.then_some(true)).await?;
     for _ in 0..TAG_READS {
-        let subjects = find_instances(inspector, ids).await?;
-        let behind: Vec<&Subject> = subjects.iter().filter(|subject| subject.tagging.drain != Ok(drain)).collect();
+        let candidates = find_instances(inspector, ids).await?;
+        let behind: Vec<&Candidate> =
+            candidates.iter().filter(|candidate| candidate.tagging.drain != Ok(drain)).collect();
         if behind.is_empty() {
-            return Ok(subjects);
+            return Ok(candidates);
         }
         // With its own tag gone, an instance takes its Spot request's. Only a tag of its own overrides that.
-        let heirs = behind.iter().filter(|subject| !drain && subject.tagging.drain_inherited);
-        tag(&Vec::from_iter(heirs.map(|subject| subject.id().clone())), Some(false)).await?;
+        let heirs = behind.iter().filter(|candidate| !drain && candidate.tagging.drain_inherited);
+        tag(&Vec::from_iter(heirs.map(|candidate| candidate.id().clone())), Some(false)).await?;
         sleep(Duration::from_secs(1)).await;
     }
     Err(Error(format!("{DRAIN_KEY} was changed, but EC2 does not show it yet: run the command again")))
@@ -87,16 +88,16 @@ async fn set_tag<C: Operator>(
 async fn until_gone<C: Operator>(
     inspector: &Inspector<'_, C>,
     directory: &Directory,
-    subjects: &[Subject],
+    candidates: &[Candidate],
     timeout: Duration,
 ) -> Result<(), Error> {
     let theirs = |group: &Group, targets: &[Registration]| -> Vec<Registration> {
-        let hosts = subjects.iter().flat_map(|subject| group.hosts_of(&subject.instance));
+        let hosts = candidates.iter().flat_map(|candidate| group.hosts_of(&candidate.instance));
         let hosts: BTreeSet<_> = hosts.map(|(host, _)| host).collect();
         targets.iter().filter(|listed| hosts.contains(&listed.target.endpoint.host)).cloned().collect()
     };
     // Every opted-in group, however many: the next thing that the caller does is to stop the instance.
-    let all = distinct(subjects.iter().flat_map(|subject| subject.groups(directory)).chain(directory.opted_in()));
+    let all = distinct(candidates.iter().flat_map(|candidate| candidate.groups(directory)).chain(directory.opted_in()));
     let mut groups = Vec::new();
     for (&group, targets) in all.iter().zip(inspector.targets(&all).await?) {
         let left = theirs(group, &targets);
@@ -116,23 +117,23 @@ async fn until_gone<C: Operator>(
 async fn until_serving<C: Operator>(
     inspector: &Inspector<'_, C>,
     directory: &Directory,
-    subjects: &[Subject],
+    candidates: &[Candidate],
     report: &Report,
     timeout: Duration,
 ) -> Result<(), Error> {
-    if let Some(problem) = report.problems.iter().find(|problem| !problem.trouble.is_hold()) {
-        return Err(stuck_error("not every group can serve it", &problem.trouble));
+    if let Some(problem) = report.problems.iter().find(|problem| !problem.kind.is_hold()) {
+        return Err(stuck_error("not every group can serve it", &problem.kind));
     }
-    if let Some(subject) = subjects.iter().find(|subject| subject.standing != Standing::Running) {
-        return Err(Error(format!("{0} cannot serve yet: run `targetsync explain {0}`", subject.id())));
+    if let Some(candidate) = candidates.iter().find(|candidate| candidate.status != InstanceStatus::Running) {
+        return Err(Error(format!("{0} cannot serve yet: run `targetsync explain {0}`", candidate.id())));
     }
-    let groups = distinct(subjects.iter().flat_map(|subject| subject.groups(directory)));
+    let groups = distinct(candidates.iter().flat_map(|candidate| candidate.groups(directory)));
     let mut wanted: BTreeMap<_, Vec<Endpoint>> = BTreeMap::new();
-    for view in inspector.views(&groups, Some(subjects)).await? {
+    for view in inspector.views(&groups, Some(candidates)).await? {
         let ours = view.decisions.into_iter().filter(|decision| {
             let joins =
                 decision.verdict == Verdict::Member || matches!(decision.verdict, Verdict::Change(Reason::Arrival(_)));
-            joins && subjects.iter().any(|subject| decision.instance.as_ref() == Some(subject.id()))
+            joins && candidates.iter().any(|candidate| decision.instance.as_ref() == Some(candidate.id()))
         });
         wanted.insert(view.group.id, ours.filter_map(|decision| Some(decision.target?.endpoint)).collect());
     }
@@ -146,7 +147,7 @@ async fn until_serving<C: Operator>(
     poll(inspector, &groups, timeout, lacks).await.map(drop)
 }
 
-fn stuck_error(what: &str, why: &Trouble) -> Error {
+fn stuck_error(what: &str, why: &ProblemKind) -> Error {
     let (reason, fix) = why.reason_and_fix();
     Error(format!("{what}: {reason}; {fix}"))
 }

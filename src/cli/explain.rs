@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
+use super::membership::{Membership, health_note, note};
 use super::output::{BOLD, Error, Note, Output, inert, or_dash, paint, table};
-use super::standing::{Standing, health_note, note};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
 use crate::model::{DRAIN_KEY, Directory, Entry, Group, Health, InstanceId, Keys, State};
-use crate::plan::{self, Decision, Departure, Problem, Subject, Trouble, Verdict, audit_entry};
+use crate::plan::{Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Verdict, audit_entry};
 use crate::reconcile::{Inspector, Reconciler, View};
 
 #[derive(Serialize)]
@@ -32,7 +32,7 @@ struct Row {
     group: Option<String>,
     port: Option<u16>,
     health: Option<String>,
-    standing: Standing,
+    standing: Membership,
     serving: bool,
     notes: Vec<Note>,
 }
@@ -42,30 +42,30 @@ pub async fn run<C: Operator>(
     inspector: &Inspector<'_, C>,
     id: &InstanceId,
 ) -> Result<Output, Error> {
-    let subjects = find_instances(inspector, std::slice::from_ref(id)).await?;
-    let (subject, directory) = (&subjects[0], inspector.directory().await?);
+    let candidates = find_instances(inspector, std::slice::from_ref(id)).await?;
+    let (candidate, directory) = (&candidates[0], inspector.directory().await?);
     let searched = inspector.searched(&directory);
-    let groups = distinct(subject.groups(&directory).chain(searched.iter().flatten().copied()));
-    let views = inspector.views(&groups, Some(&subjects)).await?;
+    let groups = distinct(candidate.groups(&directory).chain(searched.iter().flatten().copied()));
+    let views = inspector.views(&groups, Some(&candidates)).await?;
 
     let mut entries: Vec<Row> = Vec::new();
-    for entry in &subject.tagging.entries {
-        entries.extend(entry_rows(subject, entry, &directory, &views));
+    for entry in &candidate.tagging.entries {
+        entries.extend(entry_rows(candidate, entry, &directory, &views));
     }
     for view in &views {
-        let ports = subject.ports_in(&view.group, &directory);
+        let ports = candidate.ports_in(&view.group, &directory);
         let unnamed = decisions(view, id).filter(|decision| !ports.iter().any(|port| answers(decision, view, *port)));
         entries.extend(unnamed.map(|decision| decided(None, &view.group, decision)));
     }
     let explanation = Explanation {
         instance: id,
-        name: subject.instance.name(),
-        state: subject.instance.state.to_string(),
-        spot: subject.instance.spot,
-        tagged: subject.tagging.tagged,
-        inherited: subject.tagging.entries_inherited,
+        name: candidate.instance.name(),
+        state: candidate.instance.state.to_string(),
+        spot: candidate.instance.spot,
+        tagged: candidate.tagging.tagged,
+        inherited: candidate.tagging.entries_inherited,
         searched_all_groups: searched.is_some(),
-        notes: instance_notes(subject, &reconciler.settings.keys),
+        notes: instance_notes(candidate, &reconciler.settings.keys),
         entries,
     };
     Ok(Output::new(render(&explanation), &explanation))
@@ -80,8 +80,8 @@ fn answers(decision: &Decision, view: &View, port: Option<u16>) -> bool {
     decision.target.as_ref().is_none_or(|target| target.endpoint.port == port.or(view.group.port))
 }
 
-fn entry_rows(subject: &Subject, entry: &Entry, directory: &Directory, views: &[View]) -> Vec<Row> {
-    let problems = audit_entry(subject, entry, directory);
+fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views: &[View]) -> Vec<Row> {
+    let problems = audit_entry(candidate, entry, directory);
     let out = |group: Option<&Group>, port| {
         let here = problems.iter().filter(|problem| problem.group.as_ref() == group.map(|group| &group.id));
         Row {
@@ -89,28 +89,28 @@ fn entry_rows(subject: &Subject, entry: &Entry, directory: &Directory, views: &[
             group: group.map(|group| group.name().to_owned()),
             port,
             health: None,
-            standing: if subject.standing == plan::Standing::Pending { Standing::Pending } else { Standing::Out },
+            standing: if candidate.status == InstanceStatus::Pending { Membership::Pending } else { Membership::Out },
             serving: false,
             notes: here.map(|problem| with_suggestion(problem, entry, directory)).collect(),
         }
     };
-    let (groups, Ok((_, port))) = (subject.groups_of(entry, directory), &entry.meaning) else {
+    let (groups, Ok((_, port))) = (candidate.groups_of(entry, directory), &entry.meaning) else {
         return vec![out(None, None)];
     };
     let mut rows = Vec::new();
     for view in views.iter().filter(|view| groups.contains(&&view.group)) {
         let (group, before) = (&view.group, rows.len());
-        let found = decisions(view, subject.id()).filter(|decision| answers(decision, view, *port));
+        let found = decisions(view, candidate.id()).filter(|decision| answers(decision, view, *port));
         rows.extend(found.map(|decision| decided(Some(entry), group, decision)));
         if rows.len() == before {
             let mut row = out(Some(group), port.or(group.port));
-            let hosts = group.hosts_of(&subject.instance);
+            let hosts = group.hosts_of(&candidate.instance);
             let mut listed = view.targets.iter().filter(|listed| listed.target.endpoint.port == row.port);
             if let Some(listed) =
                 listed.find(|listed| hosts.iter().any(|(host, _)| *host == listed.target.endpoint.host))
             {
                 (row.health, row.serving) = (Some(listed.health.to_string()), listed.health == Health::Healthy);
-                row.standing = Standing::Unmanaged;
+                row.standing = Membership::Unmanaged;
             }
             rows.push(row);
         }
@@ -125,16 +125,16 @@ fn decided(entry: Option<&Entry>, group: &Group, decision: &Decision) -> Row {
         group: Some(group.name().to_owned()),
         port: decision.target.as_ref().and_then(|target| target.endpoint.port),
         health: decision.health.map(|health| health.to_string()),
-        standing: Standing::of(decision),
+        standing: Membership::of(decision),
         serving: decision.health == Some(Health::Healthy),
         notes: note(decision).into_iter().chain(health.and_then(|health| health_note(group, health))).collect(),
     }
 }
 
 fn with_suggestion(problem: &Problem, entry: &Entry, directory: &Directory) -> Note {
-    let mut note = Note::from(&problem.trouble);
-    if let (Trouble::UnknownGroup { .. } | Trouble::UnknownLabel { .. }, Ok((selector, _))) =
-        (&problem.trouble, &entry.meaning)
+    let mut note = Note::from(&problem.kind);
+    if let (ProblemKind::UnknownGroup { .. } | ProblemKind::UnknownLabel { .. }, Ok((selector, _))) =
+        (&problem.kind, &entry.meaning)
         && let Some(near) = directory.nearest(selector)
     {
         note.fix = format!("did you mean {near}?");
@@ -142,10 +142,10 @@ fn with_suggestion(problem: &Problem, entry: &Entry, directory: &Directory) -> N
     note
 }
 
-fn instance_notes(subject: &Subject, keys: &Keys) -> Vec<Note> {
-    let (id, tagging) = (subject.id(), &subject.tagging);
+fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
+    let (id, tagging) = (candidate.id(), &candidate.tagging);
     let mut notes = Vec::new();
-    for key in subject.instance.tags.keys().filter(|key| keys.is_near_miss(key)) {
+    for key in candidate.instance.tags.keys().filter(|key| keys.is_near_miss(key)) {
         let distance = |ours: &&str| strsim::levenshtein(&ours.to_lowercase(), &key.to_lowercase());
         let meant = [keys.groups.as_str(), DRAIN_KEY].into_iter().min_by_key(distance).unwrap_or(DRAIN_KEY);
         let reason = format!("the tag key {key:?} is not read: keys are exact, in letter case too");
@@ -157,11 +157,11 @@ fn instance_notes(subject: &Subject, keys: &Keys) -> Vec<Note> {
     } else if tagging.entries.is_empty() {
         notes.push(Note::new("empty_list", "its list of groups is empty", list));
     }
-    notes.extend(tagging.drain.clone().err().map(|text| (&Trouble::UnreadableDrain(text)).into()));
-    match &subject.standing {
-        plan::Standing::Running => {}
-        plan::Standing::Pending => notes.push(Note::new("pending", "it is registered once it runs", "wait")),
-        plan::Standing::Departing(why) => {
+    notes.extend(tagging.drain.clone().err().map(|text| (&ProblemKind::UnreadableDrain(text)).into()));
+    match &candidate.status {
+        InstanceStatus::Running => {}
+        InstanceStatus::Pending => notes.push(Note::new("pending", "it is registered once it runs", "wait")),
+        InstanceStatus::Departing(why) => {
             let fix = match why {
                 Departure::Drained => format!("run `targetsync undrain {id}`"),
                 Departure::Down(State::Stopping | State::Stopped) => "start it".to_owned(),

@@ -5,8 +5,8 @@ mod args;
 mod drain;
 mod explain;
 mod invoke;
+mod membership;
 mod output;
-mod standing;
 mod status;
 mod sweep;
 #[cfg(test)]
@@ -24,7 +24,7 @@ use self::output::{BAD, Error, Output, paint};
 use crate::aws::Aws;
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, InstanceId, Selector, Unresolved};
-use crate::plan::Subject;
+use crate::plan::Candidate;
 use crate::reconcile::{Inspector, Reconciler};
 use crate::settings::Settings;
 
@@ -108,11 +108,14 @@ fn find_groups<'a>(directory: &'a Directory, GroupArg { text, selector }: &Group
     })
 }
 
-async fn find_instances<C: Operator>(inspector: &Inspector<'_, C>, ids: &[InstanceId]) -> Result<Vec<Subject>, Error> {
-    let subjects = inspector.subjects(ids).await?;
-    match ids.iter().find(|id| subjects.iter().all(|subject| subject.id() != *id)) {
+async fn find_instances<C: Operator>(
+    inspector: &Inspector<'_, C>,
+    ids: &[InstanceId],
+) -> Result<Vec<Candidate>, Error> {
+    let candidates = inspector.candidates(ids).await?;
+    match ids.iter().find(|id| candidates.iter().all(|candidate| candidate.id() != *id)) {
         Some(id) => Err(Error(format!("EC2 does not list {id}: check the ID, --region and --profile"))),
-        None => Ok(subjects),
+        None => Ok(candidates),
     }
 }
 

@@ -128,9 +128,9 @@ impl Note {
     }
 }
 
-impl From<&crate::plan::Trouble> for Note {
-    fn from(trouble: &crate::plan::Trouble) -> Self {
-        let (reason, fix) = trouble.reason_and_fix();
-        Self::new(trouble.code(), reason, fix)
+impl From<&crate::plan::ProblemKind> for Note {
+    fn from(kind: &crate::plan::ProblemKind) -> Self {
+        let (reason, fix) = kind.reason_and_fix();
+        Self::new(kind.code(), reason, fix)
     }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::args::GroupArg;
+use super::membership::{Membership, health_note, no_balancer, note};
 use super::output::{BOLD, Error, Note, Output, inert, or_dash, paint, table};
-use super::standing::{Standing, health_note, no_balancer, note};
 use super::{distinct, find_groups};
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
-use crate::plan::{Subject, Verdict, audit_group, closed};
+use crate::plan::{Candidate, Verdict, audit_group, closed};
 use crate::reconcile::{Inspector, Reconciler, View};
 
 const SPOT_WARNING: Duration = Duration::from_secs(120);
@@ -37,7 +37,7 @@ struct Row {
     instance: Option<InstanceId>,
     name: Option<String>,
     health: Option<String>,
-    standing: Standing,
+    standing: Membership,
     notes: Vec<Note>,
 }
 
@@ -69,8 +69,8 @@ pub async fn run<C: Operator>(
 }
 
 fn has_spot_members(view: &View) -> bool {
-    let spot = view.subjects.iter().filter(|subject| subject.instance.spot);
-    let spot: BTreeSet<&InstanceId> = spot.map(Subject::id).collect();
+    let spot = view.candidates.iter().filter(|candidate| candidate.instance.spot);
+    let spot: BTreeSet<&InstanceId> = spot.map(Candidate::id).collect();
     let members = view.decisions.iter().filter(|decision| decision.verdict == Verdict::Member);
     members.flat_map(|decision| &decision.instance).any(|id| spot.contains(id))
 }
@@ -85,7 +85,8 @@ fn slow_drain(delay: Duration) -> Note {
 
 fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let (group, policy) = (&view.group, directory.policy(&view.group.id)?);
-    let names: BTreeMap<_, _> = view.subjects.iter().map(|subject| (subject.id(), subject.instance.name())).collect();
+    let names: BTreeMap<_, _> =
+        view.candidates.iter().map(|candidate| (candidate.id(), candidate.instance.name())).collect();
     let row = |target: Option<&Target>, instance: Option<&InstanceId>, health: Option<Health>, standing, note| {
         let unreached = health.filter(|health| *health == Health::Unreached && group.has_balancer);
         Row {
@@ -100,16 +101,16 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     };
     let judged = view.decisions.iter();
     let judged = judged
-        .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Standing::of(each), note(each)));
+        .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Membership::of(each), note(each)));
     let unmanaged = view.targets.iter().filter(|_| closed(group, policy).is_some()).map(|listed| {
         let instance = if let Host::Instance(id) = &listed.target.endpoint.host { Some(id) } else { None };
-        row(Some(&listed.target), instance, Some(listed.health), Standing::Unmanaged, None)
+        row(Some(&listed.target), instance, Some(listed.health), Membership::Unmanaged, None)
     });
     let mut targets: Vec<Row> = judged.chain(unmanaged).collect();
     targets.sort_by_cached_key(|row| (row.name.clone(), row.target.clone(), row.port));
 
-    let troubles = audit_group(group, policy).into_iter().map(|problem| problem.trouble);
-    let troubles = troubles.chain(closed(group, policy).filter(|_| policy.is_off()));
+    let kinds = audit_group(group, policy).into_iter().map(|problem| problem.kind);
+    let kinds = kinds.chain(closed(group, policy).filter(|_| policy.is_off()));
     Some(GroupStatus {
         name: group.name().to_owned(),
         arn: group.id.arn().map(str::to_owned),
@@ -118,7 +119,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         mode: policy.mode.as_ref().ok().map(ToString::to_string),
         labels: policy.labels.iter().cloned().collect(),
         min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
-        notes: troubles.map(|trouble| (&trouble).into()).chain((!group.has_balancer).then(no_balancer)).collect(),
+        notes: kinds.map(|kind| (&kind).into()).chain((!group.has_balancer).then(no_balancer)).collect(),
         targets,
     })
 }

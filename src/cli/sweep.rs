@@ -57,5 +57,5 @@ fn change_row(change: &Change) -> Vec<String> {
 fn problem_lines(problem: &Problem) -> String {
     let who = problem.endpoint.as_ref().map(ToString::to_string).or(problem.instance.as_ref().map(ToString::to_string));
     let about: Vec<String> = who.into_iter().chain(problem.group.as_ref().map(|id| id.name().to_owned())).collect();
-    Note::from(&problem.trouble).render(&about.join(" in "))
+    Note::from(&problem.kind).render(&about.join(" in "))
 }

@@ -12,16 +12,16 @@ const DIMENSION: &str = "FunctionName";
 
 pub fn document(outcome: &Outcome, function: &str, now: SystemTime) -> Value {
     let report = &outcome.report;
-    let troubles = || report.problems.iter().map(|problem| &problem.trouble);
+    let kinds = || report.problems.iter().map(|problem| &problem.kind);
     let sweep = |value: usize| report.swept.then_some(value);
     let metrics = [
         ("Changes", "Count", Some(if report.dry_run { 0 } else { report.changes.len() })),
         ("Problems", "Count", Some(report.problems.len())),
-        ("Holds", "Count", Some(troubles().filter(|trouble| trouble.is_hold()).count())),
+        ("Holds", "Count", Some(kinds().filter(|kind| kind.is_hold()).count())),
         ("Failures", "Count", Some(report.failures.len() + outcome.rejected)),
         ("EventToWrite", "Milliseconds", report.slowest.map(|delay| delay.as_millis() as usize)),
         ("SweepCompleted", "Count", sweep(1)),
-        ("SweepProblems", "Count", sweep(troubles().filter(|trouble| !trouble.is_routine()).count())),
+        ("SweepProblems", "Count", sweep(kinds().filter(|kind| !kind.is_routine()).count())),
     ];
     let present = || metrics.iter().filter_map(|(name, unit, value)| Some((*name, *unit, (*value)?)));
     let definitions: Vec<Value> = present().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();

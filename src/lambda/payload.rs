@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::model::{GroupArn, Happening, InstanceId, Notice, State, TagChange, Tags};
+use crate::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
 use crate::reconcile::Trigger;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -43,29 +43,29 @@ fn trigger(text: &str) -> Result<Trigger, String> {
             _ => Err(format!(r#"action is {action}, but it must be "sync" or "plan""#)),
         };
     }
-    let Some(kind) = event["detail-type"].as_str() else {
+    let Some(detail_type) = event["detail-type"].as_str() else {
         return Err(r#"the payload must be a JSON object with "detail-type", "action" or "Records""#.into());
     };
     let field = |name: &str| event["detail"][name].as_str().ok_or(format!("the event has no text in detail.{name}"));
     let instance = || field("instance-id")?.parse::<InstanceId>();
-    let (instance, what) = match kind {
+    let (instance, kind) = match detail_type {
         "Scheduled Event" => return Ok(Trigger::Sync),
         "EC2 Instance Rebalance Recommendation" => return instance().map(|_| Trigger::Nothing),
-        "EC2 Instance State-change Notification" => (instance()?, Happening::Entered(state(field("state")?)?)),
-        "EC2 Spot Instance Request Fulfillment" => (instance()?, Happening::SpotFulfilled),
-        "EC2 Spot Instance Interruption Warning" => (instance()?, Happening::SpotWarning),
+        "EC2 Instance State-change Notification" => (instance()?, EventKind::Entered(state(field("state")?)?)),
+        "EC2 Spot Instance Request Fulfillment" => (instance()?, EventKind::SpotFulfilled),
+        "EC2 Spot Instance Interruption Warning" => (instance()?, EventKind::SpotWarning),
         "Tag Change on Resource" => {
             let arn = event["resources"][0].as_str().ok_or("the tag event has no ARN in resources")?;
             let change = tag_change(&event["detail"])?;
             match arn.split_once(":instance/") {
-                Some((start, id)) if start.contains(":ec2:") => (id.parse()?, Happening::TagsChanged(change)),
+                Some((start, id)) if start.contains(":ec2:") => (id.parse()?, EventKind::TagsChanged(change)),
                 _ => return group_trigger(arn, &change),
             }
         }
         other => return Err(format!("events of detail-type {other:?} are not handled")),
     };
     let time = event["time"].as_str().and_then(crate::aws::read_time);
-    Ok(Trigger::Instance(Notice { instance, what, time }))
+    Ok(Trigger::Instance(InstanceEvent { instance, kind, time }))
 }
 
 fn state(text: &str) -> Result<State, String> {

@@ -7,13 +7,15 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::cloud::FaultKind;
-use crate::model::{Happening, Notice};
+use crate::model::{EventKind, InstanceEvent};
 use crate::sim::{Action, Sim};
 
 fn summary(trigger: &Trigger) -> String {
     match trigger {
-        Trigger::Instance(Notice { what: Happening::TagsChanged(change), .. }) => format!("edit={}", change.is_edit),
-        Trigger::Instance(notice) => format!("{:?}", notice.what),
+        Trigger::Instance(InstanceEvent { kind: EventKind::TagsChanged(change), .. }) => {
+            format!("edit={}", change.is_edit)
+        }
+        Trigger::Instance(event) => format!("{:?}", event.kind),
         Trigger::Group { id, .. } => format!("group {}", id.name()),
         other => format!("{other:?}"),
     }
@@ -75,8 +77,8 @@ fn a_time_is_read_with_any_offset_or_not_at_all() {
     ] {
         let mut event = running("i-0123abcd");
         event["time"] = text;
-        let Ok(Trigger::Instance(notice)) = read_one(&event) else { panic!("{event}") };
-        assert_eq!(notice.time, seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)));
+        let Ok(Trigger::Instance(event)) = read_one(&event) else { panic!("{event}") };
+        assert_eq!(event.time, seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)));
     }
 }
 
@@ -129,8 +131,8 @@ proptest! {
         if let Some(field) = event.pointer_mut(place) {
             *field = damage;
         }
-        if let Ok(Payload::Single(Trigger::Instance(notice))) = payload::read(&event.to_string()) {
-            prop_assert!(notice.instance.to_string()[2..].chars().all(|c| c.is_ascii_hexdigit()));
+        if let Ok(Payload::Single(Trigger::Instance(event))) = payload::read(&event.to_string()) {
+            prop_assert!(event.instance.to_string()[2..].chars().all(|c| c.is_ascii_hexdigit()));
         }
     }
 }

@@ -2,18 +2,18 @@
 
 mod directory;
 mod entry;
+mod event;
 mod group;
 mod instance;
-mod notice;
 mod policy;
 mod tagging;
 mod target;
 
 pub use directory::{Directory, Unresolved};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
+pub use event::{EventKind, Events, InstanceEvent, TagChange};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
-pub use notice::{Happening, News, Notice, TagChange};
 pub use policy::{FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, Mode, Policy};
 #[cfg(test)]
 pub use tagging::GROUPS_KEY;

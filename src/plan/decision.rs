@@ -1,6 +1,6 @@
 //! What the planner decides about a target, and why.
 
-use super::{Hold, Problem, Trouble};
+use super::{Hold, Problem, ProblemKind};
 use crate::cloud::Write;
 use crate::model::{GroupId, Health, InstanceId, State, Target};
 
@@ -26,7 +26,7 @@ pub enum Verdict {
     Change(Reason),
     /// A departure that is right unless the address has passed to another instance, which only the whole fleet shows.
     DepartureByAddress(Departure),
-    Trouble(Trouble),
+    Problem(ProblemKind),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,12 +89,15 @@ impl Reason {
 
 impl Verdict {
     pub(super) fn held(hold: Hold) -> Self {
-        Self::Trouble(Trouble::Held(hold))
+        Self::Problem(ProblemKind::Held(hold))
     }
 
     /// Whether it stands only if the snapshot had the instance of every target in the group.
     pub fn needs_whole_group(&self) -> bool {
-        matches!(self, Self::Change(Reason::Removal(_)) | Self::DepartureByAddress(_) | Self::Trouble(Trouble::Held(_)))
+        matches!(
+            self,
+            Self::Change(Reason::Removal(_)) | Self::DepartureByAddress(_) | Self::Problem(ProblemKind::Held(_))
+        )
     }
 
     pub fn reason(&self) -> Option<Reason> {
@@ -113,12 +116,12 @@ impl Decision {
     }
 
     pub fn problem(&self, group: &GroupId) -> Option<Problem> {
-        let Verdict::Trouble(trouble) = &self.verdict else { return None };
+        let Verdict::Problem(kind) = &self.verdict else { return None };
         Some(Problem {
             group: Some(group.clone()),
             instance: self.instance.clone(),
             endpoint: self.target.as_ref().map(|target| target.endpoint.clone()),
-            trouble: trouble.clone(),
+            kind: kind.clone(),
         })
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::floor::{self, Serving};
-use super::{Arrival, Decision, Departure, Hold, Reason, Removal, Standing, Subject, Trouble, Verdict, closed};
+use super::{
+    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, ProblemKind, Reason, Removal, Verdict, closed,
+};
 use crate::model::{
     Directory, Endpoint, Group, Health, Host, INTERFACE_KEY, Policy, Registration, State, Target, Unfit,
 };
@@ -14,7 +16,7 @@ pub struct Snapshot<'a> {
     pub group: &'a Group,
     pub targets: &'a [Registration],
     /// A target of no instance here counts as a stranger. See [`Verdict::needs_whole_group`].
-    pub subjects: &'a [&'a Subject],
+    pub candidates: &'a [&'a Candidate],
 }
 
 /// One decision for each target that is registered or wanted, and none if the group must not be written.
@@ -23,22 +25,23 @@ pub fn plan(snapshot: Snapshot) -> Vec<Decision> {
     let Some(policy) = directory.policy(&group.id).filter(|policy| closed(group, policy).is_none()) else {
         return Vec::new();
     };
-    let claims: Vec<Claim> = snapshot.subjects.iter().map(|subject| Claim::new(subject, snapshot, policy)).collect();
+    let claims: Vec<Claim> =
+        snapshot.candidates.iter().map(|candidate| Claim::new(candidate, snapshot, policy)).collect();
     let planner = Planner::new(snapshot, policy, &claims);
     let owners: Vec<Option<&Claim>> = targets.iter().map(|listed| planner.owner(&listed.target)).collect();
     let rows = || targets.iter().zip(owners.iter().copied());
 
-    let remaining = || rows().filter(|(_, owner)| !owner.is_some_and(|claim| claim.subject.is_departing()));
+    let remaining = || rows().filter(|(_, owner)| !owner.is_some_and(|claim| claim.candidate.is_departing()));
     let serving = Serving::among(remaining().map(|(listed, _)| listed));
     let mut decisions: Vec<Decision> = rows()
         .map(|(listed, owner)| Decision {
             target: Some(listed.target.clone()),
             health: Some(listed.health),
-            instance: owner.map(|claim| claim.subject.id().clone()),
+            instance: owner.map(|claim| claim.candidate.id().clone()),
             verdict: planner.judge(listed, owner, &serving),
         })
         .collect();
-    let strangers = remaining().filter(|(_, owner)| !owner.is_some_and(|claim| claim.subject.tagging.tagged));
+    let strangers = remaining().filter(|(_, owner)| !owner.is_some_and(|claim| claim.candidate.tagging.tagged));
     floor::enforce(policy, &serving, &strangers.map(|(listed, _)| &listed.target.endpoint).collect(), &mut decisions);
 
     decisions.extend(planner.absentees(&claims));
@@ -47,19 +50,19 @@ pub fn plan(snapshot: Snapshot) -> Vec<Decision> {
 
 /// What one instance's tags ask of the group.
 struct Claim<'a> {
-    subject: &'a Subject,
+    candidate: &'a Candidate,
     names_group: bool,
     targets: BTreeSet<Target>,
     unfit: BTreeSet<Unfit>,
 }
 
 impl<'a> Claim<'a> {
-    fn new(subject: &'a Subject, snapshot: Snapshot, policy: &Policy) -> Self {
-        let ports = subject.ports_in(snapshot.group, snapshot.directory);
-        let mut claim = Self { subject, names_group: !ports.is_empty(), targets: [].into(), unfit: [].into() };
-        if let (Some(interface), false) = (interface(snapshot.group, policy), subject.is_departing()) {
+    fn new(candidate: &'a Candidate, snapshot: Snapshot, policy: &Policy) -> Self {
+        let ports = candidate.ports_in(snapshot.group, snapshot.directory);
+        let mut claim = Self { candidate, names_group: !ports.is_empty(), targets: [].into(), unfit: [].into() };
+        if let (Some(interface), false) = (interface(snapshot.group, policy), candidate.is_departing()) {
             for port in ports {
-                match snapshot.group.target_for(&subject.instance, port, interface) {
+                match snapshot.group.target_for(&candidate.instance, port, interface) {
                     Ok(target) => claim.targets.insert(target),
                     Err(unfit) => claim.unfit.insert(unfit),
                 };
@@ -73,7 +76,7 @@ impl<'a> Claim<'a> {
     }
 
     fn is_terminated(&self) -> bool {
-        self.subject.standing == Standing::Departing(Departure::Down(State::Terminated))
+        self.candidate.status == InstanceStatus::Departing(Departure::Down(State::Terminated))
     }
 }
 
@@ -93,7 +96,7 @@ impl<'a> Planner<'a> {
     fn new(snapshot: Snapshot<'a>, policy: &'a Policy, claims: &'a [Claim]) -> Self {
         let mut holders: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for claim in claims {
-            for (host, outside) in snapshot.group.hosts_of(&claim.subject.instance) {
+            for (host, outside) in snapshot.group.hosts_of(&claim.candidate.instance) {
                 holders.entry(host).or_default().push((claim, outside));
             }
         }
@@ -115,25 +118,25 @@ impl<'a> Planner<'a> {
 
     fn judge(&self, listed: &Registration, owner: Option<&Claim>, serving: &Serving) -> Verdict {
         let wanted = owner.filter(|claim| claim.wants(&listed.target.endpoint));
-        let standing = owner.map(|claim| &claim.subject.standing);
-        let tagged = owner.filter(|claim| claim.subject.tagging.tagged);
+        let status = owner.map(|claim| &claim.candidate.status);
+        let tagged = owner.filter(|claim| claim.candidate.tagging.tagged);
         if listed.health == Health::Draining {
-            return match wanted.filter(|_| standing == Some(&Standing::Running)) {
-                Some(claim) if claim.subject.may_cancel_drain => {
+            return match wanted.filter(|_| status == Some(&InstanceStatus::Running)) {
+                Some(claim) if claim.candidate.may_cancel_drain => {
                     Verdict::Change(Reason::Arrival(Arrival::DrainCancelled))
                 }
-                Some(_) => Verdict::Trouble(Trouble::DrainNotCancelled),
+                Some(_) => Verdict::Problem(ProblemKind::DrainNotCancelled),
                 None => Verdict::Leaving,
             };
         }
         if tagged.is_none() && !self.policy.is_exclusive() {
             let advise =
-                owner.is_some_and(|claim| claim.subject.lost_its_tag && !claim.subject.instance.state.is_down());
-            return if advise { Verdict::Trouble(Trouble::TagDeleted) } else { Verdict::Stranger };
+                owner.is_some_and(|claim| claim.candidate.lost_its_tag && !claim.candidate.instance.state.is_down());
+            return if advise { Verdict::Problem(ProblemKind::TagDeleted) } else { Verdict::Stranger };
         }
-        match standing {
-            Some(Standing::Departing(why)) => self.departure(&listed.target, why),
-            Some(Standing::Pending) => Verdict::Waiting,
+        match status {
+            Some(InstanceStatus::Departing(why)) => self.departure(&listed.target, why),
+            Some(InstanceStatus::Pending) => Verdict::Waiting,
             _ if wanted.is_some() => Verdict::Member,
             _ if interface(self.snapshot.group, self.policy).is_none() => {
                 Verdict::held(Hold::UnreadableTag(INTERFACE_KEY))
@@ -156,8 +159,8 @@ impl<'a> Planner<'a> {
 
     /// A running, tagged instance on a port or in a group that its tags do not name.
     fn unwanted(&self, claim: &Claim, listed: &Registration, serving: &Serving) -> Verdict {
-        let entry = claim.subject.faulty_entries(self.snapshot.directory).next().map(|entry| entry.text.clone());
-        if let Some(text) = entry.or_else(|| claim.subject.tagging.drain.clone().err()) {
+        let entry = claim.candidate.faulty_entries(self.snapshot.directory).next().map(|entry| entry.text.clone());
+        if let Some(text) = entry.or_else(|| claim.candidate.tagging.drain.clone().err()) {
             return Verdict::held(Hold::FaultyTags(text));
         }
         if !claim.names_group {
@@ -178,14 +181,14 @@ impl<'a> Planner<'a> {
             self.snapshot.targets.iter().map(|listed| &listed.target.endpoint).collect();
         let mut decisions = Vec::new();
         for claim in claims {
-            let running = claim.subject.standing == Standing::Running;
-            let instance = || Some(claim.subject.id().clone());
+            let running = claim.candidate.status == InstanceStatus::Running;
+            let instance = || Some(claim.candidate.id().clone());
             for target in claim.targets.iter().filter(|target| running && seen.insert(&target.endpoint)) {
                 let verdict = Verdict::Change(Reason::Arrival(Arrival::Tagged));
                 decisions.push(Decision { target: Some(target.clone()), health: None, instance: instance(), verdict });
             }
             for unfit in claim.unfit.iter().filter(|_| running) {
-                let verdict = Verdict::Trouble(Trouble::Unfit(unfit.clone()));
+                let verdict = Verdict::Problem(ProblemKind::Unfit(unfit.clone()));
                 decisions.push(Decision { target: None, health: None, instance: instance(), verdict });
             }
         }
@@ -194,7 +197,7 @@ impl<'a> Planner<'a> {
 }
 
 fn stranger(owner: Option<&Claim>, listed: &Registration) -> Verdict {
-    match owner.map(|claim| (claim.subject.request_unseen, &claim.subject.tagging.drain)) {
+    match owner.map(|claim| (claim.candidate.request_unseen, &claim.candidate.tagging.drain)) {
         _ if listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
         Some((true, _)) => Verdict::held(Hold::UnseenRequest),
         Some((_, Err(text))) => Verdict::held(Hold::FaultyTags(text.clone())),

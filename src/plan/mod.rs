@@ -1,17 +1,17 @@
 //! The planner: a snapshot goes in, and decisions and problems come out. No I/O, clock or logging.
 
 mod audit;
+mod candidate;
 mod decision;
 mod floor;
 mod group;
 mod problem;
-mod subject;
 #[cfg(test)]
 mod tests;
 mod wording;
 
 pub use audit::{audit, audit_entry, audit_group, closed};
+pub use candidate::{Candidate, InstanceStatus, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
 pub use group::{Snapshot, plan};
-pub use problem::{Hold, Problem, Trouble};
-pub use subject::{Lag, Standing, Subject};
+pub use problem::{Hold, Problem, ProblemKind};

@@ -7,13 +7,13 @@ pub struct Problem {
     pub group: Option<GroupId>,
     pub instance: Option<InstanceId>,
     pub endpoint: Option<Endpoint>,
-    pub trouble: Trouble,
+    pub kind: ProblemKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[cfg_attr(test, derive(strum::VariantNames))]
 #[strum(serialize_all = "snake_case")]
-pub enum Trouble {
+pub enum ProblemKind {
     UnreadableEntry {
         entry: String,
         why: Unreadable,
@@ -78,8 +78,8 @@ pub enum Hold {
 }
 
 impl Problem {
-    pub fn new(trouble: Trouble) -> Self {
-        Self { group: None, instance: None, endpoint: None, trouble }
+    pub fn new(kind: ProblemKind) -> Self {
+        Self { group: None, instance: None, endpoint: None, kind }
     }
 
     pub fn of(self, instance: &InstanceId) -> Self {
@@ -91,7 +91,7 @@ impl Problem {
     }
 }
 
-impl Trouble {
+impl ProblemKind {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Held(hold) => hold.into(),
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn the_operations_page_lists_exactly_the_codes_that_exist() {
-        let problems = [Trouble::VARIANTS, Hold::VARIANTS, Unfit::VARIANTS];
+        let problems = [ProblemKind::VARIANTS, Hold::VARIANTS, Unfit::VARIANTS];
         let changes = [Arrival::VARIANTS, Departure::VARIANTS, Removal::VARIANTS];
         let codes = problems.into_iter().chain(changes).flatten().copied();
         let codes: BTreeSet<&str> = codes.filter(|code| !["held", "unfit"].contains(code)).collect();

@@ -27,8 +27,8 @@ fn instance(number: u8, groups: Option<&str>) -> Instance {
     }
 }
 
-fn judged(instance: Instance) -> Subject {
-    Subject::new(instance, None, News { notices: &[], keys: &Keys::default(), now: at(0) })
+fn judged(instance: Instance) -> Candidate {
+    Candidate::new(instance, None, Events { events: &[], keys: &Keys::default(), now: at(0) })
 }
 
 fn group(name: &str, kind: Kind) -> Group {
@@ -62,12 +62,12 @@ fn decide(
     instances: Vec<Instance>,
     targets: &[Registration],
 ) -> Vec<Decision> {
-    let (web, subjects) = (group("web", kind), Vec::from_iter(instances.into_iter().map(judged)));
+    let (web, candidates) = (group("web", kind), Vec::from_iter(instances.into_iter().map(judged)));
     plan(Snapshot {
         directory: &directory(&web, group_tags),
         group: &web,
         targets,
-        subjects: &Vec::from_iter(&subjects),
+        candidates: &Vec::from_iter(&candidates),
     })
 }
 
@@ -76,7 +76,7 @@ fn words(decisions: &[Decision]) -> String {
         Verdict::Change(reason) => {
             format!("{}{}", if matches!(reason, Reason::Arrival(_)) { '+' } else { '-' }, reason.code())
         }
-        Verdict::Trouble(trouble) => trouble.code().to_owned(),
+        Verdict::Problem(kind) => kind.code().to_owned(),
         Verdict::DepartureByAddress(_) => "by_address".to_owned(),
         other => format!("{other:?}").to_lowercase(),
     };
@@ -248,14 +248,14 @@ fn each_faulty_entry_has_its_code() {
         ("arn:aws:elasticloadbalancing:here:222:loadbalancer/web", "foreign_group"),
     ] {
         let problems = audit(&judged(instance(1, Some(entry))), &directory);
-        assert_eq!(problems.iter().map(|problem| problem.trouble.code()).collect::<String>(), expected, "{entry}");
+        assert_eq!(problems.iter().map(|problem| problem.kind.code()).collect::<String>(), expected, "{entry}");
     }
 }
 
 #[test]
 fn only_a_new_departure_since_the_launch_overrides_a_read() {
-    let (stopping, stopped) = (Happening::Entered(State::Stopping), Happening::Entered(State::Stopped));
-    let (running, warning) = (Happening::Entered(State::Running), Happening::SpotWarning);
+    let (stopping, stopped) = (EventKind::Entered(State::Stopping), EventKind::Entered(State::Stopped));
+    let (running, warning) = (EventKind::Entered(State::Running), EventKind::SpotWarning);
     // The launch was at 1000.
     for (events, now, departs) in [
         (vec![(&warning, Some(1100))], 1101, true),
@@ -269,14 +269,14 @@ fn only_a_new_departure_since_the_launch_overrides_a_read() {
         (vec![(&warning, Some(1100)), (&running, Some(1130))], 1131, true),
     ] {
         let one = instance(1, Some("web"));
-        let notice = |(what, time): &(&Happening, Option<u64>)| Notice {
+        let event = |(kind, time): &(&EventKind, Option<u64>)| InstanceEvent {
             instance: one.id.clone(),
-            what: (*what).clone(),
+            kind: (*kind).clone(),
             time: time.map(at),
         };
-        let notices: Vec<Notice> = events.iter().map(notice).collect();
-        let subject = Subject::new(one, None, News { notices: &notices, keys: &Keys::default(), now: at(now) });
-        assert_eq!(subject.is_departing(), departs, "{events:?} at {now}");
+        let events: Vec<InstanceEvent> = events.iter().map(event).collect();
+        let candidate = Candidate::new(one, None, Events { events: &events, keys: &Keys::default(), now: at(now) });
+        assert_eq!(candidate.is_departing(), departs, "{events:?} at {now}");
     }
 }
 
@@ -290,7 +290,11 @@ fn a_spot_request_status_tells_a_reclaim() {
         ("instance-stopped-by-price", true),
     ] {
         let request = SpotRequest { id: "sir-1".into(), instance: None, status: status.into(), tags: Tags::new() };
-        let news = News { notices: &[], keys: &Keys::default(), now: at(0) };
-        assert_eq!(Subject::new(instance(1, Some("web")), Some(&request), news).is_departing(), departs, "{status}");
+        let events = Events { events: &[], keys: &Keys::default(), now: at(0) };
+        assert_eq!(
+            Candidate::new(instance(1, Some("web")), Some(&request), events).is_departing(),
+            departs,
+            "{status}"
+        );
     }
 }

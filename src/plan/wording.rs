@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Arrival, Departure, Hold, Reason, Removal, Trouble};
+use super::{Arrival, Departure, Hold, ProblemKind, Reason, Removal};
 use crate::model::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, Unfit, Unsupported};
 
 impl fmt::Display for Departure {
@@ -29,7 +29,7 @@ impl fmt::Display for Reason {
     }
 }
 
-impl Trouble {
+impl ProblemKind {
     /// What is wrong, and what to do about it.
     pub fn reason_and_fix(&self) -> (String, String) {
         let or_classic = |is_off: &bool| match is_off {

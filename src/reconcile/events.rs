@@ -13,7 +13,7 @@ use super::lane::Lane;
 use super::visit::Visit;
 use crate::cloud::{Answer, Cloud, Fault, FaultKind};
 use crate::model::{Directory, Group, GroupId, Instance, InstanceId, Selector};
-use crate::plan::{Lag, Problem, Standing, Subject, Trouble, audit, closed};
+use crate::plan::{Candidate, InstanceStatus, Lag, Problem, ProblemKind, audit, closed};
 
 /// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
 pub const SEARCH_LIMIT: usize = 25;
@@ -21,7 +21,7 @@ pub const SEARCH_LIMIT: usize = 25;
 const SECOND_LOOKS: usize = 2;
 
 pub async fn handle<C: Cloud>(lane: &Lane<'_, C>) {
-    let ids: Vec<InstanceId> = lane.run.notices.keys().cloned().collect();
+    let ids: Vec<InstanceId> = lane.run.events.keys().cloned().collect();
     follow(lane.clone(), ids, 0).await;
 }
 
@@ -33,9 +33,9 @@ async fn follow<C: Cloud>(lane: Lane<'_, C>, ids: Vec<InstanceId>, looks: usize)
     };
     let seen: BTreeSet<&InstanceId> = instances.iter().map(|instance| &instance.id).collect();
     let unseen = ids.iter().filter(|id| !seen.contains(id));
-    let (lagging, unknown): (Vec<_>, Vec<_>) = unseen.cloned().partition(|id| lane.run.news(id).says_running());
-    let unknown = unknown.iter().filter(|id| !lane.run.news(id).only_heralds_launch());
-    lane.report(unknown.map(|id| Problem::new(Trouble::UnknownInstance).of(id)));
+    let (lagging, unknown): (Vec<_>, Vec<_>) = unseen.cloned().partition(|id| lane.run.events(id).says_running());
+    let unknown = unknown.iter().filter(|id| !lane.run.events(id).only_precede_a_launch());
+    lane.report(unknown.map(|id| Problem::new(ProblemKind::UnknownInstance).of(id)));
 
     let (spot, plain): (Vec<_>, Vec<_>) = instances.into_iter().partition(|instance| lane.needs_request(instance));
     let plain = lane.judge(plain, &[]);
@@ -43,7 +43,7 @@ async fn follow<C: Cloud>(lane: Lane<'_, C>, ids: Vec<InstanceId>, looks: usize)
         return proceed(&lane, plain, lagging, looks).await;
     }
     // Arrivals wait for one try at the Spot requests, so as to share their writes. Departures wait for nothing.
-    let (urgent, mut rest): (Vec<_>, Vec<_>) = plain.into_iter().partition(Subject::is_departing);
+    let (urgent, mut rest): (Vec<_>, Vec<_>) = plain.into_iter().partition(Candidate::is_departing);
     let others = async {
         match lane.clone().without_retries().requests_of(&spot).await {
             Ok(requests) => {
@@ -66,13 +66,13 @@ async fn retry_requests<C: Cloud>(lane: Lane<'_, C>, spot: Vec<Instance>, looks:
 }
 
 /// Reconciles the instances whose reads have caught up, while the others are read again.
-async fn proceed<C: Cloud>(lane: &Lane<'_, C>, subjects: Vec<Subject>, mut lagging: Vec<InstanceId>, looks: usize) {
+async fn proceed<C: Cloud>(lane: &Lane<'_, C>, candidates: Vec<Candidate>, mut lagging: Vec<InstanceId>, looks: usize) {
     let (mut ready, mut doubtful) = (Vec::new(), Vec::new());
-    for subject in subjects {
-        match subject.lag {
-            Lag::Certain => lagging.push(subject.id().clone()),
-            Lag::Possible if looks < SECOND_LOOKS => doubtful.push(subject),
-            Lag::Possible | Lag::None => ready.push(subject),
+    for candidate in candidates {
+        match candidate.lag {
+            Lag::Certain => lagging.push(candidate.id().clone()),
+            Lag::Possible if looks < SECOND_LOOKS => doubtful.push(candidate),
+            Lag::Possible | Lag::None => ready.push(candidate),
         }
     }
     let look_again = async {
@@ -81,7 +81,7 @@ async fn proceed<C: Cloud>(lane: &Lane<'_, C>, subjects: Vec<Subject>, mut laggi
         }
         let lane = lane.clone();
         if lane.pause(Instant::now(), &mut delays_after(&lane, looks)).await {
-            lagging.extend(doubtful.iter().map(|subject| subject.id().clone()));
+            lagging.extend(doubtful.iter().map(|candidate| candidate.id().clone()));
             return Box::pin(follow(lane, lagging, looks + 1)).await;
         }
         let message = "EC2 does not show the instance running yet, though its event says so";
@@ -97,33 +97,39 @@ fn delays_after<C: Cloud>(lane: &Lane<'_, C>, looks: usize) -> ExponentialBackof
     delays
 }
 
-async fn reconcile<C: Cloud>(lane: Lane<'_, C>, subjects: Vec<Subject>) {
-    let matters =
-        |subject: &&Subject| subject.standing != Standing::Pending && (subject.tagging.tagged || subject.edited);
-    let subjects: Vec<&Subject> = subjects.iter().filter(matters).collect();
-    if subjects.is_empty() {
+async fn reconcile<C: Cloud>(lane: Lane<'_, C>, candidates: Vec<Candidate>) {
+    let matters = |candidate: &&Candidate| {
+        candidate.status != InstanceStatus::Pending && (candidate.tagging.tagged || candidate.edited)
+    };
+    let candidates: Vec<&Candidate> = candidates.iter().filter(matters).collect();
+    if candidates.is_empty() {
         return;
     }
-    let search = Search { lane: &lane, subjects: &subjects, visited: RefCell::default() };
+    let search = Search { lane: &lane, candidates: &candidates, visited: RefCell::default() };
     let surprises = lane.surprises();
     let mut found = search.round(Age::Recent).await;
     // A name or label that leads nowhere, or elsewhere than was remembered, may belong to a group made since.
-    let misses = |subject: &&Subject| subject.faulty_entries(&lane.directory()).any(|entry| entry.meaning.is_ok());
-    if found.is_ok() && (lane.surprises() != surprises || subjects.iter().any(misses)) {
+    let misses =
+        |candidate: &&Candidate| candidate.faulty_entries(&lane.directory()).any(|entry| entry.meaning.is_ok());
+    if found.is_ok() && (lane.surprises() != surprises || candidates.iter().any(misses)) {
         found = search.round(Age::ThisRun).await;
     }
     let directory = lane.directory();
-    let complete = |subject: &&&Subject| found.is_ok() || search.is_done_with(subject, &directory);
-    lane.report(subjects.iter().filter(complete).flat_map(|subject| audit(subject, &directory)));
+    let complete = |candidate: &&&Candidate| found.is_ok() || search.is_done_with(candidate, &directory);
+    lane.report(candidates.iter().filter(complete).flat_map(|candidate| audit(candidate, &directory)));
     if let Err(fault) = &found {
-        lane.fail(None, fault.clone(), subjects.iter().filter(|each| !complete(each)).map(|subject| subject.id()));
+        lane.fail(
+            None,
+            fault.clone(),
+            candidates.iter().filter(|each| !complete(each)).map(|candidate| candidate.id()),
+        );
     }
 }
 
 /// Finds the groups that concern some instances, and visits each pair once.
 struct Search<'a, C> {
     lane: &'a Lane<'a, C>,
-    subjects: &'a [&'a Subject],
+    candidates: &'a [&'a Candidate],
     visited: RefCell<BTreeSet<(GroupId, InstanceId)>>,
 }
 
@@ -131,9 +137,9 @@ impl<'a, C: Cloud> Search<'a, C> {
     async fn round(&self, age: Age) -> Answer<()> {
         let lane = self.lane;
         lane.list_groups(age).await?;
-        let labels = self.subjects.iter().any(|subject| subject.tagging.uses_labels());
+        let labels = self.candidates.iter().any(|candidate| candidate.tagging.uses_labels());
         let directory = lane.directory();
-        if !labels && !self.subjects.iter().any(|subject| subject.may_be_anywhere(&directory)) {
+        if !labels && !self.candidates.iter().any(|candidate| candidate.may_be_anywhere(&directory)) {
             self.visit(|_| true, None).await;
             return Ok(());
         }
@@ -141,7 +147,7 @@ impl<'a, C: Cloud> Search<'a, C> {
         let mut scan = Box::pin(lane.scan_groups(age, |directory| !labels && !is_searchable(directory)));
         // A departure does not wait for every group's tags before it leaves the groups that it is known to name.
         let cached = (&mut scan).now_or_never();
-        let early = self.visit(|subject| cached.is_none() && subject.is_departing(), None);
+        let early = self.visit(|candidate| cached.is_none() && candidate.is_departing(), None);
         let late = async {
             let unread = match cached.clone() {
                 Some(unread) => unread,
@@ -154,18 +160,18 @@ impl<'a, C: Cloud> Search<'a, C> {
     }
 
     /// Visits the groups that the chosen instances name and, after a scan, those that they might be in.
-    async fn visit(&self, chosen: impl Fn(&Subject) -> bool, scanned: Option<&Unread>) {
+    async fn visit(&self, chosen: impl Fn(&Candidate) -> bool, scanned: Option<&Unread>) {
         let directory = self.lane.directory();
-        let mut visits: BTreeMap<GroupId, (Group, Vec<&Subject>)> = BTreeMap::new();
+        let mut visits: BTreeMap<GroupId, (Group, Vec<&Candidate>)> = BTreeMap::new();
         let searchable = scanned.is_some() && is_searchable(&directory);
-        for &subject in self.subjects.iter().filter(|subject| chosen(subject)) {
-            let anywhere = searchable && subject.may_be_anywhere(&directory);
+        for &candidate in self.candidates.iter().filter(|candidate| chosen(candidate)) {
+            let anywhere = searchable && candidate.may_be_anywhere(&directory);
             let unread =
-                scanned.filter(|_| anywhere || subject.tagging.uses_labels()).into_iter().flat_map(Unread::keys);
+                scanned.filter(|_| anywhere || candidate.tagging.uses_labels()).into_iter().flat_map(Unread::keys);
             let others = anywhere.then(|| directory.opted_in()).into_iter().flatten();
-            for group in subject.groups(&directory).chain(others).chain(unread.filter_map(|id| directory.group(id))) {
-                if self.visited.borrow_mut().insert((group.id.clone(), subject.id().clone())) {
-                    visits.entry(group.id.clone()).or_insert_with(|| (group.clone(), Vec::new())).1.push(subject);
+            for group in candidate.groups(&directory).chain(others).chain(unread.filter_map(|id| directory.group(id))) {
+                if self.visited.borrow_mut().insert((group.id.clone(), candidate.id().clone())) {
+                    visits.entry(group.id.clone()).or_insert_with(|| (group.clone(), Vec::new())).1.push(candidate);
                 }
             }
         }
@@ -180,13 +186,13 @@ impl<'a, C: Cloud> Search<'a, C> {
     }
 
     /// Whether a failed search has cost an instance nothing: it only has names, and each was found and visited.
-    fn is_done_with(&self, subject: &Subject, directory: &Directory) -> bool {
-        let mut entries = subject.tagging.entries.iter();
-        let visited = |group: &Group| self.visited.borrow().contains(&(group.id.clone(), subject.id().clone()));
+    fn is_done_with(&self, candidate: &Candidate, directory: &Directory) -> bool {
+        let mut entries = candidate.tagging.entries.iter();
+        let visited = |group: &Group| self.visited.borrow().contains(&(group.id.clone(), candidate.id().clone()));
         entries.all(|entry| matches!(entry.meaning, Ok((Selector::Name(_) | Selector::Arn(_), _))))
-            && subject.faulty_entries(directory).next().is_none()
-            && !subject.may_be_anywhere(directory)
-            && subject.groups(directory).all(visited)
+            && candidate.faulty_entries(directory).next().is_none()
+            && !candidate.may_be_anywhere(directory)
+            && candidate.groups(directory).all(visited)
     }
 }
 
@@ -198,7 +204,7 @@ pub fn is_searchable(directory: &Directory) -> bool {
 async fn visit_group<C: Cloud>(
     lane: Lane<'_, C>,
     group: &Group,
-    subjects: &[&Subject],
+    candidates: &[&Candidate],
     tags: impl Future<Output = Unread>,
 ) {
     let open = async {
@@ -209,8 +215,8 @@ async fn visit_group<C: Cloud>(
         if is_open { Ok(()) } else { Err(None) }
     };
     match try_join(open, async { Ok(lane.targets(&group.id).await?) }).await {
-        Ok(((), targets)) => Visit::new(&lane, group, targets).settle(subjects, [].into()).await,
-        Err(Some(fault)) => lane.fail(Some(&group.id), fault, subjects.iter().map(|subject| subject.id())),
+        Ok(((), targets)) => Visit::new(&lane, group, targets).settle(candidates, [].into()).await,
+        Err(Some(fault)) => lane.fail(Some(&group.id), fault, candidates.iter().map(|candidate| candidate.id())),
         Err(None) => {}
     }
 }

@@ -10,24 +10,24 @@ use tokio::sync::Mutex;
 use super::lane::{Api, Lane};
 use crate::cloud::{Answer, Cloud, IDS_PER_CALL, Instances, Requests};
 use crate::model::{Group, Host, Instance, InstanceId, Policy, Registration, Selector, SpotRequest, State};
-use crate::plan::Subject;
+use crate::plan::Candidate;
 
 /// The last listing of the tagged fleet, and the tick at which it began.
 pub type Census = Mutex<Option<(u64, Answer<Rc<Fleet>>)>>;
 
 /// Instances, indexed so that a group finds its own without a pass over all of them.
 pub struct Fleet {
-    pub subjects: Vec<Subject>,
+    pub candidates: Vec<Candidate>,
     /// By each name or `@label` in their entries, in lower case.
     by_word: BTreeMap<String, Vec<usize>>,
     by_host: BTreeSet<(Host, usize)>,
 }
 
 impl Fleet {
-    pub fn new(subjects: Vec<Subject>) -> Self {
+    pub fn new(candidates: Vec<Candidate>) -> Self {
         let (mut by_word, mut by_host) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
-        for (index, subject) in subjects.iter().enumerate() {
-            for (selector, _) in subject.tagging.entries.iter().flat_map(|entry| &entry.meaning) {
+        for (index, candidate) in candidates.iter().enumerate() {
+            for (selector, _) in candidate.tagging.entries.iter().flat_map(|entry| &entry.meaning) {
                 let word = match selector {
                     Selector::Name(name) => name.to_lowercase(),
                     Selector::Arn(arn) => arn.id.name().to_lowercase(),
@@ -35,24 +35,24 @@ impl Fleet {
                 };
                 by_word.entry(word).or_default().push(index);
             }
-            let interfaces = subject.instance.interfaces.iter();
+            let interfaces = candidate.instance.interfaces.iter();
             let addresses =
                 interfaces.flat_map(|each| [each.ipv4.map(IpAddr::V4), each.ipv6.map(IpAddr::V6)]).flatten();
-            let hosts = addresses.map(Host::Address).chain([Host::Instance(subject.id().clone())]);
+            let hosts = addresses.map(Host::Address).chain([Host::Instance(candidate.id().clone())]);
             by_host.extend(hosts.map(|host| (host, index)));
         }
-        Self { subjects, by_word, by_host }
+        Self { candidates, by_word, by_host }
     }
 
     /// The instances that may name a group or be among its targets.
-    pub fn around(&self, group: &Group, policy: Option<&Policy>, targets: &[Registration]) -> Vec<&Subject> {
+    pub fn around(&self, group: &Group, policy: Option<&Policy>, targets: &[Registration]) -> Vec<&Candidate> {
         let labels = policy.into_iter().flat_map(|policy| &policy.labels).map(|label| format!("@{label}"));
         let words = labels.chain([group.name().to_lowercase()]);
         let naming = words.filter_map(|word| self.by_word.get(&word)).flatten();
         let hosts = targets.iter().map(|listed| &listed.target.endpoint.host);
         let listed = hosts.flat_map(|host| self.by_host.range((host.clone(), 0)..(host.clone(), usize::MAX)));
         let indexes: BTreeSet<&usize> = naming.chain(listed.map(|(_, index)| index)).collect();
-        indexes.into_iter().map(|&index| &self.subjects[index]).collect()
+        indexes.into_iter().map(|&index| &self.candidates[index]).collect()
     }
 }
 
@@ -62,17 +62,17 @@ impl<C: Cloud> Lane<'_, C> {
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
-    pub async fn subjects(&self, ids: &[InstanceId]) -> Answer<Vec<Subject>> {
+    pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Candidate>> {
         self.with_requests(self.instances(ids).await?).await
     }
 
-    pub async fn with_requests(&self, instances: Vec<Instance>) -> Answer<Vec<Subject>> {
+    pub async fn with_requests(&self, instances: Vec<Instance>) -> Answer<Vec<Candidate>> {
         let requests = self.requests_of(&instances).await?;
         Ok(self.judge(instances, &requests))
     }
 
     pub fn needs_request(&self, instance: &Instance) -> bool {
-        instance.spot && Subject::needs_request(instance, self.run.news(&instance.id))
+        instance.spot && Candidate::needs_request(instance, self.run.events(&instance.id))
     }
 
     pub async fn requests_of(&self, instances: &[Instance]) -> Answer<Vec<SpotRequest>> {
@@ -90,7 +90,7 @@ impl<C: Cloud> Lane<'_, C> {
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
-    pub fn judge(&self, instances: Vec<Instance>, requests: &[SpotRequest]) -> Vec<Subject> {
+    pub fn judge(&self, instances: Vec<Instance>, requests: &[SpotRequest]) -> Vec<Candidate> {
         let by_id: BTreeMap<_, _> = requests.iter().map(|request| (&request.id, request)).collect();
         let by_instance: BTreeMap<_, _> = requests.iter().map(|request| (request.instance.as_ref(), request)).collect();
         let judge = |instance: Instance| {
@@ -98,8 +98,8 @@ impl<C: Cloud> Lane<'_, C> {
                 Some(id) => by_id.get(id).copied(),
                 None => by_instance.get(&Some(&instance.id)).copied(),
             };
-            let news = self.run.news(&instance.id);
-            Subject::new(instance, request, news)
+            let events = self.run.events(&instance.id);
+            Candidate::new(instance, request, events)
         };
         instances.into_iter().map(judge).collect()
     }

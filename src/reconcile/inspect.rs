@@ -12,7 +12,7 @@ use super::lane::{Api, Lane};
 use super::{Reconciler, Run};
 use crate::cloud::{Answer, Cloud, Instances};
 use crate::model::{Directory, Group, InstanceId, Registration};
-use crate::plan::{Decision, Snapshot, Subject, plan};
+use crate::plan::{Candidate, Decision, Snapshot, plan};
 
 const GROUPS_AT_ONCE: usize = 8;
 
@@ -24,7 +24,7 @@ pub struct Inspector<'a, C> {
 pub struct View {
     pub group: Group,
     pub targets: Vec<Registration>,
-    pub subjects: Vec<Subject>,
+    pub candidates: Vec<Candidate>,
     /// Empty if the group must not be written.
     pub decisions: Vec<Decision>,
 }
@@ -55,8 +55,8 @@ impl<'a, C: Cloud> Inspector<'a, C> {
         is_searchable(directory).then(|| directory.opted_in().collect())
     }
 
-    pub async fn subjects(&self, ids: &[InstanceId]) -> Answer<Vec<Subject>> {
-        self.lane().subjects(ids).await
+    pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Candidate>> {
+        self.lane().candidates(ids).await
     }
 
     pub async fn targets(&self, groups: &[&Group]) -> Answer<Vec<Vec<Registration>>> {
@@ -65,23 +65,23 @@ impl<'a, C: Cloud> Inspector<'a, C> {
     }
 
     /// The groups, each with the instances of its targets and those that name it: among `these`, or else all.
-    pub async fn views(&self, groups: &[&Group], these: Option<&[Subject]>) -> Answer<Vec<View>> {
+    pub async fn views(&self, groups: &[&Group], these: Option<&[Candidate]>) -> Answer<Vec<View>> {
         let (lane, lists) = (self.lane(), self.targets(groups).await?);
         let tagged = match these {
-            Some(subjects) => Rc::new(Fleet::new(subjects.to_vec())),
+            Some(candidates) => Rc::new(Fleet::new(candidates.to_vec())),
             None => lane.census_after(self.run.first_tick).await?,
         };
         let mut views = Vec::new();
         for (&group, targets) in groups.iter().zip(lists) {
             let (directory, behind) = (lane.directory(), lane.whole_group(group, &targets, self.run.first_tick).await?);
-            let mut subjects = behind.around(group, None, &targets);
-            subjects.extend(tagged.around(group, directory.policy(&group.id), &[]));
-            subjects.sort_by_key(|subject| subject.id());
-            subjects.dedup_by_key(|subject| subject.id());
-            let decisions = plan(Snapshot { directory: &directory, group, targets: &targets, subjects: &subjects });
+            let mut candidates = behind.around(group, None, &targets);
+            candidates.extend(tagged.around(group, directory.policy(&group.id), &[]));
+            candidates.sort_by_key(|candidate| candidate.id());
+            candidates.dedup_by_key(|candidate| candidate.id());
+            let decisions = plan(Snapshot { directory: &directory, group, targets: &targets, candidates: &candidates });
             views.push(View {
                 group: group.clone(),
-                subjects: subjects.into_iter().cloned().collect(),
+                candidates: candidates.into_iter().cloned().collect(),
                 targets,
                 decisions,
             });
@@ -90,7 +90,7 @@ impl<'a, C: Cloud> Inspector<'a, C> {
     }
 
     /// The instances behind each group's targets, tagged or not.
-    pub async fn holders(&self, groups: &[&Group], lists: &[Vec<Registration>]) -> Answer<Vec<Subject>> {
+    pub async fn holders(&self, groups: &[&Group], lists: &[Vec<Registration>]) -> Answer<Vec<Candidate>> {
         let (lane, mut everyone, mut holders) = (self.lane(), None, Vec::new());
         for (&group, targets) in groups.iter().zip(lists) {
             let fleet = match (group.holds_addresses(), &everyone) {

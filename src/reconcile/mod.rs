@@ -23,7 +23,7 @@ pub use self::inspect::{Inspector, View};
 use self::lane::Lane;
 pub use self::report::{Cause, ChangeEntry, Failure, ProblemEntry, Report};
 use crate::cloud::Cloud;
-use crate::model::{GroupId, InstanceId, News, Notice};
+use crate::model::{Events, GroupId, InstanceEvent, InstanceId};
 use crate::settings::Settings;
 
 /// EC2 pages in flight at once. Each can take megabytes until it is reduced to the model.
@@ -31,7 +31,7 @@ const EC2_CALLS_AT_ONCE: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    Instance(Notice),
+    Instance(InstanceEvent),
     /// A group's tags changed. `has_tags` is false when that is because the group was deleted.
     Group {
         id: GroupId,
@@ -46,7 +46,7 @@ pub enum Trigger {
 impl Trigger {
     pub fn cause(&self) -> Option<Cause> {
         match self {
-            Self::Instance(notice) => Some(Cause::Instance(notice.instance.clone())),
+            Self::Instance(event) => Some(Cause::Instance(event.instance.clone())),
             Self::Group { id, .. } => Some(Cause::Group(id.clone())),
             Self::Sync | Self::Plan => Some(Cause::Sweep),
             Self::Nothing => None,
@@ -85,9 +85,7 @@ impl<C: Cloud> Reconciler<C> {
         let mut groups = BTreeMap::new();
         for trigger in triggers {
             match trigger {
-                Trigger::Instance(notice) => {
-                    run.notices.entry(notice.instance.clone()).or_default().push(notice.clone())
-                }
+                Trigger::Instance(event) => run.events.entry(event.instance.clone()).or_default().push(event.clone()),
                 Trigger::Group { id, has_tags } => *groups.entry(id.clone()).or_default() |= *has_tags,
                 Trigger::Sync | Trigger::Plan | Trigger::Nothing => {}
             }
@@ -117,7 +115,7 @@ struct Run<'a, C> {
     first_tick: u64,
     started: SystemTime,
     deadline: Instant,
-    notices: BTreeMap<InstanceId, Vec<Notice>>,
+    events: BTreeMap<InstanceId, Vec<InstanceEvent>>,
     report: RefCell<Report>,
     census: fleet::Census,
     ec2_slots: Semaphore,
@@ -130,15 +128,15 @@ impl<'a, C: Cloud> Run<'a, C> {
             first_tick: reconciler.tick(),
             started: reconciler.cloud.now(),
             deadline,
-            notices: BTreeMap::new(),
+            events: BTreeMap::new(),
             report: RefCell::default(),
             census: fleet::Census::default(),
             ec2_slots: Semaphore::new(EC2_CALLS_AT_ONCE),
         }
     }
 
-    fn news(&self, id: &InstanceId) -> News<'_> {
-        let notices = self.notices.get(id).map_or(&[][..], Vec::as_slice);
-        News { notices, keys: &self.reconciler.settings.keys, now: self.started }
+    fn events(&self, id: &InstanceId) -> Events<'_> {
+        let events = self.events.get(id).map_or(&[][..], Vec::as_slice);
+        Events { events, keys: &self.reconciler.settings.keys, now: self.started }
     }
 }

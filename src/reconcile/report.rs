@@ -89,9 +89,9 @@ pub struct ProblemEntry<'a> {
 
 impl<'a> From<&'a Problem> for ProblemEntry<'a> {
     fn from(problem: &'a Problem) -> Self {
-        let (reason, fix) = problem.trouble.reason_and_fix();
+        let (reason, fix) = problem.kind.reason_and_fix();
         Self {
-            code: problem.trouble.code(),
+            code: problem.kind.code(),
             group: problem.group.as_ref().map(GroupId::name),
             group_arn: problem.group.as_ref().and_then(GroupId::arn),
             instance: problem.instance.as_ref(),
@@ -122,7 +122,7 @@ impl<C: Cloud> Lane<'_, C> {
                 reason,
                 dry_run
             );
-            let told = change.instance.as_ref().and_then(|id| self.run.news(id).earliest()).filter(|_| !self.dry);
+            let told = change.instance.as_ref().and_then(|id| self.run.events(id).earliest()).filter(|_| !self.dry);
             report.slowest = report.slowest.max(told.and_then(|time| self.cloud().now().duration_since(time).ok()));
             report.changes.insert(change);
         }

@@ -12,7 +12,7 @@ use super::visit::{Doubts, Visit, doubts};
 use super::{Cause, Failure};
 use crate::cloud::{Answer, Cloud, FaultKind};
 use crate::model::{Group, GroupId};
-use crate::plan::{Problem, Trouble, audit, audit_group, closed};
+use crate::plan::{Problem, ProblemKind, audit, audit_group, closed};
 
 /// Enough that a few broken groups delay no other; few enough that a write waits only seconds for its turn.
 const GROUPS_AT_ONCE: usize = 16;
@@ -25,7 +25,7 @@ pub async fn everything<C: Cloud>(lane: &Lane<'_, C>) {
         Err(fault) => return lane.fail(None, fault, []),
     };
     let directory = lane.directory();
-    lane.report(fleet.subjects.iter().flat_map(|subject| audit(subject, &directory)));
+    lane.report(fleet.candidates.iter().flat_map(|candidate| audit(candidate, &directory)));
     let is_due = |group: &&Group| {
         unread.contains_key(&group.id) || directory.policy(&group.id).is_some_and(|policy| !policy.is_off())
     };
@@ -59,7 +59,7 @@ fn conclude<C: Cloud>(lane: &Lane<'_, C>, groups: &[Group]) {
     report.swept = !report.failures.iter().any(|failure| failure.causes.contains(&Cause::Sweep));
     drop(report);
     if !left.is_empty() {
-        lane.report([Problem::new(Trouble::SweepIncomplete { left: left.len(), of: groups.len() })]);
+        lane.report([Problem::new(ProblemKind::SweepIncomplete { left: left.len(), of: groups.len() })]);
     }
 }
 
@@ -78,7 +78,7 @@ pub async fn retagged_groups<C: Cloud>(lane: &Lane<'_, C>, groups: &BTreeMap<Gro
     let (listed, missing): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| lane.directory().group(id).is_some());
     lane.report(missing.iter().filter(|id| groups[id]).map(|id| {
         let entry = id.arn().unwrap_or(id.name()).to_owned();
-        Problem::new(Trouble::UnknownGroup { entry, classic_is_off: false }).within(id)
+        Problem::new(ProblemKind::UnknownGroup { entry, classic_is_off: false }).within(id)
     }));
     let retagged = async |id: &GroupId, is_unread: bool| {
         let (lane, Some(group)) = (lane_of(id), lane.directory().group(id).cloned()) else { return };
@@ -129,7 +129,7 @@ async fn compare<C: Cloud>(lane: &Lane<'_, C>, group: &Group, fleet: &Fleet) -> 
     }
     let ids = Vec::from_iter(concerned);
     lane.read_tags(&group.id).await?;
-    let subjects = lane.subjects(&ids).await?;
-    visit.settle(&Vec::from_iter(&subjects), doubted).await;
+    let candidates = lane.candidates(&ids).await?;
+    visit.settle(&Vec::from_iter(&candidates), doubted).await;
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::fleet::Fleet;
 use super::lane::Lane;
 use crate::cloud::{Answer, Cloud, Write};
 use crate::model::{Endpoint, Group, Health, InstanceId, Registration};
-use crate::plan::{Decision, Snapshot, Subject, plan};
+use crate::plan::{Candidate, Decision, Snapshot, plan};
 
 /// Targets that a partial view would remove or hold. They go only if a second, whole read agrees.
 pub type Doubts = BTreeSet<Endpoint>;
@@ -31,8 +31,8 @@ impl<'a, C: Cloud> Visit<'a, C> {
         Self { lane, group, targets, targets_read: lane.run.reconciler.tick() }
     }
 
-    pub fn plan(&self, subjects: &[&Subject]) -> Vec<Decision> {
-        plan(Snapshot { directory: &self.lane.directory(), group: self.group, targets: &self.targets, subjects })
+    pub fn plan(&self, candidates: &[&Candidate]) -> Vec<Decision> {
+        plan(Snapshot { directory: &self.lane.directory(), group: self.group, targets: &self.targets, candidates })
     }
 
     pub fn plan_among(&self, fleet: &Fleet) -> Vec<Decision> {
@@ -40,13 +40,13 @@ impl<'a, C: Cloud> Visit<'a, C> {
     }
 
     /// Acts for these instances, and then on the doubts. The group's tags must have just been read.
-    pub async fn settle(mut self, subjects: &[&Subject], mut doubted: Doubts) {
+    pub async fn settle(mut self, candidates: &[&Candidate], mut doubted: Doubts) {
         let (lane, id) = (self.lane, &self.group.id);
-        let mut decisions = self.plan(subjects);
+        let mut decisions = self.plan(candidates);
         let lost_address =
-            |subject: &&Subject| subject.is_departing() && self.group.hosts_of(&subject.instance).is_empty();
+            |candidate: &&Candidate| candidate.is_departing() && self.group.hosts_of(&candidate.instance).is_empty();
         let mut concerned: Vec<InstanceId> =
-            subjects.iter().copied().filter(lost_address).map(Subject::id).cloned().collect();
+            candidates.iter().copied().filter(lost_address).map(Candidate::id).cloned().collect();
         // Any address might have been theirs, so then every target stays in view.
         decisions.retain(|decision| decision.instance.is_some() || !concerned.is_empty());
         doubted.extend(doubts(&decisions));
@@ -77,7 +77,7 @@ impl<'a, C: Cloud> Visit<'a, C> {
         self.targets.retain(|listed| listed.health != Health::Draining);
         let fleet = lane.whole_group(self.group, &self.targets, self.targets_read).await?;
         // Whether an entry names no group decides a hold, so it is not left to what is remembered.
-        if fleet.around(self.group, None, &self.targets).iter().any(|subject| subject.tagging.uses_labels()) {
+        if fleet.around(self.group, None, &self.targets).iter().any(|candidate| candidate.tagging.uses_labels()) {
             lane.scan_groups(Age::ThisRun, |_| false).await?;
         } else {
             lane.list_groups(Age::ThisRun).await?;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::lane::{Api, Lane};
 use crate::cloud::{Cloud, Fault, FaultKind, TARGETS_PER_CALL, Write};
 use crate::model::{GroupId, Target};
-use crate::plan::{Change, Problem, Trouble};
+use crate::plan::{Change, Problem, ProblemKind};
 
 /// A refusal can name 200 targets, and is quoted once for each.
 const LONGEST_QUOTE: usize = 240;
@@ -43,7 +43,7 @@ impl<C: Cloud> Lane<'_, C> {
                 }
                 FaultKind::GroupFull => {
                     batch.extend(queue.drain(..).flatten());
-                    self.report(batch.into_iter().map(|change| problem(change, Trouble::GroupFull(quote(&fault)))));
+                    self.report(batch.into_iter().map(|change| problem(change, ProblemKind::GroupFull(quote(&fault)))));
                 }
                 FaultKind::Refused | FaultKind::NotRunning => {
                     let (bad, mut rest) = blame(batch, &fault);
@@ -57,7 +57,7 @@ impl<C: Cloud> Lane<'_, C> {
                         if fault.kind == FaultKind::NotRunning && self.has_just_started(&change) {
                             lag.get_or_insert_with(|| (Vec::new(), fault.clone())).0.push(change);
                         } else {
-                            self.report([problem(change, Trouble::TargetRefused(quote(&fault)))]);
+                            self.report([problem(change, ProblemKind::TargetRefused(quote(&fault)))]);
                         }
                     }
                 }
@@ -71,13 +71,13 @@ impl<C: Cloud> Lane<'_, C> {
     }
 
     fn has_just_started(&self, change: &Change) -> bool {
-        change.instance.as_ref().is_some_and(|id| self.run.news(id).says_running())
+        change.instance.as_ref().is_some_and(|id| self.run.events(id).says_running())
     }
 
     fn fail_changes(&self, group: &GroupId, fault: Fault, changes: &[Change]) {
         let instances: Option<Vec<_>> = changes.iter().map(|change| change.instance.as_ref()).collect();
         // An address with no instance was looked at for the sake of some event, but nothing says which.
-        self.fail(Some(group), fault, instances.unwrap_or_else(|| self.run.notices.keys().collect()));
+        self.fail(Some(group), fault, instances.unwrap_or_else(|| self.run.events.keys().collect()));
     }
 }
 
@@ -97,6 +97,6 @@ fn quote(fault: &Fault) -> String {
     }
 }
 
-fn problem(change: Change, trouble: Trouble) -> Problem {
-    Problem { group: Some(change.group), instance: change.instance, endpoint: Some(change.target.endpoint), trouble }
+fn problem(change: Change, kind: ProblemKind) -> Problem {
+    Problem { group: Some(change.group), instance: change.instance, endpoint: Some(change.target.endpoint), kind }
 }

@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep};
 use super::world::{DRAIN_TIME, WARM_UP};
 use super::{Action, Request, Sim};
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Happening, Instance, Kind, LABELS_KEY, MODE_KEY, State};
+use crate::model::{DRAIN_KEY, EventKind, Family, GROUPS_KEY, Instance, Kind, LABELS_KEY, MODE_KEY, State};
 use crate::reconcile::{Cause, Report, Trigger};
 
 fn codes(report: &Report) -> Vec<&'static str> {
-    report.problems.iter().map(|problem| problem.trouble.code()).collect()
+    report.problems.iter().map(|problem| problem.kind.code()).collect()
 }
 
 fn blamed(report: &Report) -> Vec<Cause> {
@@ -24,11 +24,11 @@ async fn an_instance_joins_when_it_runs_and_leaves_when_it_stops() {
     let web = sim.world().group("web", "shared");
     let fleet = [sim.world().instance("web web:81")];
     sim.world().edit(&fleet[0]).state = State::Pending;
-    assert!(sim.tell(&fleet, Happening::SpotFulfilled).await.changes.is_empty());
+    assert!(sim.tell(&fleet, EventKind::SpotFulfilled).await.changes.is_empty());
     sim.world().edit(&fleet[0]).state = State::Running;
     assert_eq!(sim.started(&fleet).await.changes.len(), 2);
     assert!(sim.started(&fleet).await.changes.is_empty());
-    sim.tell(&fleet, Happening::Entered(State::Stopping)).await;
+    sim.tell(&fleet, EventKind::Entered(State::Stopping)).await;
     assert_eq!(sim.world().members(&web), []);
 }
 
@@ -71,7 +71,7 @@ async fn a_spot_warning_waits_for_no_read_that_it_does_not_need() {
         let fleet = sim.world().serving(&web, 1, entries);
         sim.world().edit(&fleet[0]).request = Request::fulfilled(&[]);
         sim.world().weather.broken = Some((hangs, (hangs == Action::GroupTags).then_some(other), FaultKind::OutOfTime));
-        let report = sim.tell(&fleet, Happening::SpotWarning).await;
+        let report = sim.tell(&fleet, EventKind::SpotWarning).await;
         assert!(report.slowest.unwrap() < Duration::from_secs(1), "{entries}");
     }
 }
@@ -216,7 +216,7 @@ async fn a_termination_finds_an_address_that_ec2_has_dropped() {
     let web = sim.world().group_of(Kind::Ip(Family::V4), "web", "exclusive");
     let fleet = sim.world().serving(&web, 2, "web");
     sim.world().edit(&fleet[0]).state = State::Terminated;
-    let report = sim.tell(&fleet[..1], Happening::Entered(State::Terminated)).await;
+    let report = sim.tell(&fleet[..1], EventKind::Entered(State::Terminated)).await;
     assert_eq!(Vec::from_iter(report.changes.iter().map(|change| change.target.endpoint.to_string())), ["10.0.0.2:80"]);
 }
 
@@ -259,7 +259,7 @@ async fn a_run_ends_by_its_deadline_when_aws_hangs() {
     let fleet = sim.world().fleet(1, "web");
     sim.world().weather.broken = Some((Action::Write, Some(web), FaultKind::OutOfTime));
     let (event, deadline) =
-        (sim.world().event(&fleet[0], Happening::SpotFulfilled), Instant::now() + Duration::from_secs(3));
+        (sim.world().event(&fleet[0], EventKind::SpotFulfilled), Instant::now() + Duration::from_secs(3));
     let report = sim.function.run(&[event], deadline).await;
     assert!(Instant::now() <= deadline + Duration::from_millis(1));
     assert_eq!(blamed(&report), [Cause::Instance(fleet[0].clone())]);
@@ -272,7 +272,7 @@ async fn a_late_stop_from_the_second_of_the_restart_removes_nothing() {
     let fleet = sim.world().serving(&web, 1, "web");
     let (late, now) = {
         let world = sim.world();
-        (world.event(&fleet[0], Happening::Entered(State::Stopped)), world.stamp())
+        (world.event(&fleet[0], EventKind::Entered(State::Stopped)), world.stamp())
     };
     sim.world().edit(&fleet[0]).launched = now;
     sleep(Duration::from_secs(40)).await;

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 pub use self::cloud::{Action, Client};
 pub use self::world::{Request, World};
-use crate::model::{Happening, InstanceId, State, Tags};
+use crate::model::{EventKind, InstanceId, State, Tags};
 use crate::reconcile::{Reconciler, Report, Trigger};
 use crate::settings::Settings;
 
@@ -57,12 +57,12 @@ impl Sim {
         self.run(&[Trigger::Sync]).await
     }
 
-    pub async fn tell(&self, ids: &[InstanceId], what: Happening) -> Report {
-        let triggers: Vec<Trigger> = ids.iter().map(|id| self.world().event(id, what.clone())).collect();
+    pub async fn tell(&self, ids: &[InstanceId], kind: EventKind) -> Report {
+        let triggers: Vec<Trigger> = ids.iter().map(|id| self.world().event(id, kind.clone())).collect();
         self.run(&triggers).await
     }
 
     pub async fn started(&self, ids: &[InstanceId]) -> Report {
-        self.tell(ids, Happening::Entered(State::Running)).await
+        self.tell(ids, EventKind::Entered(State::Running)).await
     }
 }

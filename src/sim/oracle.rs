@@ -287,7 +287,7 @@ impl Oracle {
                     continue;
                 }
                 let held = report.problems.iter().any(|problem| {
-                    problem.trouble.code().starts_with("held_")
+                    problem.kind.code().starts_with("held_")
                         && (&problem.group, &problem.endpoint) == (&Some(id.clone()), &Some(endpoint.clone()))
                 });
                 let unreadable_drain = world

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::cloud::Call;
 use super::{Action, Request, Sim};
 use crate::cloud::{Cloud, FaultKind, Instances, Write};
-use crate::model::{Endpoint, GroupId, Happening, Host, InstanceId, LABELS_KEY, Target};
+use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceId, LABELS_KEY, Target};
 
 fn spot_fleet(sim: &Sim, size: usize, groups: &str) -> Vec<InstanceId> {
     let fleet = sim.world().fleet(size, groups);
@@ -139,7 +139,7 @@ async fn warn_in_batches(sim: &Sim, fleet: &[InstanceId]) {
     join_all((0..4).map(async |first| {
         let environment = Sim::in_world(sim.world.clone());
         for batch in fleet.chunks(10).skip(first).step_by(4) {
-            assert_eq!(environment.tell(batch, Happening::SpotWarning).await.failures, []);
+            assert_eq!(environment.tell(batch, EventKind::SpotWarning).await.failures, []);
         }
     }))
     .await;

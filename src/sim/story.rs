@@ -12,7 +12,7 @@ use super::Sim;
 use super::cloud::Weather;
 use super::world::{DRAIN_TIME, Request, VPC, WARM_UP, World};
 use crate::model::{
-    DRAIN_KEY, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Happening, Host, Instance, InstanceId, Kind, LABELS_KEY,
+    DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind, LABELS_KEY,
     MODE_KEY, State,
 };
 use crate::reconcile::Trigger;
@@ -128,7 +128,7 @@ impl Story {
                 (machine.launched, machine.warned) = (now, false);
                 machine.request.iter_mut().for_each(|request| request.status = "fulfilled");
             }
-            world.event(id, Happening::Entered(state))
+            world.event(id, EventKind::Entered(state))
         }));
     }
 
@@ -175,7 +175,7 @@ impl Story {
     async fn reclaim(self, id: InstanceId) {
         self.emit(self.change(|world| {
             world.edit(&id).warned = true;
-            world.event(&id, Happening::SpotWarning)
+            world.event(&id, EventKind::SpotWarning)
         }));
         let (status, first, then) = self.pick(&[
             ("marked-for-stop", State::Stopping, State::Stopped),

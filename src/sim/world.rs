@@ -11,7 +11,7 @@ use super::oracle::Oracle;
 use super::tags;
 use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
-    Endpoint, Family, GROUPS_KEY, Group, GroupId, Happening, Health, Host, InstanceId, Kind, MODE_KEY, Notice,
+    Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, InstanceEvent, InstanceId, Kind, MODE_KEY,
     Registration, State, TagChange, Tags, Target,
 };
 use crate::reconcile::Trigger;
@@ -152,11 +152,11 @@ impl World {
             None => tags.remove(key),
         };
         let change = TagChange { is_edit: true, keys: vec![key.into()], tags: Some(tags.clone()) };
-        self.event(id, Happening::TagsChanged(change))
+        self.event(id, EventKind::TagsChanged(change))
     }
 
-    pub fn event(&self, id: &InstanceId, what: Happening) -> Trigger {
-        Trigger::Instance(Notice { instance: id.clone(), what, time: Some(self.stamp()) })
+    pub fn event(&self, id: &InstanceId, kind: EventKind) -> Trigger {
+        Trigger::Instance(InstanceEvent { instance: id.clone(), kind, time: Some(self.stamp()) })
     }
 
     /// Adds an instance group on port 80. An empty mode leaves the tag off.

@@ -11,9 +11,9 @@ use super::output::{Error, Output};
 use super::{distinct, find_groups};
 use crate::cloud::Cloud;
 use crate::model::{
-    Directory, Group, Health, Host, InstanceId, Keys, Kind, Registration, Selector, Tags, Unreadable, read_entries,
+    Directory, Group, Health, Host, InstanceId, Keys, Kind, Registration, Selector, Tags, read_entries,
 };
-use crate::plan::{Standing, Subject, Trouble};
+use crate::plan::{Candidate, InstanceStatus, ProblemKind};
 use crate::reconcile::{Inspector, Reconciler};
 
 /// EC2's limit on a tag's value.
@@ -49,7 +49,7 @@ pub async fn run<C: Cloud>(
     let adopted = distinct(found?.into_iter().flatten());
     for group in &adopted {
         if let Kind::Unsupported(why) = &group.kind {
-            let (reason, _) = Trouble::UnsupportedGroup(why.clone()).reason_and_fix();
+            let (reason, _) = ProblemKind::UnsupportedGroup(why.clone()).reason_and_fix();
             return Err(Error(format!("{} cannot be adopted: {reason}", group.name())));
         }
     }
@@ -58,12 +58,12 @@ pub async fn run<C: Cloud>(
         Vec::from_iter(adopted.iter().copied().chain(directory.opted_in().filter(|group| !adopted.contains(group))));
     let mut lists = inspector.targets(&groups).await?;
     lists.iter_mut().for_each(|targets| targets.retain(|listed| listed.health != Health::Draining));
-    let subjects = inspector.holders(&adopted, &lists).await?;
+    let candidates = inspector.holders(&adopted, &lists).await?;
 
     let mut adoption = Adoption::default();
     let mut seats: BTreeMap<&InstanceId, Vec<Seat>> = BTreeMap::new();
     for (&group, targets) in groups.iter().zip(&lists) {
-        let holders = holders(group, &subjects);
+        let holders = holders(group, &candidates);
         for listed in targets {
             match holders.get(&(listed.target.endpoint.host.clone(), listed.target.is_outside_vpc())) {
                 Some(id) => seats.entry(id).or_default().push((group, listed)),
@@ -76,9 +76,9 @@ pub async fn run<C: Cloud>(
             }
         }
     }
-    for subject in &subjects {
-        if let Some(seats) = seats.get(subject.id()) {
-            adoption.add(subject, seats, &groups, &directory, &reconciler.settings.keys);
+    for candidate in &candidates {
+        if let Some(seats) = seats.get(candidate.id()) {
+            adoption.add(candidate, seats, &groups, &directory, &reconciler.settings.keys);
         }
     }
     let text = match format {
@@ -88,24 +88,22 @@ pub async fn run<C: Cloud>(
     Ok(Output::new(text?, &adoption))
 }
 
-fn holders<'a>(group: &Group, subjects: &'a [Subject]) -> BTreeMap<(Host, bool), &'a InstanceId> {
-    let hosts = |subject: &'a Subject| group.hosts_of(&subject.instance).into_iter().map(|host| (host, subject.id()));
-    subjects.iter().flat_map(hosts).collect()
+fn holders<'a>(group: &Group, candidates: &'a [Candidate]) -> BTreeMap<(Host, bool), &'a InstanceId> {
+    let hosts =
+        |candidate: &'a Candidate| group.hosts_of(&candidate.instance).into_iter().map(|host| (host, candidate.id()));
+    candidates.iter().flat_map(hosts).collect()
 }
 
 impl Adoption {
-    fn add(&mut self, subject: &Subject, seats: &[Seat], groups: &[&Group], directory: &Directory, keys: &Keys) {
-        let id = subject.id();
-        if let Standing::Departing(why) = &subject.standing {
+    fn add(&mut self, candidate: &Candidate, seats: &[Seat], groups: &[&Group], directory: &Directory, keys: &Keys) {
+        let id = candidate.id();
+        if let InstanceStatus::Departing(why) = &candidate.status {
             return self
                 .warnings
                 .push(format!("{id} is left as it is, since a tagged instance is deregistered when {why}"));
         }
-        if subject.tagging.entries.iter().any(|entry| entry.meaning == Err(Unreadable::Json)) {
-            return self.warnings.push(format!("{id} is left as it is, since its list of groups cannot be read"));
-        }
         let named = |group: &Group| {
-            subject.ports_in(group, directory).into_iter().map(|port| port.or(group.port)).collect::<Vec<_>>()
+            candidate.ports_in(group, directory).into_iter().map(|port| port.or(group.port)).collect::<Vec<_>>()
         };
         for group in groups {
             let is_seated =
@@ -119,15 +117,16 @@ impl Adoption {
             let endpoint = &listed.target.endpoint;
             let port = endpoint.port.filter(|_| endpoint.port != group.port);
             let interface = directory.policy(&group.id).and_then(|policy| policy.interface.clone().ok()).unwrap_or(0);
-            if !group.target_for(&subject.instance, port, interface).is_ok_and(|target| target.endpoint == *endpoint) {
+            if !group.target_for(&candidate.instance, port, interface).is_ok_and(|target| target.endpoint == *endpoint)
+            {
                 self.warnings.push(format!("{endpoint} in {} is not on interface {interface} of {id}", group.name()));
             } else if !named(group).contains(&endpoint.port) {
                 new.push(selector(group, directory) + &port.map(|port| format!(":{port}")).unwrap_or_default());
             }
         }
         if !new.is_empty() {
-            let name = subject.instance.name().map(str::to_owned);
-            self.instances.push(Retag { instance: id.clone(), name, tags: pack(subject, new, keys) });
+            let name = candidate.instance.name().map(str::to_owned);
+            self.instances.push(Retag { instance: id.clone(), name, tags: pack(candidate, new, keys) });
         }
     }
 }
@@ -144,11 +143,11 @@ fn selector(group: &Group, directory: &Directory) -> String {
 }
 
 /// Adds entries to the main key, and spills what does not fit into numbered keys that are free.
-fn pack(subject: &Subject, new: Vec<String>, keys: &Keys) -> Tags {
-    let own = &subject.instance.tags;
+fn pack(candidate: &Candidate, new: Vec<String>, keys: &Keys) -> Tags {
+    let own = &candidate.instance.tags;
     // A key of its own hides all of its Spot request's, so those entries come along.
-    let kept = match subject.tagging.entries_inherited {
-        true => subject.tagging.entries.clone(),
+    let kept = match candidate.tagging.entries_inherited {
+        true => candidate.tagging.entries.clone(),
         false => own.get(&keys.groups).map(|value| read_entries(value)).unwrap_or_default(),
     };
     let mut values: Vec<String> = Vec::new();

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Departure;
-use crate::model::{Directory, Entry, Group, Happening, Instance, InstanceId, News, SpotRequest, State, Tagging};
+use crate::model::{Directory, Entry, EventKind, Events, Group, Instance, InstanceId, SpotRequest, State, Tagging};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum InstanceStatus {
     Running,
     Pending,
     Departing(Departure),
@@ -23,10 +23,10 @@ pub enum Lag {
 
 /// An instance, judged.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct Candidate {
     pub instance: Instance,
     pub tagging: Tagging,
-    pub standing: Standing,
+    pub status: InstanceStatus,
     pub lag: Lag,
     pub may_cancel_drain: bool,
     /// An event says that our tags were edited, so it may be registered where they no longer point.
@@ -36,37 +36,37 @@ pub struct Subject {
     pub request_unseen: bool,
 }
 
-impl Subject {
-    pub fn new(instance: Instance, request: Option<&SpotRequest>, news: News) -> Self {
-        let tagging = Tagging::read(news.keys, &instance.tags, request.map(|request| &request.tags));
-        let standing = standing(&instance, request, &tagging, news);
+impl Candidate {
+    pub fn new(instance: Instance, request: Option<&SpotRequest>, events: Events) -> Self {
+        let tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
+        let status = status(&instance, request, &tagging, events);
         let request_unseen = instance.spot && request.is_none() && !tagging.tagged;
-        let just_started = news.says_running();
-        let new_tags_show = news.new_tags_show_in(&instance.tags);
+        let just_started = events.says_running();
+        let new_tags_show = events.new_tags_show_in(&instance.tags);
         let lag = match instance.state {
             State::Pending if just_started => Lag::Certain,
-            State::Running if news.departure_since(instance.launched).is_some() => Lag::None,
+            State::Running if events.departure_since(instance.launched).is_some() => Lag::None,
             State::Running if new_tags_show == Some(false) || (just_started && request_unseen) => Lag::Possible,
             State::Stopped if just_started => Lag::Possible,
             _ => Lag::None,
         };
         Self {
             may_cancel_drain: !instance.can_be_taken() || just_started || new_tags_show == Some(true),
-            edited: news.edits_our_tags(),
-            lost_its_tag: !tagging.tagged && news.touches_groups_key(),
+            edited: events.edits_our_tags(),
+            lost_its_tag: !tagging.tagged && events.touches_groups_key(),
             instance,
             tagging,
-            standing,
+            status,
             lag,
             request_unseen,
         }
     }
 
     /// Whether its Spot request could change what happens to an instance.
-    pub fn needs_request(instance: &Instance, news: News) -> bool {
-        let tagging = Tagging::read(news.keys, &instance.tags, None);
-        let standing = standing(instance, None, &tagging, news);
-        instance.spot && standing != Standing::Pending && (standing == Standing::Running || !tagging.tagged)
+    pub fn needs_request(instance: &Instance, events: Events) -> bool {
+        let tagging = Tagging::read(events.keys, &instance.tags, None);
+        let status = status(instance, None, &tagging, events);
+        instance.spot && status != InstanceStatus::Pending && (status == InstanceStatus::Running || !tagging.tagged)
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -74,7 +74,7 @@ impl Subject {
     }
 
     pub fn is_departing(&self) -> bool {
-        matches!(self.standing, Standing::Departing(_))
+        matches!(self.status, InstanceStatus::Departing(_))
     }
 
     /// The groups that one of its entries names; none if the entry is faulty.
@@ -106,14 +106,14 @@ impl Subject {
     }
 }
 
-fn standing(instance: &Instance, request: Option<&SpotRequest>, tagging: &Tagging, news: News) -> Standing {
-    Standing::Departing(match (instance.state, news.departure_since(instance.launched), request) {
-        (State::Pending, ..) => return Standing::Pending,
+fn status(instance: &Instance, request: Option<&SpotRequest>, tagging: &Tagging, events: Events) -> InstanceStatus {
+    InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched), request) {
+        (State::Pending, ..) => return InstanceStatus::Pending,
         (state, ..) if state.is_down() => Departure::Down(state),
-        (_, Some(Happening::Entered(state)), _) => Departure::Down(*state),
+        (_, Some(EventKind::Entered(state)), _) => Departure::Down(*state),
         (_, Some(_), _) => Departure::SpotWarning,
         (_, None, Some(request)) if request.is_reclaiming() => Departure::Reclaimed(request.status.clone()),
         _ if tagging.drain == Ok(true) => Departure::Drained,
-        _ => return Standing::Running,
+        _ => return InstanceStatus::Running,
     })
 }

@@ -9,7 +9,7 @@ use crate::plan::{Decision, Reason, Verdict};
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Standing {
+pub enum Membership {
     Member,
     Stranger,
     Held,
@@ -23,7 +23,7 @@ pub enum Standing {
     Unmanaged,
 }
 
-impl Standing {
+impl Membership {
     pub fn of(decision: &Decision) -> Self {
         match &decision.verdict {
             Verdict::Member => Self::Member,
@@ -31,9 +31,9 @@ impl Standing {
             Verdict::Waiting => Self::Pending,
             Verdict::Change(Reason::Arrival(_)) => Self::Joining,
             Verdict::Leaving | Verdict::Change(_) | Verdict::DepartureByAddress(_) => Self::Leaving,
-            Verdict::Trouble(trouble) if trouble.is_hold() => Self::Held,
-            Verdict::Trouble(_) if decision.health.is_some() => Self::Leaving,
-            Verdict::Trouble(_) => Self::Out,
+            Verdict::Problem(kind) if kind.is_hold() => Self::Held,
+            Verdict::Problem(_) if decision.health.is_some() => Self::Leaving,
+            Verdict::Problem(_) => Self::Out,
         }
     }
 
@@ -50,8 +50,8 @@ impl Standing {
 
 /// The planner's reason, where it has a problem or a change that is still to be made.
 pub fn note(decision: &Decision) -> Option<Note> {
-    if let Verdict::Trouble(trouble) = &decision.verdict {
-        return Some(trouble.into());
+    if let Verdict::Problem(kind) = &decision.verdict {
+        return Some(kind.into());
     }
     let reason = decision.verdict.reason()?;
     let write: &str = reason.write().into();
