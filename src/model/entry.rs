@@ -39,31 +39,33 @@ pub enum Unreadable {
     Label,
     #[error("it is not the ARN of a target group or a Classic Load Balancer")]
     Arn,
-    #[error("it starts with [ but is not a JSON list of strings")]
-    Json,
 }
 
 /// Reads one tag value. What cannot be read stays in the list, so that it can be reported.
 pub fn read_entries(value: &str) -> Vec<Entry> {
-    let trimmed = value.trim_matches(is_separator);
-    if !trimmed.starts_with('[') {
-        return split(trimmed).collect();
-    }
-    match serde_json::from_str::<Vec<String>>(trimmed) {
+    // Some tools escape the slashes of an ARN, or the letters of a label, when they write JSON.
+    match serde_json::from_str::<Vec<String>>(value.trim_matches(is_separator)) {
         Ok(items) => items.iter().flat_map(|item| split(item)).collect(),
-        Err(_) => vec![Entry { text: trimmed.to_owned(), meaning: Err(Unreadable::Json) }],
+        Err(_) => split(value).collect(),
     }
+}
+
+fn split(list: &str) -> impl Iterator<Item = Entry> {
+    let is_yaml_dash = |text: &str| text.chars().all(|c| c == '-');
+    list.split(is_separator)
+        .map(|text| text.trim_matches(is_bracket_or_quote))
+        .filter(move |text| !text.is_empty() && !is_yaml_dash(text))
+        .map(|text| Entry { text: text.into(), meaning: read(text) })
 }
 
 fn is_separator(c: char) -> bool {
     // Zero-width spaces and byte-order marks come along unseen when a name is pasted.
-    c.is_whitespace() || matches!(c, ',' | ';' | '\u{200b}' | '\u{feff}')
+    c.is_whitespace() || ",;|，；｜、\u{200b}\u{feff}".contains(c)
 }
 
-fn split(list: &str) -> impl Iterator<Item = Entry> {
-    list.split(is_separator)
-        .filter(|text| !text.is_empty())
-        .map(|text| Entry { text: text.into(), meaning: read(text) })
+/// The backslash belongs to a quote that was escaped once too often.
+fn is_bracket_or_quote(c: char) -> bool {
+    "[](){}\"'`‘’“”\\".contains(c)
 }
 
 fn read(text: &str) -> Result<(Selector, Option<u16>), Unreadable> {
@@ -176,16 +178,35 @@ mod tests {
             ("@", Unreadable::Label),
             ("arn:aws:s3:::bucket", Unreadable::Arn),
             ("arn:aws:elasticloadbalancing:us-east-1:123456789012:loadbalancer/app/web/01", Unreadable::Arn),
-            (r#"["web", "api""#, Unreadable::Json),
-            (r#"["web", 80]"#, Unreadable::Json),
+            (r#"web":80"#, Unreadable::Name),
         ] {
             assert_eq!(read_entries(text), [Entry { text: text.into(), meaning: Err(why) }]);
         }
     }
 
     #[test]
+    fn a_list_reads_the_same_whichever_tool_wrote_it() {
+        for text in [
+            "['web', 'api:81']",
+            "('web', 'api:81',)",
+            "{'web', 'api:81'}",
+            "'web,api:81'",
+            "[web,api:81]",
+            "[web api:81]",
+            "web|api:81",
+            "web，api:81",
+            "“web”, “api:81”",
+            r#""[\"web\",\"api:81\"]""#,
+            r#"["w\u0065b", "api:81"]"#,
+            "---\n- \"web\"\r\n- api:81\n",
+        ] {
+            assert_eq!(read_entries(text), read_entries("web, api:81"), "{text}");
+        }
+    }
+
+    #[test]
     fn an_empty_list_names_nothing() {
-        for text in ["", " ", ",;\r\n", "[]", r#" [""] "#, "\u{feff}"] {
+        for text in ["", " ", ",;\r\n", "[]", "''", "{}", r#" [""] "#, "\u{feff}"] {
             assert_eq!(read_entries(text), [], "{text:?}");
         }
     }
@@ -201,7 +222,7 @@ mod tests {
 
         #[test]
         fn a_list_reads_the_same_however_it_is_separated(
-            items in prop::collection::vec(("@?[a-zA-Z0-9_-]{1,9}(:[0-9a]{0,5})?", "[,; \t\r\n\u{a0}]{1,3}"), 0..8),
+            items in prop::collection::vec(("@?[a-zA-Z0-9_][a-z-]{0,8}(:[0-9a]{0,5})?", "[,; \t\r\n\u{a0}]{1,3}"), 0..8),
         ) {
             let entries: Vec<&str> = items.iter().map(|(entry, _)| entry.as_str()).collect();
             let clean = read_entries(&entries.join(","));

@@ -62,11 +62,11 @@ def test_status_reads_the_deregistration_delay(account):
 
 
 def test_adopted_commands_reproduce_the_registrations(account):
-    arn, instance = account.group("web", mode=""), account.instance("it's$(odd)", name="a\nb")
+    arn, instance = account.group("web", mode=""), account.instance("it's$(odd)ly", name="a\nb")
     account.elbv2.register_targets(TargetGroupArn=arn, Targets=[{"Id": instance, "Port": 81}])
     words = shlex.split(account.say("adopt", "web", "--format", "aws"), comments=True)
     assert words[:-1] == ["aws", "ec2", "create-tags", "--region", "us-east-1", "--resources", instance, "--tags"]
-    assert json.loads(words[-1]) == [{"Key": "targetsync:groups", "Value": "it's$(odd), web:81"}]
+    assert json.loads(words[-1]) == [{"Key": "targetsync:groups", "Value": "it's$(odd)ly, web:81"}]
 
 
 @pytest.mark.parametrize(

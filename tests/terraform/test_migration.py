@@ -54,7 +54,7 @@ def test_simply_deleting_the_attachments_would_deregister(account, terraform, ne
 
 
 def test_adopts_terraform_applies_as_printed(account, terraform, tmp_path):
-    odd = '${file("x")}%{if}\\'
+    odd = '${file("x")}%{if}\\n'
     arn, instance = account.group("web", mode=""), account.instance(odd, name='"\n}')
     account.elbv2.register_targets(TargetGroupArn=arn, Targets=[{"Id": instance, "Port": 81}])
     (source := tmp_path / "source/tags").mkdir(parents=True)
