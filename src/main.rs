@@ -10,6 +10,7 @@ mod reconcile;
 mod settings;
 #[cfg(test)]
 mod sim;
+mod text;
 
 use std::process::ExitCode;
 

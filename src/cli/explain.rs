@@ -3,12 +3,13 @@
 use serde::Serialize;
 
 use super::membership::{Membership, health_note, note};
-use super::output::{BOLD, Error, Note, Output, inert, or_dash, paint, table};
+use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
 use crate::model::{DRAIN_KEY, Directory, Entry, Group, Health, InstanceId, Keys, State};
 use crate::plan::{Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Verdict, audit_entry};
 use crate::reconcile::{Inspector, Reconciler, View};
+use crate::text::inert;
 
 #[derive(Serialize)]
 struct Explanation<'a> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use crate::cloud::{Fault, FaultKind};
+use crate::text::{inert, inert_json};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
@@ -39,7 +40,7 @@ impl Output {
 }
 
 pub fn pretty(json: &impl Serialize) -> String {
-    serde_json::to_string_pretty(json).expect("reports have only text keys") + "\n"
+    inert_json(&serde_json::to_string_pretty(json).expect("reports have only text keys")) + "\n"
 }
 
 impl From<Error> for Output {
@@ -77,12 +78,6 @@ impl Error {
         };
         Self(format!("{}. {fix}.", what.to_string().trim_end_matches('.')))
     }
-}
-
-/// Escapes what a terminal would obey or hide, so that a user's text stays text.
-pub fn inert(text: &str) -> String {
-    let keep = |c| matches!(c, '"' | '\'' | '\\');
-    text.chars().map(|c| if keep(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
 }
 
 /// Colour is stripped on the way out, unless a terminal wants it.

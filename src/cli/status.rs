@@ -7,12 +7,13 @@ use serde::Serialize;
 
 use super::args::GroupArg;
 use super::membership::{Membership, health_note, no_balancer, note};
-use super::output::{BOLD, Error, Note, Output, inert, or_dash, paint, table};
+use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_groups};
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
 use crate::plan::{Candidate, Verdict, audit_group, closed};
 use crate::reconcile::{Inspector, Reconciler, View};
+use crate::text::inert;
 
 const SPOT_WARNING: Duration = Duration::from_secs(120);
 

@@ -14,7 +14,6 @@ use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
 use self::payload::Payload;
@@ -23,6 +22,7 @@ use crate::aws::Aws;
 use crate::cloud::Cloud;
 use crate::reconcile::{Cause, Reconciler, Report, Trigger};
 use crate::settings::Settings;
+use crate::text::InertLog;
 
 /// Kept back from the deadline to write the reply, which can be megabytes on a fraction of a core.
 const TIME_TO_REPLY: Duration = Duration::from_millis(1500);
@@ -54,11 +54,11 @@ async fn start() -> Result<(), String> {
 }
 
 /// One JSON object a line. The runtime's span adds the request ID.
-pub fn log_to(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+pub fn log_to<W: std::io::Write + 'static>(stream: fn() -> W) {
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
     let filter = ours.with_target("lambda_runtime", LevelFilter::INFO).with_default(LevelFilter::ERROR);
     let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_target(false);
-    tracing_subscriber::registry().with(filter).with(lines.with_writer(writer)).init();
+    tracing_subscriber::registry().with(filter).with(lines.with_writer(move || InertLog(stream()))).init();
 }
 
 pub async fn handle<C: Cloud>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Outcome {

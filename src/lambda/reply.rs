@@ -3,9 +3,10 @@
 use aws_lambda_events::sqs::SqsBatchResponse;
 use lambda_runtime::Diagnostic;
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use crate::reconcile::{ChangeEntry, ProblemEntry, Report};
+use crate::text::inert_json;
 
 /// For both lists together. Lambda refuses a reply over 6 MB.
 const LIST_BYTES: usize = 5_000_000;
@@ -53,7 +54,8 @@ impl Summary {
 fn fit(entries: impl Iterator<Item = impl Serialize>, bytes: usize) -> (Vec<Box<RawValue>>, usize) {
     let mut used = 0;
     let kept = entries.map_while(|entry| {
-        let json = to_raw_value(&entry).ok().filter(|json| used + json.get().len() < bytes)?;
+        let json = inert_json(&serde_json::to_string(&entry).ok()?);
+        let json = RawValue::from_string(json).ok().filter(|json| used + json.get().len() < bytes)?;
         used += json.get().len() + 1;
         Some(json)
     });

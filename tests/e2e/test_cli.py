@@ -69,6 +69,18 @@ def test_adopted_commands_reproduce_the_registrations(account):
     assert json.loads(words[-1]) == [{"Key": "targetsync:groups", "Value": "it's$(odd)ly, web:81"}]
 
 
+def test_no_output_passes_a_control_character_on(account):
+    hostile = "a\x7f\x9b\u202eb"
+    arn, instance = account.group("web", mode=""), account.instance(hostile, name=hostile)
+    account.elbv2.register_targets(TargetGroupArn=arn, Targets=[{"Id": instance}])
+    for words in (["adopt", "web"], ["adopt", "web", "--format", "aws"], ["explain", instance], ["status", "web"]):
+        assert account.say(*words).replace("\n", "").isprintable(), words
+        assert account.say(*words, "--json").replace("\n", "").isprintable(), words
+    assert json.loads(account.say("explain", instance, "--json"))["name"] == hostile
+    log = account.run("invoke", "-", stdin=json.dumps({"action": hostile})).stderr
+    assert log.replace("\n", "").isprintable() and hostile in json.loads(log.splitlines()[0])["reason"]
+
+
 @pytest.mark.parametrize(
     ("env", "fix"),
     [

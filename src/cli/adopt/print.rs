@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{Adoption, Retag};
-use crate::cli::output::{Error, inert};
+use crate::cli::output::Error;
+use crate::text::{inert, inert_hcl, inert_json};
 
 pub fn terraform(adoption: &Adoption) -> Result<String, Error> {
     let advice = "# Where Terraform manages the instance, put each key and value in its own `tags` instead:\n\
@@ -16,7 +17,8 @@ pub fn terraform(adoption: &Adoption) -> Result<String, Error> {
                 [("resource_id", retag.instance.to_string()), ("key", key.clone()), ("value", value.clone())];
             block.add_attributes(attributes).build()
         });
-        hcl::format::to_string(&blocks.collect::<hcl::Body>()).map_err(|error| error.to_string())
+        let printed = hcl::format::to_string(&blocks.collect::<hcl::Body>());
+        printed.map(|hcl| inert_hcl(&hcl)).map_err(|error| error.to_string())
     })
 }
 
@@ -24,7 +26,7 @@ pub fn commands(adoption: &Adoption, region: &str, profile: Option<&str>) -> Res
     document(adoption, "", |retag| {
         // JSON, because the CLI's shorthand would split a value at its commas.
         let tags: Vec<_> = retag.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
-        let (id, tags) = (retag.instance.to_string(), json!(tags).to_string());
+        let (id, tags) = (retag.instance.to_string(), inert_json(&json!(tags).to_string()));
         let profile = profile.into_iter().flat_map(|profile| ["--profile", profile]);
         let words = ["aws", "ec2", "create-tags", "--region", region].into_iter().chain(profile);
         let line = shlex::try_join(words.chain(["--resources", &id, "--tags", &tags]));
