@@ -1,6 +1,5 @@
 //! Reads a payload into triggers. Few fields are required, because people type events by hand.
 
-use aws_lambda_events::sqs::SqsEvent;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -15,16 +14,25 @@ pub enum Payload {
     Batch(Vec<(String, Result<Trigger, String>)>),
 }
 
+#[derive(Deserialize)]
+struct Batch<Records> {
+    #[serde(rename = "Records")]
+    records: Records,
+}
+
+/// Only the fields that are used, so that no other can fail the batch.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Message {
+    message_id: Option<String>,
+    body: Option<String>,
+}
+
 pub fn read(text: &str) -> Result<Payload, String> {
-    #[derive(Deserialize)]
-    struct Batch {
-        #[serde(rename = "Records")]
-        _records: IgnoredAny,
-    }
-    if !text.trim_start().starts_with('{') || serde_json::from_str::<Batch>(text).is_err() {
+    if !text.trim_start().starts_with('{') || serde_json::from_str::<Batch<IgnoredAny>>(text).is_err() {
         return trigger(text).map(Payload::Single);
     }
-    let batch: SqsEvent =
+    let batch: Batch<Vec<Message>> =
         serde_json::from_str(text).map_err(|error| format!("Records is not an SQS batch: {error}"))?;
     let messages = batch.records.into_iter().map(|message| {
         let id =

@@ -100,6 +100,15 @@ fn a_bad_payload_is_refused_with_its_cause() {
     }
 }
 
+#[test]
+fn a_field_that_is_not_used_fails_no_batch() {
+    let attributes = json!({"trace": {"dataType": "Binary", "binaryValue": "not base64"}});
+    let record =
+        json!({"messageId": "m", "body": r#"{"action": "sync"}"#, "messageAttributes": attributes, "attributes": 1});
+    let read = payload::read(&json!({"Records": [record]}).to_string());
+    assert_eq!(read, Ok(Payload::Batch(vec![("m".into(), Ok(Trigger::Sync))])));
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
