@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from harness.account import Account, moto
+from harness.relay import relayed
 
 
 def pytest_addoption(parser):
@@ -18,3 +19,9 @@ def moto_url():
 @pytest.fixture
 def account(moto_url, request):
     return Account(moto_url, request.config.getoption("--binary"))
+
+
+@pytest.fixture
+def relay(account):
+    with relayed(account) as server:
+        yield server

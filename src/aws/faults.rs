@@ -6,11 +6,14 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use crate::cloud::{Fault, FaultKind};
 
+/// Stands in for the code of an error reply that is cut short, or that a proxy wrote.
+const NO_CODE: &str = "UnknownError";
+
 pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>, reached: bool) -> Fault {
     let (kind, code, detail) = match error {
         SdkError::ServiceError(reply) => {
             let status = reply.raw().status().as_u16();
-            let (code, message) = (error.code().unwrap_or("UnknownError"), error.message().unwrap_or("no message"));
+            let (code, message) = (error.code().unwrap_or(NO_CODE), error.message().unwrap_or("no message"));
             (kind_of(action, status, code, message), code, message.to_owned())
         }
         SdkError::DispatchFailure(failure) if failure.is_user() => (FaultKind::Other, "BadRequest", root_cause(error)),
@@ -26,7 +29,9 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: 
 fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
     let is_write = !action.contains(":Describe");
     match code {
-        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "RequestThrottled" => FaultKind::Throttled,
+        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "RequestThrottled" | "DependencyThrottle" => {
+            FaultKind::Throttled
+        }
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => FaultKind::Denied,
         "AuthFailure" | "ExpiredToken" | "InvalidClientTokenId" | "RequestExpired" | "SignatureDoesNotMatch" => {
             FaultKind::BadCredentials
@@ -40,8 +45,8 @@ fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
                 FaultKind::Refused
             }
         }
-        "RequestTimeout" => FaultKind::Passing,
         _ if status == 429 => FaultKind::Throttled,
+        "RequestTimeout" | NO_CODE => FaultKind::Passing,
         _ if status >= 500 => FaultKind::Passing,
         _ => FaultKind::Other,
     }
@@ -64,6 +69,8 @@ mod tests {
         for (action, status, code, message, kind) in [
             (read, 503, "RequestLimitExceeded", "", FaultKind::Throttled),
             (read, 400, "Throttling", "", FaultKind::Throttled),
+            (read, 400, "DependencyThrottle", "", FaultKind::Throttled),
+            (write, 400, NO_CODE, "", FaultKind::Passing),
             (read, 500, "HealthUnavailable", "", FaultKind::Passing),
             (read, 403, "UnauthorizedOperation", "", FaultKind::Denied),
             (read, 400, "LoadBalancerNotFound", "", FaultKind::GroupGone),

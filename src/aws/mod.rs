@@ -6,6 +6,7 @@ mod ec2;
 mod elbv2;
 mod faults;
 mod operator;
+mod whole_reply;
 
 use std::cell::{Cell, OnceCell};
 use std::time::SystemTime;
@@ -14,6 +15,7 @@ use aws_config::SdkConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::primitives::{DateTime, DateTimeFormat};
 
+use self::whole_reply::WholeReply;
 use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
 use crate::model::{Group, GroupId, Instance, InstanceId, Registration, SpotRequest, Tags, Target};
 
@@ -32,22 +34,24 @@ pub struct Aws {
     reached: Cell<bool>,
 }
 
+/// Defines the method that gives one service's client. The services' types share no trait.
+macro_rules! client {
+    ($field:ident, $sdk:ident) => {
+        fn $field(&self) -> &$sdk::Client {
+            let config = || $sdk::config::Builder::from(&self.config).interceptor(WholeReply).build();
+            self.$field.get_or_init(|| $sdk::Client::from_conf(config()))
+        }
+    };
+}
+
 impl Aws {
     fn new(config: SdkConfig, reached: bool) -> Self {
         Self { config, ec2: OnceCell::new(), elbv2: OnceCell::new(), classic: OnceCell::new(), reached: reached.into() }
     }
 
-    fn ec2(&self) -> &aws_sdk_ec2::Client {
-        self.ec2.get_or_init(|| aws_sdk_ec2::Client::new(&self.config))
-    }
-
-    fn elbv2(&self) -> &aws_sdk_elasticloadbalancingv2::Client {
-        self.elbv2.get_or_init(|| aws_sdk_elasticloadbalancingv2::Client::new(&self.config))
-    }
-
-    fn classic(&self) -> &aws_sdk_elasticloadbalancing::Client {
-        self.classic.get_or_init(|| aws_sdk_elasticloadbalancing::Client::new(&self.config))
-    }
+    client!(ec2, aws_sdk_ec2);
+    client!(elbv2, aws_sdk_elasticloadbalancingv2);
+    client!(classic, aws_sdk_elasticloadbalancing);
 
     /// `action` is the IAM action that the call needs.
     fn answer<T, E>(&self, action: &str, result: Result<T, SdkError<E>>) -> Answer<T>

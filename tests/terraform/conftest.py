@@ -1,20 +1,9 @@
 import shutil
-import threading
 
 import pytest
 
 from harness.account import IMAGE
-from harness.terraform import Relay, Terraform
-
-
-@pytest.fixture
-def relay(account):
-    """Both Terraform's calls and targetsync's go through it."""
-    with Relay(account) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        account.env["AWS_ENDPOINT_URL"] = server.url
-        yield server
-        server.shutdown()
+from harness.terraform import Terraform
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,75 @@
+"""Stands between a client and moto, to record calls and to spoil replies."""
+
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+from harness.account import Account
+
+Call = dict[str, str]
+
+
+class Relay(ThreadingHTTPServer):
+    """Passes calls on to moto, but answers a Lambda invocation with the real binary, since moto would need Docker."""
+
+    request_queue_size = 128
+
+    def __init__(self, account: Account, tls: ssl.SSLContext | None) -> None:
+        super().__init__(("127.0.0.1", 0), Relayed)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url, self.account = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}", account
+        self.calls: list[Call] = []
+        self.connections: list[int] = []
+        """For each call, the client's port."""
+        self.before: Callable[[Call], None] = lambda call: None
+        self.spoil: Callable[[Call, bytes], bytes] = lambda call, reply: reply
+
+    def made(self, action: str) -> list[Call]:
+        return [call for call in self.calls if call.get("Action") == action]
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A client that exits drops its connections."""
+
+
+class Relayed(BaseHTTPRequestHandler):
+    server: Relay
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self) -> None:
+        body, account = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server.account
+        if self.path.partition("?")[0].endswith("/invocations"):
+            done = account.run("invoke", "-", stdin=body.decode())
+            status, reply = 400 if done.returncode else 200, done.stdout.encode()
+        else:
+            call = dict(parse_qsl(body.decode()))
+            self.server.calls.append(call)
+            self.server.connections.append(self.client_address[1])
+            self.server.before(call)
+            moto = HTTPConnection(urlsplit(account.url).netloc)
+            moto.request(self.command, self.path, body, dict(self.headers))
+            response = moto.getresponse()
+            status, reply = response.status, self.server.spoil(call, response.read())
+        self.send_response_only(status)
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
+
+    do_GET = do_POST
+
+
+@contextmanager
+def relayed(account: Account, tls: ssl.SSLContext | None = None) -> Iterator[Relay]:
+    """Sends the calls of targetsync and Terraform through a relay."""
+    with Relay(account, tls) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.02,), daemon=True).start()
+        account.env["AWS_ENDPOINT_URL"] = relay.url
+        try:
+            yield relay
+        finally:
+            relay.shutdown()
