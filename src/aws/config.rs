@@ -1,4 +1,4 @@
-//! Region, credentials and transport, for the function and for a person.
+//! Region and credentials, for the function and for a person.
 
 use std::sync::Mutex;
 
@@ -11,27 +11,16 @@ use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
-use aws_smithy_http_client::proxy::ProxyConfig;
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
-use aws_smithy_http_client::{Connector, ConnectorBuilder};
-use aws_smithy_runtime_api::client::http::{SharedHttpConnector, http_client_fn};
+use aws_smithy_http_client::tls::TrustStore;
 
-use super::Aws;
 use super::faults::root_cause;
+use super::{Aws, transport};
 
 impl Aws {
     /// Lambda puts the region and the credentials in the environment, so no chain of providers is built.
     pub async fn for_function() -> Result<Self, String> {
-        // By default each root is read twice, from the bundle and from its own file.
-        let trust = match openssl_probe::probe().cert_file.and_then(|bundle| std::fs::read(bundle).ok()) {
-            Some(bundle) => TrustStore::empty().with_pem_certificate(bundle),
-            None => TrustStore::default(),
-        };
-        // One connector serves every client, so the roots are parsed once.
-        let connector = connector(Connector::builder(), trusting(trust)?);
         let loader = loader()
-            .http_client(http_client_fn(move |_, _| connector.clone()))
+            .http_client(transport::client(transport::roots(transport::system_bundle)?)?)
             .region(EnvironmentVariableRegionProvider::new())
             .credentials_provider(EnvironmentVariableCredentialsProvider::new());
         let config = loader.load().await;
@@ -41,13 +30,7 @@ impl Aws {
 
     /// Fails with one line that says what to do.
     pub async fn for_person(region: Option<String>, profile: Option<String>) -> Result<Self, String> {
-        let context = trusting(TrustStore::default())?;
-        // The credential providers set short time-outs of their own, which a shared connector would ignore.
-        let client = http_client_fn(move |settings, parts| {
-            let mut builder = Connector::builder().connector_settings(settings.clone());
-            builder.set_sleep_impl(parts.sleep_impl());
-            connector(builder, context.clone())
-        });
+        let client = transport::client(transport::roots(TrustStore::default)?)?;
         let mut loader = loader().http_client(client.clone());
         if let Some(profile) = &profile {
             loader = loader.profile_name(profile);
@@ -75,7 +58,7 @@ impl Aws {
                 format!("the profile {profile:?} gives no AWS credentials: check its name, or run `aws configure`")
             }
             _ => format!(
-                "cannot load AWS credentials ({}): check the profile, or run `aws sso login`",
+                "cannot load AWS credentials ({}): check the profile, or run `aws login` or `aws sso login`",
                 root_cause(&error)
             ),
         })?;
@@ -89,15 +72,6 @@ fn loader() -> ConfigLoader {
     aws_config::defaults(BehaviorVersion::latest())
         .retry_config(RetryConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-}
-
-fn trusting(trust: TrustStore) -> Result<TlsContext, String> {
-    TlsContext::builder().with_trust_store(trust).build().map_err(|error| root_cause(&error))
-}
-
-fn connector(builder: ConnectorBuilder, context: TlsContext) -> SharedHttpConnector {
-    let builder = builder.proxy_config(ProxyConfig::from_env()).tls_provider(Provider::Rustls(CryptoMode::Ring));
-    SharedHttpConnector::new(builder.tls_context(context).build())
 }
 
 /// Hands over the credentials that were already fetched, so that nobody is asked for an MFA code twice.

@@ -6,6 +6,7 @@ mod ec2;
 mod elbv2;
 mod faults;
 mod operator;
+mod transport;
 mod whole_reply;
 
 use std::cell::{Cell, OnceCell};

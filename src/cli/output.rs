@@ -71,7 +71,7 @@ impl Error {
             FaultKind::Unreachable => "Check the network, the region and AWS_ENDPOINT_URL",
             FaultKind::Denied => "Allow that action for your identity, or use another --profile",
             FaultKind::BadCredentials => {
-                "Renew your credentials (`aws sso login`), and check the region and your clock"
+                "Renew your credentials (`aws login` or `aws sso login`), and check the region and your clock"
             }
             FaultKind::Throttled | FaultKind::Passing | FaultKind::OutOfTime | FaultKind::GroupGone => "Try again",
             _ => return Self(what.to_string()),

@@ -3,6 +3,7 @@
 import json
 import platform
 import sys
+import time
 from contextlib import ExitStack
 from http.client import HTTPConnection
 
@@ -111,6 +112,17 @@ def test_a_dry_run_reports_and_writes_nothing(account, deploy):
     account.group("web")
     reply = deploy(TARGETSYNC_DRY_RUN="true")(sample("running", account.instance("web")))
     assert (reply["dry_run"], len(reply["changes"]), account.targets("web")) == (True, 1, set())
+
+
+def test_a_connection_that_lay_idle_is_not_trusted_with_a_warning(account, relay, deploy):
+    invoke = deploy()
+    account.group("web")
+    instance = account.spot("web")
+    invoke(sample("spot-fulfilled", instance))
+    idle, relay.connections = set(relay.connections), []
+    time.sleep(6)
+    invoke(sample("spot-warning", instance))
+    assert relay.connections and idle.isdisjoint(relay.connections)
 
 
 def test_a_bad_payload_is_an_error_that_names_its_cause(deploy):

@@ -1,8 +1,14 @@
 """What lies between the binary and AWS: replies, connections, certificates and credentials."""
 
+import hashlib
 import json
+import ssl
+import time
 
 import pytest
+import trustme
+
+from harness.relay import relayed
 
 
 def spoil_once(relay, action, spoil):
@@ -31,3 +37,37 @@ def test_a_200_that_is_not_from_aws_is_no_successful_write(account, relay, body)
     spoil_once(relay, "RegisterTargets", lambda _: body)
     account.say("sync")
     assert len(relay.made("RegisterTargets")) == 2
+
+
+def test_a_command_reuses_its_connections(account, relay):
+    account.group("web")
+    account.instance("web")
+    account.say("sync")
+    assert len(set(relay.connections)) <= 3 < len(relay.calls)
+
+
+def test_a_private_authority_is_trusted_only_through_the_bundle(account, tmp_path):
+    authority, tls, bundle = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), tmp_path / "roots.pem"
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(bundle)
+    with relayed(account, tls):
+        assert "certificate" in account.run("plan").stderr
+        assert account.say("plan", AWS_CA_BUNDLE=str(bundle)) == "No changes.\n"
+    for wrong in (tmp_path / "missing", __file__):
+        done = account.run("plan", AWS_CA_BUNDLE=str(wrong))
+        assert done.returncode == 1 and "AWS_CA_BUNDLE" in done.stderr
+
+
+def test_the_session_of_aws_login_gives_credentials(account, tmp_path):
+    session, config = "arn:aws:iam::123456789012:user/work", tmp_path / "config"
+    config.write_text(f"[profile work]\nlogin_session = {session}\n")
+    settings = {"AWS_CONFIG_FILE": str(config), "AWS_LOGIN_CACHE_DIRECTORY": str(tmp_path), "HOME": str(tmp_path)}
+    assert "aws login" in account.run("plan", "--profile", "work", **settings).stderr
+    keys = dict.fromkeys(("accessKeyId", "secretAccessKey", "sessionToken"), "testing")
+    expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 3600))
+    token = dict.fromkeys(("refreshToken", "idToken", "clientId", "dpopKey"), "unused") | {
+        "accessToken": keys | {"accountId": "123456789012", "expiresAt": expiry},
+        "tokenType": "aws_sigv4",
+    }
+    (tmp_path / f"{hashlib.sha256(session.encode()).hexdigest()}.json").write_text(json.dumps(token))
+    assert account.say("plan", "--profile", "work", **settings) == "No changes.\n"

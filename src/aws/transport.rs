@@ -1,0 +1,49 @@
+//! The HTTP client: its roots of trust, its proxy and its pool of connections.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use aws_smithy_http_client::{Builder, Connector};
+use aws_smithy_runtime_api::client::http::SharedHttpClient;
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
+
+use super::faults::root_cause;
+
+/// A connection can die unseen while Lambda has the process frozen, and a call on it would wait out its time-out.
+const REUSE_WITHIN: Duration = Duration::from_secs(5);
+
+/// `AWS_CA_BUNDLE` replaces the system's roots, as it does in the AWS CLI.
+pub fn roots(system: fn() -> TrustStore) -> Result<TrustStore, String> {
+    let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from) else {
+        return Ok(system());
+    };
+    let wrong = |why: &str| format!("AWS_CA_BUNDLE is {path:?}, which {why}");
+    let bundle = std::fs::read(&path).map_err(|error| wrong(&format!("cannot be read: {error}")))?;
+    // The SDK would panic on a bundle that it cannot parse.
+    match CertificateDer::pem_slice_iter(&bundle).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(TrustStore::empty().with_pem_certificate(bundle)),
+        _ => Err(wrong("is not a file of PEM certificates")),
+    }
+}
+
+/// The SDK's default reads each root twice, from the bundle and from its own file, which slows a cold start.
+pub fn system_bundle() -> TrustStore {
+    match openssl_probe::probe().cert_file.and_then(|bundle| std::fs::read(bundle).ok()) {
+        Some(bundle) => TrustStore::empty().with_pem_certificate(bundle),
+        None => TrustStore::default(),
+    }
+}
+
+/// Keeps one pool for each set of time-outs: the services share one, and credential providers set their own.
+pub fn client(roots: TrustStore) -> Result<SharedHttpClient, String> {
+    let tls = TlsContext::builder().with_trust_store(roots).build().map_err(|error| root_cause(&error))?;
+    Ok(Builder::new().build_with_connector_fn(move |settings, parts| {
+        let mut builder = Connector::builder().pool_idle_timeout(REUSE_WITHIN).proxy_config(ProxyConfig::from_env());
+        builder.set_connector_settings(settings.cloned()).set_sleep_impl(parts.and_then(|parts| parts.sleep_impl()));
+        builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
+    }))
+}
