@@ -40,6 +40,7 @@ pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>)
         Some(SpotRequest {
             id: request.spot_instance_request_id?,
             instance: request.instance_id.and_then(|id| id.parse().ok()),
+            updated: request.status.as_ref().and_then(|status| SystemTime::try_from(status.update_time?).ok()),
             status: request.status.and_then(|status| status.code).unwrap_or_default(),
             tags: tag_map(request.tags),
         })

@@ -101,11 +101,18 @@ pub struct SpotRequest {
     pub id: String,
     pub instance: Option<InstanceId>,
     pub status: String,
+    /// When it got that status.
+    pub updated: Option<SystemTime>,
     pub tags: Tags,
 }
 
 impl SpotRequest {
-    pub fn is_reclaiming(&self) -> bool {
-        ["marked-for-", "instance-terminated-", "instance-stopped-"].iter().any(|start| self.status.starts_with(start))
+    /// How the status of a reclaim begins.
+    pub const RECLAIM_STATUSES: [&str; 3] = ["marked-for-", "instance-terminated-", "instance-stopped-"];
+
+    /// A stopped Spot instance restarts under the same ID, and for a while its request still shows the old status.
+    pub fn reclaims(&self, instance: &Instance) -> bool {
+        let is_history = self.updated.is_some() && self.updated < instance.launched;
+        !is_history && Self::RECLAIM_STATUSES.iter().any(|start| self.status.starts_with(start))
     }
 }

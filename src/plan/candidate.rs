@@ -112,7 +112,7 @@ fn status(instance: &Instance, request: Option<&SpotRequest>, tagging: &Tagging,
         (state, ..) if state.is_down() => Departure::Down(state),
         (_, Some(EventKind::Entered(state)), _) => Departure::Down(*state),
         (_, Some(_), _) => Departure::SpotWarning,
-        (_, None, Some(request)) if request.is_reclaiming() => Departure::Reclaimed(request.status.clone()),
+        (_, None, Some(request)) if request.reclaims(instance) => Departure::Reclaimed(request.status.clone()),
         _ if tagging.drain == Ok(true) => Departure::Drained,
         _ => return InstanceStatus::Running,
     })

@@ -281,20 +281,20 @@ fn only_a_new_departure_since_the_launch_overrides_a_read() {
 }
 
 #[test]
-fn a_spot_request_status_tells_a_reclaim() {
-    for (status, departs) in [
-        ("fulfilled", false),
-        ("request-canceled-and-instance-running", false),
-        ("marked-for-stop-by-experiment", true),
-        ("instance-terminated-no-capacity", true),
-        ("instance-stopped-by-price", true),
+fn a_spot_status_tells_a_reclaim_unless_it_is_from_before_the_launch() {
+    // The launch was at 1000.
+    for (status, updated, departs) in [
+        ("fulfilled", None, false),
+        ("request-canceled-and-instance-running", None, false),
+        ("marked-for-stop-by-experiment", None, true),
+        ("instance-terminated-no-capacity", Some(1000), true),
+        ("instance-stopped-by-price", Some(1001), true),
+        ("instance-stopped-no-capacity", Some(999), false),
     ] {
-        let request = SpotRequest { id: "sir-1".into(), instance: None, status: status.into(), tags: Tags::new() };
+        let (status, updated) = (status.to_owned(), updated.map(at));
+        let request = SpotRequest { id: "sir-1".into(), instance: None, status, updated, tags: Tags::new() };
         let events = Events { events: &[], keys: &Keys::default(), now: at(0) };
-        assert_eq!(
-            Candidate::new(instance(1, Some("web")), Some(&request), events).is_departing(),
-            departs,
-            "{status}"
-        );
+        let candidate = Candidate::new(instance(1, Some("web")), Some(&request), events);
+        assert_eq!(candidate.is_departing(), departs, "{request:?}");
     }
 }

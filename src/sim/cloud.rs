@@ -250,6 +250,7 @@ impl Cloud for Client {
                     id: request_id(id),
                     instance: Some(id.clone()),
                     status: request.status.into(),
+                    updated: request.updated,
                     tags: request.tags,
                 })
             });

@@ -42,12 +42,13 @@ pub struct Machine {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub status: &'static str,
+    pub updated: Option<SystemTime>,
     pub tags: Tags,
 }
 
 impl Request {
     pub fn fulfilled(pairs: &[(&str, &str)]) -> Option<Self> {
-        Some(Self { status: "fulfilled", tags: tags(pairs) })
+        Some(Self { status: "fulfilled", updated: None, tags: tags(pairs) })
     }
 }
 
