@@ -19,7 +19,8 @@ pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) ->
         Instances::All => None,
     };
     let request = aws.ec2().describe_instances().set_filters(filters).max_results(PAGE).set_next_token(page);
-    let reply = aws.answer("ec2:DescribeInstances", request.send().await)?;
+    // Otherwise EC2 hides the instances that a service manages, and their targets would look like strangers.
+    let reply = aws.answer("ec2:DescribeInstances", request.include_managed_resources(true).send().await)?;
     let items = reply.reservations.into_iter().flatten().flat_map(|reservation| {
         let account = reservation.owner_id.unwrap_or_default();
         reservation.instances.into_iter().flatten().filter_map(move |found| instance(found, &account))

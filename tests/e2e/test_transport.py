@@ -71,3 +71,10 @@ def test_the_session_of_aws_login_gives_credentials(account, tmp_path):
     }
     (tmp_path / f"{hashlib.sha256(session.encode()).hexdigest()}.json").write_text(json.dumps(token))
     assert account.say("plan", "--profile", "work", **settings) == "No changes.\n"
+
+
+def test_every_read_of_instances_includes_those_that_a_service_manages(account, relay):
+    account.group("web")
+    account.instance("web")
+    account.say("sync")
+    assert {call.get("IncludeManagedResources") for call in relay.made("DescribeInstances")} == {"true"}
