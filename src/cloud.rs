@@ -60,7 +60,7 @@ pub struct Page<T> {
 pub enum Instances<'a> {
     /// Unknown IDs are left out.
     WithIds(&'a [InstanceId]),
-    /// Those with a groups key of their own.
+    /// Those with a groups key of their own, or with another key that has our prefix.
     Tagged(&'a Keys),
     All,
 }

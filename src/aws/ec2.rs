@@ -6,7 +6,7 @@ use aws_sdk_ec2::types::{self as sdk, Filter};
 
 use super::Aws;
 use crate::cloud::{Answer, Instances, Page, Requests};
-use crate::model::{Instance, InstanceId, Interface, SpotRequest, State, Tags};
+use crate::model::{Instance, InstanceId, Interface, Keys, SpotRequest, State, Tags};
 
 /// The most that EC2 allows.
 const PAGE: i32 = 1000;
@@ -15,7 +15,11 @@ pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) ->
     // A filter, unlike a list of IDs, does not fail the call for one unknown instance.
     let filters = match which {
         Instances::WithIds(ids) => filter("instance-id", ids),
-        Instances::Tagged(keys) => filter("tag-key", &[literal(&keys.groups), literal(&keys.groups) + ":*"]),
+        Instances::Tagged(keys) => {
+            let groups = [literal(&keys.groups), literal(&keys.groups) + ":*"];
+            let misspelt = Keys::LIKELY_PREFIXES.map(|prefix| format!("{prefix}*"));
+            filter("tag-key", &[&groups[..], &misspelt].concat())
+        }
         Instances::All => None,
     };
     let request = aws.ec2().describe_instances().set_filters(filters).max_results(PAGE).set_next_token(page);

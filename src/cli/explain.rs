@@ -6,7 +6,7 @@ use super::membership::{Membership, health_note, note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
-use crate::model::{DRAIN_KEY, Directory, Entry, Group, Health, InstanceId, Keys, State};
+use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, State};
 use crate::plan::{Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Verdict, audit_entry};
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
@@ -145,13 +145,8 @@ fn with_suggestion(problem: &Problem, entry: &Entry, directory: &Directory) -> N
 
 fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
     let (id, tagging) = (candidate.id(), &candidate.tagging);
-    let mut notes = Vec::new();
-    for key in candidate.instance.tags.keys().filter(|key| keys.is_near_miss(key)) {
-        let distance = |ours: &&str| strsim::levenshtein(&ours.to_lowercase(), &key.to_lowercase());
-        let meant = [keys.groups.as_str(), DRAIN_KEY].into_iter().min_by_key(distance).unwrap_or(DRAIN_KEY);
-        let reason = format!("the tag key {key:?} is not read: keys are exact, in letter case too");
-        notes.push(Note::new("misspelt_key", reason, format!("rename it to {meant}")));
-    }
+    let misspelt = tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
+    let mut notes: Vec<Note> = misspelt.map(|kind| Note::from(&kind)).collect();
     let list = format!("set {} to the names of its groups", keys.groups);
     if !tagging.tagged {
         notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list));

@@ -5,6 +5,7 @@ mod entry;
 mod event;
 mod group;
 mod instance;
+mod keys;
 mod policy;
 mod tagging;
 mod target;
@@ -14,10 +15,11 @@ pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
-pub use policy::{FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, Mode, Policy};
 #[cfg(test)]
-pub use tagging::GROUPS_KEY;
-pub use tagging::{DRAIN_KEY, Keys, Tagging};
+pub use keys::GROUPS_KEY;
+pub use keys::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey};
+pub use policy::{Mode, Policy};
+pub use tagging::Tagging;
 pub use target::{Endpoint, Health, Host, Registration, Target};
 
 pub type Tags = std::collections::BTreeMap<String, String>;

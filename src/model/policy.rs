@@ -2,12 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Tags, Typed, read_word};
-
-pub const MODE_KEY: &str = "targetsync:mode";
-pub const LABELS_KEY: &str = "targetsync:labels";
-pub const FLOOR_KEY: &str = "targetsync:min-healthy";
-pub const INTERFACE_KEY: &str = "targetsync:interface";
+use super::{FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, MisspeltKey, Tags, Typed, read_word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -24,6 +19,7 @@ pub struct Policy {
     pub labels: BTreeSet<String>,
     pub floor: Option<Typed<usize>>,
     pub interface: Typed<u16>,
+    pub misspelt: Vec<MisspeltKey>,
 }
 
 impl Policy {
@@ -36,6 +32,7 @@ impl Policy {
             labels: labels.map(|label| label.trim_start_matches('@').to_lowercase()).collect(),
             floor: tags.get(FLOOR_KEY).map(|text| read_word(text)),
             interface: tags.get(INTERFACE_KEY).map_or(Ok(0), |text| read_word(text)),
+            misspelt: MisspeltKey::on_group(tags).collect(),
         }
     }
 

@@ -1,47 +1,6 @@
 //! The tags on an instance, or inherited from its Spot request.
 
-use super::{Entry, Instance, Selector, Tags, Typed, read_entries, read_word};
-
-pub const GROUPS_KEY: &str = "targetsync:groups";
-pub const DRAIN_KEY: &str = "targetsync:drain";
-
-/// Tells our tag keys from the rest.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Keys {
-    pub groups: String,
-}
-
-impl Default for Keys {
-    fn default() -> Self {
-        Self { groups: GROUPS_KEY.to_owned() }
-    }
-}
-
-impl Keys {
-    pub fn lists_groups(&self, key: &str) -> bool {
-        key.strip_prefix(&self.groups).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-    }
-
-    pub fn is_ours(&self, key: &str) -> bool {
-        self.lists_groups(key) || key == DRAIN_KEY
-    }
-
-    pub fn any_lists_groups(&self, tags: &Tags) -> bool {
-        tags.keys().any(|key| self.lists_groups(key))
-    }
-
-    /// Whether a key was probably meant to be ours.
-    pub fn is_near_miss(&self, key: &str) -> bool {
-        let plain = key.trim().to_lowercase();
-        !self.is_ours(key) && (plain.starts_with("targetsync") || plain.starts_with(&self.groups.to_lowercase()))
-    }
-
-    /// Drops the tags that no rule or report uses, which are most of a large fleet's memory.
-    pub fn reduce(&self, tags: &mut Tags) {
-        let shown = [Instance::NAME_KEY, Instance::AUTO_SCALING_KEY];
-        tags.retain(|key, _| self.is_ours(key) || shown.contains(&key.as_str()) || self.is_near_miss(key));
-    }
-}
+use super::{DRAIN_KEY, Entry, Keys, MisspeltKey, Selector, Tags, Typed, read_entries, read_word};
 
 #[derive(Clone, Debug)]
 pub struct Tagging {
@@ -51,6 +10,7 @@ pub struct Tagging {
     pub entries_inherited: bool,
     pub drain: Typed<bool>,
     pub drain_inherited: bool,
+    pub misspelt: Vec<MisspeltKey>,
 }
 
 impl Tagging {
@@ -67,6 +27,7 @@ impl Tagging {
             entries_inherited: inherited.is_some(),
             drain: drain.map_or(Ok(false), |text| read_word(text)),
             drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
+            misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),
         }
     }
 
@@ -78,6 +39,7 @@ impl Tagging {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::GROUPS_KEY;
     use crate::sim::tags;
 
     #[test]

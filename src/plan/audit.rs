@@ -14,25 +14,29 @@ pub fn closed(group: &Group, policy: &Policy) -> Option<ProblemKind> {
     }
 }
 
-/// What is wrong with a group that has tried to opt in.
+/// What is wrong with a group's tags.
 pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
+    let problem = |kind| Problem::new(kind).within(&group.id);
+    let misspelt = policy.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
     if policy.is_off() {
-        return Vec::new();
+        return misspelt.map(problem).collect();
     }
     let floor = policy.floor.clone().and_then(Result::err).map(ProblemKind::UnreadableFloor);
     let interface = policy.interface.clone().err().filter(|_| group.holds_addresses());
     let kinds = [closed(group, policy), floor, interface.map(ProblemKind::UnreadableInterface)];
-    kinds.into_iter().flatten().map(|kind| Problem::new(kind).within(&group.id)).collect()
+    kinds.into_iter().flatten().chain(misspelt).map(problem).collect()
 }
 
 /// What is wrong with an instance's tags. One that is down needs no mending.
 pub fn audit(candidate: &Candidate, directory: &Directory) -> Vec<Problem> {
-    if candidate.instance.state.is_down() || !candidate.tagging.tagged {
+    if candidate.instance.state.is_down() {
         return Vec::new();
     }
-    let drain = candidate.tagging.drain.clone().err().map(ProblemKind::UnreadableDrain);
-    let entries = candidate.tagging.entries.iter().flat_map(|entry| audit_entry(candidate, entry, directory));
-    entries.chain(drain.map(|kind| Problem::new(kind).of(candidate.id()))).collect()
+    let tagging = &candidate.tagging;
+    let drain = tagging.drain.clone().err().filter(|_| tagging.tagged).map(ProblemKind::UnreadableDrain);
+    let keys = tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey).chain(drain);
+    let entries = tagging.entries.iter().flat_map(|entry| audit_entry(candidate, entry, directory));
+    entries.chain(keys.map(|kind| Problem::new(kind).of(candidate.id()))).collect()
 }
 
 pub fn audit_entry(candidate: &Candidate, entry: &Entry, directory: &Directory) -> Vec<Problem> {

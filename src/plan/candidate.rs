@@ -99,9 +99,16 @@ impl Candidate {
         self.tagging.entries.iter().filter(|entry| self.groups_of(entry, directory).is_empty())
     }
 
+    /// The first thing in its tags that may be a mistake, as it was typed.
+    pub fn mistake(&self, directory: &Directory) -> Option<String> {
+        let entry = self.faulty_entries(directory).next().map(|entry| entry.text.clone());
+        let key = self.tagging.misspelt.first().map(|key| key.typed.clone());
+        entry.or(key).or_else(|| self.tagging.drain.clone().err())
+    }
+
     /// Whether its tags fail to tell where it is registered.
     pub fn may_be_anywhere(&self, directory: &Directory) -> bool {
-        let unclear = || self.tagging.entries.is_empty() || self.faulty_entries(directory).next().is_some();
+        let unclear = || self.tagging.entries.is_empty() || self.mistake(directory).is_some();
         self.edited || (self.tagging.tagged && self.is_departing() && unclear())
     }
 }

@@ -41,7 +41,9 @@ pub fn enforce(policy: &Policy, serving: &Serving, strangers: &BTreeSet<&Endpoin
     }
     let strangers = strangers.iter().filter(|endpoint| serving.contains(endpoint)).count();
     let hold = match policy.floor.clone().unwrap_or(Ok(Policy::DEFAULT_FLOOR)) {
-        Err(_) => Hold::UnreadableTag(FLOOR_KEY),
+        Err(_) => Hold::UnreadableTag(FLOOR_KEY.into()),
+        // The misspelt key may have been meant to raise the floor.
+        Ok(_) if let Some(key) = policy.misspelt.first() => Hold::UnreadableTag(key.typed.clone()),
         Ok(floor) if staying < floor => Hold::Floor { staying, floor },
         Ok(_) if policy.floor.is_none() && strangers > members => Hold::StrangersOutnumber { strangers, members },
         Ok(_) => return,

@@ -139,11 +139,11 @@ impl<'a> Planner<'a> {
             Some(InstanceStatus::Pending) => Verdict::Waiting,
             _ if wanted.is_some() => Verdict::Member,
             _ if interface(self.snapshot.group, self.policy).is_none() => {
-                Verdict::held(Hold::UnreadableTag(INTERFACE_KEY))
+                Verdict::held(Hold::UnreadableTag(INTERFACE_KEY.into()))
             }
             _ => match tagged {
                 Some(claim) => self.unwanted(claim, listed, serving),
-                None => stranger(owner, listed),
+                None => stranger(owner, listed, self.snapshot.directory),
             },
         }
     }
@@ -159,8 +159,7 @@ impl<'a> Planner<'a> {
 
     /// A running, tagged instance on a port or in a group that its tags do not name.
     fn unwanted(&self, claim: &Claim, listed: &Registration, serving: &Serving) -> Verdict {
-        let entry = claim.candidate.faulty_entries(self.snapshot.directory).next().map(|entry| entry.text.clone());
-        if let Some(text) = entry.or_else(|| claim.candidate.tagging.drain.clone().err()) {
+        if let Some(text) = claim.candidate.mistake(self.snapshot.directory) {
             return Verdict::held(Hold::FaultyTags(text));
         }
         if !claim.names_group {
@@ -196,11 +195,15 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn stranger(owner: Option<&Claim>, listed: &Registration) -> Verdict {
-    match owner.map(|claim| (claim.candidate.request_unseen, &claim.candidate.tagging.drain)) {
-        _ if listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
-        Some((true, _)) => Verdict::held(Hold::UnseenRequest),
-        Some((_, Err(text))) => Verdict::held(Hold::FaultyTags(text.clone())),
-        _ => Verdict::Change(Reason::Removal(Removal::Stranger)),
+fn stranger(owner: Option<&Claim>, listed: &Registration, directory: &Directory) -> Verdict {
+    let candidate = owner.map(|claim| claim.candidate);
+    if listed.health == Health::Initial {
+        Verdict::held(Hold::NewStranger)
+    } else if candidate.is_some_and(|candidate| candidate.request_unseen) {
+        Verdict::held(Hold::UnseenRequest)
+    } else if let Some(text) = candidate.and_then(|candidate| candidate.mistake(directory)) {
+        Verdict::held(Hold::FaultyTags(text))
+    } else {
+        Verdict::Change(Reason::Removal(Removal::Stranger))
     }
 }

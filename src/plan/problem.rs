@@ -1,6 +1,6 @@
 //! What needs a person. The codes are a public interface.
 
-use crate::model::{Endpoint, GroupId, InstanceId, Unfit, Unreadable, Unsupported};
+use crate::model::{Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
@@ -34,6 +34,7 @@ pub enum ProblemKind {
         entry: String,
     },
     UnreadableDrain(String),
+    MisspeltKey(MisspeltKey),
     NotOptedIn,
     UnreadableMode(String),
     UnsupportedGroup(Unsupported),
@@ -74,7 +75,7 @@ pub enum Hold {
         members: usize,
     },
     /// Carries the key of the group's tag.
-    UnreadableTag(&'static str),
+    UnreadableTag(String),
 }
 
 impl Problem {

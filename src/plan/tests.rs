@@ -233,6 +233,22 @@ fn a_spot_instance_whose_request_is_unseen_is_no_stranger() {
 }
 
 #[test]
+fn a_misspelt_key_holds_a_removal() {
+    let targets = [1, 2].map(|number| listed(&format!("i-0000000{number}"), 80, HEALTHY));
+    for (on_instance, on_group, expected) in [
+        (&[("targetsync:group", "web")][..], "Name", "held_faulty_tags"),
+        (&[(GROUPS_KEY, "api"), ("Targetsync:groups:more", "web")], "Name", "held_faulty_tags"),
+        (&[(GROUPS_KEY, "api")], "targetsync:min-helthy", "held_unreadable_tag"),
+        (&[(GROUPS_KEY, "api"), (MODE_KEY, "shared")], GROUPS_KEY, "-not_named"),
+    ] {
+        let instances = vec![instance(1, Some("web")), Instance { tags: tags(on_instance), ..instance(2, None) }];
+        let decisions =
+            decide(Kind::Instance(Family::V4), &[(MODE_KEY, "exclusive"), (on_group, "2")], instances, &targets);
+        assert_eq!(words(&decisions), format!("member {expected}"), "{on_instance:?} {on_group}");
+    }
+}
+
+#[test]
 fn each_faulty_entry_has_its_code() {
     let web = group("web", Kind::Classic);
     let directory = directory(&web, &[(MODE_KEY, "shared"), (LABELS_KEY, "@Edge blue")]);

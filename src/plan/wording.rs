@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Arrival, Departure, Hold, ProblemKind, Reason, Removal};
-use crate::model::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, Unfit, Unsupported};
+use crate::model::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, MisspeltKey, Unfit, Unsupported};
 
 impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -60,6 +60,10 @@ impl ProblemKind {
             Self::UnreadableDrain(text) => (
                 format!("{DRAIN_KEY} is {text:?}, so it does not drain"),
                 "set it to true or false, or delete it".into(),
+            ),
+            Self::MisspeltKey(MisspeltKey { typed, nearest }) => (
+                format!("the tag key {typed:?} is not read: keys are exact, in letter case too"),
+                format!("rename it to {nearest}"),
             ),
             Self::NotOptedIn => {
                 ("the group has not opted in".into(), format!("tag the group {MODE_KEY} = shared or exclusive"))
@@ -168,6 +172,6 @@ fn hold_words(hold: &Hold) -> (String, String) {
             format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
             format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
         ),
-        Hold::UnreadableTag(key) => (format!("the group's {key} cannot be read"), format!("correct {key}")),
+        Hold::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),
     }
 }

@@ -133,12 +133,14 @@ impl<C: Cloud> Lane<'_, C> {
 
     pub async fn list_instances(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Instance>> {
         let keys = &self.run.reconciler.settings.keys;
-        self.pages(api, |page| self.cloud().instances(which, page), |instance| keys.reduce(&mut instance.tags)).await
+        self.pages(api, |page| self.cloud().instances(which, page), |instance| keys.drop_unused(&mut instance.tags))
+            .await
     }
 
     async fn list_requests(&self, api: Api, which: Requests<'_>) -> Answer<Vec<SpotRequest>> {
         let keys = &self.run.reconciler.settings.keys;
-        self.pages(api, |page| self.cloud().spot_requests(which, page), |request| keys.reduce(&mut request.tags)).await
+        self.pages(api, |page| self.cloud().spot_requests(which, page), |request| keys.drop_unused(&mut request.tags))
+            .await
     }
 
     async fn take_census(&self) -> Answer<Fleet> {

@@ -226,7 +226,7 @@ impl Cloud for Client {
         self.call(Action::Instances, &[], |world| {
             let mut found = world.read(if let Instances::WithIds(ids) = which { Some(ids) } else { None });
             if let Instances::Tagged(keys) = which {
-                found.retain(|(_, machine)| keys.any_lists_groups(&machine.tags));
+                found.retain(|(_, machine)| machine.tags.keys().any(|key| keys.is_ours(key) || keys.is_misspelt(key)));
             }
             let mut found: Vec<Instance> = found.into_iter().map(|(id, machine)| describe(id, machine)).collect();
             if world.weather.drops_tags && matches!(which, Instances::WithIds(_)) {
