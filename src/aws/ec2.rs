@@ -1,5 +1,6 @@
 //! EC2: instances, Spot requests and their tags.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::SystemTime;
 
 use aws_sdk_ec2::types::{self as sdk, Filter};
@@ -93,17 +94,25 @@ fn instance(found: sdk::Instance, account: &str) -> Option<Instance> {
 }
 
 fn interface(found: &sdk::InstanceNetworkInterface) -> Option<Interface> {
-    // Each further network card counts its devices from zero again.
-    let attachment = found.attachment().filter(|attachment| attachment.network_card_index.unwrap_or(0) == 0)?;
-    let ipv6 = found.ipv6_addresses().iter();
-    let ipv6 =
-        ipv6.filter_map(|each| Some((each.is_primary_ipv6 != Some(true), each.ipv6_address()?.parse().ok()?))).min();
+    let first_card = found.attachment().filter(|attachment| attachment.network_card_index.unwrap_or(0) == 0);
+    let ipv4: Option<Ipv4Addr> = found.private_ip_address().and_then(|address| address.parse().ok());
+    let ranked = |each: &sdk::InstanceIpv6Address| {
+        Some((each.is_primary_ipv6 != Some(true), each.ipv6_address()?.parse::<Ipv6Addr>().ok()?))
+    };
+    let best_ipv6 = found.ipv6_addresses().iter().filter_map(ranked).min();
+    let ipv6 = best_ipv6.map(|(_, address)| address);
+
+    let every_ipv4 = found.private_ip_addresses().iter().filter_map(|each| each.private_ip_address());
+    let every_ipv6 = found.ipv6_addresses().iter().filter_map(|each| each.ipv6_address());
+    let addresses = every_ipv4.chain(every_ipv6).filter_map(|address| address.parse().ok());
+    let registered = [ipv4.map(IpAddr::V4), ipv6.map(IpAddr::V6)];
     Some(Interface {
-        index: attachment.device_index?.try_into().ok()?,
+        index: first_card.and_then(|attachment| attachment.device_index?.try_into().ok()),
         vpc: found.vpc_id.clone()?,
-        ipv4: found.private_ip_address().and_then(|address| address.parse().ok()),
-        ipv6: ipv6.map(|(_, address)| address),
-        ipv6_is_primary: ipv6.is_some_and(|(secondary, _)| !secondary),
+        ipv4,
+        ipv6,
+        ipv6_is_primary: best_ipv6.is_some_and(|(secondary, _)| !secondary),
+        other_addresses: addresses.filter(|address| !registered.contains(&Some(*address))).collect(),
     })
 }
 
@@ -126,6 +135,7 @@ mod tests {
                 found = found.ipv6_addresses(address.build());
             }
             let read = interface(&found.build()).unwrap();
+            assert_eq!(read.addresses().count(), addresses.len());
             (read.ipv6.unwrap().to_string(), read.ipv6_is_primary)
         };
         assert_eq!(read(&[("2001:db8::1", false), ("2001:db8::9", true)]), ("2001:db8::9".into(), true));

@@ -13,7 +13,7 @@ use crate::cloud::{IDS_PER_CALL, Operator};
 use crate::model::{
     DRAIN_KEY, Directory, Endpoint, EventKind, Group, Health, InstanceEvent, InstanceId, Registration, TagChange,
 };
-use crate::plan::{Candidate, InstanceStatus, ProblemKind, Reason, Verdict, closed};
+use crate::plan::{Candidate, InstanceStatus, Owners, ProblemKind, Reason, Verdict, closed};
 use crate::reconcile::{Inspector, Reconciler, Report, Trigger};
 
 /// How often, a second apart, EC2 is asked whether it shows the new tag.
@@ -92,9 +92,8 @@ async fn until_gone<C: Operator>(
     timeout: Duration,
 ) -> Result<(), Error> {
     let theirs = |group: &Group, targets: &[Registration]| -> Vec<Registration> {
-        let hosts = candidates.iter().flat_map(|candidate| group.hosts_of(&candidate.instance));
-        let hosts: BTreeSet<_> = hosts.map(|(host, _)| host).collect();
-        targets.iter().filter(|listed| hosts.contains(&listed.target.endpoint.host)).cloned().collect()
+        let owners = Owners::new(directory, group, candidates);
+        targets.iter().filter(|listed| owners.of(&listed.target).is_some()).cloned().collect()
     };
     // Every opted-in group, however many: the next thing that the caller does is to stop the instance.
     let all = distinct(candidates.iter().flat_map(|candidate| candidate.groups(directory)).chain(directory.opted_in()));

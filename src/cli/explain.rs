@@ -7,7 +7,7 @@ use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
 use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, State};
-use crate::plan::{Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Verdict, audit_entry};
+use crate::plan::{Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Verdict, audit_entry};
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
 
@@ -105,11 +105,10 @@ fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views
         rows.extend(found.map(|decision| decided(Some(entry), group, decision)));
         if rows.len() == before {
             let mut row = out(Some(group), port.or(group.port));
-            let hosts = group.hosts_of(&candidate.instance);
+            let owners = Owners::new(directory, group, &view.candidates);
             let mut listed = view.targets.iter().filter(|listed| listed.target.endpoint.port == row.port);
-            if let Some(listed) =
-                listed.find(|listed| hosts.iter().any(|(host, _)| *host == listed.target.endpoint.host))
-            {
+            let is_its_own = |target| owners.of(target).is_some_and(|owner| owner.candidate.id() == candidate.id());
+            if let Some(listed) = listed.find(|listed| is_its_own(&listed.target)) {
                 (row.health, row.serving) = (Some(listed.health.to_string()), listed.health == Health::Healthy);
                 row.standing = Membership::Unmanaged;
             }

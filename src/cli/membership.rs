@@ -30,7 +30,7 @@ impl Membership {
             Verdict::Stranger => Self::Stranger,
             Verdict::Waiting => Self::Pending,
             Verdict::Change(Reason::Arrival(_)) => Self::Joining,
-            Verdict::Leaving | Verdict::Change(_) | Verdict::DepartureByAddress(_) => Self::Leaving,
+            Verdict::Leaving | Verdict::Change(_) => Self::Leaving,
             Verdict::Problem(kind) if kind.is_hold() => Self::Held,
             Verdict::Problem(_) if decision.health.is_some() => Self::Leaving,
             Verdict::Problem(_) => Self::Out,

@@ -101,11 +101,12 @@ impl Group {
 
     /// Each host under which an instance can be listed here, and whether that host lies outside the group's VPC.
     pub fn hosts_of(&self, instance: &Instance) -> Vec<(Host, bool)> {
-        let Kind::Ip(family) = self.kind else {
+        if !self.holds_addresses() {
             return vec![(Host::Instance(instance.id.clone()), false)];
-        };
-        let host = |interface| Some((Host::Address(address(interface, family)?), self.is_outside(interface)));
-        instance.interfaces.iter().filter_map(host).collect()
+        }
+        let addresses =
+            instance.interfaces.iter().flat_map(|each| each.addresses().map(move |address| (address, each)));
+        addresses.map(|(address, interface)| (Host::Address(address), self.is_outside(interface))).collect()
     }
 
     fn takes_by_id(&self, instance: &Instance, port: Option<u16>) -> Result<(), Unfit> {

@@ -1,7 +1,7 @@
 //! What EC2 says about an instance and its Spot request.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -55,13 +55,23 @@ impl State {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Interface {
-    pub index: u16,
+    /// Its device index. `None` on a further network card, which counts its devices from zero again.
+    pub index: Option<u16>,
     pub vpc: String,
     pub ipv4: Option<Ipv4Addr>,
     pub ipv6: Option<Ipv6Addr>,
     pub ipv6_is_primary: bool,
+    /// These are never registered, but a target that has one is this instance's.
+    pub other_addresses: Box<[IpAddr]>,
+}
+
+impl Interface {
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let registered = [self.ipv4.map(IpAddr::V4), self.ipv6.map(IpAddr::V6)];
+        registered.into_iter().flatten().chain(self.other_addresses.iter().copied())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -87,7 +97,7 @@ impl Instance {
     }
 
     pub fn interface(&self, index: u16) -> Option<&Interface> {
-        self.interfaces.iter().find(|interface| interface.index == index)
+        self.interfaces.iter().find(|interface| interface.index == Some(index))
     }
 
     /// Whether AWS may take it away, by a reclaim or a scale-in, before any read shows that.

@@ -77,6 +77,10 @@ impl Candidate {
         matches!(self.status, InstanceStatus::Departing(_))
     }
 
+    pub fn is_terminated(&self) -> bool {
+        self.status == InstanceStatus::Departing(Departure::Down(State::Terminated))
+    }
+
     /// The groups that one of its entries names; none if the entry is faulty.
     pub fn groups_of<'a>(&self, entry: &Entry, directory: &'a Directory) -> Vec<&'a Group> {
         let resolve = |(selector, _): &_| directory.resolve(selector, Some(&self.instance.account)).ok();

@@ -11,6 +11,8 @@ pub struct Decision {
     /// `None` if it is not registered.
     pub health: Option<Health>,
     pub instance: Option<InstanceId>,
+    /// False where an instance that was not read may have the same address.
+    pub owner_is_unique: bool,
     pub verdict: Verdict,
 }
 
@@ -24,8 +26,6 @@ pub enum Verdict {
     /// Its instance is pending.
     Waiting,
     Change(Reason),
-    /// A departure that is right unless the address has passed to another instance, which only the whole fleet shows.
-    DepartureByAddress(Departure),
     Problem(ProblemKind),
 }
 
@@ -92,24 +92,21 @@ impl Verdict {
         Self::Problem(ProblemKind::Held(hold))
     }
 
-    /// Whether it stands only if the snapshot had the instance of every target in the group.
-    pub fn needs_whole_group(&self) -> bool {
-        matches!(
-            self,
-            Self::Change(Reason::Removal(_)) | Self::DepartureByAddress(_) | Self::Problem(ProblemKind::Held(_))
-        )
-    }
-
     pub fn reason(&self) -> Option<Reason> {
-        match self {
-            Self::Change(reason) => Some(reason.clone()),
-            Self::DepartureByAddress(why) => Some(Reason::Departure(why.clone())),
-            _ => None,
-        }
+        if let Self::Change(reason) = self { Some(reason.clone()) } else { None }
     }
 }
 
 impl Decision {
+    /// Whether it stands only if the snapshot had the instance of every target in the group.
+    pub fn needs_whole_group(&self) -> bool {
+        match self.verdict {
+            Verdict::Change(Reason::Departure(_)) => !self.owner_is_unique,
+            Verdict::Change(Reason::Removal(_)) | Verdict::Problem(ProblemKind::Held(_)) => true,
+            _ => false,
+        }
+    }
+
     pub fn change(&self, group: &GroupId) -> Option<Change> {
         let (reason, target) = (self.verdict.reason()?, self.target.clone()?);
         Some(Change { group: group.clone(), target, instance: self.instance.clone(), reason })

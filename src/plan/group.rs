@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::floor::{self, Serving};
 use super::{
-    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, ProblemKind, Reason, Removal, Verdict, closed,
+    Arrival, Candidate, Decision, Hold, InstanceStatus, Owner, Owners, ProblemKind, Proof, Reason, Removal, Verdict,
+    closed,
 };
 use crate::model::{
-    Directory, Endpoint, Group, Health, Host, INTERFACE_KEY, Policy, Registration, State, Target, Unfit,
+    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Policy, Registration, Target, Unfit,
 };
 
 #[derive(Clone, Copy)]
@@ -15,37 +16,37 @@ pub struct Snapshot<'a> {
     pub directory: &'a Directory,
     pub group: &'a Group,
     pub targets: &'a [Registration],
-    /// A target of no instance here counts as a stranger. See [`Verdict::needs_whole_group`].
+    /// A target of none of these instances counts as a stranger.
     pub candidates: &'a [&'a Candidate],
 }
 
 /// One decision for each target that is registered or wanted, and none if the group must not be written.
-pub fn plan(snapshot: Snapshot) -> Vec<Decision> {
-    let Snapshot { directory, group, targets, .. } = snapshot;
+pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
+    let Snapshot { directory, group, targets, candidates } = snapshot;
     let Some(policy) = directory.policy(&group.id).filter(|policy| closed(group, policy).is_none()) else {
         return Vec::new();
     };
-    let claims: Vec<Claim> =
-        snapshot.candidates.iter().map(|candidate| Claim::new(candidate, snapshot, policy)).collect();
-    let planner = Planner::new(snapshot, policy, &claims);
-    let owners: Vec<Option<&Claim>> = targets.iter().map(|listed| planner.owner(&listed.target)).collect();
-    let rows = || targets.iter().zip(owners.iter().copied());
+    let owners = Owners::new(directory, group, candidates.iter().copied());
+    let rows: Vec<(&Registration, Option<Owner>)> =
+        targets.iter().map(|listed| (listed, owners.of(&listed.target))).collect();
+    let remaining = || rows.iter().filter(|(_, owner)| !owner.is_some_and(|owner| owner.candidate.is_departing()));
+    let rules = Rules {
+        snapshot,
+        policy,
+        claims: candidates.iter().map(|candidate| (candidate.id(), Claim::new(candidate, snapshot, policy))).collect(),
+        serving: Serving::among(remaining().map(|(listed, _)| *listed)),
+    };
 
-    let remaining = || rows().filter(|(_, owner)| !owner.is_some_and(|claim| claim.candidate.is_departing()));
-    let serving = Serving::among(remaining().map(|(listed, _)| listed));
-    let mut decisions: Vec<Decision> = rows()
-        .map(|(listed, owner)| Decision {
-            target: Some(listed.target.clone()),
-            health: Some(listed.health),
-            instance: owner.map(|claim| claim.candidate.id().clone()),
-            verdict: planner.judge(listed, owner, &serving),
-        })
-        .collect();
-    let strangers = remaining().filter(|(_, owner)| !owner.is_some_and(|claim| claim.candidate.tagging.tagged));
-    floor::enforce(policy, &serving, &strangers.map(|(listed, _)| &listed.target.endpoint).collect(), &mut decisions);
-
-    decisions.extend(planner.absentees(&claims));
+    let mut decisions: Vec<Decision> = rows.iter().map(|(listed, owner)| rules.listed(listed, *owner)).collect();
+    let strangers = remaining().filter(|(_, owner)| !owner.is_some_and(is_known_to_be_tagged));
+    let strangers = strangers.map(|(listed, _)| &listed.target.endpoint).collect();
+    floor::enforce(policy, &rules.serving, &strangers, &mut decisions);
+    decisions.extend(rules.absentees());
     decisions
+}
+
+fn is_known_to_be_tagged(owner: Owner) -> bool {
+    owner.candidate.tagging.tagged && !matches!(owner.proof, Proof::AddressAlone { .. })
 }
 
 /// What one instance's tags ask of the group.
@@ -71,12 +72,8 @@ impl<'a> Claim<'a> {
         claim
     }
 
-    fn wants(&self, endpoint: &Endpoint) -> bool {
-        self.targets.iter().any(|target| target.endpoint == *endpoint)
-    }
-
-    fn is_terminated(&self) -> bool {
-        self.candidate.status == InstanceStatus::Departing(Departure::Down(State::Terminated))
+    fn wanted(&self, endpoint: &Endpoint) -> Option<&Target> {
+        self.targets.iter().find(|target| target.endpoint == *endpoint)
     }
 }
 
@@ -85,88 +82,74 @@ fn interface(group: &Group, policy: &Policy) -> Option<u16> {
     if group.holds_addresses() { policy.interface.clone().ok() } else { Some(0) }
 }
 
-struct Planner<'a> {
+struct Rules<'a> {
     snapshot: Snapshot<'a>,
     policy: &'a Policy,
-    /// The instances that hold each host, and whether they hold it outside the group's VPC.
-    holders: BTreeMap<Host, Vec<(&'a Claim<'a>, bool)>>,
+    claims: BTreeMap<&'a InstanceId, Claim<'a>>,
+    serving: Serving<'a>,
 }
 
-impl<'a> Planner<'a> {
-    fn new(snapshot: Snapshot<'a>, policy: &'a Policy, claims: &'a [Claim]) -> Self {
-        let mut holders: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for claim in claims {
-            for (host, outside) in snapshot.group.hosts_of(&claim.candidate.instance) {
-                holders.entry(host).or_default().push((claim, outside));
-            }
+impl Rules<'_> {
+    fn listed(&self, listed: &Registration, owner: Option<Owner>) -> Decision {
+        let claim = owner.map(|owner| &self.claims[owner.candidate.id()]);
+        let wanted = claim.and_then(|claim| claim.wanted(&listed.target.endpoint));
+        let verdict = match (listed.health, claim) {
+            (Health::Draining, Some(claim)) if wanted.is_some() => draining(claim.candidate),
+            (Health::Draining, _) => Verdict::Leaving,
+            (_, Some(claim)) if claim.candidate.tagging.tagged => self.tagged(listed, claim, owner),
+            _ => self.untagged(listed, owner.map(|owner| owner.candidate)),
+        };
+        // A target is registered in the zone that its instance calls for, and deregistered exactly as it is listed.
+        let target = wanted.filter(|_| listed.health == Health::Draining).unwrap_or(&listed.target);
+        Decision {
+            target: Some(target.clone()),
+            health: Some(listed.health),
+            instance: owner.map(|owner| owner.candidate.id().clone()),
+            owner_is_unique: owner.is_some_and(|owner| owner.proof == Proof::Unique),
+            verdict,
         }
-        Self { snapshot, policy, holders }
     }
 
-    fn holders(&self, target: &Target) -> impl Iterator<Item = (&'a Claim<'a>, bool)> {
-        let all = self.holders.get(&target.endpoint.host).into_iter().flatten();
-        all.map(|&(claim, outside)| (claim, outside == target.is_outside_vpc()))
-    }
-
-    /// An address can show on several instances: one that ended and its next holder, or two in different VPCs.
-    fn owner(&self, target: &Target) -> Option<&'a Claim<'a>> {
-        let plausible = self.holders(target).filter(|(claim, same_side)| *same_side || claim.names_group);
-        let rank =
-            |(claim, same_side): &(&Claim, bool)| (claim.wants(&target.endpoint), !claim.is_terminated(), *same_side);
-        plausible.max_by_key(rank).map(|(claim, _)| claim)
-    }
-
-    fn judge(&self, listed: &Registration, owner: Option<&Claim>, serving: &Serving) -> Verdict {
-        let wanted = owner.filter(|claim| claim.wants(&listed.target.endpoint));
-        let status = owner.map(|claim| &claim.candidate.status);
-        let tagged = owner.filter(|claim| claim.candidate.tagging.tagged);
-        if listed.health == Health::Draining {
-            return match wanted.filter(|_| status == Some(&InstanceStatus::Running)) {
-                Some(claim) if claim.candidate.may_cancel_drain => {
-                    Verdict::Change(Reason::Arrival(Arrival::DrainCancelled))
-                }
-                Some(_) => Verdict::Problem(ProblemKind::DrainNotCancelled),
-                None => Verdict::Leaving,
-            };
+    fn tagged(&self, listed: &Registration, claim: &Claim, owner: Option<Owner>) -> Verdict {
+        let may_be_new_stranger = listed.health == Health::Initial && !owner.is_some_and(is_known_to_be_tagged);
+        match &claim.candidate.status {
+            InstanceStatus::Departing(why) => Verdict::Change(Reason::Departure(why.clone())),
+            InstanceStatus::Pending => Verdict::Waiting,
+            _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
+            _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
+            _ if may_be_new_stranger => Verdict::held(Hold::NewStranger),
+            _ if claim.names_group => self.moved(listed, claim),
+            _ => Verdict::Change(Reason::Removal(Removal::NotNamed)),
         }
-        if tagged.is_none() && !self.policy.is_exclusive() {
-            let advise =
-                owner.is_some_and(|claim| claim.candidate.lost_its_tag && !claim.candidate.instance.state.is_down());
+    }
+
+    fn untagged(&self, listed: &Registration, candidate: Option<&Candidate>) -> Verdict {
+        if !self.policy.is_exclusive() {
+            let advise = candidate.is_some_and(|each| each.lost_its_tag && !each.instance.state.is_down());
             return if advise { Verdict::Problem(ProblemKind::TagDeleted) } else { Verdict::Stranger };
         }
-        match status {
-            Some(InstanceStatus::Departing(why)) => self.departure(&listed.target, why),
-            Some(InstanceStatus::Pending) => Verdict::Waiting,
-            _ if wanted.is_some() => Verdict::Member,
-            _ if interface(self.snapshot.group, self.policy).is_none() => {
-                Verdict::held(Hold::UnreadableTag(INTERFACE_KEY.into()))
-            }
-            _ => match tagged {
-                Some(claim) => self.unwanted(claim, listed, serving),
-                None => stranger(owner, listed, self.snapshot.directory),
-            },
+        match candidate.map(|candidate| &candidate.status) {
+            Some(InstanceStatus::Departing(why)) => Verdict::Change(Reason::Departure(why.clone())),
+            // A pending instance can have taken an address over, and must not get its traffic once it runs.
+            Some(InstanceStatus::Pending) if !self.snapshot.group.holds_addresses() => Verdict::Waiting,
+            _ if listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
+            _ if candidate.is_some_and(|candidate| candidate.request_unseen) => Verdict::held(Hold::UnseenRequest),
+            _ if let Some(hold) = self.doubt_about_tags(candidate) => Verdict::held(hold),
+            _ => Verdict::Change(Reason::Removal(Removal::Stranger)),
         }
     }
 
-    fn departure(&self, target: &Target, why: &Departure) -> Verdict {
-        let certain = |(claim, same_side): (&Claim, bool)| same_side && !claim.is_terminated();
-        if !self.snapshot.group.holds_addresses() || self.holders(target).any(certain) {
-            Verdict::Change(Reason::Departure(why.clone()))
-        } else {
-            Verdict::DepartureByAddress(why.clone())
+    fn doubt_about_tags(&self, candidate: Option<&Candidate>) -> Option<Hold> {
+        match interface(self.snapshot.group, self.policy) {
+            None => Some(Hold::UnreadableTag(INTERFACE_KEY.into())),
+            Some(_) => candidate?.mistake(self.snapshot.directory).map(Hold::FaultyTags),
         }
     }
 
-    /// A running, tagged instance on a port or in a group that its tags do not name.
-    fn unwanted(&self, claim: &Claim, listed: &Registration, serving: &Serving) -> Verdict {
-        if let Some(text) = claim.candidate.mistake(self.snapshot.directory) {
-            return Verdict::held(Hold::FaultyTags(text));
-        }
-        if !claim.names_group {
-            return Verdict::Change(Reason::Removal(Removal::NotNamed));
-        }
+    /// The instance names the group, on another port or address than this one.
+    fn moved(&self, listed: &Registration, claim: &Claim) -> Verdict {
         // Where no balancer reaches, the new port can never serve, and the old one has no traffic to lose.
-        let ready = |target: &Target| serving.contains(&target.endpoint) || listed.health == Health::Unreached;
+        let ready = |target: &Target| self.serving.contains(&target.endpoint) || listed.health == Health::Unreached;
         if claim.unfit.is_empty() && claim.targets.iter().all(ready) {
             Verdict::Change(Reason::Removal(Removal::Moved))
         } else {
@@ -175,35 +158,36 @@ impl<'a> Planner<'a> {
     }
 
     /// The instances that name the group and are not listed in it.
-    fn absentees(&self, claims: &[Claim]) -> Vec<Decision> {
+    fn absentees(&self) -> Vec<Decision> {
         let mut seen: BTreeSet<&Endpoint> =
             self.snapshot.targets.iter().map(|listed| &listed.target.endpoint).collect();
         let mut decisions = Vec::new();
-        for claim in claims {
-            let running = claim.candidate.status == InstanceStatus::Running;
-            let instance = || Some(claim.candidate.id().clone());
-            for target in claim.targets.iter().filter(|target| running && seen.insert(&target.endpoint)) {
-                let verdict = Verdict::Change(Reason::Arrival(Arrival::Tagged));
-                decisions.push(Decision { target: Some(target.clone()), health: None, instance: instance(), verdict });
+        for claim in self.claims.values().filter(|claim| claim.candidate.status == InstanceStatus::Running) {
+            let absent = |target: Option<&Target>, verdict| Decision {
+                target: target.cloned(),
+                health: None,
+                instance: Some(claim.candidate.id().clone()),
+                owner_is_unique: true,
+                verdict,
+            };
+            for target in claim.targets.iter().filter(|target| seen.insert(&target.endpoint)) {
+                decisions.push(absent(Some(target), Verdict::Change(Reason::Arrival(Arrival::Tagged))));
             }
-            for unfit in claim.unfit.iter().filter(|_| running) {
-                let verdict = Verdict::Problem(ProblemKind::Unfit(unfit.clone()));
-                decisions.push(Decision { target: None, health: None, instance: instance(), verdict });
+            for unfit in &claim.unfit {
+                decisions.push(absent(None, Verdict::Problem(ProblemKind::Unfit(unfit.clone()))));
             }
         }
         decisions
     }
 }
 
-fn stranger(owner: Option<&Claim>, listed: &Registration, directory: &Directory) -> Verdict {
-    let candidate = owner.map(|claim| claim.candidate);
-    if listed.health == Health::Initial {
-        Verdict::held(Hold::NewStranger)
-    } else if candidate.is_some_and(|candidate| candidate.request_unseen) {
-        Verdict::held(Hold::UnseenRequest)
-    } else if let Some(text) = candidate.and_then(|candidate| candidate.mistake(directory)) {
-        Verdict::held(Hold::FaultyTags(text))
-    } else {
-        Verdict::Change(Reason::Removal(Removal::Stranger))
+/// The target is draining, though its instance names it.
+fn draining(candidate: &Candidate) -> Verdict {
+    match candidate.status {
+        InstanceStatus::Running if candidate.may_cancel_drain => {
+            Verdict::Change(Reason::Arrival(Arrival::DrainCancelled))
+        }
+        InstanceStatus::Running => Verdict::Problem(ProblemKind::DrainNotCancelled),
+        _ => Verdict::Leaving,
     }
 }

@@ -20,7 +20,7 @@ fn instance(number: u8, groups: Option<&str>) -> Instance {
         state: State::Running,
         launched: Some(at(1000)),
         vpc: Some("home".into()),
-        interfaces: vec![Interface { index: 0, vpc: "home".into(), ipv4, ipv6: None, ipv6_is_primary: false }],
+        interfaces: vec![Interface { index: Some(0), vpc: "home".into(), ipv4, ..Interface::default() }],
         spot: false,
         request_id: None,
         tags: groups.map(|groups| tags(&[(GROUPS_KEY, groups)])).unwrap_or_default(),
@@ -63,7 +63,7 @@ fn decide(
     targets: &[Registration],
 ) -> Vec<Decision> {
     let (web, candidates) = (group("web", kind), Vec::from_iter(instances.into_iter().map(judged)));
-    plan(Snapshot {
+    super::decide(Snapshot {
         directory: &directory(&web, group_tags),
         group: &web,
         targets,
@@ -73,11 +73,11 @@ fn decide(
 
 fn words(decisions: &[Decision]) -> String {
     let word = |decision: &Decision| match &decision.verdict {
+        Verdict::Change(Reason::Departure(_)) if decision.needs_whole_group() => "by_address".to_owned(),
         Verdict::Change(reason) => {
             format!("{}{}", if matches!(reason, Reason::Arrival(_)) { '+' } else { '-' }, reason.code())
         }
         Verdict::Problem(kind) => kind.code().to_owned(),
-        Verdict::DepartureByAddress(_) => "by_address".to_owned(),
         other => format!("{other:?}").to_lowercase(),
     };
     decisions.iter().map(word).collect::<Vec<_>>().join(" ")
@@ -175,7 +175,7 @@ fn each_kind_of_group_gets_its_own_target() {
     let with_ipv6 = |instance: &mut Instance| instance.interfaces[0].ipv6 = "2001:db8::1".parse().ok();
     let second = |instance: &mut Instance| {
         instance.interfaces.push(Interface {
-            index: 1,
+            index: Some(1),
             ipv4: Some([10, 0, 1, 1].into()),
             ..instance.interfaces[0].clone()
         });
@@ -207,20 +207,48 @@ fn each_kind_of_group_gets_its_own_target() {
 }
 
 #[test]
-fn an_address_belongs_to_its_live_holder() {
-    let down = |state, instance| Instance { state, ..instance };
-    let heir = Instance { interfaces: instance(1, None).interfaces, ..instance(2, Some("web")) };
-    let mut far = down(State::Stopped, instance(1, Some("api")));
-    far.interfaces[0].vpc = "far".into();
-    for (instances, expected) in [
-        (vec![down(State::Stopping, instance(1, Some("web")))], "-not_running"),
-        (vec![down(State::Terminated, instance(1, Some("web")))], "by_address"),
-        (vec![down(State::Terminated, instance(1, Some("web"))), heir], "member"),
-        (vec![far], "held_floor"),
+fn one_rule_says_whose_address_it_is() {
+    // Each instance holds 10.0.0.1.
+    let holder = |number, groups, state, vpc: &str| {
+        let interface = Interface { vpc: vpc.into(), ..instance(1, None).interfaces.remove(0) };
+        Instance { state, interfaces: vec![interface], ..instance(number, groups) }
+    };
+    let near = |groups, state| holder(1, groups, state, "home");
+    let far = |groups, state| holder(2, groups, state, "far");
+    let twin = |groups, state| holder(3, groups, state, "elsewhere");
+    let (web, running, stopped) = (Some("web"), State::Running, State::Stopped);
+    for (zone, instances, expected) in [
+        ("a", vec![near(web, stopped)], "-not_running"),
+        ("a", vec![near(web, State::Terminated)], "by_address"),
+        ("a", vec![near(web, State::Terminated), holder(2, web, running, "home")], "member"),
+        ("a", vec![near(web, running), twin(web, stopped)], "member"),
+        ("a", vec![near(None, running), twin(web, stopped)], "held_floor"),
+        ("a", vec![near(web, stopped), twin(web, running)], "-not_running"),
+        ("a", vec![far(web, stopped)], "by_address"),
+        ("all", vec![far(web, stopped)], "by_address"),
+        ("all", vec![far(web, running), twin(web, stopped)], "member"),
+        ("all", vec![far(web, running), near(web, stopped)], "member"),
+        ("all", vec![far(web, State::Pending), twin(web, stopped)], "waiting"),
+        ("all", vec![far(None, running), twin(Some(""), stopped)], "held_floor"),
+        ("all", vec![twin(Some("api"), stopped)], "held_floor"),
+        ("all", vec![far(Some("wbe"), running), twin(Some("api"), running)], "held_faulty_tags"),
     ] {
-        let decisions =
-            decide(Kind::Ip(Family::V4), &[(MODE_KEY, "exclusive")], instances, &[listed("10.0.0.1", 80, HEALTHY)]);
-        assert_eq!(words(&decisions), expected);
+        let mut target = listed("10.0.0.1", 80, HEALTHY);
+        target.target.zone = Some(zone.into());
+        let decisions = decide(Kind::Ip(Family::V4), &[(MODE_KEY, "exclusive")], instances.clone(), &[target]);
+        assert_eq!(words(&decisions), expected, "{zone} {instances:#?}");
+    }
+}
+
+#[test]
+fn an_old_ipv6_address_stays_until_the_new_one_serves() {
+    let mut moving = instance(1, Some("web"));
+    moving.interfaces[0].ipv6 = "2001:db8::2".parse().ok();
+    moving.interfaces[0].other_addresses = ["2001:db8::9".parse().unwrap()].into();
+    for (health, expected) in [(Health::Initial, "held_port_move member"), (HEALTHY, "-moved member")] {
+        let targets = [listed("2001:db8::9", 80, HEALTHY), listed("2001:db8::2", 80, health)];
+        let group_tags = [(MODE_KEY, "exclusive"), (FLOOR_KEY, "0")];
+        assert_eq!(words(&decide(Kind::Ip(Family::V6), &group_tags, vec![moving.clone()], &targets)), expected);
     }
 }
 

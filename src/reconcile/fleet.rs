@@ -1,7 +1,6 @@
 //! Reads instances, with the Spot requests that bear on them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::rc::Rc;
 
 use futures_util::future::{try_join, try_join_all};
@@ -9,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::lane::{Api, Lane};
 use crate::cloud::{Answer, Cloud, IDS_PER_CALL, Instances, Requests};
-use crate::model::{Group, Host, Instance, InstanceId, Policy, Registration, Selector, SpotRequest, State};
+use crate::model::{Group, Host, Instance, InstanceId, Interface, Policy, Registration, Selector, SpotRequest, State};
 use crate::plan::Candidate;
 
 /// The last listing of the tagged fleet, and the tick at which it began.
@@ -35,9 +34,7 @@ impl Fleet {
                 };
                 by_word.entry(word).or_default().push(index);
             }
-            let interfaces = candidate.instance.interfaces.iter();
-            let addresses =
-                interfaces.flat_map(|each| [each.ipv4.map(IpAddr::V4), each.ipv6.map(IpAddr::V6)]).flatten();
+            let addresses = candidate.instance.interfaces.iter().flat_map(Interface::addresses);
             let hosts = addresses.map(Host::Address).chain([Host::Instance(candidate.id().clone())]);
             by_host.extend(hosts.map(|host| (host, index)));
         }

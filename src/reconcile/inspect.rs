@@ -12,7 +12,7 @@ use super::lane::{Api, Lane};
 use super::{Reconciler, Run};
 use crate::cloud::{Answer, Cloud, Instances};
 use crate::model::{Directory, Group, InstanceId, Registration};
-use crate::plan::{Candidate, Decision, Snapshot, plan};
+use crate::plan::{Candidate, Decision, Snapshot, decide};
 
 const GROUPS_AT_ONCE: usize = 8;
 
@@ -78,7 +78,8 @@ impl<'a, C: Cloud> Inspector<'a, C> {
             candidates.extend(tagged.around(group, directory.policy(&group.id), &[]));
             candidates.sort_by_key(|candidate| candidate.id());
             candidates.dedup_by_key(|candidate| candidate.id());
-            let decisions = plan(Snapshot { directory: &directory, group, targets: &targets, candidates: &candidates });
+            let decisions =
+                decide(Snapshot { directory: &directory, group, targets: &targets, candidates: &candidates });
             views.push(View {
                 group: group.clone(),
                 candidates: candidates.into_iter().cloned().collect(),

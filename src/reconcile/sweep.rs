@@ -120,7 +120,7 @@ async fn compare<C: Cloud>(lane: &Lane<'_, C>, group: &Group, fleet: &Fleet) -> 
     let visit = Visit::new(lane, group, lane.targets(&group.id).await?);
     let decisions = visit.plan_among(fleet);
     let doubted: Doubts = doubts(&decisions).collect();
-    let certain = || decisions.iter().filter(|decision| !decision.verdict.needs_whole_group());
+    let certain = || decisions.iter().filter(|decision| !decision.needs_whole_group());
     lane.report(certain().filter_map(|decision| decision.problem(&group.id)));
     let concerned: BTreeSet<_> = certain().filter_map(|decision| decision.change(&group.id)?.instance).collect();
     drop(decisions);

@@ -9,13 +9,13 @@ use super::fleet::Fleet;
 use super::lane::Lane;
 use crate::cloud::{Answer, Cloud, Write};
 use crate::model::{Endpoint, Group, Health, InstanceId, Registration};
-use crate::plan::{Candidate, Decision, Snapshot, plan};
+use crate::plan::{Candidate, Decision, Snapshot, decide};
 
 /// Targets that a partial view would remove or hold. They go only if a second, whole read agrees.
 pub type Doubts = BTreeSet<Endpoint>;
 
 pub fn doubts<'a>(decisions: impl IntoIterator<Item = &'a Decision>) -> impl Iterator<Item = Endpoint> {
-    let doubtful = decisions.into_iter().filter(|decision| decision.verdict.needs_whole_group());
+    let doubtful = decisions.into_iter().filter(|decision| decision.needs_whole_group());
     doubtful.filter_map(|decision| Some(decision.target.as_ref()?.endpoint.clone()))
 }
 
@@ -32,7 +32,7 @@ impl<'a, C: Cloud> Visit<'a, C> {
     }
 
     pub fn plan(&self, candidates: &[&Candidate]) -> Vec<Decision> {
-        plan(Snapshot { directory: &self.lane.directory(), group: self.group, targets: &self.targets, candidates })
+        decide(Snapshot { directory: &self.lane.directory(), group: self.group, targets: &self.targets, candidates })
     }
 
     pub fn plan_among(&self, fleet: &Fleet) -> Vec<Decision> {
@@ -50,7 +50,7 @@ impl<'a, C: Cloud> Visit<'a, C> {
         // Any address might have been theirs, so then every target stays in view.
         decisions.retain(|decision| decision.instance.is_some() || !concerned.is_empty());
         doubted.extend(doubts(&decisions));
-        let (later, now): (Vec<_>, Vec<_>) = decisions.into_iter().partition(|each| each.verdict.needs_whole_group());
+        let (later, now): (Vec<_>, Vec<_>) = decisions.into_iter().partition(|each| each.needs_whole_group());
         concerned.extend(later.into_iter().filter_map(|decision| decision.instance));
 
         lane.report(now.iter().filter_map(|decision| decision.problem(id)));

@@ -194,11 +194,10 @@ fn request_id(id: &InstanceId) -> String {
 fn describe(id: &InstanceId, machine: &Machine) -> Instance {
     let alive = machine.state != State::Terminated;
     let interfaces = (0..).zip(&machine.addresses).filter(|_| alive).map(|(index, address)| Interface {
-        index,
+        index: Some(index),
         vpc: machine.vpc.into(),
         ipv4: Some(*address),
-        ipv6: None,
-        ipv6_is_primary: false,
+        ..Interface::default()
     });
     Instance {
         id: id.clone(),

@@ -10,10 +10,8 @@ use super::args::{Format, GroupArg};
 use super::output::{Error, Output};
 use super::{distinct, find_groups};
 use crate::cloud::Cloud;
-use crate::model::{
-    Directory, Group, Health, Host, InstanceId, Keys, Kind, Registration, Selector, Tags, read_entries,
-};
-use crate::plan::{Candidate, InstanceStatus, ProblemKind};
+use crate::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Selector, Tags, read_entries};
+use crate::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Proof};
 use crate::reconcile::{Inspector, Reconciler};
 
 /// EC2's limit on a tag's value.
@@ -63,10 +61,15 @@ pub async fn run<C: Cloud>(
     let mut adoption = Adoption::default();
     let mut seats: BTreeMap<&InstanceId, Vec<Seat>> = BTreeMap::new();
     for (&group, targets) in groups.iter().zip(&lists) {
-        let holders = holders(group, &candidates);
+        let owners = Owners::new(&directory, group, &candidates);
         for listed in targets {
-            match holders.get(&(listed.target.endpoint.host.clone(), listed.target.is_outside_vpc())) {
-                Some(id) => seats.entry(id).or_default().push((group, listed)),
+            match owners.of(&listed.target) {
+                Some(Owner { proof: Proof::AddressAlone { has_twins: true }, .. }) => adoption.warnings.push(format!(
+                    "instances in several VPCs have {} of {}: tag the right one yourself",
+                    listed.target.endpoint,
+                    group.name()
+                )),
+                Some(owner) => seats.entry(owner.candidate.id()).or_default().push((group, listed)),
                 None if adopted.contains(&group) => adoption.warnings.push(format!(
                     "{} in {} is no instance here, so no tag can keep it",
                     listed.target.endpoint,
@@ -86,12 +89,6 @@ pub async fn run<C: Cloud>(
         Format::Aws => print::commands(&adoption, reconciler.cloud.region(), profile),
     };
     Ok(Output::new(text?, &adoption))
-}
-
-fn holders<'a>(group: &Group, candidates: &'a [Candidate]) -> BTreeMap<(Host, bool), &'a InstanceId> {
-    let hosts =
-        |candidate: &'a Candidate| group.hosts_of(&candidate.instance).into_iter().map(|host| (host, candidate.id()));
-    candidates.iter().flat_map(hosts).collect()
 }
 
 impl Adoption {

@@ -1,0 +1,81 @@
+//! Whose target is it? Every path asks here.
+//!
+//! An instance ID names its owner. An address is unique only within one VPC, and passes on when its instance ends.
+
+use std::collections::BTreeMap;
+
+use super::Candidate;
+use crate::model::{Directory, Group, Host, Target};
+
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub candidate: &'a Candidate,
+    pub proof: Proof,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// The target is its ID, or an address that it holds in the group's VPC. No other instance can have that.
+    Unique,
+    /// It is the best of the instances that were read, and one that was not read may be a better.
+    BestKnown,
+    /// It holds the address in another VPC and does not name the group, so it may be a mere twin.
+    AddressAlone { has_twins: bool },
+}
+
+struct Holder<'a> {
+    candidate: &'a Candidate,
+    outside_vpc: bool,
+}
+
+pub struct Owners<'a> {
+    directory: &'a Directory,
+    group: &'a Group,
+    holders: BTreeMap<Host, Vec<Holder<'a>>>,
+}
+
+impl<'a> Owners<'a> {
+    pub fn new(
+        directory: &'a Directory,
+        group: &'a Group,
+        candidates: impl IntoIterator<Item = &'a Candidate>,
+    ) -> Self {
+        let mut holders: BTreeMap<Host, Vec<Holder>> = BTreeMap::new();
+        for candidate in candidates {
+            for (host, outside_vpc) in group.hosts_of(&candidate.instance) {
+                holders.entry(host).or_default().push(Holder { candidate, outside_vpc });
+            }
+        }
+        Self { directory, group, holders }
+    }
+
+    pub fn of(&self, target: &Target) -> Option<Owner<'a>> {
+        let holders = self.holders.get(&target.endpoint.host)?;
+        let holding = |outside_vpc| {
+            holders.iter().filter(move |holder| holder.outside_vpc == outside_vpc).map(|holder| holder.candidate)
+        };
+        // The zone `all` proves that an address is outside the VPC. A real zone proves nothing.
+        let inside = holding(false).filter(|_| !target.is_outside_vpc());
+        let has_passed_on = |candidate: &Candidate| self.group.holds_addresses() && candidate.is_terminated();
+        let live = inside.clone().filter(|candidate| !has_passed_on(candidate));
+        if let Some(candidate) = live.min_by_key(|candidate| candidate.is_departing()) {
+            return Some(Owner { candidate, proof: Proof::Unique });
+        }
+        let naming = holding(true).filter(|candidate| !candidate.ports_in(self.group, self.directory).is_empty());
+        if let Some(candidate) = naming.chain(inside).min_by_key(|candidate| self.rank(candidate, target)) {
+            return Some(Owner { candidate, proof: Proof::BestKnown });
+        }
+        // An instance that neither names the group nor shares its VPC can hold a removal, and never cause a departure.
+        let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_departing()).collect();
+        let holds_removal =
+            |candidate: &Candidate| candidate.request_unseen || candidate.mistake(self.directory).is_some();
+        let candidate = staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.edited))?;
+        Some(Owner { candidate, proof: Proof::AddressAlone { has_twins: staying.len() > 1 } })
+    }
+
+    /// Lowest is best: an instance that stays, and then one that asks for this very port.
+    fn rank(&self, candidate: &Candidate, target: &Target) -> (bool, bool) {
+        let ports = candidate.ports_in(self.group, self.directory);
+        (candidate.is_departing(), !ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port))
+    }
+}
