@@ -1,5 +1,7 @@
 //! What the reconciler needs from AWS. Each method is one API call, so that the caller can pace and retry it.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use crate::model::{Group, GroupId, Instance, InstanceId, Keys, Registration, SpotRequest, Tags, Target};
@@ -32,6 +34,8 @@ pub enum FaultKind {
     Denied,
     BadCredentials,
     GroupGone,
+    /// EC2 does not know some ID of the call.
+    InstanceGone,
     /// ELB does not see some target's instance running.
     NotRunning,
     /// ELB will not take some target of the call.
@@ -41,9 +45,22 @@ pub enum FaultKind {
     Other,
 }
 
+impl FaultKind {
+    /// Whether the same call with other targets could succeed.
+    pub fn is_about_targets(self) -> bool {
+        matches!(self, Self::Refused | Self::NotRunning | Self::GroupFull)
+    }
+}
+
 impl Fault {
     pub fn new(kind: FaultKind, code: &str, message: impl Into<String>) -> Self {
         Self { kind, code: code.to_owned(), message: message.into() }
+    }
+
+    /// The words of the message. AWS names in it the IDs and addresses that it refuses.
+    pub fn words(&self) -> BTreeSet<&str> {
+        let words = self.message.split(|c: char| !c.is_ascii_alphanumeric() && !"-.:".contains(c));
+        words.map(|word| word.trim_end_matches('.')).collect()
     }
 
     pub fn may_pass(&self) -> bool {
@@ -58,17 +75,20 @@ pub struct Page<T> {
 
 #[derive(Clone, Copy)]
 pub enum Instances<'a> {
-    /// Unknown IDs are left out.
+    /// One unknown ID fails the call. Unlike a filter, this works while another zone is down.
     WithIds(&'a [InstanceId]),
     /// Those with a groups key of their own, or with another key that has our prefix.
     Tagged(&'a Keys),
-    All,
+    /// Those that hold one of these addresses, in any VPC. The addresses are all of one family.
+    WithAddresses(&'a [IpAddr]),
 }
 
 #[derive(Clone, Copy)]
 pub enum Requests<'a> {
     WithIds(&'a [String]),
     OfInstances(&'a [InstanceId]),
+    /// Those whose status shows a reclaim, now or in the last hours.
+    Reclaimed,
     All,
 }
 
@@ -85,12 +105,8 @@ pub trait Cloud {
 
     async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>>;
     async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>>;
-    /// Rows of instance, key and value.
-    async fn instance_tags(
-        &self,
-        ids: &[InstanceId],
-        page: Option<String>,
-    ) -> Answer<Page<(InstanceId, String, String)>>;
+    /// The tags of instances or Spot requests, as rows of ID, key and value.
+    async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>>;
 
     async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>>;
     async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>>;

@@ -7,23 +7,18 @@ use aws_sdk_ec2::types::{self as sdk, Filter};
 
 use super::Aws;
 use crate::cloud::{Answer, Instances, Page, Requests};
-use crate::model::{Instance, InstanceId, Interface, Keys, SpotRequest, State, Tags};
+use crate::model::{Instance, Interface, Keys, SpotRequest, State, Tags};
 
 /// The most that EC2 allows.
 const PAGE: i32 = 1000;
 
 pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
-    // A filter, unlike a list of IDs, does not fail the call for one unknown instance.
-    let filters = match which {
-        Instances::WithIds(ids) => filter("instance-id", ids),
-        Instances::Tagged(keys) => {
-            let groups = [literal(&keys.groups), literal(&keys.groups) + ":*"];
-            let misspelt = Keys::LIKELY_PREFIXES.map(|prefix| format!("{prefix}*"));
-            filter("tag-key", &[&groups[..], &misspelt].concat())
-        }
-        Instances::All => None,
+    let request = aws.ec2().describe_instances().set_next_token(page);
+    let request = match which {
+        Instances::WithIds(ids) => request.set_instance_ids(Some(ids.iter().map(ToString::to_string).collect())),
+        Instances::Tagged(keys) => request.set_filters(filter("tag-key", &key_patterns(keys))).max_results(PAGE),
+        Instances::WithAddresses(addresses) => request.set_filters(address_filter(addresses)).max_results(PAGE),
     };
-    let request = aws.ec2().describe_instances().set_filters(filters).max_results(PAGE).set_next_token(page);
     // Otherwise EC2 hides the instances that a service manages, and their targets would look like strangers.
     let reply = aws.answer("ec2:DescribeInstances", request.include_managed_resources(true).send().await)?;
     let items = reply.reservations.into_iter().flatten().flat_map(|reservation| {
@@ -37,6 +32,7 @@ pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>)
     let filters = match which {
         Requests::WithIds(ids) => filter("spot-instance-request-id", ids),
         Requests::OfInstances(ids) => filter("instance-id", ids),
+        Requests::Reclaimed => filter("status-code", &SpotRequest::RECLAIM_STATUSES.map(|start| format!("{start}*"))),
         Requests::All => None,
     };
     let request =
@@ -48,23 +44,35 @@ pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>)
             instance: request.instance_id.and_then(|id| id.parse().ok()),
             updated: request.status.as_ref().and_then(|status| SystemTime::try_from(status.update_time?).ok()),
             status: request.status.and_then(|status| status.code).unwrap_or_default(),
+            tags_in_doubt: request.tags.as_ref().is_none_or(Vec::is_empty),
             tags: tag_map(request.tags),
         })
     });
     Ok(Page { items: items.collect(), next: reply.next_token })
 }
 
-pub async fn tags(aws: &Aws, ids: &[InstanceId], page: Option<String>) -> Answer<Page<(InstanceId, String, String)>> {
+pub async fn tags(aws: &Aws, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>> {
     let request =
         aws.ec2().describe_tags().set_filters(filter("resource-id", ids)).max_results(PAGE).set_next_token(page);
     let reply = aws.answer("ec2:DescribeTags", request.send().await)?;
-    let row =
-        |tag: sdk::TagDescription| Some((tag.resource_id?.parse().ok()?, tag.key?, tag.value.unwrap_or_default()));
+    let row = |tag: sdk::TagDescription| Some((tag.resource_id?, tag.key?, tag.value.unwrap_or_default()));
     Ok(Page { items: reply.tags.into_iter().flatten().filter_map(row).collect(), next: reply.next_token })
 }
 
 fn filter(name: &str, values: &[impl ToString]) -> Option<Vec<Filter>> {
     Some(vec![Filter::builder().name(name).set_values(Some(values.iter().map(ToString::to_string).collect())).build()])
+}
+
+fn key_patterns(keys: &Keys) -> Vec<String> {
+    let groups = [literal(&keys.groups), literal(&keys.groups) + ":*"];
+    groups.into_iter().chain(Keys::LIKELY_PREFIXES.map(|prefix| format!("{prefix}*"))).collect()
+}
+
+fn address_filter(addresses: &[IpAddr]) -> Option<Vec<Filter>> {
+    match addresses.first() {
+        Some(IpAddr::V6(_)) => filter("network-interface.ipv6-addresses.ipv6-address", addresses),
+        _ => filter("network-interface.addresses.private-ip-address", addresses),
+    }
 }
 
 /// Escapes the characters that an EC2 filter reads as wildcards.
@@ -89,6 +97,7 @@ fn instance(found: sdk::Instance, account: &str) -> Option<Instance> {
         spot: found.instance_lifecycle == Some(sdk::InstanceLifecycleType::Spot)
             || found.spot_instance_request_id.is_some(),
         request_id: found.spot_instance_request_id,
+        tags_in_doubt: found.tags.as_ref().is_none_or(Vec::is_empty),
         tags: tag_map(found.tags),
     })
 }

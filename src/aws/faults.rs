@@ -22,8 +22,7 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: 
         SdkError::ConstructionFailure(_) => (FaultKind::Other, "BadRequest", root_cause(error)),
         _ => (FaultKind::Passing, "BadResponse", root_cause(error)),
     };
-    let about_targets = matches!(kind, FaultKind::Refused | FaultKind::NotRunning | FaultKind::GroupFull);
-    Fault::new(kind, code, if about_targets { detail } else { format!("{action}: {detail}") })
+    Fault::new(kind, code, if kind.is_about_targets() { detail } else { format!("{action}: {detail}") })
 }
 
 fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
@@ -37,6 +36,7 @@ fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
             FaultKind::BadCredentials
         }
         "TargetGroupNotFound" | "LoadBalancerNotFound" => FaultKind::GroupGone,
+        "InvalidInstanceID.NotFound" | "InvalidInstanceID.Malformed" => FaultKind::InstanceGone,
         "TooManyTargets" => FaultKind::GroupFull,
         "InvalidTarget" | "InvalidInstance" | "ValidationError" | "TooManyRegistrationsForTargetId" if is_write => {
             if message.contains("not in a running state") {

@@ -18,7 +18,7 @@ use aws_sdk_ec2::primitives::{DateTime, DateTimeFormat};
 
 use self::whole_reply::WholeReply;
 use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
-use crate::model::{Group, GroupId, Instance, InstanceId, Registration, SpotRequest, Tags, Target};
+use crate::model::{Group, GroupId, Instance, Registration, SpotRequest, Tags, Target};
 
 /// Reads a time as AWS writes it: RFC 3339, with any offset.
 pub fn read_time(text: &str) -> Option<SystemTime> {
@@ -81,11 +81,7 @@ impl Cloud for Aws {
         ec2::spot_requests(self, which, page).await
     }
 
-    async fn instance_tags(
-        &self,
-        ids: &[InstanceId],
-        page: Option<String>,
-    ) -> Answer<Page<(InstanceId, String, String)>> {
+    async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>> {
         ec2::tags(self, ids, page).await
     }
 

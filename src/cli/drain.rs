@@ -1,19 +1,18 @@
 //! `drain` and `undrain`: set the tag, and then take the path that its event would.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::args::DrainArgs;
 use super::output::{Error, Output, count};
-use super::wait::poll;
+use super::wait::Polling;
 use super::{distinct, far_deadline, find_instances, sweep};
 use crate::cloud::{IDS_PER_CALL, Operator};
-use crate::model::{
-    DRAIN_KEY, Directory, Endpoint, EventKind, Group, Health, InstanceEvent, InstanceId, Registration, TagChange,
-};
-use crate::plan::{Candidate, InstanceStatus, Owners, ProblemKind, Reason, Verdict, closed};
+use crate::model::{DRAIN_KEY, EventKind, Goal, GroupId, Health, InstanceEvent, InstanceId};
+use crate::plan::{Candidate, InstanceStatus, Owners, ProblemKind, closed, is_searchable};
 use crate::reconcile::{Inspector, Reconciler, Report, Trigger};
 
 /// How often, a second apart, EC2 is asked whether it shows the new tag.
@@ -23,7 +22,7 @@ pub async fn run<C: Operator>(
     reconciler: &Reconciler<C>,
     inspector: &Inspector<'_, C>,
     args: &DrainArgs,
-    drain: bool,
+    goal: Goal,
 ) -> Result<Output, Error> {
     if reconciler.settings.dry_run {
         return Err(Error("TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it".into()));
@@ -35,25 +34,51 @@ pub async fn run<C: Operator>(
             "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"
         )));
     }
-    let candidates = set_tag(reconciler, inspector, &ids, drain).await?;
-
-    let change = EventKind::TagsChanged(TagChange { is_edit: true, keys: vec![DRAIN_KEY.into()], tags: None });
+    let candidates = set_tag(reconciler, inspector, &ids, goal == Goal::Drained).await?;
+    let places = match goal {
+        Goal::Drained => find_places(inspector, &candidates, args.wait).await?,
+        Goal::Serving => Places::default(),
+    };
+    let kind = EventKind::Requested { goal, also_in: places.listed_in };
     let trigger =
-        |id: &InstanceId| Trigger::Instance(InstanceEvent { instance: id.clone(), kind: change.clone(), time: None });
-    let report = reconciler.run(&Vec::from_iter(ids.iter().map(trigger)), far_deadline()).await;
+        |id: &InstanceId| Trigger::Instance(InstanceEvent { instance: id.clone(), kind: kind.clone(), time: None });
+    let triggers = Vec::from_iter(ids.iter().map(trigger));
+
+    let mut report = reconciler.run(&triggers, far_deadline()).await;
+    let waited = match (args.wait && report.failures.is_empty(), places.stuck) {
+        (false, _) => return Ok(sweep::output(&report)),
+        (true, Some(stuck)) => Err(stuck),
+        (true, None) => wait(reconciler, &triggers, goal, args.timeout, &mut report).await,
+    };
     let mut output = sweep::output(&report);
-    if args.wait && output.error.is_none() {
-        let directory = inspector.directory().await?;
-        let (waited, done) = match drain {
-            true => (until_gone(inspector, &directory, &candidates, args.timeout).await, "out of every group"),
-            false => (until_serving(inspector, &directory, &candidates, &report, args.timeout).await, "serving"),
-        };
-        match waited {
-            Ok(()) => output.text += &format!("{} {done}.\n", count(ids.len(), "instance")),
-            Err(error) => output.error = Some(error),
-        }
+    let done = if goal == Goal::Drained { "out of every group" } else { "serving" };
+    match waited {
+        Ok(()) if output.error.is_none() => output.text += &format!("{} {done}.\n", count(ids.len(), "instance")),
+        waited => output.error = output.error.or(waited.err()),
     }
     Ok(output)
+}
+
+async fn wait<C: Operator>(
+    reconciler: &Reconciler<C>,
+    triggers: &[Trigger],
+    goal: Goal,
+    timeout: Duration,
+    report: &mut Report,
+) -> Result<(), Error> {
+    let mut polling = Polling::new(timeout);
+    while report.failures.is_empty() {
+        if goal == Goal::Serving {
+            refuse_what_cannot_serve(report)?;
+        }
+        let lacking = report.lacking(goal);
+        if lacking.is_empty() {
+            break;
+        }
+        polling.pause(&lacking.join("; ")).await?;
+        report.continue_with(reconciler.run(triggers, far_deadline()).await);
+    }
+    Ok(())
 }
 
 /// Returns the instances once EC2 shows the change.
@@ -62,7 +87,7 @@ async fn set_tag<C: Operator>(
     inspector: &Inspector<'_, C>,
     ids: &[InstanceId],
     drain: bool,
-) -> Result<Vec<Candidate>, Error> {
+) -> Result<Vec<Rc<Candidate>>, Error> {
     let tag = async |ids: &[InstanceId], value| {
         for ids in ids.chunks(IDS_PER_CALL) {
             inspector.ec2(|| reconciler.cloud.tag_drain(ids, value)).await?;
@@ -72,8 +97,7 @@ async fn set_tag<C: Operator>(
     tag(ids, drain.then_some(true)).await?;
     for _ in 0..TAG_READS {
         let candidates = find_instances(inspector, ids).await?;
-        let behind: Vec<&Candidate> =
-            candidates.iter().filter(|candidate| candidate.tagging.drain != Ok(drain)).collect();
+        let behind: Vec<_> = candidates.iter().filter(|candidate| candidate.tagging.drain != Ok(drain)).collect();
         if behind.is_empty() {
             return Ok(candidates);
         }
@@ -85,65 +109,48 @@ async fn set_tag<C: Operator>(
     Err(Error(format!("{DRAIN_KEY} was changed, but EC2 does not show it yet: run the command again")))
 }
 
-async fn until_gone<C: Operator>(
-    inspector: &Inspector<'_, C>,
-    directory: &Directory,
-    candidates: &[Candidate],
-    timeout: Duration,
-) -> Result<(), Error> {
-    let theirs = |group: &Group, targets: &[Registration]| -> Vec<Registration> {
-        let owners = Owners::new(directory, group, candidates);
-        targets.iter().filter(|listed| owners.of(&listed.target).is_some()).cloned().collect()
-    };
-    // Every opted-in group, however many: the next thing that the caller does is to stop the instance.
-    let all = distinct(candidates.iter().flat_map(|candidate| candidate.groups(directory)).chain(directory.opted_in()));
-    let mut groups = Vec::new();
-    for (&group, targets) in all.iter().zip(inspector.targets(&all).await?) {
-        let left = theirs(group, &targets);
-        let shut = directory.policy(&group.id).and_then(|policy| closed(group, policy));
-        if let (Some(why), Some(stuck)) = (shut, left.iter().find(|listed| listed.health != Health::Draining)) {
-            return Err(stuck_error(&format!("{} stays in {}", stuck.target.endpoint, group.name()), &why));
-        }
-        groups.extend((!left.is_empty()).then_some(group));
-    }
-    let lacks = |group: &Group, targets: &[Registration]| {
-        let left = theirs(group, targets);
-        left.first().map(|listed| format!("{} is still {} in {}", listed.target.endpoint, listed.health, group.name()))
-    };
-    poll(inspector, &groups, timeout, lacks).await.map(drop)
+#[derive(Default)]
+struct Places {
+    /// The groups that list any of the instances.
+    listed_in: Vec<GroupId>,
+    /// Says that one of them is in a group that cannot be written.
+    stuck: Option<Error>,
 }
 
-async fn until_serving<C: Operator>(
+/// A caller who waits will stop the instance next, so then every opted-in group is searched, however many.
+async fn find_places<C: Operator>(
     inspector: &Inspector<'_, C>,
-    directory: &Directory,
-    candidates: &[Candidate],
-    report: &Report,
-    timeout: Duration,
-) -> Result<(), Error> {
+    candidates: &[Rc<Candidate>],
+    thorough: bool,
+) -> Result<Places, Error> {
+    let directory = inspector.directory().await?;
+    let searched = (thorough || is_searchable(&directory)).then(|| directory.opted_in()).into_iter().flatten();
+    let groups = distinct(candidates.iter().flat_map(|candidate| candidate.groups(&directory)).chain(searched));
+    let mut places = Places::default();
+    for (&group, targets) in groups.iter().zip(inspector.targets(&groups).await?) {
+        let owners = Owners::new(&directory, group, candidates.iter().map(Rc::as_ref));
+        for listed in targets.iter().filter(|listed| owners.of(&listed.target).is_some()) {
+            match directory.policy(&group.id).and_then(|policy| closed(group, policy)) {
+                None => places.listed_in.push(group.id.clone()),
+                Some(_) if listed.health == Health::Draining => {}
+                Some(why) => {
+                    places.stuck =
+                        Some(stuck_error(&format!("{} stays in {}", listed.target.endpoint, group.name()), &why))
+                }
+            }
+        }
+    }
+    Ok(places)
+}
+
+fn refuse_what_cannot_serve(report: &Report) -> Result<(), Error> {
     if let Some(problem) = report.problems.iter().find(|problem| !problem.kind.is_hold()) {
         return Err(stuck_error("not every group can serve it", &problem.kind));
     }
-    if let Some(candidate) = candidates.iter().find(|candidate| candidate.status != InstanceStatus::Running) {
-        return Err(Error(format!("{0} cannot serve yet: run `targetsync explain {0}`", candidate.id())));
+    match report.candidates.values().find(|candidate| candidate.status != InstanceStatus::Running) {
+        Some(candidate) => Err(Error(format!("{0} cannot serve yet: run `targetsync explain {0}`", candidate.id()))),
+        None => Ok(()),
     }
-    let groups = distinct(candidates.iter().flat_map(|candidate| candidate.groups(directory)));
-    let mut wanted: BTreeMap<_, Vec<Endpoint>> = BTreeMap::new();
-    for view in inspector.views(&groups, Some(candidates)).await? {
-        let ours = view.decisions.into_iter().filter(|decision| {
-            let joins =
-                decision.verdict == Verdict::Member || matches!(decision.verdict, Verdict::Change(Reason::Arrival(_)));
-            joins && candidates.iter().any(|candidate| decision.instance.as_ref() == Some(candidate.id()))
-        });
-        wanted.insert(view.group.id, ours.filter_map(|decision| Some(decision.target?.endpoint)).collect());
-    }
-    let lacks = |group: &Group, targets: &[Registration]| {
-        wanted[&group.id].iter().find_map(|endpoint| {
-            let health = targets.iter().find(|listed| listed.target.endpoint == *endpoint).map(|listed| listed.health);
-            let state = health.map_or("not registered".to_owned(), |health| health.to_string());
-            (health != Some(Health::Healthy)).then(|| format!("{endpoint} is {state} in {}", group.name()))
-        })
-    };
-    poll(inspector, &groups, timeout, lacks).await.map(drop)
 }
 
 fn stuck_error(what: &str, why: &ProblemKind) -> Error {

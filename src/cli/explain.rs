@@ -7,7 +7,9 @@ use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
 use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, State};
-use crate::plan::{Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Verdict, audit_entry};
+use crate::plan::{
+    Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Verdict, audit_entry, is_searchable,
+};
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
 
@@ -45,7 +47,7 @@ pub async fn run<C: Operator>(
 ) -> Result<Output, Error> {
     let candidates = find_instances(inspector, std::slice::from_ref(id)).await?;
     let (candidate, directory) = (&candidates[0], inspector.directory().await?);
-    let searched = inspector.searched(&directory);
+    let searched = is_searchable(&directory).then(|| Vec::from_iter(directory.opted_in()));
     let groups = distinct(candidate.groups(&directory).chain(searched.iter().flatten().copied()));
     let views = inspector.views(&groups, Some(&candidates)).await?;
 
@@ -105,7 +107,7 @@ fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views
         rows.extend(found.map(|decision| decided(Some(entry), group, decision)));
         if rows.len() == before {
             let mut row = out(Some(group), port.or(group.port));
-            let owners = Owners::new(directory, group, &view.candidates);
+            let owners = Owners::new(directory, group, view.candidates.iter().map(AsRef::as_ref));
             let mut listed = view.targets.iter().filter(|listed| listed.target.endpoint.port == row.port);
             let is_its_own = |target| owners.of(target).is_some_and(|owner| owner.candidate.id() == candidate.id());
             if let Some(listed) = listed.find(|listed| is_its_own(&listed.target)) {

@@ -67,13 +67,13 @@ pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
 }
 
 pub async fn run<C: Cloud>(reconciler: &Reconciler<C>, payload: &str) -> Result<Output, Error> {
-    let outcome = handle(reconciler, payload, far_deadline()).await;
-    let failure = outcome.report.failures.first().map(|failure| Error::with_fix(failure, &failure.fault));
-    let reply = outcome.reply.map_err(|error| Error(error.error_message));
+    let handled = handle(reconciler, payload, far_deadline()).await;
+    let failure = handled.report.failures.first().map(|failure| Error::with_fix(failure, &failure.fault));
+    let reply = handled.reply.map_err(|error| Error(error.error_message));
     let error = match (&reply, failure) {
         (_, Some(error)) => Some(error),
-        (Ok(Reply::Batch(_)), None) if outcome.rejected > 0 => {
-            Some(Error(format!("{} not understood", count(outcome.rejected, "message"))))
+        (Ok(Reply::Batch(_)), None) if handled.rejected > 0 => {
+            Some(Error(format!("{} not understood", count(handled.rejected, "message"))))
         }
         _ => None,
     };

@@ -28,7 +28,7 @@ impl Membership {
         match &decision.verdict {
             Verdict::Member => Self::Member,
             Verdict::Stranger => Self::Stranger,
-            Verdict::Waiting => Self::Pending,
+            Verdict::Waiting | Verdict::Unconfirmed => Self::Pending,
             Verdict::Change(Reason::Arrival(_)) => Self::Joining,
             Verdict::Leaving | Verdict::Change(_) => Self::Leaving,
             Verdict::Problem(kind) if kind.is_hold() => Self::Held,

@@ -15,6 +15,7 @@ mod wait;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
 use tokio::time::Instant;
@@ -23,7 +24,7 @@ use self::args::{Cli, Command, GroupArg, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint};
 use crate::aws::Aws;
 use crate::cloud::Operator;
-use crate::model::{Directory, Group, InstanceId, Selector, Unresolved};
+use crate::model::{Directory, Goal, Group, InstanceId, Selector, Unresolved};
 use crate::plan::Candidate;
 use crate::reconcile::{Inspector, Reconciler};
 use crate::settings::Settings;
@@ -71,14 +72,21 @@ async fn start(cli: &Cli) -> Result<Output, Error> {
 }
 
 async fn run<C: Operator>(reconciler: &Reconciler<C>, cli: &Cli) -> Result<Output, Error> {
-    let inspector = &Inspector::new(reconciler, far_deadline());
+    reconciler.inspect(far_deadline(), async |inspector| dispatch(reconciler, inspector, cli).await).await
+}
+
+async fn dispatch<C: Operator>(
+    reconciler: &Reconciler<C>,
+    inspector: &Inspector<'_, C>,
+    cli: &Cli,
+) -> Result<Output, Error> {
     match &cli.command {
         Command::Plan { detailed_exitcode } => Ok(sweep::plan(reconciler, *detailed_exitcode).await),
         Command::Sync => Ok(sweep::sync(reconciler).await),
         Command::Status { group } => status::run(reconciler, inspector, group.as_ref()).await,
         Command::Explain { instance } => explain::run(reconciler, inspector, instance).await,
-        Command::Drain(args) => drain::run(reconciler, inspector, args, true).await,
-        Command::Undrain(args) => drain::run(reconciler, inspector, args, false).await,
+        Command::Drain(args) => drain::run(reconciler, inspector, args, Goal::Drained).await,
+        Command::Undrain(args) => drain::run(reconciler, inspector, args, Goal::Serving).await,
         Command::Wait { group, healthy, timeout } => wait::run(inspector, group, *healthy, *timeout).await,
         Command::Adopt { groups, format } => {
             adopt::run(reconciler, inspector, groups, *format, cli.profile.as_deref()).await
@@ -111,7 +119,7 @@ fn find_groups<'a>(directory: &'a Directory, GroupArg { text, selector }: &Group
 async fn find_instances<C: Operator>(
     inspector: &Inspector<'_, C>,
     ids: &[InstanceId],
-) -> Result<Vec<Candidate>, Error> {
+) -> Result<Vec<Rc<Candidate>>, Error> {
     let candidates = inspector.candidates(ids).await?;
     match ids.iter().find(|id| candidates.iter().all(|candidate| candidate.id() != *id)) {
         Some(id) => Err(Error(format!("EC2 does not list {id}: check the ID, --region and --profile"))),

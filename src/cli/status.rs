@@ -11,7 +11,7 @@ use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_groups};
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
-use crate::plan::{Candidate, Verdict, audit_group, closed};
+use crate::plan::{Verdict, audit_group, closed};
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
 
@@ -71,7 +71,7 @@ pub async fn run<C: Operator>(
 
 fn has_spot_members(view: &View) -> bool {
     let spot = view.candidates.iter().filter(|candidate| candidate.instance.spot);
-    let spot: BTreeSet<&InstanceId> = spot.map(Candidate::id).collect();
+    let spot: BTreeSet<&InstanceId> = spot.map(|candidate| candidate.id()).collect();
     let members = view.decisions.iter().filter(|decision| decision.verdict == Verdict::Member);
     members.flat_map(|decision| &decision.instance).any(|id| spot.contains(id))
 }

@@ -11,7 +11,7 @@ use super::args::GroupArg;
 use super::output::{Error, Output};
 use super::{distinct, find_groups};
 use crate::cloud::Cloud;
-use crate::model::{Group, Health, Registration, Selector};
+use crate::model::{Health, Registration, Selector};
 use crate::reconcile::Inspector;
 
 /// ELB's shortest health check interval is five seconds; each poll also spends the account's shared rate.
@@ -29,35 +29,42 @@ pub async fn run<C: Cloud>(
     }
     let groups = distinct(find_groups(&directory, group)?);
     let healthy = |targets: &[Registration]| targets.iter().filter(|listed| listed.health == Health::Healthy).count();
-    let lists = poll(inspector, &groups, timeout, |group, targets| {
-        (healthy(targets) < wanted).then(|| format!("{} has {} of {wanted} healthy", group.name(), healthy(targets)))
-    })
-    .await?;
+    let mut polling = Polling::new(timeout);
+    let lists = loop {
+        let lists = inspector.targets(&groups).await?;
+        let short = groups.iter().zip(&lists).filter(|(_, targets)| healthy(targets) < wanted);
+        let lacking =
+            short.map(|(group, targets)| format!("{} has {} of {wanted} healthy", group.name(), healthy(targets)));
+        match Vec::from_iter(lacking).join("; ") {
+            lacking if lacking.is_empty() => break lists,
+            lacking => polling.pause(&lacking).await?,
+        }
+    };
     let counts = || groups.iter().zip(&lists).map(|(group, targets)| (group.name(), healthy(targets)));
     let text = counts().map(|(name, healthy)| format!("{name} has {healthy} healthy.\n")).collect();
     let groups: Vec<_> = counts().map(|(name, healthy)| json!({"name": name, "healthy": healthy})).collect();
     Ok(Output::new(text, &json!({"groups": groups})))
 }
 
-/// Reads the groups' targets until `lacks` has nothing to say of any group, and returns the last read.
-pub async fn poll<C: Cloud>(
-    inspector: &Inspector<'_, C>,
-    groups: &[&Group],
+pub struct Polling {
     timeout: Duration,
-    lacks: impl Fn(&Group, &[Registration]) -> Option<String>,
-) -> Result<Vec<Vec<Registration>>, Error> {
-    let (give_up, mut progress) = (Instant::now() + timeout, Progress::default());
-    loop {
-        let lists = inspector.targets(groups).await?;
-        let lacking: Vec<String> = groups.iter().zip(&lists).filter_map(|(group, list)| lacks(group, list)).collect();
-        if lacking.is_empty() {
-            return Ok(lists);
+    give_up: Instant,
+    progress: Progress,
+}
+
+impl Polling {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, give_up: Instant::now() + timeout, progress: Progress::default() }
+    }
+
+    /// Waits for the next look, or fails with what is still lacking.
+    pub async fn pause(&mut self, lacking: &str) -> Result<(), Error> {
+        if Instant::now() >= self.give_up {
+            return Err(Error(format!("after {}, {lacking}", humantime::format_duration(self.timeout))));
         }
-        if Instant::now() >= give_up {
-            return Err(Error(format!("after {}, {}", humantime::format_duration(timeout), lacking.join("; "))));
-        }
-        progress.show(format!("waiting: {}", lacking.join("; ")));
-        sleep_until(give_up.min(Instant::now() + POLL_EVERY)).await;
+        self.progress.show(format!("waiting: {lacking}"));
+        sleep_until(self.give_up.min(Instant::now() + POLL_EVERY)).await;
+        Ok(())
     }
 }
 

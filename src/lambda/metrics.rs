@@ -4,21 +4,21 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::Outcome;
+use super::Handled;
 
 const NAMESPACE: &str = "targetsync";
 /// The only dimension: each value of one is billed as another metric.
 const DIMENSION: &str = "FunctionName";
 
-pub fn document(outcome: &Outcome, function: &str, now: SystemTime) -> Value {
-    let report = &outcome.report;
+pub fn document(handled: &Handled, function: &str, now: SystemTime) -> Value {
+    let report = &handled.report;
     let kinds = || report.problems.iter().map(|problem| &problem.kind);
     let sweep = |value: usize| report.swept.then_some(value);
     let metrics = [
         ("Changes", "Count", Some(if report.dry_run { 0 } else { report.changes.len() })),
         ("Problems", "Count", Some(report.problems.len())),
         ("Holds", "Count", Some(kinds().filter(|kind| kind.is_hold()).count())),
-        ("Failures", "Count", Some(report.failures.len() + outcome.rejected)),
+        ("Failures", "Count", Some(report.failures.len() + handled.rejected)),
         ("EventToWrite", "Milliseconds", report.slowest.map(|delay| delay.as_millis() as usize)),
         ("SweepCompleted", "Count", sweep(1)),
         ("SweepProblems", "Count", sweep(kinds().filter(|kind| !kind.is_routine()).count())),

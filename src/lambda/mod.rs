@@ -6,7 +6,6 @@ mod reply;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use aws_lambda_events::sqs::SqsBatchResponse;
@@ -27,7 +26,7 @@ use crate::text::InertLog;
 /// Kept back from the deadline to write the reply, which can be megabytes on a fraction of a core.
 const TIME_TO_REPLY: Duration = Duration::from_millis(1500);
 
-pub struct Outcome {
+pub struct Handled {
     pub reply: Result<Reply, Diagnostic>,
     pub report: Report,
     /// Payloads and messages that were not understood.
@@ -46,9 +45,9 @@ async fn start() -> Result<(), String> {
     let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| async move {
         let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
         let deadline = Instant::now() + left - TIME_TO_REPLY.min(left / 4);
-        let outcome = Box::pin(handle(reconciler, event.payload.get(), deadline)).await;
-        println!("{}", metrics::document(&outcome, &event.context.env_config.function_name, SystemTime::now()));
-        outcome.reply
+        let handled = Box::pin(handle(reconciler, event.payload.get(), deadline)).await;
+        println!("{}", metrics::document(&handled, &event.context.env_config.function_name, SystemTime::now()));
+        handled.reply
     });
     lambda_runtime::run(handler).await.map_err(|error| error.to_string())
 }
@@ -61,32 +60,30 @@ pub fn log_to<W: std::io::Write + 'static>(stream: fn() -> W) {
     tracing_subscriber::registry().with(filter).with(lines.with_writer(move || InertLog(stream()))).init();
 }
 
-pub async fn handle<C: Cloud>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Outcome {
+pub async fn handle<C: Cloud>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Handled {
     match payload::read(payload) {
         Err(reason) => {
             tracing::error!(kind = "failure", code = "BadPayload", reason);
             let error = Diagnostic { error_type: "BadPayload".into(), error_message: reason };
-            Outcome { reply: Err(error), report: Report::default(), rejected: 1 }
+            Handled { reply: Err(error), report: Report::default(), rejected: 1 }
         }
         Ok(Payload::Single(trigger)) => {
             let report = run(reconciler, &[trigger], deadline).await;
-            Outcome { reply: reply::direct(&report), report, rejected: 0 }
+            Handled { reply: reply::direct(&report), report, rejected: 0 }
         }
         Ok(Payload::Batch(messages)) => {
             let triggers: Vec<Trigger> = messages.iter().filter_map(|(_, trigger)| trigger.clone().ok()).collect();
             let report = run(reconciler, &triggers, deadline).await;
-            let failed: BTreeSet<&Cause> = report.failures.iter().flat_map(|failure| &failure.causes).collect();
             let mut response = SqsBatchResponse::default();
             for (message_id, trigger) in &messages {
                 if let Err(reason) = trigger {
                     tracing::error!(kind = "failure", code = "BadPayload", message_id, reason);
                 }
-                if trigger.as_ref().map_or(true, |trigger| trigger.cause().is_some_and(|cause| failed.contains(&cause)))
-                {
+                if trigger.as_ref().map_or(true, |trigger| report.should_repeat(trigger)) {
                     response.add_failure(message_id);
                 }
             }
-            Outcome { reply: Ok(Reply::Batch(response)), report, rejected: messages.len() - triggers.len() }
+            Handled { reply: Ok(Reply::Batch(response)), report, rejected: messages.len() - triggers.len() }
         }
     }
 }

@@ -86,7 +86,7 @@ fn state(text: &str) -> Result<State, String> {
 fn tag_change(detail: &Value) -> Result<TagChange, String> {
     let keys = Vec::deserialize(&detail["changed-tag-keys"]);
     Ok(TagChange {
-        is_edit: detail["version"].as_f64().is_none_or(|version| version > 1.0),
+        version: detail["version"].as_f64().map(|version| version as u64),
         keys: keys.map_err(|_| "the tag event has no list of text in detail.changed-tag-keys")?,
         tags: Tags::deserialize(&detail["tags"]).ok(),
     })

@@ -1,6 +1,6 @@
 //! Payloads, replies and metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use crate::sim::{Action, Sim};
 fn summary(trigger: &Trigger) -> String {
     match trigger {
         Trigger::Instance(InstanceEvent { kind: EventKind::TagsChanged(change), .. }) => {
-            format!("edit={}", change.is_edit)
+            format!("edit={}", change.is_edit())
         }
         Trigger::Instance(event) => format!("{:?}", event.kind),
         Trigger::Group { id, .. } => format!("group {}", id.name()),
@@ -32,7 +32,7 @@ fn running(id: impl ToString) -> Value {
     json!({"detail-type": "EC2 Instance State-change Notification", "detail": {"instance-id": id.to_string(), "state": "running"}})
 }
 
-async fn invoke(sim: &Sim, event: Value) -> Outcome {
+async fn invoke(sim: &Sim, event: Value) -> Handled {
     handle(&sim.function, &event.to_string(), Instant::now() + Duration::from_secs(3600)).await
 }
 
@@ -155,10 +155,10 @@ async fn only_the_messages_concerned_go_back() {
     let [good, bad, typo] =
         ["web", "web broken", "wbe"].map(|groups| running(sim.world().instance(groups)).to_string());
     let bodies = [("good", &*good), ("bad", &bad), ("twin", &bad), ("typo", &typo), ("junk", "{")];
-    let outcome =
+    let handled =
         invoke(&sim, json!({"Records": bodies.map(|(id, body)| json!({"messageId": id, "body": body}))})).await;
     let failed = ["bad", "twin", "junk"].map(|id| json!({"itemIdentifier": id}));
-    assert_eq!(json!(outcome.reply.unwrap()), json!({"batchItemFailures": failed}));
+    assert_eq!(json!(handled.reply.unwrap()), json!({"batchItemFailures": failed}));
     let direct = invoke(&sim, serde_json::from_str(&bad).unwrap()).await;
     assert_eq!(direct.reply.unwrap_err().error_type, "Denied");
 }

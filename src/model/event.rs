@@ -2,15 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{InstanceId, Keys, State, Tags};
+use super::{DRAIN_KEY, GroupId, InstanceId, Keys, State, Tags};
 
-/// EC2's reads catch up with an event well within this time. After it, the read is the better witness.
+/// EC2's reads catch up with an event well within this time. After it, a read is trusted over the event.
 const NEW_FOR: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceEvent {
     pub instance: InstanceId,
     pub kind: EventKind,
+    /// In whole seconds.
     pub time: Option<SystemTime>,
 }
 
@@ -20,18 +21,46 @@ pub enum EventKind {
     SpotFulfilled,
     SpotWarning,
     TagsChanged(TagChange),
+    /// Someone has set or cleared the drain tag, and waits for the result.
+    Requested {
+        goal: Goal,
+        /// Groups to look in, beside those that the instance names.
+        also_in: Vec<GroupId>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Serving,
+    Drained,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TagChange {
-    /// False for a resource's first tags.
-    pub is_edit: bool,
+    /// 1 for a resource's first tags, and higher with each edit.
+    pub version: Option<u64>,
     pub keys: Vec<String>,
     /// The whole set after the change.
     pub tags: Option<Tags>,
 }
 
-/// All that one run was told about one instance.
+impl TagChange {
+    pub fn is_edit(&self) -> bool {
+        self.version.is_none_or(|version| version > 1)
+    }
+}
+
+/// How a read of an instance's tags compares with the last change that an event has just reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TagsRead {
+    NoNewChange,
+    ShowsChange,
+    /// Either the read lags, or the tags have changed again since.
+    DiffersInGroups,
+    DiffersInDrain,
+}
+
+/// All the events of one run about one instance.
 #[derive(Clone, Copy)]
 pub struct Events<'a> {
     pub events: &'a [InstanceEvent],
@@ -45,25 +74,35 @@ impl<'a> Events<'a> {
         self.events.iter().filter(move |event| !event.time.is_some_and(is_old))
     }
 
-    fn changes(self, events: impl Iterator<Item = &'a InstanceEvent>) -> impl Iterator<Item = &'a TagChange> {
-        events.filter_map(move |event| match &event.kind {
+    fn change_to_our_tags(self, event: &'a InstanceEvent) -> Option<&'a TagChange> {
+        match &event.kind {
             EventKind::TagsChanged(change) if change.keys.iter().any(|key| self.keys.is_ours(key)) => Some(change),
             _ => None,
-        })
+        }
+    }
+
+    fn changes_to_our_tags(self) -> impl Iterator<Item = &'a TagChange> {
+        self.events.iter().filter_map(move |event| self.change_to_our_tags(event))
     }
 
     pub fn says_running(self) -> bool {
         self.recent().any(|event| event.kind == EventKind::Entered(State::Running))
     }
 
-    /// Whether every event is one that can come before EC2 shows the instance, and that its `running` event follows.
-    pub fn only_precede_a_launch(self) -> bool {
-        let heralds = |event: &&InstanceEvent| match &event.kind {
+    /// Whether there are events, and they say no more than that the instance has started.
+    pub fn only_report_a_start(self) -> bool {
+        let is_start = |event: &InstanceEvent| matches!(event.kind, EventKind::Entered(state) if !state.is_down());
+        !self.events.is_empty() && self.events.iter().all(is_start)
+    }
+
+    /// Whether every event is one that can come before EC2 shows the instance.
+    pub fn may_precede_visibility(self) -> bool {
+        let is_early = |event: &&InstanceEvent| match &event.kind {
             EventKind::Entered(State::Pending) | EventKind::SpotFulfilled => true,
-            EventKind::TagsChanged(change) => !change.is_edit,
+            EventKind::TagsChanged(change) => !change.is_edit(),
             _ => false,
         };
-        self.recent().filter(heralds).count() == self.events.len()
+        self.request().is_some() || self.recent().filter(is_early).count() == self.events.len()
     }
 
     /// The most final of the departures that a read of `running`, with this launch time, cannot yet show.
@@ -73,7 +112,7 @@ impl<'a> Events<'a> {
         let not_before = |event: &InstanceEvent, start| event.time.is_none() || event.time >= start;
         let departures = self.recent().filter_map(|event| match event.kind {
             EventKind::SpotWarning if not_before(event, launched) => Some((None, &event.kind)),
-            // Times are in whole seconds, and no instance gets from launch to stopped in one: this was a restart.
+            // No instance gets from launch to stopped within one second, so this stop came before a restart.
             EventKind::Entered(State::Stopped) if event.time.is_some() && event.time == started => None,
             EventKind::Entered(state) if state.is_down() && not_before(event, started) => {
                 Some((Some(state), &event.kind))
@@ -84,21 +123,41 @@ impl<'a> Events<'a> {
     }
 
     pub fn edits_our_tags(self) -> bool {
-        self.changes(self.events.iter()).any(|change| change.is_edit)
+        self.changes_to_our_tags().any(TagChange::is_edit)
     }
 
     pub fn touches_groups_key(self) -> bool {
-        self.changes(self.events.iter()).flat_map(|change| &change.keys).any(|key| self.keys.lists_groups(key))
+        self.changes_to_our_tags().flat_map(|change| &change.keys).any(|key| self.keys.lists_groups(key))
     }
 
-    /// Whether a read shows a new change to our tags; `None` if there is no such change.
-    pub fn new_tags_show_in(self, read: &Tags) -> Option<bool> {
+    pub fn compare_tags(self, read: &Tags) -> TagsRead {
+        let changes = || self.recent().filter_map(|event| Some((event.time, self.change_to_our_tags(event)?)));
+        let last = changes().map(|(time, change)| (time, change.version)).max();
         let ours = |(key, _): &(&String, &String)| self.keys.is_ours(key);
-        let same = |told: &Tags| told.iter().filter(ours).eq(read.iter().filter(ours));
-        self.changes(self.recent()).map(|change| change.tags.as_ref().is_none_or(same)).max()
+        let compare = |change: &TagChange| match &change.tags {
+            Some(told) if told.get(DRAIN_KEY) != read.get(DRAIN_KEY) => TagsRead::DiffersInDrain,
+            Some(told) if told.iter().filter(ours).ne(read.iter().filter(ours)) => TagsRead::DiffersInGroups,
+            _ => TagsRead::ShowsChange,
+        };
+        // Where it cannot be told which change was last, a read that shows any of them is believed.
+        let last_changes = changes().filter(|(time, change)| Some((*time, change.version)) == last);
+        last_changes.map(|(_, change)| compare(change)).min().unwrap_or(TagsRead::NoNewChange)
+    }
+
+    pub fn request(self) -> Option<(Goal, &'a [GroupId])> {
+        self.events.iter().find_map(|event| match &event.kind {
+            EventKind::Requested { goal, also_in } => Some((*goal, also_in.as_slice())),
+            _ => None,
+        })
     }
 
     pub fn earliest(self) -> Option<SystemTime> {
         self.events.iter().filter_map(|event| event.time).min()
+    }
+
+    /// A moment by which every one of the events had happened.
+    pub fn all_over_by(self) -> SystemTime {
+        let end = |event: &InstanceEvent| event.time.map_or(self.now, |time| time + Duration::from_secs(1));
+        self.events.iter().map(end).max().unwrap_or(self.now)
     }
 }

@@ -86,6 +86,8 @@ pub struct Instance {
     pub spot: bool,
     pub request_id: Option<String>,
     pub tags: Tags,
+    /// The reply had no tag at all for it. EC2 has been seen to leave out tags that exist.
+    pub tags_in_doubt: bool,
 }
 
 impl Instance {
@@ -114,6 +116,8 @@ pub struct SpotRequest {
     /// When it got that status.
     pub updated: Option<SystemTime>,
     pub tags: Tags,
+    /// As for an instance.
+    pub tags_in_doubt: bool,
 }
 
 impl SpotRequest {

@@ -85,8 +85,9 @@ fn is_or_extends(key: &str, base: &str) -> bool {
 
 /// Allows one slip in the prefix itself, as in `targetsnyc:` or `targetsync-`. The key must be in lower case.
 fn has_our_prefix(key: &str) -> bool {
-    let starts = (PREFIX.len() - 1..=PREFIX.len() + 1).filter_map(|length| key.get(..length));
-    key.starts_with('t') && starts.into_iter().any(|start| strsim::osa_distance(start, PREFIX) <= 1)
+    let mut starts = (PREFIX.len() - 1..=PREFIX.len() + 1).filter_map(|length| key.get(..length));
+    let is_near = |start| strsim::osa_distance(start, PREFIX) <= 1;
+    key.starts_with(PREFIX) || (key.starts_with('t') && starts.any(is_near))
 }
 
 #[cfg(test)]

@@ -12,10 +12,10 @@ mod target;
 
 pub use directory::{Directory, Unresolved};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
-pub use event::{EventKind, Events, InstanceEvent, TagChange};
+pub use event::{EventKind, Events, Goal, InstanceEvent, TagChange, TagsRead};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
-#[cfg(test)]
+#[cfg_attr(not(test), allow(unused_imports))]
 pub use keys::GROUPS_KEY;
 pub use keys::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey};
 pub use policy::{Mode, Policy};

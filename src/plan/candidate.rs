@@ -1,9 +1,11 @@
-//! Where an instance stands, given what was read and what events say.
+//! An instance as the planner sees it: what was read, put together with what its events say.
 
 use std::collections::BTreeSet;
 
-use super::Departure;
-use crate::model::{Directory, Entry, EventKind, Events, Group, Instance, InstanceId, SpotRequest, State, Tagging};
+use super::{Departure, Facts};
+use crate::model::{
+    Directory, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, State, Tagging, TagsRead,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InstanceStatus {
@@ -12,61 +14,58 @@ pub enum InstanceStatus {
     Departing(Departure),
 }
 
-/// How far a read seems to be behind the events.
+/// Whether a read seems to be behind the events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lag {
     None,
-    /// The read may be behind, or the event may be outdated. Worth another look, but the read has the last word.
+    /// Either the read lags or the event is outdated, so it is worth a second look.
     Possible,
     Certain,
 }
 
-/// An instance, judged.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub instance: Instance,
     pub tagging: Tagging,
     pub status: InstanceStatus,
     pub lag: Lag,
+    pub tags_read: TagsRead,
+    /// ELB may not see it running yet.
+    pub just_started: bool,
     pub may_cancel_drain: bool,
     /// An event says that our tags were edited, so it may be registered where they no longer point.
     pub edited: bool,
     pub lost_its_tag: bool,
     /// It is a Spot instance with no groups key, and its request, which may have one, was not seen.
     pub request_unseen: bool,
+    /// Groups in which someone has asked to look for it.
+    pub also_in: Box<[GroupId]>,
 }
 
 impl Candidate {
-    pub fn new(instance: Instance, request: Option<&SpotRequest>, events: Events) -> Self {
+    pub fn new(facts: Facts, events: Events) -> Self {
+        let (instance, request) = (&facts.instance, facts.request.found());
         let tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
-        let status = status(&instance, request, &tagging, events);
         let request_unseen = instance.spot && request.is_none() && !tagging.tagged;
-        let just_started = events.says_running();
-        let new_tags_show = events.new_tags_show_in(&instance.tags);
-        let lag = match instance.state {
-            State::Pending if just_started => Lag::Certain,
-            State::Running if events.departure_since(instance.launched).is_some() => Lag::None,
-            State::Running if new_tags_show == Some(false) || (just_started && request_unseen) => Lag::Possible,
-            State::Stopped if just_started => Lag::Possible,
-            _ => Lag::None,
+        let goal = events.request().map(|(goal, _)| goal);
+        let tags_read = match goal {
+            Some(goal) if (goal == Goal::Drained) == (tagging.drain == Ok(true)) => TagsRead::ShowsChange,
+            Some(_) => TagsRead::DiffersInDrain,
+            None => events.compare_tags(&instance.tags),
         };
         Self {
-            may_cancel_drain: !instance.can_be_taken() || just_started || new_tags_show == Some(true),
+            status: status(&facts, &tagging, events),
+            lag: lag(instance, tags_read, request_unseen, events),
+            tags_read,
+            just_started: events.says_running() || goal == Some(Goal::Serving),
+            may_cancel_drain: !instance.can_be_taken() || events.says_running() || tags_read == TagsRead::ShowsChange,
             edited: events.edits_our_tags(),
             lost_its_tag: !tagging.tagged && events.touches_groups_key(),
-            instance,
-            tagging,
-            status,
-            lag,
             request_unseen,
+            also_in: events.request().map(|(_, groups)| groups.into()).unwrap_or_default(),
+            tagging,
+            instance: facts.instance,
         }
-    }
-
-    /// Whether its Spot request could change what happens to an instance.
-    pub fn needs_request(instance: &Instance, events: Events) -> bool {
-        let tagging = Tagging::read(events.keys, &instance.tags, None);
-        let status = status(instance, None, &tagging, events);
-        instance.spot && status != InstanceStatus::Pending && (status == InstanceStatus::Running || !tagging.tagged)
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -75,6 +74,10 @@ impl Candidate {
 
     pub fn is_departing(&self) -> bool {
         matches!(self.status, InstanceStatus::Departing(_))
+    }
+
+    pub fn is_reclaimed(&self) -> bool {
+        matches!(self.status, InstanceStatus::Departing(Departure::SpotWarning | Departure::Reclaimed(_)))
     }
 
     pub fn is_terminated(&self) -> bool {
@@ -109,22 +112,29 @@ impl Candidate {
         let key = self.tagging.misspelt.first().map(|key| key.typed.clone());
         entry.or(key).or_else(|| self.tagging.drain.clone().err())
     }
-
-    /// Whether its tags fail to tell where it is registered.
-    pub fn may_be_anywhere(&self, directory: &Directory) -> bool {
-        let unclear = || self.tagging.entries.is_empty() || self.mistake(directory).is_some();
-        self.edited || (self.tagging.tagged && self.is_departing() && unclear())
-    }
 }
 
-fn status(instance: &Instance, request: Option<&SpotRequest>, tagging: &Tagging, events: Events) -> InstanceStatus {
-    InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched), request) {
-        (State::Pending, ..) => return InstanceStatus::Pending,
-        (state, ..) if state.is_down() => Departure::Down(state),
-        (_, Some(EventKind::Entered(state)), _) => Departure::Down(*state),
-        (_, Some(_), _) => Departure::SpotWarning,
-        (_, None, Some(request)) if request.reclaims(instance) => Departure::Reclaimed(request.status.clone()),
+fn status(facts: &Facts, tagging: &Tagging, events: Events) -> InstanceStatus {
+    let instance = &facts.instance;
+    let reclaim = facts.request.found().filter(|request| request.reclaims(instance));
+    InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched)) {
+        (State::Pending, _) => return InstanceStatus::Pending,
+        (state, _) if state.is_down() => Departure::Down(state),
+        (_, Some(EventKind::Entered(state))) => Departure::Down(*state),
+        (_, Some(_)) => Departure::SpotWarning,
+        _ if let Some(request) = reclaim => Departure::Reclaimed(request.status.clone()),
         _ if tagging.drain == Ok(true) => Departure::Drained,
         _ => return InstanceStatus::Running,
     })
+}
+
+fn lag(instance: &Instance, tags_read: TagsRead, request_unseen: bool, events: Events) -> Lag {
+    let tags_differ = tags_read >= TagsRead::DiffersInGroups && events.request().is_none();
+    match instance.state {
+        State::Pending if events.says_running() => Lag::Certain,
+        State::Running if events.departure_since(instance.launched).is_some() => Lag::None,
+        State::Running if tags_differ || (events.says_running() && request_unseen) => Lag::Possible,
+        State::Stopping | State::Stopped if events.says_running() => Lag::Possible,
+        _ => Lag::None,
+    }
 }

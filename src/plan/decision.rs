@@ -2,7 +2,7 @@
 
 use super::{Hold, Problem, ProblemKind};
 use crate::cloud::Write;
-use crate::model::{GroupId, Health, InstanceId, State, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -12,7 +12,7 @@ pub struct Decision {
     pub health: Option<Health>,
     pub instance: Option<InstanceId>,
     /// False where an instance that was not read may have the same address.
-    pub owner_is_unique: bool,
+    pub(super) owner_is_unique: bool,
     pub verdict: Verdict,
 }
 
@@ -26,6 +26,8 @@ pub enum Verdict {
     /// Its instance is pending.
     Waiting,
     Change(Reason),
+    /// The read calls for a write, but differs from the tags that an event has just reported.
+    Unconfirmed,
     Problem(ProblemKind),
 }
 
@@ -71,6 +73,8 @@ pub struct Change {
     pub target: Target,
     pub instance: Option<InstanceId>,
     pub reason: Reason,
+    /// The instance has only just started, so a refusal as "not running" will pass.
+    pub elb_may_lag: bool,
 }
 
 impl Reason {
@@ -99,17 +103,18 @@ impl Verdict {
 
 impl Decision {
     /// Whether it stands only if the snapshot had the instance of every target in the group.
-    pub fn needs_whole_group(&self) -> bool {
+    pub(super) fn needs_whole_group(&self) -> bool {
         match self.verdict {
             Verdict::Change(Reason::Departure(_)) => !self.owner_is_unique,
+            // An instance in another VPC asks for an address that may be inside this one, and so another's.
+            Verdict::Member => !self.owner_is_unique && self.target.as_ref().is_some_and(|each| !each.is_outside_vpc()),
             Verdict::Change(Reason::Removal(_)) | Verdict::Problem(ProblemKind::Held(_)) => true,
             _ => false,
         }
     }
 
-    pub fn change(&self, group: &GroupId) -> Option<Change> {
-        let (reason, target) = (self.verdict.reason()?, self.target.clone()?);
-        Some(Change { group: group.clone(), target, instance: self.instance.clone(), reason })
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.target.as_ref().map(|target| &target.endpoint)
     }
 
     pub fn problem(&self, group: &GroupId) -> Option<Problem> {
@@ -117,7 +122,7 @@ impl Decision {
         Some(Problem {
             group: Some(group.clone()),
             instance: self.instance.clone(),
-            endpoint: self.target.as_ref().map(|target| target.endpoint.clone()),
+            endpoint: self.endpoint().cloned(),
             kind: kind.clone(),
         })
     }

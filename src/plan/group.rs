@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::floor::{self, Serving};
 use super::{
-    Arrival, Candidate, Decision, Hold, InstanceStatus, Owner, Owners, ProblemKind, Proof, Reason, Removal, Verdict,
-    closed,
+    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Owner, Owners, ProblemKind, Proof, Reason, Removal,
+    Verdict, closed,
 };
 use crate::model::{
-    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Policy, Registration, Target, Unfit,
+    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Policy, Registration, TagsRead, Target, Unfit,
 };
 
 #[derive(Clone, Copy)]
@@ -42,7 +42,24 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
     let strangers = strangers.map(|(listed, _)| &listed.target.endpoint).collect();
     floor::enforce(policy, &rules.serving, &strangers, &mut decisions);
     decisions.extend(rules.absentees());
+    for decision in &mut decisions {
+        let claim = decision.instance.as_ref().map(|id| &rules.claims[id]);
+        if claim.is_some_and(|claim| contradicts_its_event(claim.candidate, &decision.verdict)) {
+            decision.verdict = Verdict::Unconfirmed;
+        }
+    }
     decisions
+}
+
+/// While a read differs from the tags in a new event, it may be stale. It must not undo what that change asked for.
+fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
+    match verdict {
+        Verdict::Change(Reason::Departure(Departure::Drained) | Reason::Arrival(Arrival::Tagged)) => {
+            candidate.tags_read == TagsRead::DiffersInDrain
+        }
+        Verdict::Change(Reason::Removal(_) | Reason::Arrival(_)) => candidate.tags_read >= TagsRead::DiffersInGroups,
+        _ => false,
+    }
 }
 
 fn is_known_to_be_tagged(owner: Owner) -> bool {
@@ -151,10 +168,11 @@ impl Rules<'_> {
         // Where no balancer reaches, the new port can never serve, and the old one has no traffic to lose.
         let ready = |target: &Target| self.serving.contains(&target.endpoint) || listed.health == Health::Unreached;
         if claim.unfit.is_empty() && claim.targets.iter().all(ready) {
-            Verdict::Change(Reason::Removal(Removal::Moved))
-        } else {
-            Verdict::held(Hold::PortMove)
+            return Verdict::Change(Reason::Removal(Removal::Moved));
         }
+        let is_starting =
+            |new: &Registration| new.health == Health::Initial && claim.wanted(&new.target.endpoint).is_some();
+        Verdict::held(Hold::PortMove { new_is_starting: self.snapshot.targets.iter().any(is_starting) })
     }
 
     /// The instances that name the group and are not listed in it.
@@ -162,7 +180,11 @@ impl Rules<'_> {
         let mut seen: BTreeSet<&Endpoint> =
             self.snapshot.targets.iter().map(|listed| &listed.target.endpoint).collect();
         let mut decisions = Vec::new();
-        for claim in self.claims.values().filter(|claim| claim.candidate.status == InstanceStatus::Running) {
+        let mut running =
+            Vec::from_iter(self.claims.values().filter(|claim| claim.candidate.status == InstanceStatus::Running));
+        // Where twins ask for one address, ELB takes it only from the instance in the group's VPC.
+        running.sort_by_key(|claim| claim.targets.iter().any(Target::is_outside_vpc));
+        for claim in running {
             let absent = |target: Option<&Target>, verdict| Decision {
                 target: target.cloned(),
                 health: None,

@@ -1,19 +1,27 @@
-//! The planner: a snapshot goes in, and decisions and problems come out. No I/O, clock or logging.
+//! The planner: what has been read goes in; changes, problems and further needs come out. No I/O, clock or logging.
 
 mod audit;
 mod candidate;
 mod decision;
+mod evidence;
+mod facts;
 mod floor;
 mod group;
 mod owner;
 mod problem;
+mod scope;
 #[cfg(test)]
 mod tests;
+mod wait;
 mod wording;
 
 pub use audit::{audit, audit_entry, audit_group, closed};
 pub use candidate::{Candidate, InstanceStatus, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
+pub use evidence::{Evidence, Extent, Need, Plan, plan};
+pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, decide};
 pub use owner::{Owner, Owners, Proof};
 pub use problem::{Hold, Problem, ProblemKind};
+pub use scope::{DirectoryNeed, is_searchable};
+pub use wait::Wait;

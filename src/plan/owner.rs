@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Candidate;
+use super::{Candidate, InstanceStatus};
 use crate::model::{Directory, Group, Host, Target};
 
 #[derive(Clone, Copy)]
@@ -67,8 +67,10 @@ impl<'a> Owners<'a> {
         }
         // An instance that neither names the group nor shares its VPC can hold a removal, and never cause a departure.
         let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_departing()).collect();
-        let holds_removal =
-            |candidate: &Candidate| candidate.request_unseen || candidate.mistake(self.directory).is_some();
+        let holds_removal = |candidate: &Candidate| {
+            let is_starting = candidate.tagging.tagged && candidate.status == InstanceStatus::Pending;
+            is_starting || candidate.request_unseen || candidate.mistake(self.directory).is_some()
+        };
         let candidate = staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.edited))?;
         Some(Owner { candidate, proof: Proof::AddressAlone { has_twins: staying.len() > 1 } })
     }

@@ -63,7 +63,9 @@ pub enum ProblemKind {
 pub enum Hold {
     /// Carries the text at fault.
     FaultyTags(String),
-    PortMove,
+    PortMove {
+        new_is_starting: bool,
+    },
     NewStranger,
     UnseenRequest,
     Floor {
@@ -108,6 +110,11 @@ impl ProblemKind {
     /// Whether a healthy account can show it at every sweep, so that it must not raise an alarm.
     pub fn is_routine(&self) -> bool {
         matches!(self, Self::DrainNotCancelled | Self::SweepIncomplete { .. })
+    }
+
+    /// Whether it ends by itself, as soon as ELB has made its first health checks.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Held(Hold::NewStranger | Hold::PortMove { new_is_starting: true }))
     }
 }
 

@@ -23,12 +23,13 @@ fn instance(number: u8, groups: Option<&str>) -> Instance {
         interfaces: vec![Interface { index: Some(0), vpc: "home".into(), ipv4, ..Interface::default() }],
         spot: false,
         request_id: None,
+        tags_in_doubt: false,
         tags: groups.map(|groups| tags(&[(GROUPS_KEY, groups)])).unwrap_or_default(),
     }
 }
 
 fn judged(instance: Instance) -> Candidate {
-    Candidate::new(instance, None, Events { events: &[], keys: &Keys::default(), now: at(0) })
+    Candidate::new(instance.into(), Events { events: &[], keys: &Keys::default(), now: at(0) })
 }
 
 fn group(name: &str, kind: Kind) -> Group {
@@ -241,6 +242,14 @@ fn one_rule_says_whose_address_it_is() {
 }
 
 #[test]
+fn of_twins_that_ask_for_one_address_the_one_in_the_vpc_gets_it() {
+    let mut twin = Instance { interfaces: instance(2, None).interfaces, ..instance(1, Some("web")) };
+    twin.interfaces[0].vpc = "elsewhere".into();
+    let decisions = decide(Kind::Ip(Family::V4), &[(MODE_KEY, "exclusive")], vec![twin, instance(2, Some("web"))], &[]);
+    assert_eq!(Vec::from_iter(decisions.into_iter().map(|each| each.instance)), [Some(instance(2, None).id)]);
+}
+
+#[test]
 fn an_old_ipv6_address_stays_until_the_new_one_serves() {
     let mut moving = instance(1, Some("web"));
     moving.interfaces[0].ipv6 = "2001:db8::2".parse().ok();
@@ -319,7 +328,7 @@ fn only_a_new_departure_since_the_launch_overrides_a_read() {
             time: time.map(at),
         };
         let events: Vec<InstanceEvent> = events.iter().map(event).collect();
-        let candidate = Candidate::new(one, None, Events { events: &events, keys: &Keys::default(), now: at(now) });
+        let candidate = Candidate::new(one.into(), Events { events: &events, keys: &Keys::default(), now: at(now) });
         assert_eq!(candidate.is_departing(), departs, "{events:?} at {now}");
     }
 }
@@ -336,9 +345,17 @@ fn a_spot_status_tells_a_reclaim_unless_it_is_from_before_the_launch() {
         ("instance-stopped-no-capacity", Some(999), false),
     ] {
         let (status, updated) = (status.to_owned(), updated.map(at));
-        let request = SpotRequest { id: "sir-1".into(), instance: None, status, updated, tags: Tags::new() };
+        let request = SpotRequest {
+            id: "sir-1".into(),
+            instance: None,
+            status,
+            updated,
+            tags: Tags::new(),
+            tags_in_doubt: false,
+        };
         let events = Events { events: &[], keys: &Keys::default(), now: at(0) };
-        let candidate = Candidate::new(instance(1, Some("web")), Some(&request), events);
+        let candidate =
+            Candidate::new(Facts { instance: instance(1, Some("web")), request: Some(request.clone()).into() }, events);
         assert_eq!(candidate.is_departing(), departs, "{request:?}");
     }
 }

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use super::{Arrival, Departure, Hold, ProblemKind, Reason, Removal};
-use crate::model::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, MisspeltKey, Unfit, Unsupported};
+use super::{Arrival, Departure, Hold, ProblemKind, Reason, Removal, Verdict, Wait};
+use crate::model::{
+    DRAIN_KEY, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, MODE_KEY, MisspeltKey, Unfit, Unsupported,
+};
 
 impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -152,7 +154,7 @@ fn hold_words(hold: &Hold) -> (String, String) {
         Hold::FaultyTags(text) => {
             (format!("{text:?} in its tags may be a mistake"), "correct the instance's tags".into())
         }
-        Hold::PortMove => (
+        Hold::PortMove { .. } => (
             "its new port or address is not serving yet".into(),
             "wait, or find out why the new target fails its health check".into(),
         ),
@@ -173,5 +175,29 @@ fn hold_words(hold: &Hold) -> (String, String) {
             format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
         ),
         Hold::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),
+    }
+}
+
+impl Wait {
+    pub fn describe(&self, instance: &InstanceId) -> String {
+        match self {
+            Self::Unseen => format!("EC2 does not list {instance}"),
+            Self::Pending => format!("{instance} is pending"),
+            Self::DrainTag => format!("EC2 does not show the change to {DRAIN_KEY} on {instance}"),
+            Self::Target(group, decision) => {
+                let target = match decision.endpoint() {
+                    Some(endpoint) if matches!(endpoint.host, Host::Instance(_)) => endpoint.to_string(),
+                    Some(endpoint) => format!("{endpoint} ({instance})"),
+                    None => instance.to_string(),
+                };
+                let state = match (&decision.verdict, decision.health) {
+                    (Verdict::Change(Reason::Arrival(_)), _) => "being registered".to_owned(),
+                    (Verdict::Change(_) | Verdict::Leaving, _) => "still draining".to_owned(),
+                    (_, Some(health)) => health.to_string(),
+                    (_, None) => "not registered".to_owned(),
+                };
+                format!("{target} is {state} in {}", group.name())
+            }
+        }
     }
 }

@@ -1,142 +1,104 @@
-//! Read, plan, apply: the one path that every trigger takes.
+//! Read, plan, apply: the one path that every trigger takes. docs/architecture.md walks through it.
+//!
+//! Each module imports only from those above it in this list.
 
-mod cache;
-mod events;
-mod fleet;
-mod inspect;
-mod lane;
+mod backoff;
 mod pace;
+
+mod caller;
+mod entries;
+mod trigger;
+
+mod read;
 mod report;
-mod sweep;
-mod visit;
+
+mod inspect;
+mod journal;
+mod task;
+
+mod find;
 mod write;
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::time::SystemTime;
-
 use futures_util::future::join3;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use self::caller::{Caller, Traffic};
+pub use self::entries::{ChangeEntry, ProblemEntry};
 pub use self::inspect::{Inspector, View};
-use self::lane::Lane;
-pub use self::report::{Cause, ChangeEntry, Failure, ProblemEntry, Report};
-use crate::cloud::Cloud;
-use crate::model::{Events, GroupId, InstanceEvent, InstanceId};
+use self::journal::Journal;
+use self::read::{GroupCache, Reader, Shared};
+pub use self::report::{Cause, Outcome, Report};
+use self::task::{Task, TaskResult};
+use self::trigger::Scope;
+pub use self::trigger::Trigger;
+use self::write::{Refusals, Writer};
+use crate::cloud::{Cloud, Fault, FaultKind};
 use crate::settings::Settings;
 
-/// EC2 pages in flight at once. Each can take megabytes until it is reduced to the model.
-const EC2_CALLS_AT_ONCE: usize = 3;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trigger {
-    Instance(InstanceEvent),
-    /// A group's tags changed. `has_tags` is false when that is because the group was deleted.
-    Group {
-        id: GroupId,
-        has_tags: bool,
-    },
-    Sync,
-    Plan,
-    /// Understood, and no reason to look.
-    Nothing,
-}
-
-impl Trigger {
-    pub fn cause(&self) -> Option<Cause> {
-        match self {
-            Self::Instance(event) => Some(Cause::Instance(event.instance.clone())),
-            Self::Group { id, .. } => Some(Cause::Group(id.clone())),
-            Self::Sync | Self::Plan => Some(Cause::Sweep),
-            Self::Nothing => None,
-        }
-    }
-}
+/// A group needs seven rounds at most, unless its instances change again each time that they are read.
+const MOST_ROUNDS: usize = 12;
 
 /// Lives as long as the process. What it remembers saves calls and shares out time; losing it changes no decision.
 pub struct Reconciler<C> {
     pub cloud: C,
     pub settings: Settings,
-    cache: cache::Cache,
-    pace: pace::Pace,
-    /// The group at which the next sweep starts.
-    resume_at: RefCell<Option<GroupId>>,
-    random: RefCell<fastrand::Rng>,
-    ticks: Cell<u64>,
+    traffic: Traffic,
+    cache: GroupCache,
+    cursor: find::Cursor,
+    refusals: Refusals,
 }
 
 impl<C: Cloud> Reconciler<C> {
     pub fn new(cloud: C, settings: Settings, random: fastrand::Rng) -> Self {
-        Self {
-            cloud,
-            settings,
-            cache: cache::Cache::default(),
-            pace: pace::Pace::new(),
-            resume_at: RefCell::default(),
-            random: random.into(),
-            ticks: Cell::default(),
-        }
+        let (cache, cursor, refusals) = Default::default();
+        Self { cloud, settings, traffic: Traffic::new(random), cache, cursor, refusals }
     }
 
-    /// Handles the triggers together, and returns by the deadline.
+    /// Finds the groups that the triggers concern, reconciles them side by side, and returns by the deadline.
     pub async fn run(&self, triggers: &[Trigger], deadline: Instant) -> Report {
-        let mut run = Run::new(self, deadline);
-        let mut groups = BTreeMap::new();
-        for trigger in triggers {
-            match trigger {
-                Trigger::Instance(event) => run.events.entry(event.instance.clone()).or_default().push(event.clone()),
-                Trigger::Group { id, has_tags } => *groups.entry(id.clone()).or_default() |= *has_tags,
-                Trigger::Sync | Trigger::Plan | Trigger::Nothing => {}
-            }
-        }
-        let (sync, plan) = (triggers.contains(&Trigger::Sync), triggers.contains(&Trigger::Plan));
-        let lane = Lane::new(&run);
-        let sweeper = lane.clone().paced().serving(Cause::Sweep).dry_if(!sync);
-        let sweep = async {
-            if sync || plan {
-                sweep::everything(&sweeper).await;
-            }
-        };
-        join3(events::handle(&lane), sweep::retagged_groups(&lane, &groups), Box::pin(sweep)).await;
-        let report = run.report.take();
-        Report { dry_run: self.settings.dry_run || (plan && !sync), swept: sync && report.swept, ..report }
+        let scope = Scope::of(triggers, &self.settings, self.cloud.now());
+        let shared = Shared::new(&scope, &self.cache);
+        let reader = Reader { caller: Caller::new(&self.cloud, &self.traffic, deadline), shared: &shared };
+        let journal = Journal::new(&scope);
+        let reconcile = async |task| Box::pin(self.reconcile_group(task, &journal)).await;
+        join3(
+            Box::pin(find::instance_events(reader, &journal, &reconcile)),
+            Box::pin(find::retagged_groups(reader, &journal, &reconcile)),
+            Box::pin(find::sweep(reader, &journal, &self.cursor, &reconcile)),
+        )
+        .await;
+        journal.finish()
     }
 
-    /// A number that orders moments, even on a clock that stands still between them.
-    fn tick(&self) -> u64 {
-        self.ticks.replace(self.ticks.get() + 1)
+    /// Plans, applies and reads what the planner needs next, until there is nothing more to do.
+    async fn reconcile_group<'a>(&'a self, mut task: Task<'a, C>, journal: &'a Journal<'a>) -> TaskResult {
+        let mut writer = Writer::new(&task, journal, &self.refusals);
+        for round in 1..=MOST_ROUNDS {
+            let plan = task.plan();
+            journal.plan(&task.group, &plan);
+            let wrote = writer.apply(plan.changes).await;
+            if plan.needs.is_empty() && !wrote {
+                break;
+            }
+            let read =
+                if round < MOST_ROUNDS { task.read(plan.needs, writer.has_written()).await } else { Err(unsettled()) };
+            if let Err(fault) = read {
+                writer.fail(fault, plan.undecided);
+                break;
+            }
+        }
+        task.conclude(writer.finish().await)
+    }
+
+    /// Lends out the same reads, for a look that writes no target.
+    pub async fn inspect<T>(&self, deadline: Instant, look: impl AsyncFnOnce(&Inspector<C>) -> T) -> T {
+        let scope = Scope::of(&[], &self.settings, self.cloud.now());
+        let shared = Shared::new(&scope, &self.cache);
+        let caller = Caller::new(&self.cloud, &self.traffic, deadline).paced();
+        look(&Inspector { reader: Reader { caller, shared: &shared } }).await
     }
 }
 
-/// What the lanes of one invocation share.
-struct Run<'a, C> {
-    reconciler: &'a Reconciler<C>,
-    first_tick: u64,
-    started: SystemTime,
-    deadline: Instant,
-    events: BTreeMap<InstanceId, Vec<InstanceEvent>>,
-    report: RefCell<Report>,
-    census: fleet::Census,
-    ec2_slots: Semaphore,
-}
-
-impl<'a, C: Cloud> Run<'a, C> {
-    fn new(reconciler: &'a Reconciler<C>, deadline: Instant) -> Self {
-        Self {
-            reconciler,
-            first_tick: reconciler.tick(),
-            started: reconciler.cloud.now(),
-            deadline,
-            events: BTreeMap::new(),
-            report: RefCell::default(),
-            census: fleet::Census::default(),
-            ec2_slots: Semaphore::new(EC2_CALLS_AT_ONCE),
-        }
-    }
-
-    fn events(&self, id: &InstanceId) -> Events<'_> {
-        let events = self.events.get(id).map_or(&[][..], Vec::as_slice);
-        Events { events, keys: &self.reconciler.settings.keys, now: self.started }
-    }
+fn unsettled() -> Fault {
+    Fault::new(FaultKind::Passing, "Unsettled", "the group's instances changed each time that they were read")
 }

@@ -1,11 +1,15 @@
 //! An in-memory cloud on a virtual clock, and the tests that run the real reconciler against it.
 
+#[cfg(test)]
 mod cases;
 mod cloud;
 mod oracle;
+#[cfg(test)]
 mod scale;
-mod seeds;
+pub mod seeds;
+mod steps;
 mod story;
+mod weather;
 mod world;
 
 use std::cell::{RefCell, RefMut};
@@ -14,7 +18,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use self::cloud::{Action, Client};
+pub use self::cloud::Client;
+use self::oracle::Told;
+pub use self::weather::Action;
 pub use self::world::{Request, World};
 use crate::model::{EventKind, InstanceId, State, Tags};
 use crate::reconcile::{Reconciler, Report, Trigger};
@@ -49,7 +55,10 @@ impl Sim {
     }
 
     pub async fn run(&self, triggers: &[Trigger]) -> Report {
-        self.function.cloud.began.set(Instant::now());
+        let events = triggers
+            .iter()
+            .filter_map(|each| if let Trigger::Instance(event) = each { Some(event.clone()) } else { None });
+        self.function.cloud.told.replace(Told::new(events.collect(), self.world().now()));
         self.function.run(triggers, Instant::now() + RUN_TIME).await
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::cloud::Call;
+use super::weather::Call;
 use super::{Action, Request, Sim};
 use crate::cloud::{Cloud, FaultKind, Instances, Write};
 use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceId, LABELS_KEY, Target};
@@ -38,7 +38,7 @@ async fn events_stay_within_their_budgets() {
     sim.started(&labelled[..1]).await;
     calls_since_last_asked(&sim);
     assert_eq!(sim.started(&labelled[1..]).await.changes.len(), 1);
-    assert_eq!(calls_since_last_asked(&sim), 4);
+    assert_eq!(calls_since_last_asked(&sim), 6, "two of them list the groups again, to find any made since");
 
     assert_eq!(sim.started(&spot_fleet(&sim, 1000, "g1 g2 g3")).await.changes.len(), 3000);
     assert_eq!(calls_since_last_asked(&sim), 29);

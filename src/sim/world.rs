@@ -1,14 +1,14 @@
 //! One region's instances and groups, and what ELB does with a write.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
-use super::cloud::{Call, Weather};
 use super::oracle::Oracle;
 use super::tags;
+use super::weather::{Call, Weather};
 use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
     Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, InstanceEvent, InstanceId, Kind, MODE_KEY,
@@ -19,6 +19,9 @@ use crate::reconcile::Trigger;
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";
 pub const VPC: &str = "vpc-home";
+pub const PEERED_VPC: &str = "vpc-peer";
+/// Its instances have the same addresses as those of the other two.
+pub const TWIN_VPC: &str = "vpc-twin";
 pub const DRAIN_TIME: Duration = Duration::from_secs(300);
 /// How long a new target stays `initial`.
 pub const WARM_UP: Duration = Duration::from_secs(20);
@@ -28,7 +31,7 @@ pub struct Machine {
     pub state: State,
     pub launched: SystemTime,
     pub vpc: &'static str,
-    /// By device index.
+    /// The first is the one to register.
     pub addresses: Vec<Ipv4Addr>,
     pub tags: Tags,
     pub request: Option<Request>,
@@ -37,6 +40,17 @@ pub struct Machine {
     pub sick: bool,
     /// ELB refuses it without naming it.
     pub unsupported: bool,
+}
+
+impl Machine {
+    /// Whether it is in another VPC, with an address that ELB would take for one of the group's own VPC.
+    pub fn shadows_home(&self) -> bool {
+        self.vpc != VPC && is_home_address(self.addresses[0])
+    }
+}
+
+fn is_home_address(address: Ipv4Addr) -> bool {
+    address.octets()[1] == 0
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +71,8 @@ pub struct Pool {
     pub tags: Tags,
     pub seats: BTreeMap<Endpoint, Seat>,
     pub quota: usize,
+    /// When its mode was last set.
+    pub opted_in: Option<Instant>,
 }
 
 pub struct Seat {
@@ -103,6 +119,28 @@ impl World {
         }
     }
 
+    /// Lends the oracle, if there is one, a look at the world.
+    pub fn consult(&mut self, look: impl FnOnce(&mut Oracle, &Self)) {
+        if let Some(mut oracle) = self.oracle.take() {
+            look(&mut oracle, self);
+            self.oracle = Some(oracle);
+        }
+    }
+
+    /// Moves a machine that has just been made to the peered VPC.
+    pub fn peer(&mut self, id: &InstanceId) {
+        let machine = self.machines.get_mut(id).unwrap();
+        machine.vpc = PEERED_VPC;
+        machine.addresses[0] = Ipv4Addr::from_bits(machine.addresses[0].to_bits() | 0x0009_0000);
+    }
+
+    /// Gives a machine a new address to register, as a new primary IPv6 address does. It keeps the old one.
+    pub fn readdress(&mut self, id: &InstanceId) {
+        self.serial += 1;
+        let new = Ipv4Addr::from_bits(self.machines[id].addresses[0].to_bits() & 0xffff_0000 | self.serial);
+        self.edit(id).addresses.insert(0, new);
+    }
+
     pub fn now(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_secs(1_800_000_000) + self.epoch.elapsed()
     }
@@ -147,12 +185,13 @@ impl World {
 
     /// Sets or deletes a tag, and returns the event that follows.
     pub fn retag<'a>(&mut self, id: &InstanceId, key: &str, value: impl Into<Option<&'a str>>) -> Trigger {
+        let version = Some(self.past[id].len() as u64 + 1);
         let tags = &mut self.edit(id).tags;
         match value.into() {
             Some(value) => tags.insert(key.into(), value.into()),
             None => tags.remove(key),
         };
-        let change = TagChange { is_edit: true, keys: vec![key.into()], tags: Some(tags.clone()) };
+        let change = TagChange { version, keys: vec![key.into()], tags: Some(tags.clone()) };
         self.event(id, EventKind::TagsChanged(change))
     }
 
@@ -174,7 +213,7 @@ impl World {
         };
         let group = Group { id: id.clone(), kind, port, vpc: Some(VPC.into()), has_balancer: true };
         let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
-        self.pools.insert(id.clone(), Pool { group, tags, seats: BTreeMap::new(), quota: 1000 });
+        self.pools.insert(id.clone(), Pool { group, tags, seats: BTreeMap::new(), quota: 1000, opted_in: None });
         id
     }
 
@@ -184,6 +223,9 @@ impl World {
 
     pub fn tag_group(&mut self, id: &GroupId, key: &str, value: &str) {
         self.pool(id).tags.insert(key.into(), value.into());
+        if key == MODE_KEY {
+            self.pool(id).opted_in = Some(Instant::now());
+        }
     }
 
     /// Puts an instance in a group, past its first health checks, without a call.
@@ -209,12 +251,15 @@ impl World {
         ids
     }
 
+    /// The machine that gets the traffic for a host.
     pub fn holder(&self, host: &Host) -> Option<(&InstanceId, &Machine)> {
         match host {
             Host::Instance(id) => self.machines.get_key_value(id),
-            Host::Address(ip) => self.machines.iter().find(|(_, machine)| {
-                machine.state != State::Terminated && machine.addresses.iter().any(|address| address == ip)
-            }),
+            Host::Address(ip) => {
+                self.machines.iter().filter(|(_, machine)| machine.vpc != TWIN_VPC).find(|(_, machine)| {
+                    machine.state != State::Terminated && machine.addresses.iter().any(|address| address == ip)
+                })
+            }
             Host::Other(_) => None,
         }
     }
@@ -248,7 +293,8 @@ impl World {
     pub fn write(&mut self, write: Write, id: &GroupId, targets: &[Target]) -> Answer<()> {
         assert!((1..=200).contains(&targets.len()), "a write of {} targets", targets.len());
         let pool = self.pools.get(id).ok_or_else(gone)?;
-        if pool.tags.get(MODE_KEY).is_none_or(|mode| mode == "off") {
+        let iam_lags = pool.opted_in.is_some_and(|then| then.elapsed() < self.weather.iam_lag);
+        if iam_lags || pool.tags.get(MODE_KEY).is_none_or(|mode| mode == "off") {
             return Err(Fault::new(FaultKind::Denied, "AccessDenied", "the group has not opted in"));
         }
         if write == Write::Register {
@@ -279,9 +325,11 @@ impl World {
             if bad.is_empty() { Ok(()) } else { Err(Fault::new(kind, "InvalidTarget", message)) }
         };
         if pool.group.holds_addresses() {
-            refuse(FaultKind::Refused, "have the wrong zone", &|target, found| {
-                target.is_outside_vpc() == (found.vpc == VPC)
-            })?;
+            let is_home = |host: &Host| matches!(host, Host::Address(IpAddr::V4(address)) if is_home_address(*address));
+            if let Some(bad) = targets.iter().find(|target| target.is_outside_vpc() == is_home(&target.endpoint.host)) {
+                let message = format!("The IP address '{}' has the wrong zone", bad.endpoint.host);
+                return Err(Fault::new(FaultKind::Refused, "ValidationError", message));
+            }
         } else {
             let unseen = |found: &Machine| self.now() < found.launched + self.weather.elb_lag;
             refuse(FaultKind::NotRunning, "are not in a running state", &|_, found| {

@@ -103,7 +103,9 @@ def test_an_emptied_tag_leaves_down_to_the_floor(account, deploy):
     invoke(sample("sync"))
     for instance in fleet:
         account.ec2.create_tags(Resources=[instance], Tags=tag_list({GROUPS: ""}))
-        reply = invoke(sample("instance-tagged", instance))
+        event = sample("instance-tagged", instance)
+        event["detail"]["tags"] = {GROUPS: ""}
+        reply = invoke(event)
     assert [problem["code"] for problem in reply["problems"]] == ["held_floor"]
     assert account.targets("web") == {(fleet[1], 80)}
 

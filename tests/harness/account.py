@@ -25,7 +25,8 @@ def moto() -> Iterator[str]:
     url = f"http://127.0.0.1:{port}"
     # moto runs Lambda functions in Docker. Should a test ever trigger one, it finds no engine.
     env = environment(url) | {"DOCKER_HOST": f"tcp://127.0.0.1:{port}"}
-    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], env) as server:
+    command = [sys.executable, str(ROOT / "tests/harness/moto_server.py"), "-H", "127.0.0.1", "-p", str(port)]
+    with running(command, env) as server:
         wait_for(port, server)
         yield url
 

@@ -56,12 +56,12 @@ pub async fn run<C: Cloud>(
         Vec::from_iter(adopted.iter().copied().chain(directory.opted_in().filter(|group| !adopted.contains(group))));
     let mut lists = inspector.targets(&groups).await?;
     lists.iter_mut().for_each(|targets| targets.retain(|listed| listed.health != Health::Draining));
-    let candidates = inspector.holders(&adopted, &lists).await?;
+    let candidates = inspector.behind(&lists[..adopted.len()]).await?;
 
     let mut adoption = Adoption::default();
     let mut seats: BTreeMap<&InstanceId, Vec<Seat>> = BTreeMap::new();
     for (&group, targets) in groups.iter().zip(&lists) {
-        let owners = Owners::new(&directory, group, &candidates);
+        let owners = Owners::new(&directory, group, candidates.iter().map(AsRef::as_ref));
         for listed in targets {
             match owners.of(&listed.target) {
                 Some(Owner { proof: Proof::AddressAlone { has_twins: true }, .. }) => adoption.warnings.push(format!(

@@ -138,7 +138,7 @@ async fn a_reply_without_tags_makes_no_stranger() {
     let web = sim.world().group("web", "exclusive");
     sim.world().tag_group(&web, "targetsync:min-healthy", "0");
     let fleet = sim.world().serving(&web, 2, "web");
-    sim.world().weather.drops_tags = true;
+    sim.world().weather.drops_tags = 1.0;
     let event = sim.world().retag(&fleet[0], GROUPS_KEY, "web,");
     sim.run(&[event]).await;
     assert_eq!(sim.world().members(&web), fleet);

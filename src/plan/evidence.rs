@@ -1,0 +1,203 @@
+//! Which of a group's decisions may be acted on, and what must be read before the others can be.
+//!
+//! A decision from a partial or older view only finds work. The reconciler fetches each need, and asks again.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Snapshot, Verdict,
+    audit_group, closed, decide,
+};
+use crate::model::{Endpoint, InstanceId};
+
+/// The departures queue delivers at most this many events at once, so more are probably waiting.
+const FULL_BATCH: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The group's own tags, read afresh.
+    GroupTags,
+    /// The group's targets and, for a whole group, the tagged fleet.
+    Targets,
+    /// The region's groups, listed in this run.
+    GroupNames,
+    /// The same, with every group's tags.
+    GroupLabels,
+    /// These instances, read after the targets.
+    Instances(BTreeSet<InstanceId>),
+    /// Every instance whose Spot request shows a reclaim, if that can be had at once.
+    Reclaims,
+    /// The instances behind all of the targets, read after the targets. They replace those read before.
+    WholeGroup(Suspects),
+}
+
+/// The targets that a first view would remove or hold. Only these can go once the whole group has been read.
+type Suspects = BTreeSet<Endpoint>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Only the targets of the instances at hand, which their events have just caused to be read.
+    Instances,
+    /// Every target. The fleet is listed before the targets are read.
+    Group,
+}
+
+/// What has been read for one group so far.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub extent: Extent,
+    /// False if this run could not read the group's tags along with the others'.
+    pub tags_known: bool,
+    pub met: Vec<Need>,
+    pub events_in_batch: usize,
+    pub elb_is_throttling: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Only those that have their evidence.
+    pub decisions: Vec<Decision>,
+    /// In the order in which to write them: departures, registrations, other removals.
+    pub changes: Vec<Change>,
+    pub problems: Vec<Problem>,
+    /// In the order in which to read them.
+    pub needs: Vec<Need>,
+    /// The instances that wait on those reads.
+    pub undecided: BTreeSet<InstanceId>,
+}
+
+pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
+    let (group, everyone) = (snapshot.group, || snapshot.candidates.iter().map(|each| each.id().clone()).collect());
+    if !evidence.tags_known && !evidence.has(&Need::GroupTags) {
+        return Plan { needs: vec![Need::GroupTags], undecided: everyone(), ..Plan::default() };
+    }
+    let Some(policy) = snapshot.directory.policy(&group.id) else { return Plan::default() };
+    let mut plan = if closed(group, policy).is_some() {
+        Plan::default()
+    } else if !evidence.has(&Need::Targets) {
+        Plan { needs: vec![Need::Targets], undecided: everyone(), ..Plan::default() }
+    } else if let Some(suspects) = evidence.suspects() {
+        second_view(snapshot, evidence, suspects)
+    } else {
+        first_view(snapshot, evidence)
+    };
+    if evidence.extent == Extent::Group {
+        plan.problems.extend(audit_group(group, policy));
+    }
+    plan.problems.extend(plan.decisions.iter().filter_map(|decision| decision.problem(&group.id)));
+    plan.changes = changes(snapshot, &plan.decisions);
+    plan
+}
+
+/// Departures and registrations are settled here. Whatever needs the whole group waits until they are written.
+fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
+    let mut decisions = decide(snapshot);
+    // A terminated instance no longer shows its address, so check every target in the group.
+    let has_no_address = |each: &&&Candidate| each.is_departing() && snapshot.group.hosts_of(&each.instance).is_empty();
+    let addressless = Vec::from_iter(snapshot.candidates.iter().filter(has_no_address).map(|each| each.id().clone()));
+    if evidence.extent == Extent::Instances && addressless.is_empty() {
+        decisions.retain(|decision| decision.instance.is_some());
+    }
+    let (doubtful, mut decisions): (Vec<_>, Vec<_>) = decisions.into_iter().partition(Decision::needs_whole_group);
+
+    let is_write = |decision: &Decision| decision.verdict.reason().is_some();
+    let writes: Vec<&Decision> = decisions.iter().filter(|decision| is_write(decision)).collect();
+    let has_suspects = !doubtful.is_empty();
+    let mut needs = evidence.missing((!writes.is_empty() || has_suspects).then_some(Need::GroupTags));
+    needs.extend(unconfirmed_instances(evidence, &writes));
+    needs.extend(evidence.missing(is_mass_reclaim(evidence, &writes).then_some(Need::Reclaims)));
+
+    let mut undecided: BTreeSet<InstanceId> = instances_of(&doubtful).chain(addressless).collect();
+    if !needs.is_empty() {
+        undecided.extend(instances_of(writes));
+        decisions.retain(|decision| !is_write(decision));
+    } else if has_suspects {
+        let endpoints = doubtful.iter().filter_map(Decision::endpoint).cloned().collect();
+        needs = evidence.missing(directory_need(snapshot, &doubtful));
+        needs.push(Need::WholeGroup(endpoints));
+    }
+    Plan { decisions, needs, undecided, ..Plan::default() }
+}
+
+/// The whole group has been read, so the floor and the owners are known.
+fn second_view(snapshot: Snapshot, evidence: &Evidence, suspects: &Suspects) -> Plan {
+    let all = decide(snapshot);
+    let needs = evidence.missing(directory_need(snapshot, &all));
+    let is_suspect = |decision: &Decision| decision.endpoint().is_some_and(|endpoint| suspects.contains(endpoint));
+    let decisions: Vec<Decision> = all.into_iter().filter(is_suspect).collect();
+    if needs.is_empty() {
+        Plan { decisions, ..Plan::default() }
+    } else {
+        Plan { needs, undecided: instances_of(&decisions).collect(), ..Plan::default() }
+    }
+}
+
+/// The fleet's listing is older than the targets. A write judged by it could undo an event that was handled since.
+fn unconfirmed_instances(evidence: &Evidence, writes: &[&Decision]) -> Option<Need> {
+    let was_read_again =
+        |id: &InstanceId| evidence.met.iter().any(|need| matches!(need, Need::Instances(ids) if ids.contains(id)));
+    let ids: BTreeSet<InstanceId> = instances_of(writes.iter().copied()).filter(|id| !was_read_again(id)).collect();
+    (evidence.extent == Extent::Group && !ids.is_empty()).then_some(Need::Instances(ids))
+}
+
+/// ELB takes four writes a second, and warnings come in no order. So under load, one write takes every reclaim.
+fn is_mass_reclaim(evidence: &Evidence, writes: &[&Decision]) -> bool {
+    let is_reclaim = |decision: &&Decision| {
+        matches!(decision.verdict, Verdict::Change(Reason::Departure(Departure::SpotWarning | Departure::Reclaimed(_))))
+    };
+    let is_under_load = evidence.events_in_batch >= FULL_BATCH || evidence.elb_is_throttling;
+    evidence.extent == Extent::Instances && is_under_load && writes.iter().any(is_reclaim)
+}
+
+/// Whether an entry names a group decides between a removal and a hold, so that is not left to what is remembered.
+fn directory_need(snapshot: Snapshot, decisions: &[Decision]) -> Option<Need> {
+    let rests_on_entries = |decision: &&Decision| {
+        matches!(
+            decision.verdict,
+            Verdict::Change(Reason::Removal(Removal::NotNamed | Removal::Moved))
+                | Verdict::Problem(ProblemKind::Held(
+                    Hold::FaultyTags(_) | Hold::Floor { .. } | Hold::StrangersOutnumber { .. }
+                ))
+        )
+    };
+    let ids: BTreeSet<InstanceId> = instances_of(decisions.iter().filter(rests_on_entries)).collect();
+    let tags = || snapshot.candidates.iter().filter(|each| ids.contains(each.id())).map(|each| &each.tagging);
+    if tags().any(|tagging| tagging.uses_labels()) {
+        Some(Need::GroupLabels)
+    } else {
+        tags().any(|tagging| !tagging.entries.is_empty()).then_some(Need::GroupNames)
+    }
+}
+
+fn changes(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Change> {
+    let just_started = snapshot.candidates.iter().filter(|candidate| candidate.just_started);
+    let just_started: BTreeSet<&InstanceId> = just_started.map(|candidate| candidate.id()).collect();
+    let change = |decision: &Decision| {
+        let (reason, target, instance) =
+            (decision.verdict.reason()?, decision.target.clone()?, decision.instance.clone());
+        let elb_may_lag =
+            matches!(reason, Reason::Arrival(_)) && instance.as_ref().is_some_and(|id| just_started.contains(id));
+        Some(Change { group: snapshot.group.id.clone(), target, instance, reason, elb_may_lag })
+    };
+    let mut changes: Vec<Change> = decisions.iter().filter_map(change).collect();
+    changes.sort_by(|a, b| a.reason.cmp(&b.reason));
+    changes
+}
+
+fn instances_of<'a>(decisions: impl IntoIterator<Item = &'a Decision>) -> impl Iterator<Item = InstanceId> {
+    decisions.into_iter().filter_map(|decision| decision.instance.clone())
+}
+
+impl Evidence {
+    fn has(&self, need: &Need) -> bool {
+        self.met.contains(need)
+    }
+
+    fn missing(&self, need: Option<Need>) -> Vec<Need> {
+        need.into_iter().filter(|need| !self.has(need)).collect()
+    }
+
+    fn suspects(&self) -> Option<&Suspects> {
+        self.met.iter().find_map(|need| if let Need::WholeGroup(suspects) = need { Some(suspects) } else { None })
+    }
+}

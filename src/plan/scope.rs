@@ -1,0 +1,66 @@
+//! Which groups an instance's event concerns, and what must be read about the region's groups to find them.
+
+use super::{Candidate, InstanceStatus};
+use crate::model::{Directory, Group, Selector};
+
+/// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
+const SEARCH_LIMIT: usize = 25;
+
+/// Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DirectoryNeed {
+    Nothing,
+    /// A listing of the groups that is newer than the events.
+    Names,
+    /// Which groups have opted in, or else that there are too many to search.
+    OptIns,
+    /// Every group's labels. In a large account, those read in the last minute will do.
+    Labels,
+    /// Every group's labels, read after the events.
+    FreshLabels,
+}
+
+pub fn is_searchable(directory: &Directory) -> bool {
+    directory.opted_in().nth(SEARCH_LIMIT).is_none()
+}
+
+impl Candidate {
+    /// Whether its event can lead to a write. If not, no group is read for it.
+    pub fn concerns_groups(&self) -> bool {
+        self.status != InstanceStatus::Pending && (self.tagging.tagged || self.edited)
+    }
+
+    pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {
+        // A name or label that leads nowhere may belong to a group that was made or labelled since the last look.
+        let unresolved = || self.faulty_entries(directory).flat_map(|entry| &entry.meaning);
+        if unresolved().any(|(selector, _)| matches!(selector, Selector::Label(_))) {
+            DirectoryNeed::FreshLabels
+        } else if self.tagging.uses_labels() {
+            DirectoryNeed::Labels
+        } else if self.may_be_anywhere(directory) {
+            DirectoryNeed::OptIns
+        } else if unresolved().next().is_some() {
+            DirectoryNeed::Names
+        } else {
+            DirectoryNeed::Nothing
+        }
+    }
+
+    /// The groups to visit once `met` has been read. A departure does not wait to leave the groups already known.
+    pub fn groups_to_visit<'a>(&self, directory: &'a Directory, met: DirectoryNeed) -> Vec<&'a Group> {
+        let is_met = self.directory_need(directory) <= met;
+        if !is_met && !self.is_departing() && met == DirectoryNeed::Nothing {
+            return Vec::new();
+        }
+        let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory);
+        let searched = searches.then(|| directory.opted_in()).into_iter().flatten();
+        let asked_for = self.also_in.iter().filter_map(|id| directory.group(id));
+        self.groups(directory).chain(searched).chain(asked_for).collect()
+    }
+
+    /// Whether its tags fail to tell where it is registered.
+    fn may_be_anywhere(&self, directory: &Directory) -> bool {
+        let unclear = || self.tagging.entries.is_empty() || self.mistake(directory).is_some();
+        self.edited || (self.tagging.tagged && self.is_departing() && unclear())
+    }
+}

@@ -1,0 +1,52 @@
+//! What an instance still waits for, once a run has done what it can.
+
+use super::{Candidate, Decision, InstanceStatus, Reason, Verdict};
+use crate::model::{Goal, Group, GroupId, Health, TagsRead};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// EC2 does not list the instance.
+    Unseen,
+    Pending,
+    /// EC2 does not show the drain tag as it was just set or cleared.
+    DrainTag,
+    /// A target is not yet healthy, or not yet gone.
+    Target(GroupId, Decision),
+}
+
+impl Wait {
+    pub fn of_instance(candidate: Option<&Candidate>) -> Option<Self> {
+        match candidate {
+            None => Some(Self::Unseen),
+            Some(candidate) if candidate.status == InstanceStatus::Pending => Some(Self::Pending),
+            Some(candidate) if candidate.instance.state.is_down() => None,
+            Some(candidate) => (candidate.tags_read == TagsRead::DiffersInDrain).then_some(Self::DrainTag),
+        }
+    }
+
+    pub fn of_target(group: &Group, decision: &Decision) -> Option<Self> {
+        let is_settled = match decision.verdict {
+            // With no load balancer there are no health checks to pass.
+            Verdict::Member => decision.health == Some(Health::Healthy) || !group.has_balancer,
+            Verdict::Stranger => true,
+            _ => false,
+        };
+        (!is_settled).then(|| Self::Target(group.id.clone(), decision.clone()))
+    }
+
+    /// An old port that is still draining keeps no instance from serving.
+    pub fn stands_before(&self, goal: Goal) -> bool {
+        let Self::Target(_, decision) = self else { return true };
+        let is_way_out = match &decision.verdict {
+            Verdict::Leaving | Verdict::Change(Reason::Departure(_) | Reason::Removal(_)) => true,
+            Verdict::Problem(kind) => kind.is_hold(),
+            _ => false,
+        };
+        goal == Goal::Drained || !is_way_out
+    }
+
+    /// Whether a write was put off that no later event is sure to make.
+    pub fn needs_its_event_again(&self) -> bool {
+        matches!(self, Self::Target(_, Decision { verdict: Verdict::Unconfirmed, .. }))
+    }
+}

@@ -1,0 +1,11 @@
+//! Turns each kind of trigger into tasks, one for each group that it concerns.
+
+mod events;
+mod groups_of;
+mod handoff;
+mod retagged;
+mod sweep;
+
+pub use self::events::instance_events;
+pub use self::retagged::retagged_groups;
+pub use self::sweep::{Cursor, sweep};

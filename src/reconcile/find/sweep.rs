@@ -1,0 +1,108 @@
+//! A sweep: every opted-in group, whole, for as long as there is time.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures_util::future::try_join;
+use futures_util::{StreamExt, stream};
+use tokio::time::Instant;
+
+use crate::cloud::{Answer, Cloud, FaultKind};
+use crate::model::{Group, GroupId};
+use crate::plan::{Problem, ProblemKind, audit, audit_group};
+use crate::reconcile::journal::Journal;
+use crate::reconcile::read::{Reader, Unread};
+use crate::reconcile::report::Cause;
+use crate::reconcile::task::{Task, TaskResult};
+use crate::reconcile::trigger::Sweep;
+
+/// Enough that a few broken groups delay no other; few enough that a write waits only seconds for its turn.
+const GROUPS_AT_ONCE: usize = 16;
+/// How far round the groups the clock moves in a minute: the golden ratio to the power of -4. Seven sweeps go round
+/// once, and no schedule makes sweeps start at the same few places for ever.
+const SHARE_PER_MINUTE: f64 = 0.145_898_033_750_315_46;
+
+/// Where the next sweep starts.
+#[derive(Default)]
+pub struct Cursor(RefCell<Option<GroupId>>);
+
+impl Cursor {
+    /// A warm process goes on where it stopped. For a cold one, the clock says where to start.
+    fn start(&self, groups: &[Group], now: SystemTime) -> usize {
+        let minutes = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() / 60.0;
+        match self.0.take() {
+            Some(id) => groups.partition_point(|group| group.id < id),
+            None => ((minutes * SHARE_PER_MINUTE).fract() * groups.len() as f64) as usize,
+        }
+    }
+}
+
+pub async fn sweep<'a, C: Cloud>(
+    reader: Reader<'a, C>,
+    journal: &Journal<'_>,
+    cursor: &Cursor,
+    reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
+) {
+    let (scope, reader) = (reader.shared.scope, reader.paced());
+    let Some(kind) = scope.sweep else { return };
+    let Survey { mut groups, unread, problems } = match survey(reader).await {
+        Ok(survey) => survey,
+        Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
+    };
+    journal.problems(problems.iter().cloned());
+    let start = cursor.start(&groups, scope.started);
+    groups.rotate_left(start);
+
+    let halfway = Instant::now() + reader.caller.deadline.duration_since(Instant::now()) / 2;
+    let check = async |group: &Group| {
+        let task = Task::for_group(reader, group.clone(), !unread.contains_key(&group.id)).dry_if(kind == Sweep::Plan);
+        let began_early = Instant::now() <= halfway;
+        record(journal, &group.id, reconcile(task).await, began_early).then(|| group.id.clone())
+    };
+    let checks = stream::iter(&groups).map(|group| Box::pin(check(group))).buffer_unordered(GROUPS_AT_ONCE);
+    let left: BTreeSet<GroupId> = checks.collect::<Vec<_>>().await.into_iter().flatten().collect();
+
+    // Never the first again, or a group too large for one sweep would starve the rest.
+    cursor.0.replace(groups.iter().skip(1).map(|group| &group.id).find(|id| left.contains(id)).cloned());
+    if !left.is_empty() {
+        journal.problems([Problem::new(ProblemKind::SweepIncomplete { left: left.len(), of: groups.len() })]);
+    }
+    journal.sweep_ended((!left.is_empty()).then_some(&problems));
+}
+
+struct Survey {
+    /// Those that have opted in, or may have.
+    groups: Vec<Group>,
+    unread: Unread,
+    /// What the tags show by themselves.
+    problems: BTreeSet<Problem>,
+}
+
+async fn survey<C: Cloud>(reader: Reader<'_, C>) -> Answer<Survey> {
+    let (groups, instances) = (reader.groups(), reader.instances());
+    let scan = async {
+        groups.list(reader.this_run()).await?;
+        groups.scan(reader.this_run(), |_| false).await
+    };
+    let (unread, fleet) = try_join(scan, instances.tagged_fleet()).await?;
+    let directory = groups.directory();
+    let policy = |group: &Group| directory.policy(&group.id).filter(|_| !unread.contains_key(&group.id));
+    let of_groups = directory.groups().filter_map(|group| Some(audit_group(group, policy(group)?))).flatten();
+    let of_instances = fleet.candidates.iter().flat_map(|candidate| audit(candidate, &directory));
+    let problems = of_groups.chain(of_instances).collect();
+    let due = directory.groups().filter(|group| policy(group).is_none_or(|policy| !policy.is_off()));
+    Ok(Survey { groups: due.cloned().collect(), problems, unread })
+}
+
+/// Reports a group's failures, and tells whether time ran out before it was done.
+///
+/// That is no failure, since a later sweep starts with it, unless it had half of the time and got nothing done.
+fn record(journal: &Journal, id: &GroupId, result: TaskResult, began_early: bool) -> bool {
+    let is_cut_off = result.faults.iter().any(|(fault, _)| fault.kind == FaultKind::OutOfTime);
+    let is_stuck = began_early && !result.made_changes;
+    for (fault, _) in result.faults.into_iter().filter(|(fault, _)| is_stuck || fault.kind != FaultKind::OutOfTime) {
+        journal.failure(Some(id), fault, [Cause::Sweep]);
+    }
+    is_cut_off
+}

@@ -1,0 +1,46 @@
+//! Many instances, indexed so that a group finds its own without a pass over all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use crate::model::{Group, Host, Interface, Policy, Registration, Selector};
+use crate::plan::Candidate;
+
+#[derive(Default)]
+pub struct Fleet {
+    pub candidates: Vec<Rc<Candidate>>,
+    /// By each name or `@label` in their entries, in lower case.
+    by_word: BTreeMap<String, Vec<usize>>,
+    by_host: BTreeSet<(Host, usize)>,
+}
+
+impl Fleet {
+    pub fn new(candidates: Vec<Rc<Candidate>>) -> Self {
+        let (mut by_word, mut by_host) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for (index, candidate) in candidates.iter().enumerate() {
+            for (selector, _) in candidate.tagging.entries.iter().flat_map(|entry| &entry.meaning) {
+                let word = match selector {
+                    Selector::Name(name) => name.to_lowercase(),
+                    Selector::Arn(arn) => arn.id.name().to_lowercase(),
+                    Selector::Label(label) => format!("@{label}"),
+                };
+                by_word.entry(word).or_default().push(index);
+            }
+            let addresses = candidate.instance.interfaces.iter().flat_map(Interface::addresses);
+            let hosts = addresses.map(Host::Address).chain([Host::Instance(candidate.id().clone())]);
+            by_host.extend(hosts.map(|host| (host, index)));
+        }
+        Self { candidates, by_word, by_host }
+    }
+
+    /// The instances that may name a group or be among its targets. The planner says which really do.
+    pub fn around(&self, group: &Group, policy: Option<&Policy>, targets: &[Registration]) -> Vec<Rc<Candidate>> {
+        let labels = policy.into_iter().flat_map(|policy| &policy.labels).map(|label| format!("@{label}"));
+        let words = labels.chain([group.name().to_lowercase()]);
+        let naming = words.filter_map(|word| self.by_word.get(&word)).flatten();
+        let hosts = targets.iter().map(|listed| &listed.target.endpoint.host);
+        let listed = hosts.flat_map(|host| self.by_host.range((host.clone(), 0)..(host.clone(), usize::MAX)));
+        let indexes: BTreeSet<&usize> = naming.chain(listed.map(|(_, index)| index)).collect();
+        indexes.into_iter().map(|&index| self.candidates[index].clone()).collect()
+    }
+}

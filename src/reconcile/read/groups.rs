@@ -1,0 +1,131 @@
+//! Reads the region's groups, their tags and their targets.
+
+use std::collections::BTreeMap;
+use std::convert::identity;
+use std::mem::{discriminant, take};
+use std::rc::Rc;
+
+use futures_util::future::{join_all, try_join};
+use futures_util::{StreamExt, stream};
+
+use super::cache::{GroupCache, Since};
+use crate::cloud::{Answer, Cloud, Fault, FaultKind, GROUPS_PER_CALL};
+use crate::model::{Directory, GroupId, Policy, Registration};
+use crate::reconcile::caller::{Api, Caller, Retry};
+
+const TAG_CALLS_AT_ONCE: usize = 8;
+/// Beyond this many groups whose tags cannot be read, the fault is ELB's and not theirs.
+const BROKEN_GROUPS: usize = 10;
+
+/// The groups whose tags could not be read.
+pub type Unread = BTreeMap<GroupId, Fault>;
+
+/// Cuts sorted IDs into what one `DescribeTags` can take.
+pub fn batches(ids: &[GroupId]) -> impl Iterator<Item = &[GroupId]> {
+    ids.chunk_by(|a, b| discriminant(a) == discriminant(b)).flat_map(|kind| kind.chunks(GROUPS_PER_CALL))
+}
+
+pub struct GroupReader<'a, C> {
+    pub(super) caller: Caller<'a, C>,
+    pub cache: &'a GroupCache,
+    pub(super) with_classic: bool,
+}
+
+impl<C: Cloud> GroupReader<'_, C> {
+    /// What is known now.
+    pub fn directory(&self) -> Rc<Directory> {
+        self.cache.directory()
+    }
+
+    pub async fn list(&self, since: Since) -> Answer<()> {
+        if self.cache.has_listing(since) {
+            return Ok(());
+        }
+        let _alone = self.cache.listing.lock().await;
+        if self.cache.has_listing(since) {
+            return Ok(());
+        }
+        let (caller, cloud) = (self.caller, self.caller.cloud);
+        let stamp = self.cache.stamp(cloud.now());
+        let target_groups =
+            caller.pages(Api::ElbRead, "DescribeTargetGroups", |page| cloud.target_groups(page), identity);
+        let classic = async {
+            if !self.with_classic {
+                return Ok(Vec::new());
+            }
+            caller.pages(Api::ElbRead, "DescribeLoadBalancers", |page| cloud.classic_balancers(page), identity).await
+        };
+        let (mut groups, classic) = try_join(target_groups, classic).await?;
+        groups.extend(classic);
+        self.cache.set_listing(Directory::new(cloud.region(), self.with_classic, groups), stamp);
+        Ok(())
+    }
+
+    /// Reads the tags of every listed group, or until `enough` is known.
+    pub async fn scan(&self, since: Since, enough: impl Fn(&Directory) -> bool) -> Answer<Unread> {
+        let _alone = self.cache.scanning.lock().await;
+        let mut backoff = self.caller.backoff();
+        loop {
+            let ids = Vec::from_iter(self.directory().groups().map(|group| group.id.clone()));
+            let due = Vec::from_iter(ids.into_iter().filter(|id| !self.cache.has_tags(id, since)));
+            let mut reads =
+                stream::iter(batches(&due).map(|batch| self.try_tags(batch))).buffer_unordered(TAG_CALLS_AT_ONCE);
+            let mut unread = Unread::new();
+            while unread.len() <= BROKEN_GROUPS && !enough(&self.directory()) {
+                let Some(failed) = reads.next().await else { break };
+                unread.extend(failed);
+            }
+            drop(reads);
+            let Some(fault) = unread.values().nth(BROKEN_GROUPS) else { return Ok(unread) };
+            if due.iter().any(|id| self.cache.has_tags(id, since)) {
+                backoff = self.caller.backoff();
+            }
+            if !fault.may_pass() || !backoff.wait().await {
+                return Err(fault.clone());
+            }
+        }
+    }
+
+    /// Reads one batch of tags afresh. A group that fails the call is singled out by halving, and not waited for.
+    pub async fn try_tags(&self, batch: &[GroupId]) -> Unread {
+        let (mut parts, mut unread) = (vec![batch], Unread::new());
+        while !parts.is_empty() {
+            let reads = take(&mut parts)
+                .into_iter()
+                .map(|part| async move { (part, self.fetch_tags(part, Retry::Throttling).await) });
+            for (part, answer) in join_all(reads).await {
+                let Err(fault) = answer else { continue };
+                match (part, fault.kind) {
+                    ([id], FaultKind::GroupGone) => self.cache.forget(id),
+                    ([_, _, ..], FaultKind::GroupGone | FaultKind::Passing) => {
+                        parts.extend(part.chunks(part.len().div_ceil(2)))
+                    }
+                    _ => unread.extend(part.iter().map(|id| (id.clone(), fault.clone()))),
+                }
+            }
+        }
+        unread
+    }
+
+    /// Reads one group's tags afresh, with retries.
+    pub async fn tags(&self, id: &GroupId) -> Answer<()> {
+        self.fetch_tags(std::slice::from_ref(id), Retry::WhatMayPass).await
+    }
+
+    pub async fn targets(&self, id: &GroupId) -> Answer<Vec<Registration>> {
+        self.caller.call(Api::ElbRead, || self.caller.cloud.targets(id)).await
+    }
+
+    async fn fetch_tags(&self, batch: &[GroupId], retry: Retry) -> Answer<()> {
+        let cloud = self.caller.cloud;
+        let read = async || {
+            let stamp = self.cache.stamp(cloud.now());
+            Ok((stamp, cloud.group_tags(batch).await?))
+        };
+        let (stamp, found) = self.caller.retrying(retry).call(Api::ElbRead, || read()).await?;
+        for (id, tags) in found {
+            self.cache.set_policy(id, Policy::read(&tags), stamp);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! Reads instances, and whatever else the planner needs to know about each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::identity;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{try_join, try_join_all};
+use strum::VariantArray;
+use tokio::sync::OnceCell;
+
+use super::fleet::Fleet;
+use crate::cloud::{Answer, Cloud, FaultKind, IDS_PER_CALL, Instances, Requests};
+use crate::model::{Host, Instance, InstanceId, Registration, SpotRequest, Tags};
+use crate::plan::{Candidate, Facts, InstanceNeed, Lookup, Purpose};
+use crate::reconcile::caller::{Api, Caller, Retry};
+use crate::reconcile::trigger::Scope;
+
+/// How long a Spot warning waits for the list of other reclaims, which only saves writes.
+const RECLAIMS_WITHIN: Duration = Duration::from_secs(2);
+/// EC2 lists a reclaimed request for hours. Its instance has ended well within this time.
+const RECLAIM_LASTS: Duration = Duration::from_secs(5 * 60);
+
+/// The reads that a run makes at most once, for all of its groups.
+#[derive(Default)]
+pub struct Listings {
+    tagged: OnceCell<Answer<Fleet>>,
+    reclaimed: OnceCell<Fleet>,
+}
+
+pub struct InstanceReader<'a, C> {
+    pub(super) caller: Caller<'a, C>,
+    pub(super) scope: &'a Scope<'a>,
+    pub(super) listings: &'a Listings,
+    pub(super) purpose: Purpose,
+}
+
+impl<'a, C: Cloud> InstanceReader<'a, C> {
+    /// Tries each call once. The caller repeats what failed, for those instances alone.
+    pub fn for_events(&self) -> Self {
+        Self { caller: self.caller.retrying(Retry::Nothing), purpose: Purpose::OwnEvent, ..*self }
+    }
+
+    /// IDs that EC2 does not know are left out.
+    pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
+        self.complete(self.facts(ids).await?).await
+    }
+
+    /// Every instance that may be behind one of the targets, tagged or not.
+    pub async fn behind(&self, targets: &[Registration]) -> Answer<Vec<Rc<Candidate>>> {
+        let (mut ids, mut addresses) = (Vec::new(), Vec::new());
+        for host in BTreeSet::from_iter(targets.iter().map(|listed| &listed.target.endpoint.host)) {
+            match host {
+                Host::Instance(id) => ids.push(id.clone()),
+                Host::Address(address) => addresses.push(*address),
+                Host::Other(_) => {}
+            }
+        }
+        let of_one_family = addresses.chunk_by(|a, b| a.is_ipv4() == b.is_ipv4());
+        let by_address = of_one_family
+            .flat_map(|alike| alike.chunks(IDS_PER_CALL))
+            .map(|some| self.list(Api::Ec2Instances, Instances::WithAddresses(some)));
+        let (by_id, by_address) = try_join(self.facts(&ids), try_join_all(by_address)).await?;
+        let found = by_id.into_iter().chain(by_address.into_iter().flatten());
+        let distinct: BTreeMap<InstanceId, Facts> = found.map(|facts| (facts.instance.id.clone(), facts)).collect();
+        self.complete(distinct.into_values().collect()).await
+    }
+
+    /// Every instance that has our tags, itself or on its Spot request.
+    pub async fn tagged_fleet(&self) -> Answer<&'a Fleet> {
+        self.listings.tagged.get_or_init(|| Box::pin(self.list_tagged())).await.as_ref().map_err(Clone::clone)
+    }
+
+    /// The instances that EC2 is reclaiming, or none if that cannot be read at once.
+    pub async fn reclaimed_fleet(&self) -> &'a Fleet {
+        let hasty = Self { caller: self.caller.retrying(Retry::Nothing).within(RECLAIMS_WITHIN), ..*self };
+        self.listings.reclaimed.get_or_init(async || Box::pin(hasty.list_reclaimed()).await.unwrap_or_default()).await
+    }
+
+    /// Only what `DescribeInstances` says.
+    pub async fn facts(&self, ids: &[InstanceId]) -> Answer<Vec<Facts>> {
+        let reads = ids.chunks(IDS_PER_CALL).map(|ids| self.those_that_exist(ids));
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+    }
+
+    pub fn need_of(&self, facts: &Facts) -> Option<InstanceNeed> {
+        facts.need(self.scope.events(&facts.instance.id), self.purpose)
+    }
+
+    pub fn judge(&self, facts: Facts) -> Rc<Candidate> {
+        let events = self.scope.events(&facts.instance.id);
+        Rc::new(Candidate::new(facts, events))
+    }
+
+    /// Makes one kind of further read, for those of the instances that need it next.
+    pub async fn fetch(&self, need: InstanceNeed, all: &mut [Facts]) -> Answer<()> {
+        let needy = all.iter_mut().filter(|facts| self.need_of(facts) == Some(need));
+        match need {
+            InstanceNeed::Tags => {
+                let instances = needy.map(|facts| &mut facts.instance);
+                self.fill_tags(
+                    instances.map(|each| (each.id.to_string(), &mut each.tags, &mut each.tags_in_doubt)).collect(),
+                )
+                .await
+            }
+            InstanceNeed::SpotRequest => self.fill_requests(needy.collect()).await,
+            InstanceNeed::SpotRequestTags => {
+                let requests = needy.filter_map(|facts| facts.request.found_mut());
+                self.fill_tags(
+                    requests.map(|each| (each.id.clone(), &mut each.tags, &mut each.tags_in_doubt)).collect(),
+                )
+                .await
+            }
+        }
+    }
+
+    async fn complete(&self, mut all: Vec<Facts>) -> Answer<Vec<Rc<Candidate>>> {
+        for need in InstanceNeed::VARIANTS {
+            Box::pin(self.fetch(*need, &mut all)).await?;
+        }
+        Ok(all.into_iter().map(|facts| self.judge(facts)).collect())
+    }
+
+    /// One unknown ID fails the call, so it is made again without the IDs that EC2 names, or else in halves.
+    async fn those_that_exist(&self, ids: &[InstanceId]) -> Answer<Vec<Facts>> {
+        let (mut parts, mut found) = (vec![ids.to_vec()], Vec::new());
+        while let Some(mut part) = parts.pop() {
+            match self.list(Api::Ec2Instances, Instances::WithIds(&part)).await {
+                Ok(facts) => found.extend(facts),
+                Err(fault) if fault.kind != FaultKind::InstanceGone => return Err(fault),
+                Err(fault) => {
+                    let (asked, named) = (part.len(), fault.words());
+                    part.retain(|id| asked > 1 && !named.contains(id.to_string().as_str()));
+                    if part.len() == asked {
+                        parts.push(part.split_off(asked / 2));
+                    }
+                    parts.extend((!part.is_empty()).then_some(part));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    async fn list_tagged(&self) -> Answer<Fleet> {
+        let keys = &self.scope.settings.keys;
+        let tagged = self.list(Api::Ec2Listing, Instances::Tagged(keys));
+        let (mut all, requests) = try_join(tagged, self.requests(Api::Ec2Listing, Requests::All)).await?;
+        let listed: BTreeSet<&InstanceId> = all.iter().map(|facts| &facts.instance.id).collect();
+        let tagged_requests = requests.iter().filter(|request| keys.any_lists_groups(&request.tags));
+        let inheriting =
+            tagged_requests.filter_map(|request| request.instance.clone()).filter(|id| !listed.contains(id));
+        all.extend(self.facts(&Vec::from_iter(inheriting)).await?);
+        attach(requests, all.iter_mut());
+        Ok(Fleet::new(self.complete(all).await?))
+    }
+
+    async fn list_reclaimed(&self) -> Answer<Fleet> {
+        let mut requests = self.requests(Api::Ec2, Requests::Reclaimed).await?;
+        requests.retain(|request| request.updated.is_none_or(|time| time + RECLAIM_LASTS > self.scope.started));
+        let mut all =
+            self.facts(&Vec::from_iter(requests.iter().filter_map(|request| request.instance.clone()))).await?;
+        attach(requests, all.iter_mut());
+        let judged = all.into_iter().map(|facts| self.judge(facts));
+        Ok(Fleet::new(judged.filter(|candidate| candidate.is_reclaimed()).collect()))
+    }
+
+    async fn fill_requests(&self, needy: Vec<&mut Facts>) -> Answer<()> {
+        let (mut request_ids, mut instance_ids) = (Vec::new(), Vec::new());
+        for Facts { instance, .. } in &needy {
+            match &instance.request_id {
+                Some(id) => request_ids.push(id.clone()),
+                None => instance_ids.push(instance.id.clone()),
+            }
+        }
+        let by_id = request_ids.chunks(IDS_PER_CALL).map(Requests::WithIds);
+        let selections = by_id.chain(instance_ids.chunks(IDS_PER_CALL).map(Requests::OfInstances));
+        let found = try_join_all(selections.map(|which| self.requests(Api::Ec2, which))).await?;
+        attach(found.into_iter().flatten().collect(), needy);
+        Ok(())
+    }
+
+    /// Takes each resource's ID, its tags and whether they are in doubt.
+    async fn fill_tags(&self, resources: Vec<(String, &mut Tags, &mut bool)>) -> Answer<()> {
+        let (cloud, mut found) = (self.caller.cloud, BTreeMap::<String, Tags>::new());
+        for ids in Vec::from_iter(resources.iter().map(|(id, ..)| id.clone())).chunks(IDS_PER_CALL) {
+            let rows = self.caller.pages(Api::Ec2, "DescribeTags", |page| cloud.resource_tags(ids, page), identity);
+            for (id, key, value) in rows.await? {
+                found.entry(id).or_default().insert(key, value);
+            }
+        }
+        for (id, tags, in_doubt) in resources {
+            (*tags, *in_doubt) = (found.get(&id).cloned().unwrap_or_default(), false);
+            self.scope.settings.keys.drop_unused(tags);
+        }
+        Ok(())
+    }
+
+    async fn list(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Facts>> {
+        let shrink = |mut instance: Instance| {
+            self.scope.settings.keys.drop_unused(&mut instance.tags);
+            Facts::from(instance)
+        };
+        self.caller.pages(api, "DescribeInstances", |page| self.caller.cloud.instances(which, page), shrink).await
+    }
+
+    async fn requests(&self, api: Api, which: Requests<'_>) -> Answer<Vec<SpotRequest>> {
+        let shrink = |mut request: SpotRequest| {
+            self.scope.settings.keys.drop_unused(&mut request.tags);
+            request
+        };
+        let read = |page| self.caller.cloud.spot_requests(which, page);
+        self.caller.pages(api, "DescribeSpotInstanceRequests", read, shrink).await
+    }
+}
+
+/// Gives each instance its Spot request, or marks that it has none among these.
+fn attach<'f>(requests: Vec<SpotRequest>, all: impl IntoIterator<Item = &'f mut Facts>) {
+    let by_id: BTreeMap<_, _> = requests.iter().map(|request| (&request.id, request)).collect();
+    let by_instance: BTreeMap<_, _> = requests.iter().map(|request| (request.instance.as_ref(), request)).collect();
+    for facts in all {
+        // A persistent request moves on to its next instance, so the instance's own reference is the better key.
+        let request = match &facts.instance.request_id {
+            Some(id) => by_id.get(id),
+            None => by_instance.get(&Some(&facts.instance.id)),
+        };
+        facts.request = Lookup::from(request.map(|&request| request.clone()));
+    }
+}

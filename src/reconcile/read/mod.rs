@@ -1,0 +1,68 @@
+//! Reads groups and instances. It knows how to fetch what the planner needs, and never why.
+
+mod cache;
+mod fleet;
+mod groups;
+mod instances;
+
+pub use cache::{GroupCache, Since};
+pub use fleet::Fleet;
+pub use groups::{GroupReader, Unread, batches};
+pub use instances::{InstanceReader, Listings};
+
+use super::caller::Caller;
+use super::trigger::Scope;
+use crate::cloud::Cloud;
+use crate::plan::Purpose;
+
+/// What the reads of one run share.
+pub struct Shared<'a> {
+    pub scope: &'a Scope<'a>,
+    cache: &'a GroupCache,
+    listings: Listings,
+    began: Since,
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(scope: &'a Scope<'a>, cache: &'a GroupCache) -> Self {
+        Self { scope, cache, listings: Listings::default(), began: cache.this_moment() }
+    }
+}
+
+pub struct Reader<'a, C> {
+    pub caller: Caller<'a, C>,
+    pub shared: &'a Shared<'a>,
+}
+
+impl<C> Copy for Reader<'_, C> {}
+
+impl<C> Clone for Reader<'_, C> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, C: Cloud> Reader<'a, C> {
+    pub fn paced(self) -> Self {
+        Self { caller: self.caller.paced(), ..self }
+    }
+
+    pub fn groups(self) -> GroupReader<'a, C> {
+        GroupReader { caller: self.caller, cache: self.shared.cache, with_classic: self.shared.scope.settings.classic }
+    }
+
+    pub fn instances(self) -> InstanceReader<'a, C> {
+        let Shared { scope, listings, .. } = self.shared;
+        InstanceReader { caller: self.caller, scope, listings, purpose: Purpose::Group }
+    }
+
+    /// Accepts only what this run has read.
+    pub fn this_run(self) -> Since {
+        self.shared.began
+    }
+
+    /// Also accepts what earlier runs have read lately.
+    pub fn remembered(self) -> Since {
+        self.shared.began.or_remembered(self.shared.scope.started)
+    }
+}

@@ -1,0 +1,122 @@
+//! One group to reconcile, with all that has been read for it.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use futures_util::future::try_join;
+
+use super::read::Reader;
+use crate::cloud::{Answer, Cloud, Fault, FaultKind};
+use crate::model::{Group, InstanceId, Registration};
+use crate::plan::{Candidate, Evidence, Extent, Need, Plan, Snapshot, plan};
+
+pub struct Task<'a, C> {
+    pub reader: Reader<'a, C>,
+    pub group: Group,
+    pub dry_run: bool,
+    targets: Vec<Registration>,
+    candidates: Vec<Rc<Candidate>>,
+    evidence: Evidence,
+}
+
+/// How a task ended. Whoever set it decides which trigger a fault counts against.
+#[derive(Default)]
+pub struct TaskResult {
+    pub made_changes: bool,
+    /// Each fault, with the instances that it concerns. It has none where that cannot be told.
+    pub faults: Vec<(Fault, BTreeSet<InstanceId>)>,
+}
+
+impl<'a, C: Cloud> Task<'a, C> {
+    /// `tags_known` says whether this run has read the group's tags.
+    pub fn for_group(reader: Reader<'a, C>, group: Group, tags_known: bool) -> Self {
+        let scope = reader.shared.scope;
+        let evidence = Evidence {
+            extent: Extent::Group,
+            tags_known,
+            met: Vec::new(),
+            events_in_batch: scope.event_count(),
+            elb_is_throttling: reader.caller.elb_is_throttling(),
+        };
+        Self { reader, group, dry_run: scope.settings.dry_run, targets: Vec::new(), candidates: Vec::new(), evidence }
+    }
+
+    /// `tags_fresh` says whether the group's tags have been read just now.
+    pub fn for_instances(
+        reader: Reader<'a, C>,
+        group: Group,
+        tags_fresh: bool,
+        candidates: Vec<Rc<Candidate>>,
+    ) -> Self {
+        let mut task = Self { candidates, ..Self::for_group(reader, group, tags_fresh) };
+        task.evidence.extent = Extent::Instances;
+        task.evidence.met.extend(tags_fresh.then_some(Need::GroupTags));
+        task
+    }
+
+    pub fn dry_if(self, dry_run: bool) -> Self {
+        Self { dry_run: self.dry_run || dry_run, ..self }
+    }
+
+    pub fn plan(&mut self) -> Plan {
+        self.evidence.elb_is_throttling = self.reader.caller.elb_is_throttling();
+        let (directory, candidates) =
+            (self.reader.groups().directory(), Vec::from_iter(self.candidates.iter().map(Rc::as_ref)));
+        let snapshot =
+            Snapshot { directory: &directory, group: &self.group, targets: &self.targets, candidates: &candidates };
+        plan(snapshot, &self.evidence)
+    }
+
+    /// `has_written` tells that the targets are no longer as they were read.
+    pub async fn read(&mut self, needs: Vec<Need>, has_written: bool) -> Answer<()> {
+        for need in needs {
+            Box::pin(self.fetch(&need, has_written)).await?;
+            self.evidence.met.push(need);
+        }
+        Ok(())
+    }
+
+    /// A group that has been deleted meanwhile needs nothing more, so that is no failure.
+    pub fn conclude(self, mut result: TaskResult) -> TaskResult {
+        if result.faults.iter().any(|(fault, _)| fault.kind == FaultKind::GroupGone) {
+            self.reader.groups().cache.forget(&self.group.id);
+            result.faults.clear();
+        }
+        result
+    }
+
+    async fn fetch(&mut self, need: &Need, has_written: bool) -> Answer<()> {
+        let (groups, instances, id) = (self.reader.groups(), self.reader.instances(), &self.group.id);
+        match need {
+            Need::GroupTags => groups.tags(id).await?,
+            Need::Targets if self.evidence.extent == Extent::Instances => self.targets = groups.targets(id).await?,
+            Need::Targets => {
+                let fleet = instances.tagged_fleet().await?;
+                self.targets = groups.targets(id).await?;
+                self.candidates = fleet.around(&self.group, groups.directory().policy(id), &self.targets);
+            }
+            Need::GroupNames => groups.list(self.reader.this_run()).await?,
+            Need::GroupLabels => {
+                groups.list(self.reader.this_run()).await?;
+                groups.scan(self.reader.this_run(), |_| false).await?;
+            }
+            Need::Instances(ids) => {
+                let read_again = instances.candidates(&Vec::from_iter(ids.iter().cloned())).await?;
+                self.candidates.retain(|candidate| !ids.contains(candidate.id()));
+                self.candidates.extend(read_again);
+            }
+            Need::Reclaims => {
+                let known: BTreeSet<InstanceId> = self.candidates.iter().map(|each| each.id().clone()).collect();
+                let reclaimed = instances.reclaimed_fleet().await.around(&self.group, None, &self.targets);
+                self.candidates.extend(reclaimed.into_iter().filter(|each| !known.contains(each.id())));
+            }
+            Need::WholeGroup(_) => {
+                if has_written {
+                    self.targets = try_join(groups.tags(id), groups.targets(id)).await?.1;
+                }
+                self.candidates = instances.behind(&self.targets).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! What wakes a run, and what a run's triggers ask about together.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use crate::model::{Events, GroupId, InstanceEvent, InstanceId};
+use crate::settings::Settings;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    Instance(InstanceEvent),
+    /// A group's tags changed. `has_tags` is false when that is because the group was deleted.
+    Group {
+        id: GroupId,
+        has_tags: bool,
+    },
+    Sync,
+    /// A sweep that writes nothing.
+    Plan,
+    /// Understood, and no reason to look.
+    Nothing,
+}
+
+pub struct Scope<'a> {
+    pub settings: &'a Settings,
+    pub started: SystemTime,
+    pub instances: BTreeMap<InstanceId, Vec<InstanceEvent>>,
+    /// Each retagged group, and whether its event showed any tags.
+    pub groups: BTreeMap<GroupId, bool>,
+    pub sweep: Option<Sweep>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sweep {
+    Plan,
+    Sync,
+}
+
+impl<'a> Scope<'a> {
+    pub fn of(triggers: &[Trigger], settings: &'a Settings, started: SystemTime) -> Self {
+        let mut scope = Self { settings, started, instances: BTreeMap::new(), groups: BTreeMap::new(), sweep: None };
+        for trigger in triggers {
+            match trigger {
+                Trigger::Instance(event) => {
+                    scope.instances.entry(event.instance.clone()).or_default().push(event.clone())
+                }
+                Trigger::Group { id, has_tags } if settings.classic || id.arn().is_some() => {
+                    *scope.groups.entry(id.clone()).or_default() |= *has_tags;
+                }
+                Trigger::Sync => scope.sweep = Some(Sweep::Sync),
+                Trigger::Plan => scope.sweep = scope.sweep.max(Some(Sweep::Plan)),
+                Trigger::Group { .. } | Trigger::Nothing => {}
+            }
+        }
+        scope
+    }
+
+    pub fn events(&self, id: &InstanceId) -> Events<'_> {
+        let events = self.instances.get(id).map_or(&[][..], Vec::as_slice);
+        Events { events, keys: &self.settings.keys, now: self.started }
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.instances.values().map(Vec::len).sum()
+    }
+}

@@ -1,0 +1,148 @@
+//! Carries out one group's changes, in as few calls as the refused targets among them allow.
+
+mod search;
+
+use std::collections::BTreeSet;
+use std::mem::take;
+
+pub use self::search::Refusals;
+use self::search::Search;
+use super::caller::{Api, Caller};
+use super::journal::Journal;
+use super::task::{Task, TaskResult};
+use crate::cloud::{Answer, Cloud, Fault, FaultKind, TARGETS_PER_CALL, Write};
+use crate::model::{Endpoint, GroupId, InstanceId, Target};
+use crate::plan::{Change, Problem, ProblemKind};
+
+/// A refusal can name 200 targets, and is quoted once for each.
+const LONGEST_QUOTE: usize = 240;
+
+pub struct Writer<'a, C> {
+    caller: Caller<'a, C>,
+    journal: &'a Journal<'a>,
+    refusals: &'a Refusals,
+    group: GroupId,
+    dry_run: bool,
+    /// Each target is written once, however often the group is planned.
+    attempted: BTreeSet<Endpoint>,
+    /// Registrations that ELB refused. Sorting them out can take many calls, so it comes after every other write.
+    refused: Vec<(Vec<Change>, Fault)>,
+    result: TaskResult,
+}
+
+impl<'a, C: Cloud> Writer<'a, C> {
+    pub fn new(task: &Task<'a, C>, journal: &'a Journal<'a>, refusals: &'a Refusals) -> Self {
+        Self {
+            caller: task.reader.caller,
+            journal,
+            refusals,
+            group: task.group.id.clone(),
+            dry_run: task.dry_run,
+            attempted: BTreeSet::new(),
+            refused: Vec::new(),
+            result: TaskResult::default(),
+        }
+    }
+
+    pub fn has_written(&self) -> bool {
+        !self.dry_run && !self.attempted.is_empty()
+    }
+
+    /// Writes the changes that are new, in their order, and tells whether there were any.
+    pub async fn apply(&mut self, mut changes: Vec<Change>) -> bool {
+        changes.retain(|change| self.attempted.insert(change.target.endpoint.clone()));
+        if self.dry_run {
+            self.journal.changes(changes, None);
+            return false;
+        }
+        for alike in changes.chunk_by(|a, b| a.reason.write() == b.reason.write()) {
+            let refused = self.write_in_batches(alike).await;
+            match alike[0].reason.write() {
+                Write::Register => self.refused.extend(refused),
+                Write::Deregister => _ = self.sort_out(refused).await,
+            }
+        }
+        !changes.is_empty()
+    }
+
+    pub fn fail(&mut self, fault: Fault, instances: BTreeSet<InstanceId>) {
+        self.result.faults.push((fault, instances));
+    }
+
+    /// Sorts out the refused registrations, and retries those that ELB refused only because it lags a launch.
+    pub async fn finish(mut self) -> TaskResult {
+        let (mut refused, mut backoff) = (take(&mut self.refused), self.caller.backoff());
+        while let Some((lagging, fault)) = self.sort_out(refused).await {
+            if !backoff.wait().await {
+                self.fail_changes(fault, &lagging);
+                break;
+            }
+            refused = self.write_in_batches(&lagging).await;
+        }
+        self.result
+    }
+
+    /// Returns the batches that ELB refused for some target's sake.
+    async fn write_in_batches(&mut self, changes: &[Change]) -> Vec<(Vec<Change>, Fault)> {
+        let mut refused = Vec::new();
+        for (number, batch) in changes.chunks(TARGETS_PER_CALL).enumerate() {
+            match self.write(batch).await {
+                Ok(()) => {}
+                Err(fault) if fault.kind.is_about_targets() => refused.push((batch.to_vec(), fault)),
+                Err(fault) => {
+                    self.fail_changes(fault, &changes[number * TARGETS_PER_CALL..]);
+                    break;
+                }
+            }
+        }
+        refused
+    }
+
+    /// Writes the good targets of refused batches and reports the bad. Returns those that ELB has not seen start.
+    async fn sort_out(&mut self, refused: Vec<(Vec<Change>, Fault)>) -> Option<(Vec<Change>, Fault)> {
+        let mut search = Search::new(refused, self.refusals, self.caller.random());
+        while let Some(batch) = search.next_batch() {
+            match self.write(&batch).await {
+                Ok(()) => search.accepted(&batch),
+                Err(fault) if fault.kind.is_about_targets() => search.refused(batch, fault),
+                Err(fault) if fault.kind == FaultKind::OutOfTime => search.stop(batch),
+                Err(fault) => self.fail_changes(fault, &search.abandon(batch)),
+            }
+        }
+        let mut lag: Option<(Vec<Change>, Fault)> = None;
+        for (change, fault) in search.into_refused() {
+            match fault.kind {
+                FaultKind::NotRunning if change.elb_may_lag => lag.get_or_insert((Vec::new(), fault)).0.push(change),
+                _ => self.journal.problems([problem(change, &fault)]),
+            }
+        }
+        lag
+    }
+
+    async fn write(&mut self, batch: &[Change]) -> Answer<()> {
+        let (cloud, write) = (self.caller.cloud, batch[0].reason.write());
+        let targets: Vec<Target> = batch.iter().map(|change| change.target.clone()).collect();
+        self.caller.call(Api::ElbWrite, || cloud.write(write, &self.group, &targets)).await?;
+        self.journal.changes(batch.to_vec(), Some(cloud.now()));
+        self.result.made_changes = true;
+        Ok(())
+    }
+
+    fn fail_changes(&mut self, fault: Fault, changes: &[Change]) {
+        let instances: Option<_> = changes.iter().map(|change| change.instance.clone()).collect();
+        self.fail(fault, instances.unwrap_or_default());
+    }
+}
+
+fn problem(change: Change, fault: &Fault) -> Problem {
+    let mut quote = fault.to_string();
+    if let Some((cut, _)) = quote.char_indices().nth(LONGEST_QUOTE) {
+        quote.replace_range(cut.., "...");
+    }
+    let kind = if fault.kind == FaultKind::GroupFull {
+        ProblemKind::GroupFull(quote)
+    } else {
+        ProblemKind::TargetRefused(quote)
+    };
+    Problem { group: Some(change.group), instance: change.instance, endpoint: Some(change.target.endpoint), kind }
+}

@@ -1,0 +1,148 @@
+//! Judges every write, and how a story ends, from the world's true state.
+
+mod excuse;
+mod rules;
+mod tags;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use self::excuse::Excuse;
+pub use self::excuse::Told;
+use self::rules::{Fate, Rule};
+pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
+pub use self::view::{Fact, View};
+use super::world::World;
+use crate::cloud::Write;
+use crate::model::{Endpoint, GroupId, Health, InstanceId, Target};
+use crate::plan::InstanceStatus;
+use crate::reconcile::Report;
+
+/// Counts by what was counted, in words.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally(BTreeMap<String, usize>);
+
+impl Tally {
+    pub fn count(&mut self, what: impl ToString) {
+        *self.0.entry(what.to_string()).or_default() += 1;
+    }
+
+    pub fn add(mut self, other: Self) -> Self {
+        other.0.into_iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+        self
+    }
+
+    pub fn total(&self, start: &str) -> usize {
+        self.0.iter().filter(|(what, _)| what.starts_with(start)).map(|(_, count)| count).sum()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, count)| writeln!(f, "{count:>10}  {what}"))
+    }
+}
+
+#[derive(Default)]
+pub struct Oracle {
+    pub tally: Tally,
+    /// The targets that an excused write has left wrong.
+    damaged: BTreeSet<(GroupId, Endpoint)>,
+    /// The targets that some run has reported a problem with.
+    reported: BTreeSet<(GroupId, Endpoint)>,
+    /// The instances whose tag edit was handled while they were pending, when nothing is written.
+    edited_while_pending: BTreeSet<InstanceId>,
+}
+
+impl Oracle {
+    /// Judges a write just before it is tried.
+    pub fn check_write(&mut self, world: &World, told: &Told, write: Write, id: &GroupId, targets: &[Target]) {
+        if !world.pools.contains_key(id) {
+            return;
+        }
+        let truth = View { events: &told.events, now: told.began.unwrap_or(world.now()), ..View::truth(world, id) };
+        for target in targets {
+            let what = || format!("{write:?} {} in {}", target.endpoint, id.name());
+            world.say(format_args!("{}", what()));
+            self.tally.count(format_args!("write: {write:?}"));
+            let Some(rule) = truth.objection(write, target) else { continue };
+            let Some(reads) = told.excuse(world, &truth, |view| view.objection(write, target).is_none()) else {
+                panic!("{} breaks the rule {rule}, and no read misled it\n{}", what(), describe(&truth));
+            };
+            world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));
+            let excuse = reads.iter().map(|(_, excuse)| *excuse).max().unwrap_or(Excuse::Race);
+            self.tally.count(format_args!("excused: {excuse}, against {rule}"));
+            self.damaged.insert((id.clone(), target.endpoint.clone()));
+        }
+    }
+
+    pub fn note_report(&mut self, report: &Report) {
+        self.reported.extend(report.problems.iter().filter_map(|each| each.group.clone().zip(each.endpoint.clone())));
+        let pending = report.candidates.values().filter(|each| each.edited && each.status == InstanceStatus::Pending);
+        self.edited_while_pending.extend(pending.map(|candidate| candidate.id().clone()));
+    }
+
+    /// With no event lost and no sweep, a target can be wrong only for a cause that was recorded about that target.
+    pub fn check_events_converged(&mut self, world: &World) {
+        self.tally.count("story: events alone");
+        for view in open_groups(world) {
+            let fates = view.fates();
+            let extra = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
+            let extra = extra
+                .map(|(listed, _)| (listed.target.endpoint.clone(), view.owner(&listed.target).map(|each| each.id)));
+            for (endpoint, owner) in missing(&view).into_iter().map(|endpoint| (endpoint, None)).chain(extra) {
+                let key = (view.group.id.clone(), endpoint);
+                self.tally.count(match owner {
+                    _ if self.reported.contains(&key) => "left to the sweep: a reported problem",
+                    _ if self.damaged.contains(&key) => "left to the sweep: an excused write",
+                    Some(id) if self.edited_while_pending.contains(id) => {
+                        "left to the sweep: an edit met a pending instance"
+                    }
+                    _ => panic!("events alone left {} wrong in {}\n{}", key.1, key.0.name(), describe(&view)),
+                });
+            }
+        }
+    }
+
+    /// Membership matches the tags, and the last sweep has reported exactly the holds that have a ground.
+    pub fn check_converged(&mut self, world: &World, report: &Report) {
+        for view in open_groups(world) {
+            let (id, state) = (&view.group.id, describe(&view));
+            assert_eq!(missing(&view), [], "convergence: targets are missing from {}\n{state}", id.name());
+            for (listed, fate) in view.fates() {
+                let place = (Some(id), Some(&listed.target.endpoint));
+                let problems =
+                    report.problems.iter().filter(|each| (each.group.as_ref(), each.endpoint.as_ref()) == place);
+                let held = problems.map(|problem| problem.kind.code()).find(|code| code.starts_with("held_"));
+                let ground = match fate {
+                    Fate::Stays(Rule::Member | Rule::SharedStranger) => None,
+                    Fate::Stays(hold) => Some(hold.to_string()),
+                    _ => panic!("convergence: {} is still in {}\n{state}", listed.target.endpoint, id.name()),
+                };
+                assert_eq!(held, ground.as_deref(), "the hold on {} in {}\n{state}", listed.target.endpoint, id.name());
+                ground.into_iter().for_each(|hold| self.tally.count(format_args!("hold: {hold}")));
+            }
+        }
+    }
+}
+
+fn open_groups(world: &World) -> impl Iterator<Item = View<'_>> {
+    world.pools.keys().map(|id| View::truth(world, id)).filter(|view| view.mode().is_some())
+}
+
+pub fn missing(view: &View) -> Vec<Endpoint> {
+    let is_in = |endpoint: &Endpoint| {
+        view.targets.iter().any(|each| each.target.endpoint == *endpoint && each.health != Health::Draining)
+    };
+    view.expected().into_iter().filter(|endpoint| !is_in(endpoint)).collect()
+}
+
+fn describe(view: &View) -> String {
+    let targets = view
+        .fates()
+        .into_iter()
+        .map(|(each, fate)| format!("  {} {:?} {} {fate:?}\n", each.target.endpoint, each.target.zone, each.health));
+    let machines = view.machines.iter().map(|(id, machine)| format!("  {id} {machine:?}\n"));
+    format!("  {:?}\n{}", view.group_tags[&view.group.id], targets.chain(machines).collect::<String>())
+}

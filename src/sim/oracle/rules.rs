@@ -1,0 +1,150 @@
+//! The manual's rules, written a second time. They share no code with the planner.
+
+use std::collections::BTreeSet;
+
+use super::tags::{MISSPELT_ON_GROUP, Seen};
+use super::view::View;
+use crate::cloud::Write;
+use crate::model::{Endpoint, Health, Host, Registration, State, Target};
+use crate::sim::world::VPC;
+
+/// A rule that a write can break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Rule {
+    NotOptedIn,
+    DoesNotBelong,
+    DrainNotCancelled,
+    Member,
+    Pending,
+    SharedStranger,
+    HeldFaultyTags,
+    HeldPortMove,
+    HeldNewStranger,
+    HeldUnseenRequest,
+    HeldFloor,
+    HeldStrangersOutnumber,
+    HeldUnreadableTag,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Stays(Rule),
+    Departs,
+    Removed,
+}
+
+impl View<'_> {
+    /// The rule that this write would break.
+    pub fn objection(&self, write: Write, target: &Target) -> Option<Rule> {
+        if self.mode().is_none() {
+            return Some(Rule::NotOptedIn);
+        }
+        if write == Write::Deregister {
+            let fate = self.fates().into_iter().find(|(listed, _)| listed.target == *target);
+            return if let Some((_, Fate::Stays(rule))) = fate { Some(rule) } else { None };
+        }
+        let is_draining =
+            |listed: &Registration| listed.target.endpoint == target.endpoint && listed.health == Health::Draining;
+        let askers = Vec::from_iter(
+            self.instances().filter(|each| each.belongs() && each.asks_for().contains(&target.endpoint)),
+        );
+        if askers.is_empty() {
+            Some(Rule::DoesNotBelong)
+        } else if self.targets.iter().any(is_draining) && !askers.iter().any(|each| each.may_cancel_drain()) {
+            Some(Rule::DrainNotCancelled)
+        } else {
+            None
+        }
+    }
+
+    /// The targets that belong here and that ELB would take.
+    pub fn expected(&self) -> BTreeSet<Endpoint> {
+        let is_taken =
+            |each: &Seen| if self.is_ip() { !each.machine.shadows_home() } else { !each.machine.unsupported };
+        let members = self.instances().filter(|each| self.mode().is_some() && each.belongs() && is_taken(each));
+        members.flat_map(Seen::asks_for).collect()
+    }
+
+    /// What should become of each target that is not draining.
+    pub fn fates(&self) -> Vec<(&Registration, Fate)> {
+        let listed = self.targets.iter().filter(|listed| listed.health != Health::Draining);
+        let rows: Vec<_> = listed.map(|listed| (listed, self.owner(&listed.target))).collect();
+        let remaining = || rows.iter().filter(|(_, owner)| !owner.is_some_and(Seen::departs));
+        let fails_open = remaining().all(|(listed, _)| listed.health != Health::Healthy);
+        let serves =
+            |listed: &Registration| listed.health == if fails_open { Health::Unhealthy } else { Health::Healthy };
+        let serving: BTreeSet<&Endpoint> =
+            remaining().filter(|(each, _)| serves(each)).map(|(each, _)| &each.target.endpoint).collect();
+
+        let mut fates: Vec<_> =
+            rows.iter().map(|(listed, owner)| (*listed, self.fate(listed, *owner, &serving))).collect();
+        let (mut staying, mut members, mut strangers) = (0, 0, 0);
+        for ((_, owner), (_, fate)) in
+            rows.iter().zip(&fates).filter(|((each, _), _)| serving.contains(&each.target.endpoint))
+        {
+            let (stays, is_member) = (*fate != Fate::Removed, owner.is_some_and(|owner| self.is_surely_tagged(owner)));
+            staying += usize::from(stays);
+            members += usize::from(stays && is_member);
+            strangers += usize::from(!is_member);
+        }
+        let hold = match self.tag("targetsync:min-healthy").map(str::parse::<usize>) {
+            Some(Err(_)) => Rule::HeldUnreadableTag,
+            _ if self.tag(MISSPELT_ON_GROUP).is_some() => Rule::HeldUnreadableTag,
+            Some(Ok(floor)) if staying < floor => Rule::HeldFloor,
+            None if staying < 1 => Rule::HeldFloor,
+            None if strangers > members => Rule::HeldStrangersOutnumber,
+            _ => return fates,
+        };
+        for (_, fate) in
+            fates.iter_mut().filter(|(each, fate)| *fate == Fate::Removed && serving.contains(&each.target.endpoint))
+        {
+            *fate = Fate::Stays(hold);
+        }
+        fates
+    }
+
+    fn fate(&self, listed: &Registration, owner: Option<Seen>, serving: &BTreeSet<&Endpoint>) -> Fate {
+        let (is_tagged, is_new) = (owner.is_some_and(Seen::is_tagged), listed.health == Health::Initial);
+        Fate::Stays(match owner {
+            _ if !is_tagged && self.mode() == Some("shared") => Rule::SharedStranger,
+            Some(owner) if owner.departs() => return Fate::Departs,
+            Some(owner) if owner.is_pending() && (is_tagged || !self.is_ip()) => Rule::Pending,
+            Some(owner) if owner.asks_for().contains(&listed.target.endpoint) => Rule::Member,
+            _ if is_new && !is_tagged => Rule::HeldNewStranger,
+            Some(owner) if owner.request_is_hidden() => Rule::HeldUnseenRequest,
+            Some(owner) if owner.has_mistake() => Rule::HeldFaultyTags,
+            Some(owner) if is_new && !self.is_surely_tagged(owner) => Rule::HeldNewStranger,
+            Some(owner) if owner.is_unfit() || owner.asks_for().iter().any(|new| !serving.contains(new)) => {
+                Rule::HeldPortMove
+            }
+            _ => return Fate::Removed,
+        })
+    }
+
+    /// An address in another VPC may be a twin's, unless its instance names the group.
+    fn is_surely_tagged(&self, owner: Seen) -> bool {
+        owner.is_tagged() && (!self.is_ip() || owner.machine.vpc == VPC || owner.names_group())
+    }
+
+    pub fn owner(&self, target: &Target) -> Option<Seen<'_>> {
+        let Host::Address(address) = target.endpoint.host else {
+            return self.instances().find(|each| target.endpoint.host == Host::Instance(each.id.clone()));
+        };
+        let holds = |each: &Seen| {
+            each.machine.state != State::Terminated && each.machine.addresses.iter().any(|own| *own == address)
+        };
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            self.instances().filter(holds).partition(|each| each.machine.vpc == VPC);
+        let inside = inside.into_iter().filter(|_| target.zone.is_none()).min_by_key(|each| each.departs());
+        let naming = outside.iter().filter(|each| each.names_group());
+        let naming = naming
+            .min_by_key(|each| (each.departs(), !each.asks_for().iter().any(|own| own.port == target.endpoint.port)));
+        let others = outside.iter().filter(|each| !each.departs());
+        inside.or(naming.copied()).or(others
+            .max_by_key(|each| {
+                (each.is_tagged() && each.is_pending()) || each.has_mistake() || each.request_is_hidden()
+            })
+            .copied())
+    }
+}

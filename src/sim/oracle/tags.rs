@@ -1,0 +1,145 @@
+//! What the tags and events in a view mean. It shares no code with the tag grammar, and reads only what stories write.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::view::View;
+use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
+use crate::sim::world::{Machine, Request, VPC};
+
+pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
+pub const MISSPELT_ON_GROUP: &str = "targetsync:min-helthy";
+pub const UNREADABLE_DRAIN: &str = "perhaps";
+
+/// One instance in a view.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    view: &'a View<'a>,
+    pub id: &'a InstanceId,
+    pub machine: &'a Machine,
+}
+
+impl View<'_> {
+    pub fn instances(&self) -> impl Iterator<Item = Seen<'_>> {
+        self.machines.iter().map(|(id, machine)| Seen { view: self, id, machine })
+    }
+
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.group_tags[&self.group.id].get(key).map(String::as_str)
+    }
+
+    pub fn is_ip(&self) -> bool {
+        matches!(self.group.kind, Kind::Ip(_))
+    }
+
+    /// `None` if the group must not be written.
+    pub fn mode(&self) -> Option<&str> {
+        self.tag("targetsync:mode").filter(|&mode| mode == "exclusive" || (mode == "shared" && !self.is_ip()))
+    }
+
+    fn answers_to(&self, group: &GroupId, word: &str) -> bool {
+        let labels = self.group_tags.get(group).and_then(|tags| tags.get("targetsync:labels"));
+        match word.strip_prefix('@') {
+            Some(label) => labels.is_some_and(|labels| labels.split(' ').any(|each| each == label)),
+            None => group.name() == word,
+        }
+    }
+}
+
+impl<'a> Seen<'a> {
+    fn request(self) -> Option<&'a Request> {
+        self.machine.request.as_ref().filter(|_| !self.view.hidden_requests.contains(self.id))
+    }
+
+    fn tag(self, key: &str) -> Option<&'a str> {
+        self.machine.tags.get(key).or_else(|| self.request()?.tags.get(key)).map(String::as_str)
+    }
+
+    pub fn is_tagged(self) -> bool {
+        self.tag("targetsync:groups").is_some()
+    }
+
+    pub fn request_is_hidden(self) -> bool {
+        self.machine.request.is_some() && self.request().is_none() && !self.is_tagged()
+    }
+
+    /// Each entry as a word and a port; the port is `Err` if it is no number.
+    fn entries(self) -> impl Iterator<Item = (&'a str, Result<Option<u16>, ()>)> {
+        let list = self.tag("targetsync:groups").unwrap_or_default();
+        let words = list.split(|c: char| !c.is_ascii_alphanumeric() && !"@:".contains(c));
+        words.filter(|entry| !entry.is_empty()).map(|entry| match entry.split_once(':') {
+            Some((word, port)) => (word, port.parse().map(Some).map_err(drop)),
+            None => (entry, Ok(None)),
+        })
+    }
+
+    fn ports(self) -> impl Iterator<Item = Option<u16>> {
+        let here = self.entries().filter(move |(word, _)| self.view.answers_to(&self.view.group.id, word));
+        here.filter_map(|(_, port)| port.ok())
+    }
+
+    pub fn names_group(self) -> bool {
+        self.ports().next().is_some()
+    }
+
+    pub fn has_mistake(self) -> bool {
+        let leads_nowhere = |word| !self.view.groups.iter().any(|group| self.view.answers_to(group, word));
+        self.entries().any(|(word, port)| port.is_err() || leads_nowhere(word))
+            || self.tag("targetsync:drain") == Some(UNREADABLE_DRAIN)
+            || self.tag(MISSPELT_ON_INSTANCE).is_some()
+    }
+
+    /// Whether it names the group in a way that no target can satisfy.
+    pub fn is_unfit(self) -> bool {
+        let is_foreign = !self.view.is_ip() && self.machine.vpc != VPC;
+        self.ports().any(|port| is_foreign || (port.is_some() && self.view.group.port.is_none()))
+    }
+
+    /// The targets that its tags ask for, whatever its state.
+    pub fn asks_for(self) -> BTreeSet<Endpoint> {
+        let (group, is_ip) = (self.view.group, self.view.is_ip());
+        let host =
+            || if is_ip { Host::Address(self.machine.addresses[0].into()) } else { Host::Instance(self.id.clone()) };
+        let ports =
+            self.ports().filter(|port| (is_ip || self.machine.vpc == VPC) && (port.is_none() || group.port.is_some()));
+        ports.map(|port| Endpoint { host: host(), port: port.or(group.port) }).collect()
+    }
+
+    pub fn is_pending(self) -> bool {
+        self.machine.state == State::Pending
+    }
+
+    pub fn departs(self) -> bool {
+        let launched = Some(self.machine.launched);
+        let is_reclaimed = self.request().is_some_and(|each| each.status != "fulfilled" && each.updated >= launched);
+        let is_told = self.new_events().any(|event| match event.kind {
+            EventKind::Entered(State::Stopped) => event.time > launched,
+            EventKind::Entered(State::Pending | State::Running) => false,
+            EventKind::Entered(_) | EventKind::SpotWarning => event.time >= launched,
+            _ => false,
+        });
+        let is_drained = self.tag("targetsync:drain") == Some("true");
+        !self.is_pending()
+            && (self.machine.state != State::Running || self.machine.warned || is_reclaimed || is_told || is_drained)
+    }
+
+    pub fn belongs(self) -> bool {
+        !self.is_pending() && !self.departs()
+    }
+
+    /// A drain of a Spot or Auto Scaling instance may be AWS's own doing, so only a new event may cancel it.
+    pub fn may_cancel_drain(self) -> bool {
+        let can_be_taken =
+            self.machine.request.is_some() || self.machine.tags.contains_key("aws:autoscaling:groupName");
+        let is_reason = |event: &InstanceEvent| {
+            matches!(event.kind, EventKind::Entered(State::Running) | EventKind::TagsChanged(_))
+        };
+        !can_be_taken || self.new_events().any(is_reason)
+    }
+
+    fn new_events(self) -> impl Iterator<Item = &'a InstanceEvent> {
+        let is_new =
+            move |event: &InstanceEvent| event.time.is_none_or(|time| time + Duration::from_secs(300) > self.view.now);
+        self.view.events.iter().filter(move |event| event.instance == *self.id && is_new(event))
+    }
+}

@@ -1,0 +1,118 @@
+//! All that bears on one group: as it truly is, or with some facts as a run was told them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::time::SystemTime;
+
+use crate::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, State, Tags};
+use crate::sim::world::{Machine, World};
+
+/// What `DescribeInstances` says, less the tags.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub state: State,
+    pub launched: SystemTime,
+    pub addresses: Vec<Ipv4Addr>,
+}
+
+/// One thing that a read can say. `None` means that the read does not list it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Record(InstanceId, Option<Record>),
+    Tags(InstanceId, Tags),
+    SpotStatus(InstanceId, Option<(&'static str, Option<SystemTime>)>),
+    /// No read says this. A run knows of a warning only from its event, or once the status shows it.
+    Warned(InstanceId, bool),
+    Groups(BTreeSet<GroupId>),
+    GroupTags(GroupId, Tags),
+    Targets(GroupId, Vec<Registration>),
+}
+
+impl Fact {
+    pub fn record(id: &InstanceId, machine: Option<&Machine>) -> Self {
+        let record =
+            |each: &Machine| Record { state: each.state, launched: each.launched, addresses: each.addresses.clone() };
+        Self::Record(id.clone(), machine.map(record))
+    }
+
+    pub fn spot_status(id: &InstanceId, machine: Option<&Machine>) -> Self {
+        Self::SpotStatus(
+            id.clone(),
+            machine.and_then(|each| each.request.as_ref()).map(|each| (each.status, each.updated)),
+        )
+    }
+
+    /// What a fresh read would say now about the same thing.
+    pub fn truth(&self, world: &World) -> Self {
+        match self {
+            Self::Record(id, _) => Self::record(id, world.machines.get(id)),
+            Self::Tags(id, _) => Self::Tags(id.clone(), world.machines[id].tags.clone()),
+            Self::SpotStatus(id, _) => Self::spot_status(id, world.machines.get(id)),
+            Self::Warned(id, _) => Self::Warned(id.clone(), world.machines[id].warned),
+            Self::Groups(_) => Self::Groups(world.pools.keys().cloned().collect()),
+            Self::GroupTags(id, _) => {
+                Self::GroupTags(id.clone(), world.pools.get(id).map(|pool| pool.tags.clone()).unwrap_or_default())
+            }
+            Self::Targets(id, _) => {
+                Self::Targets(id.clone(), world.pools.get(id).map(|pool| world.listing(pool)).unwrap_or_default())
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct View<'a> {
+    pub now: SystemTime,
+    /// The events of the run whose write is judged.
+    pub events: &'a [InstanceEvent],
+    pub machines: BTreeMap<InstanceId, Machine>,
+    pub hidden_requests: BTreeSet<InstanceId>,
+    pub groups: BTreeSet<GroupId>,
+    pub group_tags: BTreeMap<GroupId, Tags>,
+    pub group: &'a Group,
+    pub targets: Vec<Registration>,
+}
+
+impl<'a> View<'a> {
+    pub fn truth(world: &'a World, id: &GroupId) -> Self {
+        let pool = &world.pools[id];
+        Self {
+            now: world.now(),
+            events: &[],
+            machines: world.machines.clone(),
+            hidden_requests: BTreeSet::new(),
+            groups: world.pools.keys().cloned().collect(),
+            group_tags: world.pools.iter().map(|(id, pool)| (id.clone(), pool.tags.clone())).collect(),
+            group: &pool.group,
+            targets: world.listing(pool),
+        }
+    }
+
+    pub fn believing<'f>(&self, facts: impl IntoIterator<Item = &'f Fact>) -> Self {
+        let mut view = self.clone();
+        facts.into_iter().for_each(|fact| _ = view.believe(fact.clone()));
+        view
+    }
+
+    fn believe(&mut self, fact: Fact) -> Option<()> {
+        match fact {
+            Fact::Record(id, None) => _ = self.machines.remove(&id),
+            Fact::Record(id, Some(Record { state, launched, addresses })) => {
+                let machine = self.machines.get_mut(&id)?;
+                (machine.state, machine.launched, machine.addresses) = (state, launched, addresses);
+            }
+            Fact::Tags(id, tags) => self.machines.get_mut(&id)?.tags = tags,
+            Fact::SpotStatus(id, None) => _ = self.hidden_requests.insert(id),
+            Fact::SpotStatus(id, Some(status)) => {
+                let request = self.machines.get_mut(&id)?.request.as_mut()?;
+                (request.status, request.updated) = status;
+            }
+            Fact::Warned(id, warned) => self.machines.get_mut(&id)?.warned = warned,
+            Fact::Groups(groups) => self.groups = groups,
+            Fact::GroupTags(id, tags) => _ = self.group_tags.insert(id, tags),
+            Fact::Targets(id, targets) if id == self.group.id => self.targets = targets,
+            Fact::Targets(..) => {}
+        }
+        Some(())
+    }
+}

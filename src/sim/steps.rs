@@ -1,0 +1,286 @@
+//! What can happen in a story: launches, stops, reclaims, edits, mistakes and outages.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
+use super::story::Story;
+use super::world::{DRAIN_TIME, Machine, Request, TWIN_VPC, WARM_UP};
+use crate::model::{
+    DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind, LABELS_KEY,
+    MODE_KEY, State,
+};
+use crate::reconcile::Trigger;
+
+const ENTRIES: [&str; 13] = [
+    "web",
+    "web",
+    "web:8080",
+    "api",
+    "api:8443",
+    "addr",
+    "addr",
+    "addr:8080",
+    "site",
+    "@edge",
+    "@edge",
+    "wbe",
+    "api:http",
+];
+
+/// A step does nothing if the story has no instance to suit it.
+type Step = fn(&Story) -> Option<()>;
+
+/// Each with how often it is taken.
+const STEPS_WITH_EVENTS: [(usize, Step); 14] = [
+    (4, Story::launch),
+    (2, |story| story.pass(story.any_unwarned()?, State::Stopping, State::Stopped)),
+    (1, |story| story.pass(story.any(|each| each.state == State::Stopped)?, State::Pending, State::Running)),
+    (1, |story| story.pass(story.any_unwarned()?, State::ShuttingDown, State::Terminated)),
+    (2, Story::reclaim_spot),
+    (4, |story| story.retag(&story.any_running()?, GROUPS_KEY, Some(&story.any_list()))),
+    (1, |story| story.retag(&story.any_running()?, GROUPS_KEY, None)),
+    (2, Story::set_drain),
+    (1, Story::edit_whole_fleet),
+    (1, |story| {
+        story.retag_group(MODE_KEY, &[Some("shared"), Some("exclusive"), Some("exclusive"), Some("off"), None])
+    }),
+    (1, |story| story.retag_group(FLOOR_KEY, &[Some("0"), Some("2"), Some("3"), Some("many"), None])),
+    (1, |story| story.retag_group(LABELS_KEY, &[Some("edge"), Some("blue edge"), None])),
+    (1, Story::replace_group),
+    (1, Story::add_labelled_group),
+];
+
+const STEPS_WITHOUT_EVENTS: [(usize, Step); 6] = [
+    (1, Story::deregister_by_hand),
+    (1, Story::register_by_hand),
+    (1, Story::misspell_key),
+    (1, Story::move_address),
+    (1, Story::lose_zone),
+    (1, Story::sweep_now),
+];
+
+impl Story {
+    pub fn step(&self) {
+        let steps = STEPS_WITH_EVENTS.iter().chain(STEPS_WITHOUT_EVENTS.iter().filter(|_| !self.events_alone));
+        self.pick(&Vec::from_iter(steps.flat_map(|(weight, step)| vec![*step; *weight])))(self);
+    }
+
+    fn all(&self, is_chosen: impl Fn(&Machine) -> bool) -> Vec<InstanceId> {
+        self.world.borrow().machines.iter().filter(|(_, each)| is_chosen(each)).map(|(id, _)| id.clone()).collect()
+    }
+
+    fn any(&self, is_chosen: impl Fn(&Machine) -> bool) -> Option<InstanceId> {
+        Some(self.all(is_chosen)).filter(|ids| !ids.is_empty()).map(|ids| self.pick(&ids))
+    }
+
+    pub fn running(&self) -> Vec<InstanceId> {
+        self.all(|each| each.state == State::Running)
+    }
+
+    fn any_running(&self) -> Option<InstanceId> {
+        self.any(|each| each.state == State::Running)
+    }
+
+    fn any_unwarned(&self) -> Option<InstanceId> {
+        self.any(|each| each.state == State::Running && !each.warned)
+    }
+
+    pub fn any_group(&self) -> GroupId {
+        let ids: Vec<GroupId> = self.world.borrow().pools.keys().cloned().collect();
+        self.pick(&ids)
+    }
+
+    fn any_list(&self) -> String {
+        let entries = Vec::from_iter((0..self.pick(&[0, 1, 1, 1, 2, 2, 3])).map(|_| self.pick(&ENTRIES)));
+        self.pick(&[entries.join(","), entries.join("|"), format!("{entries:?}").replace('"', "'")])
+    }
+
+    pub fn add_instance(&self, state: State) -> InstanceId {
+        let (list, kind) = (self.any_list(), self.change(|world| world.random.u8(..14)));
+        let ended = self.any(|each| each.state == State::Terminated);
+        let original = self.any(|each| each.vpc != TWIN_VPC);
+        self.change(|world| {
+            let id = world.instance((kind > 2).then_some(list.as_str()));
+            if matches!(kind, 0 | 7 | 9) {
+                world.peer(&id);
+            }
+            let freed = ended.map(|old| &world.machines[&old]).filter(|old| old.vpc == world.machines[&id].vpc);
+            let freed =
+                freed.map(|old| old.addresses[0]).filter(|old| world.holder(&Host::Address((*old).into())).is_none());
+            let twinned = original.map(|original| world.machines[&original].addresses[0]).filter(|_| kind == 10);
+            let machine = world.machines.get_mut(&id).unwrap();
+            machine.state = state;
+            machine.addresses[0] = twinned.or(freed).unwrap_or(machine.addresses[0]);
+            match kind {
+                2 => machine.request = Request::fulfilled(&[(GROUPS_KEY, &list)]),
+                3 | 4 => machine.request = Request::fulfilled(&[]),
+                5 => _ = machine.tags.insert(Instance::AUTO_SCALING_KEY.into(), "fleet".into()),
+                6 => machine.sick = true,
+                8 => machine.unsupported = true,
+                10 if twinned.is_some() => machine.vpc = TWIN_VPC,
+                _ => {}
+            }
+            id
+        })
+    }
+
+    fn launch(&self) -> Option<()> {
+        self.pass(self.add_instance(State::Pending), State::Pending, State::Running)
+    }
+
+    /// After a restart, the Spot request goes on showing why the instance had stopped.
+    fn enter(&self, id: &InstanceId, state: State) {
+        self.emit(self.change(|world| {
+            let now = world.stamp();
+            let machine = world.edit(id);
+            machine.state = state;
+            if state == State::Pending {
+                (machine.launched, machine.warned) = (now, false);
+            }
+            world.event(id, EventKind::Entered(state))
+        }));
+    }
+
+    /// Goes through a passing state, such as `stopping`, to the one that follows it.
+    fn pass(&self, id: InstanceId, first: State, then: State) -> Option<()> {
+        self.enter(&id, first);
+        let (story, delay) = (self.clone(), Duration::from_secs(2) + self.up_to(10));
+        self.spawn(async move {
+            sleep(delay).await;
+            story.enter(&id, then);
+            if then == State::Stopped && story.chance(0.3) {
+                sleep(story.up_to(3)).await;
+                if story.world.borrow().machines[&id].state == State::Stopped {
+                    story.pass(id, State::Pending, State::Running);
+                }
+            }
+        });
+        Some(())
+    }
+
+    /// One instance, or now and then all of them.
+    fn reclaim_spot(&self) -> Option<()> {
+        let spot = |each: &Machine| each.state == State::Running && !each.warned && each.request.is_some();
+        let doomed = if self.chance(0.3) { self.all(spot) } else { vec![self.any(spot)?] };
+        for id in doomed {
+            self.emit(self.change(|world| {
+                world.edit(&id).warned = true;
+                world.event(&id, EventKind::SpotWarning)
+            }));
+            self.spawn(self.clone().finish_reclaim(id));
+        }
+        Some(())
+    }
+
+    async fn finish_reclaim(self, id: InstanceId) {
+        let (status, first, then) = self.pick(&[
+            ("marked-for-stop", State::Stopping, State::Stopped),
+            ("instance-terminated-no-capacity", State::ShuttingDown, State::Terminated),
+        ]);
+        sleep(self.up_to(20)).await;
+        self.change(|world| {
+            let now = Some(world.stamp());
+            world.edit(&id).request.iter_mut().for_each(|request| (request.status, request.updated) = (status, now));
+        });
+        sleep(Duration::from_secs(100)).await;
+        self.pass(id, first, then);
+    }
+
+    fn retag(&self, id: &InstanceId, key: &str, value: Option<&str>) -> Option<()> {
+        self.emit(self.change(|world| world.retag(id, key, value)));
+        Some(())
+    }
+
+    fn set_drain(&self) -> Option<()> {
+        let value = self.pick(&[Some("true"), Some("true"), Some("false"), Some(UNREADABLE_DRAIN), None]);
+        self.retag(&self.any_running()?, DRAIN_KEY, value)
+    }
+
+    /// One bad change to a module edits the whole fleet at once.
+    fn edit_whole_fleet(&self) -> Option<()> {
+        let value = self.pick(&[Some(""), Some("api"), None]);
+        self.all(|_| true).iter().filter(|_| self.chance(0.8)).try_for_each(|id| self.retag(id, GROUPS_KEY, value))
+    }
+
+    fn retag_group(&self, key: &str, values: &[Option<&str>]) -> Option<()> {
+        let (id, value) = (self.any_group(), self.pick(values));
+        self.change(|world| match value {
+            Some(value) => world.tag_group(&id, key, value),
+            None => _ = world.pool(&id).tags.remove(key),
+        });
+        self.announce(id)
+    }
+
+    fn replace_group(&self) -> Option<()> {
+        let old_id = self.any_group();
+        self.announce(self.change(|world| {
+            let old = world.pools.remove(&old_id).unwrap();
+            let id = world.group_of(old.group.kind, old_id.name(), "");
+            world.pool(&id).tags = old.tags;
+            id
+        }))
+    }
+
+    fn add_labelled_group(&self) -> Option<()> {
+        self.announce(self.change(|world| {
+            let id = world.group_of(Kind::Instance(Family::V4), &format!("edge-{}", world.pools.len()), "");
+            world.tag_group(&id, MODE_KEY, "shared");
+            world.tag_group(&id, LABELS_KEY, "edge");
+            id
+        }))
+    }
+
+    fn announce(&self, id: GroupId) -> Option<()> {
+        self.world.borrow().say(format_args!("{} has {:?}", id.name(), self.world.borrow().pools[&id].tags));
+        self.emit(Trigger::Group { id, has_tags: true });
+        Some(())
+    }
+
+    fn deregister_by_hand(&self) -> Option<()> {
+        let group = self.any_group();
+        self.change(|world| {
+            let mut random = world.random.fork();
+            let seats = world.pool(&group).seats.values_mut().filter(|seat| seat.drained.is_none());
+            random.choice(seats.collect::<Vec<_>>()).map(|seat| seat.drained = Some(Instant::now() + DRAIN_TIME))
+        })
+    }
+
+    fn register_by_hand(&self) -> Option<()> {
+        let (group, id) = (self.any_group(), self.any(|each| each.state == State::Running && each.vpc != TWIN_VPC)?);
+        self.change(|world| world.seat(&group, &id, None).checked += WARM_UP);
+        Some(())
+    }
+
+    fn misspell_key(&self) -> Option<()> {
+        if self.chance(0.3) {
+            return self.retag_group(MISSPELT_ON_GROUP, &[Some("2"), None]);
+        }
+        let id = self.any_running()?;
+        self.change(|world| world.retag(&id, MISSPELT_ON_INSTANCE, "web"));
+        self.retag(&id, GROUPS_KEY, None)
+    }
+
+    fn move_address(&self) -> Option<()> {
+        let id = self.any(|each| each.state == State::Running && each.vpc != TWIN_VPC)?;
+        self.change(|world| world.readdress(&id));
+        Some(())
+    }
+
+    fn lose_zone(&self) -> Option<()> {
+        let (story, lasts) = (self.clone(), self.up_to(40));
+        let in_zone = self.running().into_iter().filter(|_| self.chance(0.3)).collect();
+        self.change(|world| world.weather.in_failed_zone = in_zone);
+        self.spawn(async move {
+            sleep(lasts).await;
+            story.change(|world| world.weather.in_failed_zone.clear());
+        });
+        Some(())
+    }
+
+    fn sweep_now(&self) -> Option<()> {
+        self.emit(Trigger::Sync);
+        Some(())
+    }
+}
