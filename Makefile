@@ -6,8 +6,6 @@ PYTHON := PYTHONPATH=tests $(VENV)/bin/python
 PACKAGING := PATH="$(CURDIR)/.tools/package/bin:$$PATH"
 ARCH ?= x86_64
 SEEDS ?= 0..100000
-# Only this crate, so that the SDK is not compiled again.
-OPTIMISED := --config profile.dev.package.targetsync.opt-level=2 --config profile.dev.package.targetsync.incremental=false
 
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
@@ -28,15 +26,16 @@ test: build $(VENV)/test.done .tools/emulator.done ## Run the unit, simulation, 
 	$(PYTHON) -m pytest tests/e2e --binary=$(TARGET)/debug/targetsync
 
 lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --package targetsync-soak --examples -- -D warnings
 	$(VENV)/bin/cfn-lint template.yaml
 	$(VENV)/bin/ruff check tests
 	$(VENV)/bin/ruff format --check tests
 	cd tests && ../$(VENV)/bin/mypy harness bench demo.py
 
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
-	SEEDS=$(SEEDS) cargo test --locked $(OPTIMISED) sim::seeds::soak -- --ignored --nocapture
+	cargo run --locked --profile soak --package targetsync-soak --example soak -- $(SEEDS)
 
 bench: $(VENV)/test.done ## Measure cold start, memory and API calls
 	cargo build --locked --release

@@ -1,0 +1,26 @@
+//! Plays a range of the simulation's seeds, such as `0..100000`, or narrates a single one.
+
+// It includes the product's modules, and uses only a part of each.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../../src/cloud.rs"]
+mod cloud;
+#[path = "../../src/model/mod.rs"]
+mod model;
+#[path = "../../src/plan/mod.rs"]
+mod plan;
+#[path = "../../src/reconcile/mod.rs"]
+mod reconcile;
+#[path = "../../src/settings.rs"]
+mod settings;
+#[path = "../../src/sim/mod.rs"]
+mod sim;
+
+fn main() {
+    let seeds = std::env::args().nth(1).unwrap_or_default();
+    let number = |text: &str| text.parse::<u64>().expect("SEEDS is one seed, or FIRST..END");
+    sim::seeds::check(match seeds.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&seeds)..number(&seeds) + 1,
+    });
+}
