@@ -1,5 +1,7 @@
 //! The reconciler against the in-memory cloud, one named behaviour at a time.
 
+mod edges;
+
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
