@@ -138,6 +138,11 @@ Resources:
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
+              # ELB makes these reads with the rights of whoever registers a target.
+              - Sid: ReadForElb
+                Effect: Allow
+                Action: ["ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
+                Resource: "*"
               - Sid: WriteOptedInGroups
                 Effect: Allow
                 Action:
@@ -156,6 +161,17 @@ Resources:
                   Action:
                     - elasticloadbalancing:DescribeInstanceHealth
                     - elasticloadbalancing:DescribeLoadBalancers
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - WithClassic
+                - Sid: ReadForClassicElb
+                  Effect: Allow
+                  Action:
+                    - ec2:DescribeAccountAttributes
+                    - ec2:DescribeClassicLinkInstances
+                    - ec2:DescribeSecurityGroups
+                    - ec2:DescribeVpcClassicLink
                   Resource: "*"
                 - !Ref AWS::NoValue
               - !If

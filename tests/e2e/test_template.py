@@ -84,8 +84,11 @@ def statements(template, classic):
 
 
 @pytest.mark.parametrize("classic", [False, True])
-def test_the_role_allows_exactly_the_calls_that_the_function_makes(template, classic):
-    called = set()
+def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(template, classic):
+    # From "Elastic Load Balancing API permissions" in AWS's user guide.
+    by_elb = ["InternetGateways", "Subnets", "Vpcs"]
+    by_elb += ["AccountAttributes", "ClassicLinkInstances", "SecurityGroups", "VpcClassicLink"] * classic
+    called = {f"ec2:Describe{name}" for name in by_elb}
     for path in (ROOT / "src/aws").glob("*.rs"):
         if path.stem != "operator" and (classic or path.stem != "classic"):
             for client, method in re.findall(r"\.(ec2|elbv2|classic)\(\)\s*\.(\w+)\(", path.read_text()):
