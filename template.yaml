@@ -36,6 +36,12 @@ Parameters:
     Default: x86_64
     AllowedValues: [x86_64, arm64]
     Description: Must be the value that `sam build` was given.
+  MemorySize:
+    Type: Number
+    Default: 256
+    MinValue: 128
+    MaxValue: 10240
+    Description: In MB. It also sets the function's share of a core, and so how many instances a sweep can read.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -71,8 +77,7 @@ Resources:
       Handler: bootstrap
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
-      # Chosen for the share of a core that comes with it; see docs/performance.md.
-      MemorySize: 256
+      MemorySize: !Ref MemorySize
       # Under a minute, so that sweeps never overlap and a failed Spot warning returns within its two minutes.
       Timeout: 55
       Role: !GetAtt Role.Arn
