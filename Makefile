@@ -4,13 +4,14 @@ TARGET := $(abspath $(CARGO_TARGET_DIR))
 VENV := .tools/venv
 PYTHON := PYTHONPATH=tests $(VENV)/bin/python
 PACKAGING := PATH="$(CURDIR)/.tools/package/bin:$$PATH"
+STACK ?= targetsync
 ARCH ?= x86_64
 SEEDS ?= 0..100000
 
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help build demo test lint soak bench test-terraform package test-package
+.PHONY: help build demo test lint soak bench test-terraform package deploy test-package
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -30,9 +31,9 @@ lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --package targetsync-soak --examples -- -D warnings
 	$(VENV)/bin/cfn-lint template.yaml
-	$(VENV)/bin/ruff check tests
-	$(VENV)/bin/ruff format --check tests
-	cd tests && ../$(VENV)/bin/mypy harness bench demo.py
+	$(VENV)/bin/ruff check --config tests/pyproject.toml tests scripts
+	$(VENV)/bin/ruff format --config tests/pyproject.toml --check tests scripts
+	cd tests && ../$(VENV)/bin/mypy harness bench demo.py ../scripts
 
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
 	cargo run --locked --profile soak --package targetsync-soak --example soak -- $(SEEDS)
@@ -47,6 +48,9 @@ test-terraform: build $(VENV)/test.done ## Apply the examples and the migration 
 
 package: .tools/package.done ## Build .aws-sam/build for `sam deploy` (ARCH=arm64 for Graviton)
 	$(PACKAGING) sam build --parameter-overrides Architecture=$(ARCH)
+
+deploy: .tools/package.done ## Build, and deploy or upgrade the stack (STACK=NAME, SET='DryRun=true ...')
+	$(PACKAGING) python scripts/deploy.py --stack-name $(STACK) $(SET)
 
 test-package: package $(VENV)/test.done .tools/emulator.done ## Run the packaged bootstrap under the Lambda emulator
 	$(PYTHON) -m pytest tests/e2e/test_function.py tests/package --binary=.aws-sam/build/Function/bootstrap
