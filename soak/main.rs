@@ -3,17 +3,17 @@
 // It includes the product's modules, and uses only a part of each.
 #![allow(dead_code, unused_imports)]
 
-#[path = "../../src/cloud.rs"]
+#[path = "../src/cloud.rs"]
 mod cloud;
-#[path = "../../src/model/mod.rs"]
+#[path = "../src/model/mod.rs"]
 mod model;
-#[path = "../../src/plan/mod.rs"]
+#[path = "../src/plan/mod.rs"]
 mod plan;
-#[path = "../../src/reconcile/mod.rs"]
+#[path = "../src/reconcile/mod.rs"]
 mod reconcile;
-#[path = "../../src/settings.rs"]
+#[path = "../src/settings.rs"]
 mod settings;
-#[path = "../../src/sim/mod.rs"]
+#[path = "../src/sim/mod.rs"]
 mod sim;
 
 fn main() {
