@@ -485,7 +485,7 @@ Resources:
   ProblemsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Sweep after sweep finds a problem that needs a person. Run targetsync plan.
+      AlarmDescription: No sweep has been free of problems that need a person. Run targetsync plan.
       Namespace: targetsync
       MetricName: SweepProblems
       Dimensions:
@@ -496,7 +496,28 @@ Resources:
       EvaluationPeriods: !Ref SweepAlarmMinutes
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
-      TreatMissingData: ignore
+      # With a slower schedule most minutes have no sweep. Only a sweep with no problem keeps this alarm quiet.
+      TreatMissingData: breaching
+      AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  # Where sweeps take the groups in turns, the clean turns would silence the other alarms. So one sighting is enough.
+  PartialSweepAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A sweep that could not reach every group met a fault in one. Run targetsync plan.
+      Namespace: targetsync
+      MetricName: PartialSweepFaults
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: !Ref SweepAlarmMinutes
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
       AlarmActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [WithTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
@@ -546,6 +567,7 @@ Resources:
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Changes and sweeps", "region": "${AWS::Region}", "stat": "Sum", "period": 60, "metrics": [
               ["targetsync", "Changes", "FunctionName", "${Function}"],
+              ["targetsync", "DryRun", "FunctionName", "${Function}"],
               ["targetsync", "SweepCompleted", "FunctionName", "${Function}"]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Problems and holds in a run", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [

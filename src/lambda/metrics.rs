@@ -5,12 +5,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::Handled;
+use crate::settings::Settings;
 
 const NAMESPACE: &str = "targetsync";
 /// The only dimension: each value of one is billed as another metric.
 const DIMENSION: &str = "FunctionName";
 
-pub fn document(handled: &Handled, function: &str, now: SystemTime) -> Value {
+pub fn document(handled: &Handled, settings: &Settings, function: &str, now: SystemTime) -> Value {
     let report = &handled.report;
     let kinds = || report.problems.iter().map(|problem| &problem.kind);
     let sweep = |value: usize| report.swept.then_some(value);
@@ -22,6 +23,8 @@ pub fn document(handled: &Handled, function: &str, now: SystemTime) -> Value {
         ("EventToWrite", "Milliseconds", report.slowest.map(|delay| delay.as_millis() as usize)),
         ("SweepCompleted", "Count", sweep(1)),
         ("SweepProblems", "Count", sweep(kinds().filter(|kind| !kind.is_routine()).count())),
+        ("PartialSweepFaults", "Count", report.partial_sweep_faults),
+        ("DryRun", "Count", settings.dry_run.then_some(1)),
     ];
     let present = || metrics.iter().filter_map(|(name, unit, value)| Some((*name, *unit, (*value)?)));
     let definitions: Vec<Value> = present().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();

@@ -1,5 +1,7 @@
 //! The function: payloads in, replies, logs and metrics out.
 
+#[cfg(test)]
+mod alarm_tests;
 mod metrics;
 mod payload;
 mod reply;
@@ -46,7 +48,15 @@ async fn start() -> Result<(), String> {
         let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
         let deadline = Instant::now() + left - TIME_TO_REPLY.min(left / 4);
         let handled = Box::pin(handle(reconciler, event.payload.get(), deadline)).await;
-        println!("{}", metrics::document(&handled, &event.context.env_config.function_name, SystemTime::now()));
+        println!(
+            "{}",
+            metrics::document(
+                &handled,
+                &reconciler.settings,
+                &event.context.env_config.function_name,
+                SystemTime::now()
+            )
+        );
         handled.reply
     });
     lambda_runtime::run(handler).await.map_err(|error| error.to_string())

@@ -184,7 +184,10 @@ async fn the_template_and_the_docs_use_exactly_the_metrics_that_are_emitted() {
     let mut event = running(sim.world().instance("web wbe"));
     event["time"] = humantime::format_rfc3339(sim.world().now()).to_string().into();
     let records = [event, json!({"action": "sync"})].map(|body| json!({"messageId": "m", "body": body.to_string()}));
-    let document = metrics::document(&invoke(&sim, json!({"Records": records})).await, "f", SystemTime::now());
+    let mut handled = invoke(&sim, json!({"Records": records})).await;
+    handled.report.partial_sweep_faults = Some(0);
+    let document =
+        metrics::document(&handled, &Settings { dry_run: true, ..Settings::default() }, "f", SystemTime::now());
     assert_eq!(json!([document["Changes"], document["SweepProblems"], document["FunctionName"]]), json!([1, 1, "f"]));
     let definitions = document["_aws"]["CloudWatchMetrics"][0]["Metrics"].as_array().unwrap();
     let emitted: BTreeSet<&str> = definitions.iter().map(|metric| metric["Name"].as_str().unwrap()).collect();
@@ -196,6 +199,8 @@ async fn the_template_and_the_docs_use_exactly_the_metrics_that_are_emitted() {
     assert_eq!(used, emitted);
     assert!(emitted.iter().all(|name| include_str!("../../docs/operations.md").contains(&format!("| `{name}` |"))));
 
-    let planned = metrics::document(&invoke(&sim, json!({"action": "plan"})).await, "f", SystemTime::now());
+    let planned =
+        metrics::document(&invoke(&sim, json!({"action": "plan"})).await, &Settings::default(), "f", SystemTime::now());
     assert_eq!(planned["SweepCompleted"], Value::Null, "a plan must not silence the alarm for missing sweeps");
+    assert_eq!(planned["DryRun"], Value::Null, "a plan is no dry run of the stack");
 }
