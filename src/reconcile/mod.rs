@@ -27,7 +27,9 @@ pub use self::entries::{ChangeEntry, ProblemEntry};
 pub use self::inspect::{Inspector, View};
 use self::journal::Journal;
 use self::read::{GroupCache, Reader, Shared};
-pub use self::report::{Cause, Outcome, Report};
+#[cfg(test)]
+pub use self::report::Outcome;
+pub use self::report::{Cause, Report};
 use self::task::{Task, TaskResult};
 use self::trigger::Scope;
 pub use self::trigger::Trigger;

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::weather::Call;
+use super::world::DRAIN_TIME;
 use super::{Action, Request, Sim};
 use crate::cloud::{Cloud, FaultKind, Instances, Write};
 use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceId, LABELS_KEY, Target};
@@ -112,7 +113,36 @@ async fn sweeps_to_reach_every_group(already_full: bool, always_cold: bool) -> u
 async fn sweeps_of_a_thousand_groups_keep_to_half_the_rate_and_starve_none() {
     assert_eq!(sweeps_to_reach_every_group(true, false).await, 5);
     assert!(sweeps_to_reach_every_group(false, false).await <= 16);
-    assert!(sweeps_to_reach_every_group(true, true).await <= 30);
+    assert!(sweeps_to_reach_every_group(true, true).await <= 7);
+}
+
+/// Returns how long the last of 500 reclaimed instances took to leave its 3 of the 20 groups.
+async fn mass_reclaim(sim: &Sim) -> Duration {
+    let groups = Vec::from_iter((0..20).map(|number| sim.world().group(&format!("g{number}"), "shared")));
+    let mut fleet = Vec::new();
+    for number in 0..600 {
+        let own = [0, 1, 7].map(|step| &groups[(number + step) % 20]);
+        let id = spot_fleet(sim, 1, &own.map(GroupId::name).join(" ")).remove(0);
+        own.iter().for_each(|group| _ = sim.world().seat(group, &id, None));
+        fleet.push(id);
+    }
+    sim.world().random.shuffle(&mut fleet);
+    for id in &fleet[..500] {
+        sim.world().edit(id).request.as_mut().unwrap().status = "marked-for-termination";
+    }
+    sim.world().weather.limit_rates();
+    let start = Instant::now();
+    warn_in_batches(sim, &fleet[..500]).await;
+    let world = sim.world();
+    let left: BTreeSet<InstanceId> = groups.iter().flat_map(|group| world.members(group)).collect();
+    assert_eq!(left, fleet[500..].iter().cloned().collect());
+    let drains_end = world.pools.values().flat_map(|pool| pool.seats.values()).filter_map(|seat| seat.drained);
+    drains_end.max().unwrap() - DRAIN_TIME - start
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mass_reclaim_leaves_well_within_its_warning() {
+    assert!(mass_reclaim(&Sim::new()).await <= Duration::from_secs(30));
 }
 
 /// The plain way: an invocation for each event, which reads its instance and makes a call for each target.
@@ -139,7 +169,8 @@ async fn warn_in_batches(sim: &Sim, fleet: &[InstanceId]) {
     join_all((0..4).map(async |first| {
         let environment = Sim::in_world(sim.world.clone());
         for batch in fleet.chunks(10).skip(first).step_by(4) {
-            assert_eq!(environment.tell(batch, EventKind::SpotWarning).await.failures, []);
+            // A batch that fails comes back, and finds its work done.
+            while !environment.tell(batch, EventKind::SpotWarning).await.failures.is_empty() {}
         }
     }))
     .await;
@@ -179,6 +210,11 @@ async fn bench() {
             println!("| {work} | {who} | {} | {throttled} | {seconds:.1} |", world.calls.len() - throttled);
         }
     }
+    let (sim, start) = (Sim::new(), Instant::now());
+    let (last_left, all_handled) = (mass_reclaim(&sim).await.as_secs_f64(), start.elapsed().as_secs_f64());
+    println!(
+        "500 Spot warnings in 20 groups: the last target left after {last_left:.1} s, and the queue was empty after {all_handled:.0} s"
+    );
     for (what, full, cold) in
         [("in order, warm", true, false), ("in order, always cold", true, true), ("empty, warm", false, false)]
     {

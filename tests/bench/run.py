@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -17,6 +18,8 @@ from harness.local import ROOT, environment, running
 
 RUNS = 9
 WARM_EVENTS = 30
+# Lambda gives a function one whole core at this many MB, and its share of one below that.
+MB_FOR_A_CORE = 1769
 
 
 class Function:
@@ -37,9 +40,30 @@ class Function:
         start = time.perf_counter()
         self.server.events.put(json.dumps(event).encode())
         self.pid = self.pid or self.stack.enter_context(running(self.command, env)).pid
-        if error := self.server.replies.get(timeout=60):
+        if error := self.server.replies.get(timeout=90):
             raise RuntimeError(error)
         return time.perf_counter() - start
+
+    @contextmanager
+    def held_to(self, share: float) -> Iterator[None]:
+        """Pauses the process whenever it has used more than this share of a core."""
+        done = threading.Event()
+
+        def hold() -> None:
+            last, used = time.perf_counter(), self.cpu_seconds()
+            while not done.wait(0.02):
+                if (owed := (self.cpu_seconds() - used) / share - (time.perf_counter() - last)) > 0:
+                    os.kill(self.pid, signal.SIGSTOP)
+                    time.sleep(owed)
+                    os.kill(self.pid, signal.SIGCONT)
+                last, used = time.perf_counter(), self.cpu_seconds()
+
+        (holder := threading.Thread(target=hold)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            holder.join()
 
     def peak_mb(self) -> float:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
@@ -65,6 +89,18 @@ def launches(command: list[str]) -> tuple[float, float, float]:
         return cold * 1000, median(warm) * 1000, function.peak_mb()
 
 
+def quiet_sweep(binary: str, instances: int, memory: int) -> str:
+    with deployed([binary], instances) as function:
+        function.server.register_all()
+        function.seconds_for(sample("spot-rebalance"))
+        with function.held_to(memory / MB_FOR_A_CORE):
+            try:
+                outcome = f"{function.seconds_for(sample('schedule')):.0f}"
+            except RuntimeError:
+                outcome = "Runs out of time"
+        return f"| {memory:,} | {instances:,} | {outcome} | {function.peak_mb():.0f} |"
+
+
 def main(binary: str) -> None:
     plain = [sys.executable, "-m", "awslambdaric", "bench.plain.handler"]
     # In turns, so that both meet the same load. The first pair only warms the disk cache.
@@ -84,6 +120,10 @@ def main(binary: str) -> None:
                 seconds = function.seconds_for(sample("schedule"))
                 figures = f"{seconds:.1f} | {function.cpu_seconds() - before:.2f} | {function.peak_mb():.0f}"
                 print(f"| {instances:,} | {title} | {function.server.calls} | {figures} |", flush=True)
+
+    print("\n| MemorySize | Instances | Seconds | Peak MB |\n|---|---|---|---|")
+    for memory, instances in ((256, 25000), (256, 50000), (1024, 50000)):
+        print(quiet_sweep(binary, instances, memory), flush=True)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,10 @@ class StandIn(ThreadingHTTPServer):
     def handle_error(self, request: object, client_address: object) -> None:
         """A function that has been measured is stopped in the middle of a request."""
 
+    def register_all(self) -> None:
+        for n in range(self.instances):
+            self.groups[ARN.format(n // GROUP_SIZE)].append(f"i-{n:017x}")
+
     def aws(self, form: dict[str, str]) -> str:
         self.calls += 1
         action, arn = form["Action"], form.get("TargetGroupArn", "")

@@ -30,12 +30,16 @@ pub struct Cursor(RefCell<Option<GroupId>>);
 impl Cursor {
     /// A warm process goes on where it stopped. For a cold one, the clock says where to start.
     fn start(&self, groups: &[Group], now: SystemTime) -> usize {
-        let minutes = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() / 60.0;
         match self.0.take() {
             Some(id) => groups.partition_point(|group| group.id < id),
-            None => ((minutes * SHARE_PER_MINUTE).fract() * groups.len() as f64) as usize,
+            None => by_the_clock(groups.len(), now),
         }
     }
+}
+
+fn by_the_clock(groups: usize, now: SystemTime) -> usize {
+    let minutes = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() / 60.0;
+    ((minutes * SHARE_PER_MINUTE).fract() * groups as f64) as usize
 }
 
 pub async fn sweep<'a, C: Cloud>(
@@ -105,4 +109,23 @@ fn record(journal: &Journal, id: &GroupId, result: TaskResult, began_early: bool
         journal.failure(Some(id), fault, [Cause::Sweep]);
     }
     is_cut_off
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn any_seven_cold_sweeps_in_a_row_start_less_than_a_sweeps_reach_apart() {
+        for (first_minute, every_minutes) in (29_000_000..29_002_000).zip([1, 1, 1, 5].into_iter().cycle()) {
+            let time =
+                |sweep: u64| UNIX_EPOCH + Duration::from_secs((first_minute + sweep * every_minutes) * 60 + sweep % 3);
+            let mut starts = Vec::from_iter((0..7).map(|sweep| by_the_clock(1000, time(sweep))));
+            starts.sort();
+            starts.push(starts[0] + 1000);
+            assert!(starts.windows(2).all(|pair| pair[1] - pair[0] <= 200), "{starts:?}");
+        }
+    }
 }

@@ -122,7 +122,7 @@ impl<C: Cloud> GroupReader<'_, C> {
             let stamp = self.cache.stamp(cloud.now());
             Ok((stamp, cloud.group_tags(batch).await?))
         };
-        let (stamp, found) = self.caller.retrying(retry).call(Api::ElbRead, || read()).await?;
+        let (stamp, found) = self.caller.retrying(retry).call(Api::ElbRead, read).await?;
         for (id, tags) in found {
             self.cache.set_policy(id, Policy::read(&tags), stamp);
         }
