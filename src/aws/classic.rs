@@ -40,7 +40,12 @@ pub async fn targets(aws: &Aws, name: &str) -> Answer<Vec<Registration>> {
     let reply = aws.answer("elasticloadbalancing:DescribeInstanceHealth", request.send().await)?;
     let registration = |found: &sdk::InstanceState| {
         let target = Target { endpoint: Endpoint { host: found.instance_id()?.into(), port: None }, zone: None };
-        Some(Registration { target, health: health(found.state(), found.description().unwrap_or_default())? })
+        let reason = found.description().filter(|text| *text != "N/A");
+        Some(Registration {
+            target,
+            health: health(found.state(), reason.unwrap_or_default())?,
+            reason: reason.map(Box::from),
+        })
     };
     Ok(reply.instance_states().iter().filter_map(registration).collect())
 }

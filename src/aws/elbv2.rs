@@ -80,7 +80,11 @@ fn registration(found: &sdk::TargetHealthDescription) -> Option<Registration> {
     // ELB refuses a zone on any target but an address.
     let zone = target.availability_zone.clone().filter(|_| matches!(host, crate::model::Host::Address(_)));
     let endpoint = Endpoint { host, port: target.port.and_then(|port| port.try_into().ok()) };
-    Some(Registration { target: Target { endpoint, zone }, health: health(state, reason)? })
+    Some(Registration {
+        target: Target { endpoint, zone },
+        health: health(state, reason)?,
+        reason: reason.map(Box::from),
+    })
 }
 
 /// `None` for a target that is not registered.

@@ -11,7 +11,7 @@ use super::output::{Error, Output, count};
 use super::wait::Polling;
 use super::{distinct, far_deadline, find_instances, sweep};
 use crate::cloud::{IDS_PER_CALL, Operator};
-use crate::model::{DRAIN_KEY, EventKind, Goal, GroupId, Health, InstanceEvent, InstanceId};
+use crate::model::{DRAIN_KEY, Drain, EventKind, Goal, GroupId, Health, InstanceEvent, InstanceId, Request};
 use crate::plan::{Candidate, InstanceStatus, Owners, ProblemKind, closed, is_searchable};
 use crate::reconcile::{Inspector, Reconciler, Report, Trigger};
 
@@ -39,7 +39,7 @@ pub async fn run<C: Operator>(
         Goal::Drained => find_places(inspector, &candidates, args.wait).await?,
         Goal::Serving => Places::default(),
     };
-    let kind = EventKind::Requested { goal, also_in: places.listed_in };
+    let kind = EventKind::Requested(Request { goal, also_in: places.listed_in, assumed: None });
     let trigger =
         |id: &InstanceId| Trigger::Instance(InstanceEvent { instance: id.clone(), kind: kind.clone(), time: None });
     let triggers = Vec::from_iter(ids.iter().map(trigger));
@@ -97,7 +97,10 @@ async fn set_tag<C: Operator>(
     tag(ids, drain.then_some(true)).await?;
     for _ in 0..TAG_READS {
         let candidates = find_instances(inspector, ids).await?;
-        let behind: Vec<_> = candidates.iter().filter(|candidate| candidate.tagging.drain != Ok(drain)).collect();
+        let behind: Vec<_> = candidates
+            .iter()
+            .filter(|candidate| candidate.tagging.drain != Ok(if drain { Drain::Indefinite } else { Drain::Off }))
+            .collect();
         if behind.is_empty() {
             return Ok(candidates);
         }

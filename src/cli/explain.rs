@@ -8,7 +8,8 @@ use super::{distinct, find_instances};
 use crate::cloud::Operator;
 use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, State};
 use crate::plan::{
-    Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Verdict, audit_entry, is_searchable,
+    Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Reason, Removal, Verdict,
+    audit_entry, is_searchable,
 };
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
@@ -158,6 +159,10 @@ fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
     match &candidate.status {
         InstanceStatus::Running => {}
         InstanceStatus::Pending => notes.push(Note::new("pending", "it is registered once it runs", "wait")),
+        InstanceStatus::TimedDrain(end) => {
+            let reason = Reason::Removal(Removal::TimedDrain(*end));
+            notes.push(Note::new(reason.code(), reason.to_string(), format!("wait, or run `targetsync undrain {id}`")));
+        }
         InstanceStatus::Departing(why) => {
             let fix = match why {
                 Departure::Drained => format!("run `targetsync undrain {id}`"),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{DRAIN_KEY, GroupId, InstanceId, Keys, State, Tags};
+use super::{DRAIN_KEY, Drain, GroupId, InstanceId, Keys, State, Tags};
 
 /// EC2's reads catch up with an event well within this time. After it, a read is trusted over the event.
 const NEW_FOR: Duration = Duration::from_secs(5 * 60);
@@ -22,11 +22,16 @@ pub enum EventKind {
     SpotWarning,
     TagsChanged(TagChange),
     /// Someone has set or cleared the drain tag, and waits for the result.
-    Requested {
-        goal: Goal,
-        /// Groups to look in, beside those that the instance names.
-        also_in: Vec<GroupId>,
-    },
+    Requested(Request),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub goal: Goal,
+    /// Groups to look in, beside those that the instance names.
+    pub also_in: Vec<GroupId>,
+    /// For a preview: judge as if the drain tag had been changed to this.
+    pub assumed: Option<Drain>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,9 +149,9 @@ impl<'a> Events<'a> {
         last_changes.map(|(_, change)| compare(change)).min().unwrap_or(TagsRead::NoNewChange)
     }
 
-    pub fn request(self) -> Option<(Goal, &'a [GroupId])> {
+    pub fn request(self) -> Option<&'a Request> {
         self.events.iter().find_map(|event| match &event.kind {
-            EventKind::Requested { goal, also_in } => Some((*goal, also_in.as_slice())),
+            EventKind::Requested(request) => Some(request),
             _ => None,
         })
     }

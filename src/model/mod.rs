@@ -1,6 +1,7 @@
 //! Instances, groups, targets and the tag grammar.
 
 mod directory;
+mod drain;
 mod entry;
 mod event;
 mod group;
@@ -11,8 +12,9 @@ mod tagging;
 mod target;
 
 pub use directory::{Directory, Unresolved};
+pub use drain::Drain;
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
-pub use event::{EventKind, Events, Goal, InstanceEvent, TagChange, TagsRead};
+pub use event::{EventKind, Events, Goal, InstanceEvent, Request, TagChange, TagsRead};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 #[cfg_attr(not(test), allow(unused_imports))]

@@ -1,6 +1,6 @@
 //! The tags on an instance, or inherited from its Spot request.
 
-use super::{DRAIN_KEY, Entry, Keys, MisspeltKey, Selector, Tags, Typed, read_entries, read_word};
+use super::{DRAIN_KEY, Drain, Entry, Keys, MisspeltKey, Selector, Tags, Typed, read_entries, read_word};
 
 #[derive(Clone, Debug)]
 pub struct Tagging {
@@ -8,7 +8,7 @@ pub struct Tagging {
     pub tagged: bool,
     pub entries: Vec<Entry>,
     pub entries_inherited: bool,
-    pub drain: Typed<bool>,
+    pub drain: Typed<Drain>,
     pub drain_inherited: bool,
     pub misspelt: Vec<MisspeltKey>,
 }
@@ -25,7 +25,7 @@ impl Tagging {
             tagged: keys.any_lists_groups(lists),
             entries,
             entries_inherited: inherited.is_some(),
-            drain: drain.map_or(Ok(false), |text| read_word(text)),
+            drain: drain.map_or(Ok(Drain::Off), |text| read_word(text)),
             drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
             misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),
         }
@@ -46,12 +46,12 @@ mod tests {
     fn own_keys_win_over_the_requests_one_kind_at_a_time() {
         let request = tags(&[(GROUPS_KEY, "theirs"), (DRAIN_KEY, " TRUE ")]);
         for (own, entries, drain) in [
-            (&[][..], &["theirs"][..], Ok(true)),
-            (&[(GROUPS_KEY, "")], &[], Ok(true)),
-            (&[("targetsync:groups:b", "b"), ("targetsync:groups:a", "a")], &["a", "b"], Ok(true)),
-            (&[(DRAIN_KEY, "false")], &["theirs"], Ok(false)),
+            (&[][..], &["theirs"][..], Ok(Drain::Indefinite)),
+            (&[(GROUPS_KEY, "")], &[], Ok(Drain::Indefinite)),
+            (&[("targetsync:groups:b", "b"), ("targetsync:groups:a", "a")], &["a", "b"], Ok(Drain::Indefinite)),
+            (&[(DRAIN_KEY, "false")], &["theirs"], Ok(Drain::Off)),
             (&[(DRAIN_KEY, "yes")], &["theirs"], Err("yes".to_owned())),
-            (&[("Targetsync:Groups", "a"), ("targetsync:groupsx", "b")], &["theirs"], Ok(true)),
+            (&[("Targetsync:Groups", "a"), ("targetsync:groupsx", "b")], &["theirs"], Ok(Drain::Indefinite)),
         ] {
             let read = Tagging::read(&Keys::default(), &tags(own), Some(&request));
             assert_eq!(read.entries.iter().map(|entry| entry.text.as_str()).collect::<Vec<_>>(), entries);

@@ -81,4 +81,6 @@ pub enum Health {
 pub struct Registration {
     pub target: Target,
     pub health: Health,
+    /// As ELB gives it, such as `Target.FailedHealthChecks`.
+    pub reason: Option<Box<str>>,
 }

@@ -1,16 +1,19 @@
 //! An instance as the planner sees it: what was read, put together with what its events say.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use super::{Departure, Facts};
 use crate::model::{
-    Directory, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, State, Tagging, TagsRead,
+    Directory, Drain, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, State, Tagging, TagsRead,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InstanceStatus {
     Running,
     Pending,
+    /// It leaves its groups until this time, as far as their floors allow.
+    TimedDrain(SystemTime),
     Departing(Departure),
 }
 
@@ -45,16 +48,22 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(facts: Facts, events: Events) -> Self {
         let (instance, request) = (&facts.instance, facts.request.found());
-        let tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
+        let mut tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
+        if let Some(assumed) = events.request().and_then(|request| request.assumed) {
+            // A timed drain never replaces one that lasts longer.
+            let lasting = tagging.drain.clone().ok().filter(|_| assumed != Drain::Off);
+            tagging.drain = Ok(lasting.map_or(assumed, |lasting| lasting.max(assumed)));
+        }
+        let drain = tagging.drain.clone().unwrap_or(Drain::Off).at(events.now);
         let request_unseen = instance.spot && request.is_none() && !tagging.tagged;
-        let goal = events.request().map(|(goal, _)| goal);
+        let goal = events.request().map(|request| request.goal);
         let tags_read = match goal {
-            Some(goal) if (goal == Goal::Drained) == (tagging.drain == Ok(true)) => TagsRead::ShowsChange,
+            Some(goal) if (goal == Goal::Drained) == (drain != Drain::Off) => TagsRead::ShowsChange,
             Some(_) => TagsRead::DiffersInDrain,
             None => events.compare_tags(&instance.tags),
         };
         Self {
-            status: status(&facts, &tagging, events),
+            status: status(&facts, drain, events),
             lag: lag(instance, tags_read, request_unseen, events),
             tags_read,
             just_started: events.says_running() || goal == Some(Goal::Serving),
@@ -62,7 +71,7 @@ impl Candidate {
             edited: events.edits_our_tags(),
             lost_its_tag: !tagging.tagged && events.touches_groups_key(),
             request_unseen,
-            also_in: events.request().map(|(_, groups)| groups.into()).unwrap_or_default(),
+            also_in: events.request().map(|request| request.also_in.as_slice().into()).unwrap_or_default(),
             tagging,
             instance: facts.instance,
         }
@@ -74,6 +83,11 @@ impl Candidate {
 
     pub fn is_departing(&self) -> bool {
         matches!(self.status, InstanceStatus::Departing(_))
+    }
+
+    /// Whether it belongs in no group for now.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.status, InstanceStatus::Departing(_) | InstanceStatus::TimedDrain(_))
     }
 
     pub fn is_reclaimed(&self) -> bool {
@@ -114,7 +128,7 @@ impl Candidate {
     }
 }
 
-fn status(facts: &Facts, tagging: &Tagging, events: Events) -> InstanceStatus {
+fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
     let instance = &facts.instance;
     let reclaim = facts.request.found().filter(|request| request.reclaims(instance));
     InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched)) {
@@ -123,7 +137,8 @@ fn status(facts: &Facts, tagging: &Tagging, events: Events) -> InstanceStatus {
         (_, Some(EventKind::Entered(state))) => Departure::Down(*state),
         (_, Some(_)) => Departure::SpotWarning,
         _ if let Some(request) = reclaim => Departure::Reclaimed(request.status.clone()),
-        _ if tagging.drain == Ok(true) => Departure::Drained,
+        _ if drain == Drain::Indefinite => Departure::Drained,
+        _ if let Drain::Until(end) = drain => return InstanceStatus::TimedDrain(end),
         _ => return InstanceStatus::Running,
     })
 }

@@ -1,5 +1,7 @@
 //! What the planner decides about a target, and why.
 
+use std::time::SystemTime;
+
 use super::{Hold, Problem, ProblemKind};
 use crate::cloud::Write;
 use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
@@ -10,6 +12,8 @@ pub struct Decision {
     pub target: Option<Target>,
     /// `None` if it is not registered.
     pub health: Option<Health>,
+    /// Why ELB gives it that health.
+    pub elb_reason: Option<Box<str>>,
     pub instance: Option<InstanceId>,
     /// False where an instance that was not read may have the same address.
     pub(super) owner_is_unique: bool,
@@ -65,6 +69,7 @@ pub enum Removal {
     NotNamed,
     Moved,
     Stranger,
+    TimedDrain(SystemTime),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

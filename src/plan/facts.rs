@@ -1,6 +1,6 @@
 //! What has been read about one instance, and what must still be read before it can be judged.
 
-use crate::model::{Events, Instance, SpotRequest, State, Tagging};
+use crate::model::{Drain, Events, Instance, SpotRequest, State, Tagging};
 
 #[derive(Clone, Debug, Default)]
 pub enum Lookup<T> {
@@ -78,6 +78,6 @@ impl Facts {
         let instance = &self.instance;
         instance.state.is_down()
             || events.departure_since(instance.launched).is_some()
-            || Tagging::read(events.keys, &instance.tags, None).drain == Ok(true)
+            || Tagging::read(events.keys, &instance.tags, None).drain == Ok(Drain::Indefinite)
     }
 }

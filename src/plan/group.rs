@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::floor::{self, Serving};
+use super::floor::{self, Serving, Weight};
 use super::{
     Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Owner, Owners, ProblemKind, Proof, Reason, Removal,
     Verdict, closed,
@@ -29,18 +29,16 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
     let owners = Owners::new(directory, group, candidates.iter().copied());
     let rows: Vec<(&Registration, Option<Owner>)> =
         targets.iter().map(|listed| (listed, owners.of(&listed.target))).collect();
-    let remaining = || rows.iter().filter(|(_, owner)| !owner.is_some_and(|owner| owner.candidate.is_departing()));
+    let weights = Vec::from_iter(rows.iter().map(|(_, owner)| weight(*owner)));
     let rules = Rules {
         snapshot,
         policy,
         claims: candidates.iter().map(|candidate| (candidate.id(), Claim::new(candidate, snapshot, policy))).collect(),
-        serving: Serving::among(remaining().map(|(listed, _)| *listed)),
+        serving: Serving::among(targets, &weights),
     };
 
     let mut decisions: Vec<Decision> = rows.iter().map(|(listed, owner)| rules.listed(listed, *owner)).collect();
-    let strangers = remaining().filter(|(_, owner)| !owner.is_some_and(is_known_to_be_tagged));
-    let strangers = strangers.map(|(listed, _)| &listed.target.endpoint).collect();
-    floor::enforce(policy, &rules.serving, &strangers, &mut decisions);
+    floor::enforce(policy, &rules.serving, &weights, &mut decisions);
     decisions.extend(rules.absentees());
     for decision in &mut decisions {
         let claim = decision.instance.as_ref().map(|id| &rules.claims[id]);
@@ -54,11 +52,21 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
 /// While a read differs from the tags in a new event, it may be stale. It must not undo what that change asked for.
 fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
     match verdict {
-        Verdict::Change(Reason::Departure(Departure::Drained) | Reason::Arrival(Arrival::Tagged)) => {
-            candidate.tags_read == TagsRead::DiffersInDrain
-        }
+        Verdict::Change(
+            Reason::Departure(Departure::Drained)
+            | Reason::Removal(Removal::TimedDrain(_))
+            | Reason::Arrival(Arrival::Tagged),
+        ) => candidate.tags_read == TagsRead::DiffersInDrain,
         Verdict::Change(Reason::Removal(_) | Reason::Arrival(_)) => candidate.tags_read >= TagsRead::DiffersInGroups,
         _ => false,
+    }
+}
+
+fn weight(owner: Option<Owner>) -> Weight {
+    Weight {
+        departs: owner.is_some_and(|owner| owner.candidate.is_departing()),
+        in_doubt: false,
+        is_stranger: !owner.is_some_and(is_known_to_be_tagged),
     }
 }
 
@@ -78,7 +86,7 @@ impl<'a> Claim<'a> {
     fn new(candidate: &'a Candidate, snapshot: Snapshot, policy: &Policy) -> Self {
         let ports = candidate.ports_in(snapshot.group, snapshot.directory);
         let mut claim = Self { candidate, names_group: !ports.is_empty(), targets: [].into(), unfit: [].into() };
-        if let (Some(interface), false) = (interface(snapshot.group, policy), candidate.is_departing()) {
+        if let (Some(interface), false) = (interface(snapshot.group, policy), candidate.is_leaving()) {
             for port in ports {
                 match snapshot.group.target_for(&candidate.instance, port, interface) {
                     Ok(target) => claim.targets.insert(target),
@@ -121,6 +129,7 @@ impl Rules<'_> {
         Decision {
             target: Some(target.clone()),
             health: Some(listed.health),
+            elb_reason: listed.reason.clone(),
             instance: owner.map(|owner| owner.candidate.id().clone()),
             owner_is_unique: owner.is_some_and(|owner| owner.proof == Proof::Unique),
             verdict,
@@ -132,6 +141,7 @@ impl Rules<'_> {
         match &claim.candidate.status {
             InstanceStatus::Departing(why) => Verdict::Change(Reason::Departure(why.clone())),
             InstanceStatus::Pending => Verdict::Waiting,
+            InstanceStatus::TimedDrain(end) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
             _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
             _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
             _ if may_be_new_stranger => Verdict::held(Hold::NewStranger),
@@ -188,6 +198,7 @@ impl Rules<'_> {
             let absent = |target: Option<&Target>, verdict| Decision {
                 target: target.cloned(),
                 health: None,
+                elb_reason: None,
                 instance: Some(claim.candidate.id().clone()),
                 owner_is_unique: true,
                 verdict,

@@ -66,7 +66,7 @@ impl<'a> Owners<'a> {
             return Some(Owner { candidate, proof: Proof::BestKnown });
         }
         // An instance that neither names the group nor shares its VPC can hold a removal, and never cause a departure.
-        let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_departing()).collect();
+        let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_leaving()).collect();
         let holds_removal = |candidate: &Candidate| {
             let is_starting = candidate.tagging.tagged && candidate.status == InstanceStatus::Pending;
             is_starting || candidate.request_unseen || candidate.mistake(self.directory).is_some()
@@ -78,6 +78,6 @@ impl<'a> Owners<'a> {
     /// Lowest is best: an instance that stays, and then one that asks for this very port.
     fn rank(&self, candidate: &Candidate, target: &Target) -> (bool, bool) {
         let ports = candidate.ports_in(self.group, self.directory);
-        (candidate.is_departing(), !ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port))
+        (candidate.is_leaving(), !ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port))
     }
 }

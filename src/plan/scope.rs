@@ -61,6 +61,6 @@ impl Candidate {
     /// Whether its tags fail to tell where it is registered.
     fn may_be_anywhere(&self, directory: &Directory) -> bool {
         let unclear = || self.tagging.entries.is_empty() || self.mistake(directory).is_some();
-        self.edited || (self.tagging.tagged && self.is_departing() && unclear())
+        self.edited || (self.tagging.tagged && self.is_leaving() && unclear())
     }
 }

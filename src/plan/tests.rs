@@ -54,7 +54,11 @@ fn directory(web: &Group, group_tags: &[(&str, &str)]) -> Directory {
 }
 
 fn listed(host: &str, port: u16, health: Health) -> Registration {
-    Registration { target: Target { endpoint: Endpoint { host: host.into(), port: Some(port) }, zone: None }, health }
+    Registration {
+        target: Target { endpoint: Endpoint { host: host.into(), port: Some(port) }, zone: None },
+        health,
+        reason: None,
+    }
 }
 
 fn decide(
@@ -151,6 +155,31 @@ fn the_floor_holds_all_serving_removals_or_none() {
         let group_tags: Vec<_> =
             [(MODE_KEY, "exclusive")].into_iter().chain(floor.map(|floor| (FLOOR_KEY, floor))).collect();
         assert_eq!(outcome(&group_tags, rows), expected, "{floor:?} {rows:?}");
+    }
+}
+
+#[test]
+fn only_the_floor_holds_a_timed_drain() {
+    // The planner's clock stands at the start of 1970.
+    let drained = |groups, until| tags(&[(GROUPS_KEY, groups), (DRAIN_KEY, until)]);
+    let (timed, member, stranger) = (drained("web", "2027-01-01T00:00:00Z"), tags(&[(GROUPS_KEY, "web")]), Tags::new());
+    for (floor, fleet, expected) in [
+        (None, vec![&timed, &member], "-timed_drain member"),
+        (None, vec![&timed, &timed], "held_floor held_floor"),
+        (Some("2"), vec![&timed, &member], "held_floor member"),
+        (Some("many"), vec![&timed, &member], "held_unreadable_tag member"),
+        (None, vec![&drained("web wbe", "2027-01-01T00:00:00Z"), &member], "-timed_drain member"),
+        (None, vec![&drained("web", "1969-12-31T23:59:59Z")], "member"),
+        (None, vec![&timed, &stranger, &stranger], "-timed_drain held_floor held_floor"),
+        (None, vec![&timed, &tags(&[(GROUPS_KEY, "")])], "-timed_drain held_floor"),
+    ] {
+        let instances = Vec::from_iter(
+            (1..).zip(fleet).map(|(number, tags)| Instance { tags: tags.clone(), ..instance(number, None) }),
+        );
+        let targets = Vec::from_iter(instances.iter().map(|each| listed(&each.id.to_string(), 80, HEALTHY)));
+        let group_tags =
+            Vec::from_iter([(MODE_KEY, "exclusive")].into_iter().chain(floor.map(|floor| (FLOOR_KEY, floor))));
+        assert_eq!(words(&decide(Kind::Instance(Family::V4), &group_tags, instances, &targets)), expected);
     }
 }
 

@@ -27,7 +27,10 @@ impl Wait {
     pub fn of_target(group: &Group, decision: &Decision) -> Option<Self> {
         let is_settled = match decision.verdict {
             // With no load balancer there are no health checks to pass.
-            Verdict::Member => decision.health == Some(Health::Healthy) || !group.has_balancer,
+            Verdict::Member => {
+                decision.health == Some(Health::Healthy)
+                    || (decision.health == Some(Health::Unreached) && !group.has_balancer)
+            }
             Verdict::Stranger => true,
             _ => false,
         };

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Arrival, Departure, Hold, ProblemKind, Reason, Removal, Verdict, Wait};
 use crate::model::{
-    DRAIN_KEY, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, MODE_KEY, MisspeltKey, Unfit, Unsupported,
+    DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, MODE_KEY, MisspeltKey, Unfit, Unsupported,
 };
 
 impl fmt::Display for Departure {
@@ -24,6 +24,9 @@ impl fmt::Display for Reason {
             Self::Departure(why) => return why.fmt(f),
             Self::Arrival(Arrival::Tagged) => "it runs, and its tags name this group",
             Self::Arrival(Arrival::DrainCancelled) => "it is draining, but runs, and its tags name this group",
+            Self::Removal(Removal::TimedDrain(end)) => {
+                return write!(f, "{DRAIN_KEY} drains it until {}", Drain::Until(*end));
+            }
             Self::Removal(Removal::NotNamed) => "its tags do not name this group",
             Self::Removal(Removal::Moved) => "its tags name another port or address in this group",
             Self::Removal(Removal::Stranger) => "it is not a tagged instance, and the group is exclusive",
@@ -61,7 +64,7 @@ impl ProblemKind {
             ),
             Self::UnreadableDrain(text) => (
                 format!("{DRAIN_KEY} is {text:?}, so it does not drain"),
-                "set it to true or false, or delete it".into(),
+                "set it to true, false or a time with its zone, such as 2027-01-05T10:00:00Z".into(),
             ),
             Self::MisspeltKey(MisspeltKey { typed, nearest }) => (
                 format!("the tag key {typed:?} is not read: keys are exact, in letter case too"),
@@ -168,7 +171,7 @@ fn hold_words(hold: &Hold) -> (String, String) {
         ),
         Hold::Floor { staying, floor } => (
             format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
-            format!("add healthy members, lower {FLOOR_KEY}, or drain the instance"),
+            format!("add healthy members, lower {FLOOR_KEY}, or drain the instance with no time limit"),
         ),
         Hold::StrangersOutnumber { strangers, members } => (
             format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
@@ -196,7 +199,14 @@ impl Wait {
                     (_, Some(health)) => health.to_string(),
                     (_, None) => "not registered".to_owned(),
                 };
-                format!("{target} is {state} in {}", group.name())
+                let has_news = matches!(decision.verdict, Verdict::Member);
+                let why = decision
+                    .elb_reason
+                    .as_ref()
+                    .filter(|_| has_news)
+                    .map(|why| format!(" ({why})"))
+                    .unwrap_or_default();
+                format!("{target} is {state} in {}{why}", group.name())
             }
         }
     }

@@ -278,7 +278,11 @@ impl World {
                 Some(machine) if !machine.sick => Health::Healthy,
                 _ => Health::Unhealthy,
             };
-            Registration { target: Target { endpoint: endpoint.clone(), zone: seat.zone.clone() }, health }
+            Registration {
+                target: Target { endpoint: endpoint.clone(), zone: seat.zone.clone() },
+                health,
+                reason: (health == Health::Unhealthy).then(|| "Target.FailedHealthChecks".into()),
+            }
         });
         rows.collect()
     }
