@@ -5,6 +5,8 @@
 
 #[path = "../src/cloud.rs"]
 mod cloud;
+#[path = "../src/gate/mod.rs"]
+mod gate;
 #[path = "../src/model/mod.rs"]
 mod model;
 #[path = "../src/plan/mod.rs"]

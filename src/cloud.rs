@@ -117,9 +117,16 @@ pub trait Cloud {
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()>;
 }
 
-/// The calls that only the command line makes. The function's role does not allow them.
+#[derive(Clone, Copy)]
+pub enum TagWrite<'a> {
+    Set(&'a str),
+    Delete,
+    /// Only where it has this value.
+    DeleteIf(&'a str),
+}
+
+/// The calls that only the gate and the command line make. The role that events and sweeps run under lacks them.
 pub trait Operator: Cloud {
-    /// Sets the drain tag, or deletes it for `None`.
-    async fn tag_drain(&self, ids: &[InstanceId], value: Option<bool>) -> Answer<()>;
+    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()>;
     async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>>;
 }

@@ -3,6 +3,7 @@
 mod aws;
 mod cli;
 mod cloud;
+mod gate;
 mod lambda;
 mod model;
 mod plan;

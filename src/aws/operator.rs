@@ -1,18 +1,21 @@
-//! The calls that only the command line makes, with the caller's own credentials.
+//! The calls that only the gate and the command line make.
 
 use std::time::Duration;
 
 use aws_sdk_ec2::types::Tag;
 
 use super::Aws;
-use crate::cloud::{Answer, Operator};
+use crate::cloud::{Answer, Operator, TagWrite};
 use crate::model::{DRAIN_KEY, GroupId, InstanceId};
 
 impl Operator for Aws {
-    async fn tag_drain(&self, ids: &[InstanceId], value: Option<bool>) -> Answer<()> {
+    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
         let ids = Some(ids.iter().map(ToString::to_string).collect());
-        let tag = Tag::builder().key(DRAIN_KEY).set_value(value.map(|value| value.to_string())).build();
-        if value.is_some() {
+        let tag = match write {
+            TagWrite::Set(value) | TagWrite::DeleteIf(value) => Tag::builder().key(DRAIN_KEY).value(value).build(),
+            TagWrite::Delete => Tag::builder().key(DRAIN_KEY).build(),
+        };
+        if matches!(write, TagWrite::Set(_)) {
             self.answer("ec2:CreateTags", self.ec2().create_tags().set_resources(ids).tags(tag).send().await).map(drop)
         } else {
             self.answer("ec2:DeleteTags", self.ec2().delete_tags().set_resources(ids).tags(tag).send().await).map(drop)

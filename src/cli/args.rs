@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use crate::gate::LONGEST_DRAIN;
 use crate::model::{InstanceId, Selector};
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
@@ -61,12 +62,12 @@ pub enum Command {
     },
     /// Take instances out of every group, and keep them out
     #[command(
-        after_help = "Example:\n  targetsync drain i-0123456789abcdef0 --wait && \\\n    aws ec2 stop-instances --instance-ids i-0123456789abcdef0"
+        after_help = "Examples:\n  targetsync drain i-0123456789abcdef0 --for 30m --wait\n  targetsync drain i-0123456789abcdef0 --wait && \\\n    aws ec2 stop-instances --instance-ids i-0123456789abcdef0"
     )]
     Drain(DrainArgs),
     /// Let drained instances back in
     #[command(after_help = "Example:\n  targetsync undrain i-0123456789abcdef0 --wait")]
-    Undrain(DrainArgs),
+    Undrain(UndrainArgs),
     /// Wait until a group, or every group with a label, has enough healthy targets
     #[command(after_help = "Example:\n  targetsync wait @web --healthy 3 --timeout 10m")]
     Wait {
@@ -103,7 +104,27 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("waits").args(["wait", "lasts"]).multiple(true))]
 pub struct DrainArgs {
+    #[command(flatten)]
+    pub common: CommonDrainArgs,
+    /// Drain only for this long, such as 30m, and only once min-healthy allows it
+    #[arg(long = "for", value_name = "DURATION", value_parser = drain_length)]
+    pub lasts: Option<Duration>,
+    /// Show what would be deregistered, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("waits").arg("wait"))]
+pub struct UndrainArgs {
+    #[command(flatten)]
+    pub common: CommonDrainArgs,
+}
+
+#[derive(Args)]
+pub struct CommonDrainArgs {
     /// Instance IDs
     #[arg(required = true, value_name = "INSTANCE", value_parser = instance, value_delimiter = ',')]
     pub instances: Vec<InstanceId>,
@@ -111,7 +132,7 @@ pub struct DrainArgs {
     #[arg(long)]
     pub wait: bool,
     /// How long to wait, such as 90s or 5m
-    #[arg(long, default_value = "15m", value_parser = timeout, requires = "wait")]
+    #[arg(long, default_value = "15m", value_parser = timeout, requires = "waits")]
     pub timeout: Duration,
 }
 
@@ -155,4 +176,14 @@ fn instance(text: &str) -> Result<InstanceId, String> {
 fn timeout(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
     if duration > LONGEST_WAIT { Err("the longest wait is 24h".into()) } else { Ok(duration) }
+}
+
+fn drain_length(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
+    let is_allowed = (Duration::from_secs(1)..=LONGEST_DRAIN).contains(&duration);
+    if is_allowed {
+        Ok(duration)
+    } else {
+        Err("a timed drain lasts from 1s to 30d; leave out --for to drain for good".into())
+    }
 }

@@ -6,107 +6,124 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::args::DrainArgs;
+use super::args::{CommonDrainArgs, DrainArgs};
 use super::output::{Error, Output, count};
-use super::wait::Polling;
+use super::progress::Progress;
 use super::{distinct, far_deadline, find_instances, sweep};
-use crate::cloud::{IDS_PER_CALL, Operator};
-use crate::model::{DRAIN_KEY, Drain, EventKind, Goal, GroupId, Health, InstanceEvent, InstanceId, Request};
-use crate::plan::{Candidate, InstanceStatus, Owners, ProblemKind, closed, is_searchable};
-use crate::reconcile::{Inspector, Reconciler, Report, Trigger};
+use crate::cloud::{Operator, TagWrite};
+use crate::gate::{Gate, TimedDrain, WhenHeld};
+use crate::model::{DRAIN_KEY, Drain, Goal, GroupId, Health, InstanceId};
+use crate::plan::{Candidate, Owners, ProblemKind, closed, is_searchable};
+use crate::reconcile::{Inspector, Reconciler, Report};
 
 /// How often, a second apart, EC2 is asked whether it shows the new tag.
 const TAG_READS: usize = 15;
 
-pub async fn run<C: Operator>(
+pub async fn drain<C: Operator>(
     reconciler: &Reconciler<C>,
     inspector: &Inspector<'_, C>,
     args: &DrainArgs,
-    goal: Goal,
 ) -> Result<Output, Error> {
-    if reconciler.settings.dry_run {
+    let DrainArgs { common, lasts, dry_run } = args;
+    let (ids, candidates) = tagged_instances(reconciler, inspector, common, *dry_run).await?;
+    let places = find_places(inspector, &candidates, common.wait).await?;
+    let progress = Progress::default();
+    let show = |lacking: &str| progress.show(lacking);
+    let mut gate = Gate::new(reconciler, Some(common.timeout), far_deadline(), &show);
+    gate.also_in = places.listed_in;
+    if *dry_run {
+        return Ok(sweep::output(&match lasts {
+            Some(_) => gate.preview_drain(&ids, *lasts).await,
+            None => gate.preview(&ids, Goal::Drained, Some(Drain::Indefinite)).await,
+        }));
+    }
+
+    let wait = common.wait && places.stuck.is_none();
+    let drained = if lasts.is_some() {
+        gate.drain(&ids, TimedDrain { lasts: *lasts, when_held: WhenHeld::Fail, wait }).await
+    } else {
+        set_tag(&gate, inspector, &ids, Drain::Indefinite).await?;
+        gate.apply(&ids, Goal::Drained).await;
+        if wait && gate.report.failures.is_empty() { gate.until_drained(&ids).await } else { Ok(()) }
+    };
+    let error = drained.err().map(Error::from).or(places.stuck.filter(|_| common.wait));
+    Ok(conclude(&gate.report, error, wait.then(|| format!("{} out of every group.\n", count(ids.len(), "instance")))))
+}
+
+pub async fn undrain<C: Operator>(
+    reconciler: &Reconciler<C>,
+    inspector: &Inspector<'_, C>,
+    args: &CommonDrainArgs,
+) -> Result<Output, Error> {
+    let (ids, _) = tagged_instances(reconciler, inspector, args, false).await?;
+    let progress = Progress::default();
+    let show = |lacking: &str| progress.show(lacking);
+    let mut gate = Gate::new(reconciler, Some(args.timeout), far_deadline(), &show);
+    set_tag(&gate, inspector, &ids, Drain::Off).await?;
+    gate.apply(&ids, Goal::Serving).await;
+    if !args.wait || !gate.report.failures.is_empty() {
+        return Ok(sweep::output(&gate.report));
+    }
+    let has_no_group =
+        |id: &InstanceId| gate.report.candidates.get(id).is_some_and(|each| each.tagging.entries.is_empty());
+    let (idle, ids): (Vec<_>, Vec<_>) = ids.into_iter().partition(has_no_group);
+    let mut done: String = idle.iter().map(|id| format!("{id} is in no group, since its list is empty.\n")).collect();
+    let mut error = None;
+    if !ids.is_empty() {
+        error = gate.ready(&ids).await.err().map(Error::from);
+        done += &format!("{} serving.\n", count(ids.len(), "instance"));
+    }
+    Ok(conclude(&gate.report, error, Some(done)))
+}
+
+/// `done` is said only if nothing went wrong.
+fn conclude(report: &Report, error: Option<Error>, done: Option<String>) -> Output {
+    let mut output = sweep::output(report);
+    output.error = error.or(output.error);
+    if output.error.is_none() {
+        output.text += &done.unwrap_or_default();
+    }
+    output
+}
+
+async fn tagged_instances<C: Operator>(
+    reconciler: &Reconciler<C>,
+    inspector: &Inspector<'_, C>,
+    args: &CommonDrainArgs,
+    only_looks: bool,
+) -> Result<(Vec<InstanceId>, Vec<Rc<Candidate>>), Error> {
+    if reconciler.settings.dry_run && !only_looks {
         return Err(Error("TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it".into()));
     }
     let ids = Vec::from_iter(args.instances.iter().cloned().collect::<BTreeSet<_>>());
-    if let Some(candidate) = find_instances(inspector, &ids).await?.iter().find(|candidate| !candidate.tagging.tagged) {
+    let candidates = find_instances(inspector, &ids).await?;
+    if let Some(candidate) = candidates.iter().find(|candidate| !candidate.tagging.tagged) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
         return Err(Error(format!(
             "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"
         )));
     }
-    let candidates = set_tag(reconciler, inspector, &ids, goal == Goal::Drained).await?;
-    let places = match goal {
-        Goal::Drained => find_places(inspector, &candidates, args.wait).await?,
-        Goal::Serving => Places::default(),
-    };
-    let kind = EventKind::Requested(Request { goal, also_in: places.listed_in, assumed: None });
-    let trigger =
-        |id: &InstanceId| Trigger::Instance(InstanceEvent { instance: id.clone(), kind: kind.clone(), time: None });
-    let triggers = Vec::from_iter(ids.iter().map(trigger));
-
-    let mut report = reconciler.run(&triggers, far_deadline()).await;
-    let waited = match (args.wait && report.failures.is_empty(), places.stuck) {
-        (false, _) => return Ok(sweep::output(&report)),
-        (true, Some(stuck)) => Err(stuck),
-        (true, None) => wait(reconciler, &triggers, goal, args.timeout, &mut report).await,
-    };
-    let mut output = sweep::output(&report);
-    let done = if goal == Goal::Drained { "out of every group" } else { "serving" };
-    match waited {
-        Ok(()) if output.error.is_none() => output.text += &format!("{} {done}.\n", count(ids.len(), "instance")),
-        waited => output.error = output.error.or(waited.err()),
-    }
-    Ok(output)
+    Ok((ids, candidates))
 }
 
-async fn wait<C: Operator>(
-    reconciler: &Reconciler<C>,
-    triggers: &[Trigger],
-    goal: Goal,
-    timeout: Duration,
-    report: &mut Report,
-) -> Result<(), Error> {
-    let mut polling = Polling::new(timeout);
-    while report.failures.is_empty() {
-        if goal == Goal::Serving {
-            refuse_what_cannot_serve(report)?;
-        }
-        let lacking = report.lacking(goal);
-        if lacking.is_empty() {
-            break;
-        }
-        polling.pause(&lacking.join("; ")).await?;
-        report.continue_with(reconciler.run(triggers, far_deadline()).await);
-    }
-    Ok(())
-}
-
-/// Returns the instances once EC2 shows the change.
+/// Returns once EC2 shows the change.
 async fn set_tag<C: Operator>(
-    reconciler: &Reconciler<C>,
+    gate: &Gate<'_, C>,
     inspector: &Inspector<'_, C>,
     ids: &[InstanceId],
-    drain: bool,
-) -> Result<Vec<Rc<Candidate>>, Error> {
-    let tag = async |ids: &[InstanceId], value| {
-        for ids in ids.chunks(IDS_PER_CALL) {
-            inspector.ec2(|| reconciler.cloud.tag_drain(ids, value)).await?;
-        }
-        Ok::<_, Error>(())
-    };
-    tag(ids, drain.then_some(true)).await?;
+    drain: Drain,
+) -> Result<(), Error> {
+    gate.write_tag(ids, if drain == Drain::Off { TagWrite::Delete } else { TagWrite::Set("true") }).await?;
     for _ in 0..TAG_READS {
-        let candidates = find_instances(inspector, ids).await?;
-        let behind: Vec<_> = candidates
-            .iter()
-            .filter(|candidate| candidate.tagging.drain != Ok(if drain { Drain::Indefinite } else { Drain::Off }))
-            .collect();
+        let mut behind = find_instances(inspector, ids).await?;
+        behind.retain(|candidate| candidate.tagging.drain != Ok(drain));
         if behind.is_empty() {
-            return Ok(candidates);
+            return Ok(());
         }
         // With its own tag gone, an instance takes its Spot request's. Only a tag of its own overrides that.
-        let heirs = behind.iter().filter(|candidate| !drain && candidate.tagging.drain_inherited);
-        tag(&Vec::from_iter(heirs.map(|candidate| candidate.id().clone())), Some(false)).await?;
+        let inheriting = behind.iter().filter(|candidate| drain == Drain::Off && candidate.tagging.drain_inherited);
+        gate.write_tag(&Vec::from_iter(inheriting.map(|candidate| candidate.id().clone())), TagWrite::Set("false"))
+            .await?;
         sleep(Duration::from_secs(1)).await;
     }
     Err(Error(format!("{DRAIN_KEY} was changed, but EC2 does not show it yet: run the command again")))
@@ -144,16 +161,6 @@ async fn find_places<C: Operator>(
         }
     }
     Ok(places)
-}
-
-fn refuse_what_cannot_serve(report: &Report) -> Result<(), Error> {
-    if let Some(problem) = report.problems.iter().find(|problem| !problem.kind.is_hold()) {
-        return Err(stuck_error("not every group can serve it", &problem.kind));
-    }
-    match report.candidates.values().find(|candidate| candidate.status != InstanceStatus::Running) {
-        Some(candidate) => Err(Error(format!("{0} cannot serve yet: run `targetsync explain {0}`", candidate.id()))),
-        None => Ok(()),
-    }
 }
 
 fn stuck_error(what: &str, why: &ProblemKind) -> Error {

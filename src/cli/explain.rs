@@ -6,7 +6,7 @@ use super::membership::{Membership, health_note, note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
-use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, State};
+use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys};
 use crate::plan::{
     Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Reason, Removal, Verdict,
     audit_entry, is_searchable,
@@ -164,11 +164,7 @@ fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
             notes.push(Note::new(reason.code(), reason.to_string(), format!("wait, or run `targetsync undrain {id}`")));
         }
         InstanceStatus::Departing(why) => {
-            let fix = match why {
-                Departure::Drained => format!("run `targetsync undrain {id}`"),
-                Departure::Down(State::Stopping | State::Stopped) => "start it".to_owned(),
-                _ => "launch a replacement with the same tags".to_owned(),
-            };
+            let fix = why.fix(id);
             let source =
                 if *why == Departure::Drained && tagging.drain_inherited { " on its Spot request" } else { "" };
             notes.push(Note::new(why.into(), format!("it belongs in no group: {why}{source}"), fix));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::args::InvokeArgs;
 use super::far_deadline;
 use super::output::{Error, Output, count, pretty};
-use crate::cloud::Cloud;
+use crate::cloud::Operator;
 use crate::lambda::{Reply, handle};
 use crate::model::InstanceId;
 use crate::reconcile::Reconciler;
@@ -53,6 +53,10 @@ pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
     if let Some(field) = event.pointer_mut("/detail/instance-id") {
         (*field, aimed) = (id.to_string().into(), true);
     }
+    if let Some(list) = event.get_mut("instances") {
+        *list = vec![id.to_string()].into();
+        return true;
+    }
     if let Some(Value::String(arn)) = event.pointer_mut("/resources/0")
         && let Some((start, _)) = arn.split_once(":instance/")
     {
@@ -66,7 +70,7 @@ pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
     aimed
 }
 
-pub async fn run<C: Cloud>(reconciler: &Reconciler<C>, payload: &str) -> Result<Output, Error> {
+pub async fn run<C: Operator>(reconciler: &Reconciler<C>, payload: &str) -> Result<Output, Error> {
     let handled = handle(reconciler, payload, far_deadline()).await;
     let failure = handled.report.failures.first().map(|failure| Error::with_fix(failure, &failure.fault));
     let reply = handled.reply.map_err(|error| Error(error.error_message));

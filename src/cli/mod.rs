@@ -7,6 +7,7 @@ mod explain;
 mod invoke;
 mod membership;
 mod output;
+mod progress;
 mod status;
 mod sweep;
 #[cfg(test)]
@@ -24,7 +25,7 @@ use self::args::{Cli, Command, GroupArg, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint};
 use crate::aws::Aws;
 use crate::cloud::Operator;
-use crate::model::{Directory, Goal, Group, InstanceId, Selector, Unresolved};
+use crate::model::{Directory, Group, InstanceId, Selector, Unresolved};
 use crate::plan::Candidate;
 use crate::reconcile::{Inspector, Reconciler};
 use crate::settings::Settings;
@@ -85,8 +86,8 @@ async fn dispatch<C: Operator>(
         Command::Sync => Ok(sweep::sync(reconciler).await),
         Command::Status { group } => status::run(reconciler, inspector, group.as_ref()).await,
         Command::Explain { instance } => explain::run(reconciler, inspector, instance).await,
-        Command::Drain(args) => drain::run(reconciler, inspector, args, Goal::Drained).await,
-        Command::Undrain(args) => drain::run(reconciler, inspector, args, Goal::Serving).await,
+        Command::Drain(args) => drain::drain(reconciler, inspector, args).await,
+        Command::Undrain(args) => drain::undrain(reconciler, inspector, &args.common).await,
         Command::Wait { group, healthy, timeout } => wait::run(inspector, group, *healthy, *timeout).await,
         Command::Adopt { groups, format } => {
             adopt::run(reconciler, inspector, groups, *format, cli.profile.as_deref()).await

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use crate::cloud::{Fault, FaultKind};
+use crate::gate::GateError;
 use crate::text::{inert, inert_json};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -62,6 +63,15 @@ impl From<String> for Error {
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         Self::with_fix(&fault, &fault)
+    }
+}
+
+impl From<GateError> for Error {
+    fn from(error: GateError) -> Self {
+        match error {
+            GateError::Failed(fault) => fault.into(),
+            other => Self(other.to_string()),
+        }
     }
 }
 

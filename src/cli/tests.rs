@@ -91,6 +91,38 @@ async fn drain_and_undrain() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_timed_drain_and_a_dry_run() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    sim.world().serving(&web, 2, "web");
+    let lines = [
+        "drain i-2 i-3 --dry-run",
+        "drain i-2 i-3 --for 30m --dry-run",
+        "drain i-2 --for 30m",
+        "drain i-3 --for 30m --timeout 20s",
+        "explain i-2",
+        "undrain i-2 --wait",
+        "drain i-3 --for 1m --wait",
+    ];
+    golden(&sim, "drain-timed", &lines).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn undrain_waits_for_a_pending_instance() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().fleet(1, "web");
+    sim.world().edit(&fleet[0]).state = State::Pending;
+    let starts = async {
+        tokio::time::sleep(std::time::Duration::from_secs(40)).await;
+        sim.world().edit(&fleet[0]).state = State::Running;
+    };
+    let line = format!("undrain {} --wait", fleet[0]);
+    let (output, ()) = tokio::join!(command(&sim, &line), starts);
+    assert!(output.text.ends_with("1 instance serving.\n") && sim.world().members(&web) == fleet, "{output:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn undrain_overrides_a_drain_tag_on_the_spot_request() {
     let sim = Sim::new();
     let web = sim.world().group("web", "shared");

@@ -1,21 +1,17 @@
-//! `wait`, and the polling that `drain --wait` shares with it.
+//! `wait`: until a group has enough healthy targets.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
-use indicatif::ProgressBar;
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
 
 use super::args::GroupArg;
 use super::output::{Error, Output};
+use super::progress::Progress;
 use super::{distinct, find_groups};
 use crate::cloud::Cloud;
+use crate::gate::Polling;
 use crate::model::{Health, Registration, Selector};
 use crate::reconcile::Inspector;
-
-/// ELB's shortest health check interval is five seconds; each poll also spends the account's shared rate.
-const POLL_EVERY: Duration = Duration::from_secs(3);
 
 pub async fn run<C: Cloud>(
     inspector: &Inspector<'_, C>,
@@ -29,13 +25,15 @@ pub async fn run<C: Cloud>(
     }
     let groups = distinct(find_groups(&directory, group)?);
     let healthy = |targets: &[Registration]| targets.iter().filter(|listed| listed.health == Health::Healthy).count();
-    let mut polling = Polling::new(timeout);
+    let progress = Progress::default();
+    let show = |lacking: &str| progress.show(lacking);
+    let mut polling = Polling::new(timeout, &show);
     let lists = loop {
         let lists = inspector.targets(&groups).await?;
         let short = groups.iter().zip(&lists).filter(|(_, targets)| healthy(targets) < wanted);
         let lacking =
             short.map(|(group, targets)| format!("{} has {} of {wanted} healthy", group.name(), healthy(targets)));
-        match Vec::from_iter(lacking).join("; ") {
+        match Vec::from_iter(lacking) {
             lacking if lacking.is_empty() => break lists,
             lacking => polling.pause(&lacking).await?,
         }
@@ -44,46 +42,4 @@ pub async fn run<C: Cloud>(
     let text = counts().map(|(name, healthy)| format!("{name} has {healthy} healthy.\n")).collect();
     let groups: Vec<_> = counts().map(|(name, healthy)| json!({"name": name, "healthy": healthy})).collect();
     Ok(Output::new(text, &json!({"groups": groups})))
-}
-
-pub struct Polling {
-    timeout: Duration,
-    give_up: Instant,
-    progress: Progress,
-}
-
-impl Polling {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, give_up: Instant::now() + timeout, progress: Progress::default() }
-    }
-
-    /// Waits for the next look, or fails with what is still lacking.
-    pub async fn pause(&mut self, lacking: &str) -> Result<(), Error> {
-        if Instant::now() >= self.give_up {
-            return Err(Error(format!("after {}, {lacking}", humantime::format_duration(self.timeout))));
-        }
-        self.progress.show(format!("waiting: {lacking}"));
-        sleep_until(self.give_up.min(Instant::now() + POLL_EVERY)).await;
-        Ok(())
-    }
-}
-
-/// A spinner on a terminal; in a pipeline's log, a line for each change.
-#[derive(Default)]
-struct Progress {
-    spinner: Option<ProgressBar>,
-    last: String,
-}
-
-impl Progress {
-    fn show(&mut self, message: String) {
-        if std::io::stderr().is_terminal() {
-            let spinner = self.spinner.get_or_insert_with(ProgressBar::new_spinner);
-            spinner.enable_steady_tick(Duration::from_millis(120));
-            spinner.set_message(message);
-        } else if message != self.last {
-            eprintln!("{message}");
-            self.last = message;
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod alarm_tests;
+mod gate;
 mod metrics;
 mod payload;
 mod reply;
@@ -20,7 +21,7 @@ use tracing_subscriber::prelude::*;
 use self::payload::Payload;
 pub use self::reply::{Reply, Summary};
 use crate::aws::Aws;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, Operator};
 use crate::reconcile::{Cause, Reconciler, Report, Trigger};
 use crate::settings::Settings;
 use crate::text::InertLog;
@@ -70,7 +71,7 @@ pub fn log_to<W: std::io::Write + 'static>(stream: fn() -> W) {
     tracing_subscriber::registry().with(filter).with(lines.with_writer(move || InertLog(stream()))).init();
 }
 
-pub async fn handle<C: Cloud>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Handled {
+pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Handled {
     match payload::read(payload) {
         Err(reason) => {
             tracing::error!(kind = "failure", code = "BadPayload", reason);
@@ -80,6 +81,14 @@ pub async fn handle<C: Cloud>(reconciler: &Reconciler<C>, payload: &str, deadlin
         Ok(Payload::Single(trigger)) => {
             let report = run(reconciler, &[trigger], deadline).await;
             Handled { reply: reply::direct(&report), report, rejected: 0 }
+        }
+        Ok(Payload::Gate(request)) => {
+            let (report, result) = Box::pin(gate::run(reconciler, &request, deadline)).await;
+            let reply = result.map(|()| reply::summary(&report)).map_err(|error| {
+                tracing::error!(kind = "failure", code = error.code(), reason = error.to_string());
+                Diagnostic { error_type: error.code().to_owned(), error_message: error.to_string() }
+            });
+            Handled { reply, report, rejected: 0 }
         }
         Ok(Payload::Batch(messages)) => {
             let triggers: Vec<Trigger> = messages.iter().filter_map(|(_, trigger)| trigger.clone().ok()).collect();

@@ -4,12 +4,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::gate::{self, GateRequest};
 use crate::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
 use crate::reconcile::Trigger;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
     Single(Trigger),
+    Gate(GateRequest),
     /// Message IDs, each with what its body says.
     Batch(Vec<(String, Result<Trigger, String>)>),
 }
@@ -30,25 +32,41 @@ struct Message {
 
 pub fn read(text: &str) -> Result<Payload, String> {
     if !text.trim_start().starts_with('{') || serde_json::from_str::<Batch<IgnoredAny>>(text).is_err() {
-        return trigger(text).map(Payload::Single);
+        let payload = json(text)?;
+        return match action(&payload) {
+            Some(action) if gate::ACTIONS.contains(&action.as_str()) => {
+                gate::read(&action, &payload).map(Payload::Gate)
+            }
+            _ => trigger(&payload).map(Payload::Single),
+        };
     }
     let batch: Batch<Vec<Message>> =
         serde_json::from_str(text).map_err(|error| format!("Records is not an SQS batch: {error}"))?;
     let messages = batch.records.into_iter().map(|message| {
         let id =
             message.message_id.filter(|id| !id.is_empty()).ok_or("a record has no messageId, so it is not from SQS")?;
-        Ok((id, trigger(&message.body.unwrap_or_default())))
+        Ok((id, json(&message.body.unwrap_or_default()).and_then(|body| trigger(&body))))
     });
     messages.collect::<Result<_, String>>().map(Payload::Batch)
 }
 
-fn trigger(text: &str) -> Result<Trigger, String> {
-    let event: Value = serde_json::from_str(text).map_err(|error| format!("the payload is not JSON: {error}"))?;
-    if let Some(action) = event.get("action") {
-        return match action.as_str().map(|action| action.trim().to_lowercase()).as_deref() {
+fn json(text: &str) -> Result<Value, String> {
+    serde_json::from_str(text).map_err(|error| format!("the payload is not JSON: {error}"))
+}
+
+fn action(payload: &Value) -> Option<String> {
+    payload["action"].as_str().map(|action| action.trim().to_lowercase())
+}
+
+fn trigger(event: &Value) -> Result<Trigger, String> {
+    if let Some(typed) = event.get("action") {
+        return match action(event).as_deref() {
             Some("sync") => Ok(Trigger::Sync),
             Some("plan") => Ok(Trigger::Plan),
-            _ => Err(format!(r#"action is {action}, but it must be "sync" or "plan""#)),
+            Some(action) if gate::ACTIONS.contains(&action) => {
+                Err(format!("{action} waits, so it cannot come from a queue"))
+            }
+            _ => Err(format!("action is {typed}, but it must be sync, plan, ready, drain or gate")),
         };
     }
     let Some(detail_type) = event["detail-type"].as_str() else {

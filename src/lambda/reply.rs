@@ -62,9 +62,13 @@ fn fit(entries: impl Iterator<Item = impl Serialize>, bytes: usize) -> (Vec<Box<
     (kept.collect(), used)
 }
 
+pub fn summary(report: &Report) -> Reply {
+    Reply::Direct(Summary::within(report, LIST_BYTES))
+}
+
 pub fn direct(report: &Report) -> Result<Reply, Diagnostic> {
     let Some(first) = report.failures.first() else {
-        return Ok(Reply::Direct(Summary::within(report, LIST_BYTES)));
+        return Ok(summary(report));
     };
     let mut quoted: Vec<String> = report.failures.iter().take(FAILURES_QUOTED).map(ToString::to_string).collect();
     if report.failures.len() > FAILURES_QUOTED {

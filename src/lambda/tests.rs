@@ -24,7 +24,7 @@ fn summary(trigger: &Trigger) -> String {
 fn read_one(event: &Value) -> Result<Trigger, String> {
     match payload::read(&event.to_string())? {
         Payload::Single(trigger) => Ok(trigger),
-        Payload::Batch(_) => panic!("{event} read as a batch"),
+        other => panic!("{event} read as {other:?}"),
     }
 }
 
@@ -42,12 +42,16 @@ fn every_sample_event_is_understood() {
         let path = entry.unwrap().path();
         let meaning = match payload::read(&std::fs::read_to_string(&path).unwrap()).unwrap() {
             Payload::Single(trigger) => summary(&trigger),
+            Payload::Gate(request) => format!("ready {}, drain {}", request.ready.len(), request.drain.len()),
             Payload::Batch(messages) => messages.iter().map(|(_, each)| summary(each.as_ref().unwrap())).collect(),
         };
         (path.file_stem().unwrap().to_str().unwrap().to_owned(), meaning)
     });
     let expected = crate::sim::tags(&[
         ("classic-tagged", "group site"),
+        ("drain", "ready 0, drain 1"),
+        ("gate", "ready 1, drain 0"),
+        ("ready", "ready 1, drain 0"),
         ("group-tagged", "group web"),
         ("instance-tagged", "edit=true"),
         ("pending", "Entered(Pending)"),
@@ -91,6 +95,13 @@ fn a_bad_payload_is_refused_with_its_cause() {
         (json!({"detail-type": "Other"}), "Other"),
         (json!({"detail-type": "EC2 Spot Instance Interruption Warning"}), "detail.instance-id"),
         (running("i-*"), "not an instance ID"),
+        (json!({"action": "ready"}), "instances"),
+        (json!({"action": "drain", "instances": []}), "empty"),
+        (json!({"action": "drain", "instances": ["i-*"]}), "i-*"),
+        (json!({"action": "drain", "instances": vec!["i-0123abcd"; 1001]}), "limit is 1000"),
+        (json!({"action": "drain", "instances": ["i-0123abcd"], "for": "30m"}), "number of seconds"),
+        (json!({"action": "ready", "instances": ["i-0123abcd"], "timout": 5}), "timout"),
+        (json!({"action": "gate", "instances": ["i-0123abcd"]}), "CRUD"),
         (json!({"Records": 1}), "SQS"),
         (json!({"Records": [{"s3": {}}]}), "messageId"),
         (tagged("arn:aws:s3:::bucket"), "bucket"),

@@ -33,6 +33,8 @@ pub struct Candidate {
     pub status: InstanceStatus,
     pub lag: Lag,
     pub tags_read: TagsRead,
+    /// What someone is waiting for it to do.
+    pub goal: Option<Goal>,
     /// ELB may not see it running yet.
     pub just_started: bool,
     pub may_cancel_drain: bool,
@@ -66,6 +68,7 @@ impl Candidate {
             status: status(&facts, drain, events),
             lag: lag(instance, tags_read, request_unseen, events),
             tags_read,
+            goal,
             just_started: events.says_running() || goal == Some(Goal::Serving),
             may_cancel_drain: !instance.can_be_taken() || events.says_running() || tags_read == TagsRead::ShowsChange,
             edited: events.edits_our_tags(),
@@ -88,6 +91,10 @@ impl Candidate {
     /// Whether it belongs in no group for now.
     pub fn is_leaving(&self) -> bool {
         matches!(self.status, InstanceStatus::Departing(_) | InstanceStatus::TimedDrain(_))
+    }
+
+    pub fn shows_requested_drain(&self) -> bool {
+        self.tags_read != TagsRead::DiffersInDrain || self.instance.state.is_down()
     }
 
     pub fn is_reclaimed(&self) -> bool {

@@ -206,6 +206,11 @@ impl Rules<'_> {
             for target in claim.targets.iter().filter(|target| seen.insert(&target.endpoint)) {
                 decisions.push(absent(Some(target), Verdict::Change(Reason::Arrival(Arrival::Tagged))));
             }
+            // The group's own problem is reported by a sweep. Whoever waits for this instance needs it now.
+            let unreadable = self.policy.interface.clone().err().filter(|_| self.snapshot.group.holds_addresses());
+            if let Some(text) = unreadable.filter(|_| claim.names_group && claim.candidate.goal.is_some()) {
+                decisions.push(absent(None, Verdict::Problem(ProblemKind::UnreadableInterface(text))));
+            }
             for unfit in &claim.unfit {
                 decisions.push(absent(None, Verdict::Problem(ProblemKind::Unfit(unfit.clone()))));
             }

@@ -9,6 +9,7 @@ mod floor;
 mod group;
 mod owner;
 mod problem;
+mod readiness;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -23,5 +24,6 @@ pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, decide};
 pub use owner::{Owner, Owners, Proof};
 pub use problem::{Hold, Problem, ProblemKind};
+pub use readiness::{is_member_on_its_way, obstacle};
 pub use scope::{DirectoryNeed, is_searchable};
 pub use wait::Wait;

@@ -1,7 +1,7 @@
 //! Which groups an instance's event concerns, and what must be read about the region's groups to find them.
 
 use super::{Candidate, InstanceStatus};
-use crate::model::{Directory, Group, Selector};
+use crate::model::{Directory, Goal, Group, Selector};
 
 /// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
 const SEARCH_LIMIT: usize = 25;
@@ -27,7 +27,8 @@ pub fn is_searchable(directory: &Directory) -> bool {
 impl Candidate {
     /// Whether its event can lead to a write. If not, no group is read for it.
     pub fn concerns_groups(&self) -> bool {
-        self.status != InstanceStatus::Pending && (self.tagging.tagged || self.edited)
+        (self.status != InstanceStatus::Pending || self.goal == Some(Goal::Drained))
+            && (self.tagging.tagged || self.edited)
     }
 
     pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {

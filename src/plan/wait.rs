@@ -1,13 +1,15 @@
 //! What an instance still waits for, once a run has done what it can.
 
 use super::{Candidate, Decision, InstanceStatus, Reason, Verdict};
-use crate::model::{Goal, Group, GroupId, Health, TagsRead};
+use crate::model::{Goal, Group, GroupId, Health};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// EC2 does not list the instance.
     Unseen,
     Pending,
+    /// EC2 does not list its Spot request, which may carry its tags.
+    SpotRequest,
     /// EC2 does not show the drain tag as it was just set or cleared.
     DrainTag,
     /// A target is not yet healthy, or not yet gone.
@@ -18,9 +20,9 @@ impl Wait {
     pub fn of_instance(candidate: Option<&Candidate>) -> Option<Self> {
         match candidate {
             None => Some(Self::Unseen),
+            Some(candidate) if !candidate.shows_requested_drain() => Some(Self::DrainTag),
             Some(candidate) if candidate.status == InstanceStatus::Pending => Some(Self::Pending),
-            Some(candidate) if candidate.instance.state.is_down() => None,
-            Some(candidate) => (candidate.tags_read == TagsRead::DiffersInDrain).then_some(Self::DrainTag),
+            Some(candidate) => candidate.request_unseen.then_some(Self::SpotRequest),
         }
     }
 
@@ -37,9 +39,9 @@ impl Wait {
         (!is_settled).then(|| Self::Target(group.id.clone(), decision.clone()))
     }
 
-    /// An old port that is still draining keeps no instance from serving.
+    /// An instance that is not up keeps nobody from draining it. An old port that is still draining keeps no instance from serving.
     pub fn stands_before(&self, goal: Goal) -> bool {
-        let Self::Target(_, decision) = self else { return true };
+        let Self::Target(_, decision) = self else { return goal == Goal::Serving || *self == Self::DrainTag };
         let is_way_out = match &decision.verdict {
             Verdict::Leaving | Verdict::Change(Reason::Departure(_) | Reason::Removal(_)) => true,
             Verdict::Problem(kind) => kind.is_hold(),

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::{Arrival, Departure, Hold, ProblemKind, Reason, Removal, Verdict, Wait};
+use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal, Verdict, Wait};
 use crate::model::{
-    DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, MODE_KEY, MisspeltKey, Unfit, Unsupported,
+    DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, MODE_KEY, MisspeltKey, State, Unfit,
+    Unsupported,
 };
 
 impl fmt::Display for Departure {
@@ -15,6 +16,33 @@ impl fmt::Display for Departure {
             Self::Reclaimed(status) => write!(f, "its Spot request is {status}"),
             Self::Drained => write!(f, "{DRAIN_KEY} is true"),
         }
+    }
+}
+
+impl Departure {
+    /// How to get the instance, or its like, back into its groups.
+    pub fn fix(&self, id: &InstanceId) -> String {
+        match self {
+            Self::Drained => format!("run `targetsync undrain {id}`"),
+            Self::Down(State::Stopping | State::Stopped) => "start it".into(),
+            _ => "launch a replacement with the same tags".into(),
+        }
+    }
+}
+
+impl Problem {
+    /// Where it is, what is wrong and what to do, in one line.
+    pub fn explanation(&self) -> String {
+        let (reason, fix) = self.kind.reason_and_fix();
+        let place = self.group.as_ref().map(|group| format!("in {}, ", group.name())).unwrap_or_default();
+        format!("{place}{reason}; {fix}")
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.instance.iter().try_for_each(|id| write!(f, "{id}: "))?;
+        f.write_str(&self.explanation())
     }
 }
 
@@ -186,6 +214,7 @@ impl Wait {
         match self {
             Self::Unseen => format!("EC2 does not list {instance}"),
             Self::Pending => format!("{instance} is pending"),
+            Self::SpotRequest => format!("EC2 does not list the Spot request of {instance}"),
             Self::DrainTag => format!("EC2 does not show the change to {DRAIN_KEY} on {instance}"),
             Self::Target(group, decision) => {
                 let target = match decision.endpoint() {

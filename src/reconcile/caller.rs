@@ -55,6 +55,10 @@ impl Traffic {
             elb_last_throttled: Cell::default(),
         }
     }
+
+    pub fn random(&self) -> fastrand::Rng {
+        self.random.borrow_mut().fork()
+    }
 }
 
 pub struct Caller<'a, C> {
@@ -91,7 +95,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
     }
 
     pub fn random(&self) -> fastrand::Rng {
-        self.traffic.random.borrow_mut().fork()
+        self.traffic.random()
     }
 
     pub fn backoff(&self) -> Backoff {

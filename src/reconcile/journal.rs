@@ -23,7 +23,7 @@ pub struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     pub fn new(scope: &'a Scope<'a>) -> Self {
-        let dry_run = scope.settings.dry_run || scope.sweep == Some(Sweep::Plan);
+        let dry_run = scope.is_dry() || scope.sweep == Some(Sweep::Plan);
         let waits = scope.instances.keys().map(|id| (id.clone(), Waits::new())).collect();
         Self { scope, report: RefCell::new(Report { dry_run, ..Report::default() }), waits: RefCell::new(waits) }
     }
@@ -47,7 +47,9 @@ impl<'a> Journal<'a> {
     pub fn changes(&self, changes: Vec<Change>, written: Option<SystemTime>) {
         let mut report = self.report.borrow_mut();
         for change in changes {
-            log_change(&change, written.is_none());
+            if !self.scope.is_preview {
+                log_change(&change, written.is_none());
+            }
             let happened = change.instance.as_ref().and_then(|id| self.scope.events(id).earliest());
             let delay = written.zip(happened).and_then(|(written, happened)| written.duration_since(happened).ok());
             report.slowest = report.slowest.max(delay);
@@ -58,10 +60,10 @@ impl<'a> Journal<'a> {
     pub fn problems(&self, problems: impl IntoIterator<Item = Problem>) {
         let known = &mut self.report.borrow_mut().problems;
         for problem in problems {
-            if !known.contains(&problem) {
+            if !known.contains(&problem) && !self.scope.is_preview {
                 log_problem(&problem);
-                known.insert(problem);
             }
+            known.insert(problem);
         }
     }
 

@@ -19,6 +19,8 @@ mod task;
 mod find;
 mod write;
 
+use std::rc::Rc;
+
 use futures_util::future::join3;
 use tokio::time::Instant;
 
@@ -35,6 +37,7 @@ use self::trigger::Scope;
 pub use self::trigger::Trigger;
 use self::write::{Refusals, Writer};
 use crate::cloud::{Cloud, Fault, FaultKind};
+use crate::model::Directory;
 use crate::settings::Settings;
 
 /// A group needs seven rounds at most, unless its instances change again each time that they are read.
@@ -56,9 +59,18 @@ impl<C: Cloud> Reconciler<C> {
         Self { cloud, settings, traffic: Traffic::new(random), cache, cursor, refusals }
     }
 
-    /// Finds the groups that the triggers concern, reconciles them side by side, and returns by the deadline.
     pub async fn run(&self, triggers: &[Trigger], deadline: Instant) -> Report {
-        let scope = Scope::of(triggers, &self.settings, self.cloud.now());
+        self.reconcile(Scope::of(triggers, &self.settings, self.cloud.now()), deadline).await
+    }
+
+    /// What `run` would do. It writes nothing, and logs nothing.
+    pub async fn preview(&self, triggers: &[Trigger], deadline: Instant) -> Report {
+        self.reconcile(Scope { is_preview: true, ..Scope::of(triggers, &self.settings, self.cloud.now()) }, deadline)
+            .await
+    }
+
+    /// Finds the groups that the triggers concern, reconciles them side by side, and returns by the deadline.
+    async fn reconcile(&self, scope: Scope<'_>, deadline: Instant) -> Report {
         let shared = Shared::new(&scope, &self.cache);
         let reader = Reader { caller: Caller::new(&self.cloud, &self.traffic, deadline), shared: &shared };
         let journal = Journal::new(&scope);
@@ -90,6 +102,15 @@ impl<C: Cloud> Reconciler<C> {
             }
         }
         task.conclude(writer.finish().await)
+    }
+
+    /// The groups as the last run saw them.
+    pub fn directory(&self) -> Rc<Directory> {
+        self.cache.directory()
+    }
+
+    pub fn random_share(&self) -> f64 {
+        self.traffic.random().f64()
     }
 
     /// Lends out the same reads, for a look that writes no target.

@@ -64,6 +64,11 @@ impl Report {
         self.outcomes.iter().flat_map(of_one).collect()
     }
 
+    /// Whether a group that was read has a target of the instance's that is to change.
+    pub fn is_listed(&self, id: &InstanceId) -> bool {
+        matches!(self.outcomes.get(id), Some(Outcome::NotYet(waits)) if waits.iter().any(|wait| matches!(wait, Wait::Target(..))))
+    }
+
     /// Moves on to a later run about the same instances, and keeps the changes made so far.
     pub fn continue_with(&mut self, mut later: Self) {
         later.changes.append(&mut self.changes);

@@ -38,7 +38,7 @@ impl<'a, C: Cloud> Task<'a, C> {
             events_in_batch: scope.event_count(),
             elb_is_throttling: reader.caller.elb_is_throttling(),
         };
-        Self { reader, group, dry_run: scope.settings.dry_run, targets: Vec::new(), candidates: Vec::new(), evidence }
+        Self { reader, group, dry_run: scope.is_dry(), targets: Vec::new(), candidates: Vec::new(), evidence }
     }
 
     /// `tags_fresh` says whether the group's tags have been read just now.

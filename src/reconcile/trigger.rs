@@ -28,6 +28,7 @@ pub struct Scope<'a> {
     /// Each retagged group, and whether its event showed any tags.
     pub groups: BTreeMap<GroupId, bool>,
     pub sweep: Option<Sweep>,
+    pub is_preview: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +39,14 @@ pub enum Sweep {
 
 impl<'a> Scope<'a> {
     pub fn of(triggers: &[Trigger], settings: &'a Settings, started: SystemTime) -> Self {
-        let mut scope = Self { settings, started, instances: BTreeMap::new(), groups: BTreeMap::new(), sweep: None };
+        let mut scope = Self {
+            settings,
+            started,
+            instances: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            sweep: None,
+            is_preview: false,
+        };
         for trigger in triggers {
             match trigger {
                 Trigger::Instance(event) => {
@@ -53,6 +61,10 @@ impl<'a> Scope<'a> {
             }
         }
         scope
+    }
+
+    pub fn is_dry(&self) -> bool {
+        self.settings.dry_run || self.is_preview
     }
 
     pub fn events(&self, id: &InstanceId) -> Events<'_> {

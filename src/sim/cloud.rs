@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::oracle::{Fact, Told};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, DRAIN_TIME, Machine, REGION, World, gone};
-use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, Write};
+use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
     DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Registration, SpotRequest, State, Tags, Target,
 };
@@ -276,10 +276,22 @@ impl Cloud for Client {
 }
 
 impl Operator for Client {
-    async fn tag_drain(&self, ids: &[InstanceId], value: Option<bool>) -> Answer<()> {
-        let value = value.map(|value| value.to_string());
-        ids.iter().for_each(|id| _ = self.world.borrow_mut().retag(id, DRAIN_KEY, value.as_deref()));
-        Ok(())
+    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
+        let answer = self.call(Action::TagWrite, &[], |world| {
+            for id in ids {
+                let current = world.machines[id].tags.get(DRAIN_KEY).cloned();
+                let new = match write {
+                    TagWrite::Set(value) => Some(value),
+                    TagWrite::DeleteIf(value) => current.as_deref().filter(|current| *current != value),
+                    TagWrite::Delete => None,
+                };
+                let event = (new != current.as_deref()).then(|| world.retag(id, DRAIN_KEY, new));
+                world.raised.extend(event);
+            }
+            world.on_raise.notify_one();
+            Ok(())
+        });
+        answer.await
     }
 
     async fn deregistration_delay(&self, _: &GroupId) -> Answer<Option<Duration>> {

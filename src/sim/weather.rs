@@ -13,6 +13,7 @@ pub enum Action {
     Instances,
     Requests,
     InstanceTags,
+    TagWrite,
     Groups,
     GroupTags,
     Targets,

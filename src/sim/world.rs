@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::oracle::Oracle;
@@ -90,6 +92,9 @@ pub struct World {
     pub weather: Weather,
     pub calls: Vec<Call>,
     pub oracle: Option<Oracle>,
+    /// The events that calls have caused, until a story delivers them.
+    pub raised: Vec<Trigger>,
+    pub on_raise: Rc<Notify>,
     pub random: fastrand::Rng,
     /// Prints what happens, for the replay of a seed.
     pub narrate: bool,
@@ -106,6 +111,8 @@ impl World {
             weather: Weather::default(),
             calls: Vec::new(),
             oracle: None,
+            raised: Vec::new(),
+            on_raise: Rc::default(),
             random: fastrand::Rng::with_seed(seed),
             narrate: false,
             epoch: Instant::now(),

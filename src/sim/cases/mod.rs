@@ -1,6 +1,7 @@
 //! The reconciler against the in-memory cloud, one named behaviour at a time.
 
 mod edges;
+mod gate;
 
 use std::time::Duration;
 

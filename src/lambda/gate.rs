@@ -1,0 +1,93 @@
+//! The payloads `ready`, `drain` and `gate`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::cloud::Operator;
+use crate::gate::{Gate, GateError, LONGEST_DRAIN, TimedDrain, WhenHeld};
+use crate::model::InstanceId;
+use crate::reconcile::{Reconciler, Report};
+
+pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
+const FIELDS: [&str; 5] = ["action", "instances", "timeout", "for", "tf"];
+/// A group's default quota of targets.
+const MOST_INSTANCES: usize = 1000;
+
+/// The first instances are made ready, and only then are the others drained.
+#[derive(Debug, PartialEq, Eq)]
+pub struct GateRequest {
+    pub ready: Vec<InstanceId>,
+    pub drain: Vec<InstanceId>,
+    pub from_terraform: bool,
+    pub lasts: Option<Duration>,
+    pub timeout: Option<Duration>,
+}
+
+pub fn read(action: &str, payload: &Value) -> Result<GateRequest, String> {
+    let mut fields = payload.as_object().into_iter().flat_map(|object| object.keys());
+    if let Some(unknown) = fields.find(|field| !FIELDS.contains(&field.as_str())) {
+        return Err(format!("{unknown:?} is not a field of this payload, which has {}", FIELDS.join(", ")));
+    }
+    let named = instances(&payload["instances"], "instances")?;
+    let (ready, drain) = match (action, payload["tf"]["action"].as_str()) {
+        ("ready" | "drain", _) if named.is_empty() => return Err("instances is empty".into()),
+        ("ready", _) | ("gate", Some("create")) => (named, Vec::new()),
+        ("drain", _) | ("gate", Some("delete")) => (Vec::new(), named),
+        ("gate", Some("update")) => {
+            let mut dropped = instances(&payload["tf"]["prev_input"]["instances"], "tf.prev_input.instances")?;
+            dropped.retain(|id| !named.contains(id));
+            (named, dropped)
+        }
+        _ => {
+            return Err(
+                r#"tf.action must be create, update or delete; set lifecycle_scope = "CRUD" in Terraform"#.into()
+            );
+        }
+    };
+    let (lasts, timeout) = (seconds(payload, "for")?, seconds(payload, "timeout")?);
+    Ok(GateRequest { ready, drain, from_terraform: action == "gate", lasts, timeout })
+}
+
+fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
+    let items = list.as_array().ok_or(format!("{field} must be a list of instance IDs"))?;
+    if items.len() > MOST_INSTANCES {
+        return Err(format!("{field} has {} entries, and the limit is {MOST_INSTANCES}", items.len()));
+    }
+    let id =
+        |item: &Value| item.as_str().ok_or(format!("{field} holds {item}, which is no instance ID"))?.trim().parse();
+    Ok(items.iter().map(id).collect::<Result<BTreeSet<_>, String>>()?.into_iter().collect())
+}
+
+/// Terraform and SSM turn numbers into text.
+fn seconds(payload: &Value, field: &str) -> Result<Option<Duration>, String> {
+    let value = &payload[field];
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+    match number.filter(|number| (1.0..=LONGEST_DRAIN.as_secs_f64()).contains(number)) {
+        Some(number) => Ok(Some(Duration::from_secs_f64(number))),
+        None if value.is_null() => Ok(None),
+        None => {
+            Err(format!("{field} is {value}, but it must be a number of seconds from 1 to {}", LONGEST_DRAIN.as_secs()))
+        }
+    }
+}
+
+pub async fn run<C: Operator>(
+    reconciler: &Reconciler<C>,
+    request: &GateRequest,
+    deadline: Instant,
+) -> (Report, Result<(), GateError>) {
+    let mut gate = Gate::new(reconciler, request.timeout, deadline, &|_| ());
+    let when_held = if request.from_terraform { WhenHeld::LetThrough } else { WhenHeld::Fail };
+    let passed = async {
+        gate.ready(&request.ready).await?;
+        if request.drain.is_empty() {
+            return Ok(());
+        }
+        gate.drain(&request.drain, TimedDrain { lasts: request.lasts, when_held, wait: true }).await
+    };
+    let result = passed.await;
+    (gate.report, result)
+}

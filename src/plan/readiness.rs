@@ -1,0 +1,44 @@
+//! Whether waiting can help an instance to serve, or a group to rise above its floor.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::{Candidate, Decision, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
+use crate::model::{Directory, Group, Health};
+
+/// What keeps an instance from serving for as long as nobody acts, with the fix.
+pub fn obstacle(candidate: &Candidate, problems: &BTreeSet<Problem>) -> Option<String> {
+    let mut own = problems.iter().filter(|problem| problem.instance.as_ref() == Some(candidate.id()));
+    match &candidate.status {
+        InstanceStatus::Departing(why) => Some(format!("{why}; {}", why.fix(candidate.id()))),
+        InstanceStatus::Pending => None,
+        _ if candidate.request_unseen => None,
+        _ if candidate.tagging.entries.is_empty() => {
+            let hint = own.next().map_or("list its groups in its groups tag".into(), Problem::explanation);
+            Some(format!("it names no group; {hint}"))
+        }
+        _ => own.find(|problem| keeps_from_serving(&problem.kind)).map(Problem::explanation),
+    }
+}
+
+fn keeps_from_serving(kind: &ProblemKind) -> bool {
+    let is_beside_the_point = matches!(kind, ProblemKind::MisspeltKey(_) | ProblemKind::UnreadableDrain(_));
+    !is_beside_the_point && !kind.is_hold() && !kind.is_routine()
+}
+
+/// Whether an instance that belongs in the group is starting, being registered or in its first health checks.
+pub fn is_member_on_its_way(
+    group: &Group,
+    directory: &Directory,
+    candidates: &[Rc<Candidate>],
+    decisions: &[Decision],
+) -> bool {
+    let is_starting =
+        |each: &Rc<Candidate>| each.status == InstanceStatus::Pending && !each.ports_in(group, directory).is_empty();
+    let is_joining = |decision: &Decision| match decision.verdict {
+        Verdict::Member => decision.health == Some(Health::Initial),
+        Verdict::Change(Reason::Arrival(_)) => true,
+        _ => false,
+    };
+    candidates.iter().any(is_starting) || decisions.iter().any(is_joining)
+}

@@ -1,0 +1,161 @@
+//! The gate, against the in-memory cloud.
+
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::codes;
+use crate::gate::{Gate, GateError, TimedDrain, WhenHeld};
+use crate::model::{DRAIN_KEY, Drain, FLOOR_KEY, GroupId, Health, InstanceId, State};
+use crate::sim::world::{DRAIN_TIME, WARM_UP};
+use crate::sim::{Action, Sim};
+
+const PLAIN: TimedDrain = TimedDrain { lasts: None, when_held: WhenHeld::Fail, wait: true };
+const DESTROY: TimedDrain = TimedDrain { when_held: WhenHeld::LetThrough, ..PLAIN };
+
+fn gate(sim: &Sim) -> Gate<'_, crate::sim::Client> {
+    Gate::new(&sim.function, None, Instant::now() + Duration::from_secs(900), &|_| ())
+}
+
+fn service(size: usize, floor: &str) -> (Sim, GroupId, Vec<InstanceId>) {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    sim.world().tag_group(&web, FLOOR_KEY, floor);
+    let fleet = sim.world().serving(&web, size, "web");
+    (sim, web, fleet)
+}
+
+fn count(sim: &Sim, group: &GroupId, health: Option<Health>) -> usize {
+    let world = sim.world();
+    world.listing(&world.pools[group]).iter().filter(|each| health.is_none_or(|health| each.health == health)).count()
+}
+
+fn drain_tag(sim: &Sim, id: &InstanceId) -> Option<String> {
+    sim.world().machines[id].tags.get(DRAIN_KEY).cloned()
+}
+
+#[tokio::test(start_paused = true)]
+async fn drain_returns_once_the_target_is_gone_and_ready_once_it_is_healthy() {
+    let (sim, web, fleet) = service(2, "1");
+    let end = Drain::Until(sim.world().stamp() + DRAIN_TIME + Duration::from_secs(901));
+    gate(&sim).drain(&fleet[..1], PLAIN).await.unwrap();
+    assert_eq!((count(&sim, &web, None), drain_tag(&sim, &fleet[0])), (1, Some(end.to_string())));
+    assert!(sim.world().count(Action::Targets) <= 70, "one look every 5 seconds");
+    gate(&sim).ready(&fleet[..1]).await.unwrap();
+    assert_eq!((count(&sim, &web, Some(Health::Healthy)), drain_tag(&sim, &fleet[0])), (2, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn parallel_drains_take_turns_and_keep_the_floor() {
+    let (sim, web, fleet) = service(4, "2");
+    let patch = async |id: &InstanceId| {
+        let (own, id) = (Sim::in_world(sim.world.clone()), std::slice::from_ref(id));
+        gate(&own).drain(id, PLAIN).await.unwrap();
+        gate(&own).ready(id).await.unwrap();
+    };
+    let watch = async {
+        for _ in 0..9000 {
+            assert!(count(&sim, &web, Some(Health::Healthy)) >= 2);
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    join(join_all(fleet.iter().map(patch)), watch).await;
+    assert_eq!(count(&sim, &web, Some(Health::Healthy)), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_the_floor_holds_leaves_nothing_and_blocks_no_destroy() {
+    let (sim, _, fleet) = service(1, "1");
+    let error = gate(&sim).drain(&fleet, PLAIN).await.unwrap_err().to_string();
+    assert!(error.contains(&fleet[0].to_string()) && error.contains("min-healthy"), "{error}");
+    let (mut destroy, start) = (gate(&sim), Instant::now());
+    destroy.drain(&fleet, DESTROY).await.unwrap();
+    assert_eq!((codes(&destroy.report), start.elapsed() < Duration::from_secs(4)), (vec!["held_floor"], true));
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_is_taken_back_is_as_it_was() {
+    let (sim, _, fleet) = service(2, "1");
+    sim.world().retag(&fleet[0], DRAIN_KEY, "false");
+    let rival = fleet[1].clone();
+    sim.world().weather.before =
+        Some((Action::TagWrite, Box::new(move |world| _ = world.retag(&rival, DRAIN_KEY, "2099-01-01T00:00:00Z"))));
+    assert!(gate(&sim).drain(&fleet[..1], PLAIN).await.is_err());
+    assert_eq!((drain_tag(&sim, &fleet[0]).as_deref(), sim.world().count(Action::Write)), (Some("false"), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_destroy_waits_for_a_member_on_its_way_in() {
+    let (sim, web, fleet) = service(1, "1");
+    let new = sim.world().fleet(1, "web");
+    sim.world().edit(&new[0]).state = State::Pending;
+    let other = Sim::in_world(sim.world.clone());
+    let starts = async {
+        sleep(Duration::from_secs(30)).await;
+        sim.world().edit(&new[0]).state = State::Running;
+        other.started(&new).await;
+    };
+    join(gate(&sim).drain(&fleet, DESTROY), starts).await.0.unwrap();
+    assert_eq!((count(&sim, &web, None), sim.world().members(&web)), (1, new));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_longer_drain_is_kept_and_an_instance_in_no_group_gets_none() {
+    let (sim, _, mut fleet) = service(3, "0");
+    let before = [Some("true"), Some("2099-01-01T00:00:00Z"), None, None];
+    (0..2).for_each(|index| _ = sim.world().retag(&fleet[index], DRAIN_KEY, before[index]));
+    sim.world().edit(&fleet[2]).state = State::Terminated;
+    fleet.push(sim.world().instance(""));
+    gate(&sim).drain(&fleet, PLAIN).await.unwrap();
+    assert_eq!(Vec::from_iter(fleet.iter().map(|id| drain_tag(&sim, id))), before.map(|tag| tag.map(String::from)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_drain_ends_by_itself() {
+    let (sim, web, fleet) = service(2, "1");
+    timeout(Duration::from_secs(10), gate(&sim).drain(&fleet[..1], PLAIN)).await.unwrap_err();
+    assert_eq!(sim.world().members(&web), fleet[1..]);
+    sleep(DRAIN_TIME + Duration::from_secs(900)).await;
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), fleet);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ready_fails_at_once_where_waiting_cannot_help() {
+    let (sim, _, fleet) = service(2, "1");
+    sim.world().group("closed", "");
+    sim.world().edit(&fleet[0]).state = State::Stopped;
+    sim.world().retag(&fleet[1], DRAIN_KEY, "true");
+    let others = [None, Some(""), Some("web wbe"), Some("closed")].map(|list| sim.world().instance(list));
+    let fixes = ["start it", "undrain", "names no group", "names no group", "\"wbe\"", "not opted in"];
+    for (id, fix) in fleet.into_iter().chain(others).zip(fixes) {
+        let error = timeout(Duration::from_secs(1), gate(&sim).ready(&[id])).await.unwrap().unwrap_err();
+        assert!(matches!(&error, GateError::Hopeless(why) if why.contains(fix)), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ready_gives_elbs_reason_before_its_deadline_and_needs_no_load_balancer() {
+    let (sim, web, fleet) = service(1, "1");
+    sim.world().edit(&fleet[0]).sick = true;
+    let start = Instant::now();
+    let error = gate(&sim).ready(&fleet).await.unwrap_err().to_string();
+    assert!(error.ends_with(&format!("{}:80 is unhealthy in web (Target.FailedHealthChecks)", fleet[0])), "{error}");
+    assert!(start.elapsed() < Duration::from_secs(900));
+    sim.world().pool(&web).group.has_balancer = false;
+    timeout(WARM_UP, gate(&Sim::in_world(sim.world.clone())).ready(&fleet)).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_writes_nothing_and_waits_for_nothing() {
+    let (mut sim, _, fleet) = service(2, "1");
+    sim.function.settings.dry_run = true;
+    let new = sim.world().fleet(1, "web");
+    let (start, mut gate) = (Instant::now(), gate(&sim));
+    gate.ready(&new).await.unwrap();
+    gate.drain(&fleet[..1], PLAIN).await.unwrap();
+    assert_eq!((gate.report.changes.len(), start.elapsed() < Duration::from_secs(1)), (2, true));
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}
