@@ -4,10 +4,14 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use crate::model::{Group, GroupId, Instance, InstanceId, Keys, Registration, SpotRequest, Tags, Target};
+use crate::model::{
+    Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, SpotRequest, Tags, Target,
+};
 
 /// EC2 refuses more filter values in one call.
 pub const IDS_PER_CALL: usize = 200;
+/// Auto Scaling refuses more names or IDs in one call.
+pub const SCALING_IDS_PER_CALL: usize = 50;
 /// ELB refuses more resources in one `DescribeTags`.
 pub const GROUPS_PER_CALL: usize = 20;
 /// ELB states no limit; AWS's own controller sends this many.
@@ -107,6 +111,17 @@ pub trait Cloud {
     async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>>;
     /// The tags of instances or Spot requests, as rows of ID, key and value.
     async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>>;
+
+    async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>>;
+    /// Unknown IDs are left out.
+    async fn scaling_instances(
+        &self,
+        ids: &[InstanceId],
+        page: Option<String>,
+    ) -> Answer<Page<(InstanceId, Lifecycle)>>;
+    async fn has_drain_hook(&self, scaling_group: &str) -> Answer<bool>;
+    /// Returns false if the hook did not hold the instance.
+    async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> Answer<bool>;
 
     async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>>;
     async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>>;

@@ -26,7 +26,7 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: 
 }
 
 fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
-    let is_write = !action.contains(":Describe");
+    let is_write = action.starts_with("elasticloadbalancing:") && !action.contains(":Describe");
     match code {
         "Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "RequestThrottled" | "DependencyThrottle" => {
             FaultKind::Throttled

@@ -1,5 +1,6 @@
 //! The only code that knows the SDK.
 
+mod autoscaling;
 mod classic;
 mod config;
 mod ec2;
@@ -18,7 +19,9 @@ use aws_sdk_ec2::primitives::{DateTime, DateTimeFormat};
 
 use self::whole_reply::WholeReply;
 use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
-use crate::model::{Group, GroupId, Instance, Registration, SpotRequest, Tags, Target};
+use crate::model::{
+    Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, SpotRequest, Tags, Target,
+};
 
 /// Reads a time as AWS writes it: RFC 3339, with any offset.
 pub fn read_time(text: &str) -> Option<SystemTime> {
@@ -29,6 +32,7 @@ pub fn read_time(text: &str) -> Option<SystemTime> {
 pub struct Aws {
     config: SdkConfig,
     ec2: OnceCell<aws_sdk_ec2::Client>,
+    autoscaling: OnceCell<aws_sdk_autoscaling::Client>,
     elbv2: OnceCell<aws_sdk_elasticloadbalancingv2::Client>,
     classic: OnceCell<aws_sdk_elasticloadbalancing::Client>,
     /// Until this is set, a connection that fails is a wrong endpoint rather than a passing fault.
@@ -47,10 +51,18 @@ macro_rules! client {
 
 impl Aws {
     fn new(config: SdkConfig, reached: bool) -> Self {
-        Self { config, ec2: OnceCell::new(), elbv2: OnceCell::new(), classic: OnceCell::new(), reached: reached.into() }
+        Self {
+            config,
+            ec2: OnceCell::new(),
+            autoscaling: OnceCell::new(),
+            elbv2: OnceCell::new(),
+            classic: OnceCell::new(),
+            reached: reached.into(),
+        }
     }
 
     client!(ec2, aws_sdk_ec2);
+    client!(autoscaling, aws_sdk_autoscaling);
     client!(elbv2, aws_sdk_elasticloadbalancingv2);
     client!(classic, aws_sdk_elasticloadbalancing);
 
@@ -83,6 +95,26 @@ impl Cloud for Aws {
 
     async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>> {
         ec2::tags(self, ids, page).await
+    }
+
+    async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>> {
+        autoscaling::groups(self, names, page).await
+    }
+
+    async fn scaling_instances(
+        &self,
+        ids: &[InstanceId],
+        page: Option<String>,
+    ) -> Answer<Page<(InstanceId, Lifecycle)>> {
+        autoscaling::instances(self, ids, page).await
+    }
+
+    async fn has_drain_hook(&self, scaling_group: &str) -> Answer<bool> {
+        autoscaling::has_drain_hook(self, scaling_group).await
+    }
+
+    async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> Answer<bool> {
+        autoscaling::complete_drain_hook(self, scaling_group, id).await
     }
 
     async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>> {

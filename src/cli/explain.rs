@@ -9,7 +9,7 @@ use crate::cloud::Operator;
 use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys};
 use crate::plan::{
     Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Reason, Removal, Verdict,
-    audit_entry, is_searchable,
+    audit_entry, denied_read, is_searchable,
 };
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
@@ -20,6 +20,8 @@ struct Explanation<'a> {
     name: Option<&'a str>,
     state: String,
     spot: bool,
+    auto_scaling_group: Option<&'a str>,
+    lifecycle_state: Option<&'a str>,
     tagged: bool,
     /// Whether its list of groups is its Spot request's.
     inherited: bool,
@@ -66,6 +68,8 @@ pub async fn run<C: Operator>(
         name: candidate.instance.name(),
         state: candidate.instance.state.to_string(),
         spot: candidate.instance.spot,
+        auto_scaling_group: candidate.instance.scaling_group(),
+        lifecycle_state: candidate.scaling.lifecycle().map(|state| state.0.as_str()),
         tagged: candidate.tagging.tagged,
         inherited: candidate.tagging.entries_inherited,
         searched_all_groups: searched.is_some(),
@@ -93,7 +97,11 @@ fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views
             group: group.map(|group| group.name().to_owned()),
             port,
             health: None,
-            standing: if candidate.status == InstanceStatus::Pending { Membership::Pending } else { Membership::Out },
+            standing: if matches!(candidate.status, InstanceStatus::Pending | InstanceStatus::NotInService(_)) {
+                Membership::Pending
+            } else {
+                Membership::Out
+            },
             serving: false,
             notes: here.map(|problem| with_suggestion(problem, entry, directory)).collect(),
         }
@@ -149,7 +157,17 @@ fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
     let (id, tagging) = (candidate.id(), &candidate.tagging);
     let misspelt = tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
     let mut notes: Vec<Note> = misspelt.map(|kind| Note::from(&kind)).collect();
-    let list = format!("set {} to the names of its groups", keys.groups);
+    let list = match (candidate.instance.scaling_group(), candidate.scaling.found()) {
+        (Some(_), Some(scaling)) if !scaling.fills.is_empty() => format!(
+            "none is needed for the groups that its Auto Scaling group is attached to; for others, give that group the tag {}, propagated at launch",
+            keys.groups
+        ),
+        (Some(_), _) => format!(
+            "give its Auto Scaling group the tag {}, propagated at launch, so that replacements have it too",
+            keys.groups
+        ),
+        (None, _) => format!("set {} to the names of its groups", keys.groups),
+    };
     if !tagging.tagged {
         notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list));
     } else if tagging.entries.is_empty() {
@@ -159,6 +177,17 @@ fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
     match &candidate.status {
         InstanceStatus::Running => {}
         InstanceStatus::Pending => notes.push(Note::new("pending", "it is registered once it runs", "wait")),
+        InstanceStatus::NotInService(_) => notes.push(match (denied_read(candidate), candidate.failed_read()) {
+            (Some(problem), _) => Note::from(&problem),
+            (_, Some(fault)) => {
+                Note::new("not_in_service", format!("its Auto Scaling state cannot be read: {fault}"), "try again")
+            }
+            _ => Note::new(
+                "not_in_service",
+                "it is neither added nor removed until Auto Scaling shows it in service",
+                "wait",
+            ),
+        }),
         InstanceStatus::TimedDrain(end) => {
             let reason = Reason::Removal(Removal::TimedDrain(*end));
             notes.push(Note::new(reason.code(), reason.to_string(), format!("wait, or run `targetsync undrain {id}`")));
@@ -177,6 +206,10 @@ fn render(explanation: &Explanation) -> String {
     let name = explanation.name.map(|name| format!(" ({})", inert(name))).unwrap_or_default();
     let spot = if explanation.spot { " on Spot" } else { "" };
     let mut text = format!("{}{name} is {}{spot}.", paint(BOLD, explanation.instance), explanation.state);
+    if let Some(group) = explanation.auto_scaling_group {
+        let state = explanation.lifecycle_state.map_or(String::new(), |state| format!(" {}", inert(state)));
+        text += &format!(" It is{state} in the Auto Scaling group {}.", inert(group));
+    }
     text += if explanation.inherited { " Its groups come from the tags of its Spot request.\n" } else { "\n" };
     let cells = |row: &Row| {
         let named = [&row.entry, &row.group].map(|cell| or_dash(cell.as_ref()));

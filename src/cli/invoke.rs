@@ -50,8 +50,10 @@ pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
         }
         return aimed;
     }
-    if let Some(field) = event.pointer_mut("/detail/instance-id") {
-        (*field, aimed) = (id.to_string().into(), true);
+    for place in ["/detail/instance-id", "/detail/EC2InstanceId"] {
+        if let Some(field) = event.pointer_mut(place) {
+            (*field, aimed) = (id.to_string().into(), true);
+        }
     }
     if let Some(list) = event.get_mut("instances") {
         *list = vec![id.to_string()].into();

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
 use crate::model::{Group, Health};
-use crate::plan::{Decision, Reason, Verdict};
+use crate::plan::{Decision, ProblemKind, Reason, Verdict};
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -28,10 +28,12 @@ impl Membership {
         match &decision.verdict {
             Verdict::Member => Self::Member,
             Verdict::Stranger => Self::Stranger,
+            Verdict::Attached => Self::Unmanaged,
             Verdict::Waiting | Verdict::Unconfirmed => Self::Pending,
             Verdict::Change(Reason::Arrival(_)) => Self::Joining,
             Verdict::Leaving | Verdict::Change(_) => Self::Leaving,
             Verdict::Problem(kind) if kind.is_hold() => Self::Held,
+            Verdict::Problem(ProblemKind::AutoScalingDenied(_)) => Self::Pending,
             Verdict::Problem(_) if decision.health.is_some() => Self::Leaving,
             Verdict::Problem(_) => Self::Out,
         }
@@ -52,6 +54,10 @@ impl Membership {
 pub fn note(decision: &Decision) -> Option<Note> {
     if let Verdict::Problem(kind) = &decision.verdict {
         return Some(kind.into());
+    }
+    if decision.verdict == Verdict::Attached {
+        let reason = "its Auto Scaling group is attached to this group, and registers it here by itself";
+        return Some(Note::new("attached", reason, "none is needed: its tags do not remove it from this group"));
     }
     let reason = decision.verdict.reason()?;
     let write: &str = reason.write().into();

@@ -37,6 +37,7 @@ struct Row {
     port: Option<u16>,
     instance: Option<InstanceId>,
     name: Option<String>,
+    lifecycle_state: Option<String>,
     health: Option<String>,
     standing: Membership,
     notes: Vec<Note>,
@@ -86,15 +87,15 @@ fn slow_drain(delay: Duration) -> Note {
 
 fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let (group, policy) = (&view.group, directory.policy(&view.group.id)?);
-    let names: BTreeMap<_, _> =
-        view.candidates.iter().map(|candidate| (candidate.id(), candidate.instance.name())).collect();
+    let candidates: BTreeMap<_, _> = view.candidates.iter().map(|candidate| (candidate.id(), candidate)).collect();
     let row = |target: Option<&Target>, instance: Option<&InstanceId>, health: Option<Health>, standing, note| {
         let unreached = health.filter(|health| *health == Health::Unreached && group.has_balancer);
         Row {
             target: target.map(|target| target.endpoint.host.to_string()),
             port: target.and_then(|target| target.endpoint.port),
             instance: instance.cloned(),
-            name: instance.and_then(|id| Some(names.get(id).copied()??.to_owned())),
+            name: instance.and_then(|id| Some(candidates.get(id)?.instance.name()?.to_owned())),
+            lifecycle_state: instance.and_then(|id| Some(candidates.get(id)?.scaling.lifecycle()?.0.clone())),
             health: health.map(|health| health.to_string()),
             standing,
             notes: [note, unreached.and_then(|health| health_note(group, health))].into_iter().flatten().collect(),
@@ -133,19 +134,24 @@ fn render(status: &GroupStatus) -> String {
         facts.push(format!("labels {}", inert(&status.labels.join(" "))));
     }
     let who = |row: &Row| row.target.clone().or(row.instance.as_ref().map(ToString::to_string));
+    let has_scaling = status.targets.iter().any(|row| row.lifecycle_state.is_some());
+    let heading = ["TARGET", "NAME", "PORT", "HEALTH", "STANDING", "AUTO SCALING"];
+    let columns = heading.len() - usize::from(!has_scaling);
     let cells = |row: &Row| {
-        vec![
+        [
             or_dash(who(row)),
             or_dash(row.name.as_ref()),
             or_dash(row.port),
             or_dash(row.health.as_ref()),
             row.standing.painted(),
-        ]
+            or_dash(row.lifecycle_state.as_ref()),
+        ][..columns]
+            .to_vec()
     };
     let mut text = format!("{}: {}\n", paint(BOLD, &status.name), facts.join(", "));
     text += &match status.targets.is_empty() {
         true => "  No targets.\n".to_owned(),
-        false => table(&["TARGET", "NAME", "PORT", "HEALTH", "STANDING"], status.targets.iter().map(cells)),
+        false => table(&heading[..columns], status.targets.iter().map(cells)),
     };
     text.extend(status.notes.iter().map(|note| note.render("")));
     for row in &status.targets {

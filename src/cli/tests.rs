@@ -133,6 +133,24 @@ async fn undrain_overrides_a_drain_tag_on_the_spot_request() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn auto_scaling() {
+    let sim = Sim::new();
+    let [web, own] = ["web", "own"].map(|name| sim.world().group(name, "shared"));
+    sim.world().attached = Some(own.clone());
+    for (list, state) in
+        [(Some("web"), "InService"), (Some("web"), "Standby"), (Some("web"), "Pending:Wait"), (None, "InService")]
+    {
+        let mut world = sim.world();
+        let id = world.instance(list);
+        world.scale(&id, state);
+        if state != "Pending:Wait" {
+            [&web, &own].iter().for_each(|group| _ = world.seat(group, &id, None));
+        }
+    }
+    golden(&sim, "auto-scaling", &["status", "explain i-4", "explain i-5", "explain i-6", "adopt web own"]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn wait() {
     let lines = ["wait web --healthy 4 --timeout 30s", "sync", "wait @edge --healthy 4", "wait web --healthy 1 --json"];
     golden(&account(), "wait", &lines).await;

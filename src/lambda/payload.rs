@@ -74,12 +74,22 @@ fn trigger(event: &Value) -> Result<Trigger, String> {
     };
     let field = |name: &str| event["detail"][name].as_str().ok_or(format!("the event has no text in detail.{name}"));
     let instance = || field("instance-id")?.parse::<InstanceId>();
+    let scaled = || field("EC2InstanceId")?.parse::<InstanceId>();
     let (instance, kind) = match detail_type {
         "Scheduled Event" => return Ok(Trigger::Sync),
         "EC2 Instance Rebalance Recommendation" => return instance().map(|_| Trigger::Nothing),
         "EC2 Instance State-change Notification" => (instance()?, EventKind::Entered(state(field("state")?)?)),
         "EC2 Spot Instance Request Fulfillment" => (instance()?, EventKind::SpotFulfilled),
         "EC2 Spot Instance Interruption Warning" => (instance()?, EventKind::SpotWarning),
+        "EC2 Instance Launch Successful" => match (scaled()?, event["detail"]["Destination"].as_str()) {
+            (instance, None | Some("AutoScalingGroup")) => (instance, EventKind::InService),
+            // It was launched into a warm pool.
+            _ => return Ok(Trigger::Nothing),
+        },
+        "EC2 Instance-terminate Lifecycle Action" => {
+            let (group, hook) = (field("AutoScalingGroupName")?.to_owned(), field("LifecycleHookName")?.to_owned());
+            (scaled()?, EventKind::ScaleIn { group, hook })
+        }
         "Tag Change on Resource" => {
             let arn = event["resources"][0].as_str().ok_or("the tag event has no ARN in resources")?;
             let change = tag_change(&event["detail"])?;

@@ -52,6 +52,8 @@ fn every_sample_event_is_understood() {
         ("drain", "ready 0, drain 1"),
         ("gate", "ready 1, drain 0"),
         ("ready", "ready 1, drain 0"),
+        ("in-service", "InService"),
+        ("scale-in", r#"ScaleIn { group: "web", hook: "targetsync-drain" }"#),
         ("group-tagged", "group web"),
         ("instance-tagged", "edit=true"),
         ("pending", "Entered(Pending)"),

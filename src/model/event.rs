@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{DRAIN_KEY, Drain, GroupId, InstanceId, Keys, State, Tags};
+use super::{DRAIN_HOOK, DRAIN_KEY, Drain, GroupId, InstanceId, Keys, State, Tags};
 
 /// EC2's reads catch up with an event well within this time. After it, a read is trusted over the event.
 const NEW_FOR: Duration = Duration::from_secs(5 * 60);
@@ -15,11 +15,24 @@ pub struct InstanceEvent {
     pub time: Option<SystemTime>,
 }
 
+impl InstanceEvent {
+    fn is_start(&self) -> bool {
+        matches!(self.kind, EventKind::Entered(State::Running) | EventKind::InService)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EventKind {
     Entered(State),
     SpotFulfilled,
     SpotWarning,
+    /// Auto Scaling has put it in service.
+    InService,
+    /// A termination hook holds it.
+    ScaleIn {
+        group: String,
+        hook: String,
+    },
     TagsChanged(TagChange),
     /// Someone has set or cleared the drain tag, and waits for the result.
     Requested(Request),
@@ -91,12 +104,24 @@ impl<'a> Events<'a> {
     }
 
     pub fn says_running(self) -> bool {
-        self.recent().any(|event| event.kind == EventKind::Entered(State::Running))
+        self.recent().any(InstanceEvent::is_start)
+    }
+
+    pub fn says_in_service(self) -> bool {
+        self.recent().any(|event| event.kind == EventKind::InService)
+    }
+
+    /// The Auto Scaling group in which our own hook holds the instance.
+    pub fn drain_hook(self) -> Option<&'a str> {
+        self.events.iter().find_map(|event| match &event.kind {
+            EventKind::ScaleIn { group, hook } if hook == DRAIN_HOOK => Some(group.as_str()),
+            _ => None,
+        })
     }
 
     /// Whether there are events, and they say no more than that the instance has started.
     pub fn only_report_a_start(self) -> bool {
-        let is_start = |event: &InstanceEvent| matches!(event.kind, EventKind::Entered(state) if !state.is_down());
+        let is_start = |event: &InstanceEvent| event.is_start() || event.kind == EventKind::Entered(State::Pending);
         !self.events.is_empty() && self.events.iter().all(is_start)
     }
 
@@ -112,11 +137,12 @@ impl<'a> Events<'a> {
 
     /// The most final of the departures that a read of `running`, with this launch time, cannot yet show.
     pub fn departure_since(self, launched: Option<SystemTime>) -> Option<&'a EventKind> {
-        let starts = self.events.iter().filter(|event| event.kind == EventKind::Entered(State::Running));
+        let starts = self.events.iter().filter(|event| event.is_start());
         let started = launched.max(starts.filter_map(|event| event.time).max());
         let not_before = |event: &InstanceEvent, start| event.time.is_none() || event.time >= start;
         let departures = self.recent().filter_map(|event| match event.kind {
             EventKind::SpotWarning if not_before(event, launched) => Some((None, &event.kind)),
+            EventKind::ScaleIn { .. } if not_before(event, started) => Some((None, &event.kind)),
             // No instance gets from launch to stopped within one second, so this stop came before a restart.
             EventKind::Entered(State::Stopped) if event.time.is_some() && event.time == started => None,
             EventKind::Entered(state) if state.is_down() && not_before(event, started) => {

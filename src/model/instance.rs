@@ -98,13 +98,17 @@ impl Instance {
         self.tags.get(Self::NAME_KEY).map(String::as_str)
     }
 
+    pub fn scaling_group(&self) -> Option<&str> {
+        self.tags.get(Self::AUTO_SCALING_KEY).map(String::as_str)
+    }
+
     pub fn interface(&self, index: u16) -> Option<&Interface> {
         self.interfaces.iter().find(|interface| interface.index == Some(index))
     }
 
     /// Whether AWS may take it away, by a reclaim or a scale-in, before any read shows that.
     pub fn can_be_taken(&self) -> bool {
-        self.spot || self.tags.contains_key(Self::AUTO_SCALING_KEY)
+        self.spot || self.scaling_group().is_some()
     }
 }
 

@@ -8,6 +8,7 @@ mod group;
 mod instance;
 mod keys;
 mod policy;
+mod scaling;
 mod tagging;
 mod target;
 
@@ -21,6 +22,7 @@ pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 pub use keys::GROUPS_KEY;
 pub use keys::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey};
 pub use policy::{Mode, Policy};
+pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use tagging::Tagging;
 pub use target::{Endpoint, Health, Host, Registration, Target};
 

@@ -1,6 +1,7 @@
 //! The problems that tags show by themselves, before any target is read.
 
-use super::{Candidate, Problem, ProblemKind};
+use super::{Candidate, Lookup, Problem, ProblemKind};
+use crate::cloud::FaultKind;
 use crate::model::{Directory, Entry, Group, Kind, Mode, Policy, Selector, Unresolved};
 
 /// Why a group must not be written, if it must not.
@@ -32,11 +33,26 @@ pub fn audit(candidate: &Candidate, directory: &Directory) -> Vec<Problem> {
     if candidate.instance.state.is_down() {
         return Vec::new();
     }
+    let entries = candidate.tagging.entries.iter().flat_map(|entry| audit_entry(candidate, entry, directory));
+    entries.chain(audit_instance(candidate)).collect()
+}
+
+/// The part of that which takes no knowledge of any group.
+pub fn audit_instance(candidate: &Candidate) -> Vec<Problem> {
     let tagging = &candidate.tagging;
     let drain = tagging.drain.clone().err().filter(|_| tagging.tagged).map(ProblemKind::UnreadableDrain);
-    let keys = tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey).chain(drain);
-    let entries = tagging.entries.iter().flat_map(|entry| audit_entry(candidate, entry, directory));
-    entries.chain(keys.map(|kind| Problem::new(kind).of(candidate.id()))).collect()
+    let kinds =
+        tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey).chain(drain).chain(denied_read(candidate));
+    kinds.filter(|_| !candidate.instance.state.is_down()).map(|kind| Problem::new(kind).of(candidate.id())).collect()
+}
+
+pub fn denied_read(candidate: &Candidate) -> Option<ProblemKind> {
+    match &candidate.scaling {
+        Lookup::Failed(fault) if fault.kind == FaultKind::Denied => {
+            Some(ProblemKind::AutoScalingDenied(fault.to_string()))
+        }
+        _ => None,
+    }
 }
 
 pub fn audit_entry(candidate: &Candidate, entry: &Entry, directory: &Directory) -> Vec<Problem> {

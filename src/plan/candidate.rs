@@ -3,15 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use super::{Departure, Facts};
+use super::{Departure, Facts, Lookup};
+use crate::cloud::{Fault, FaultKind};
 use crate::model::{
-    Directory, Drain, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, State, Tagging, TagsRead,
+    Directory, Drain, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, Lifecycle, Phase, Scaling,
+    State, Tagging, TagsRead,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InstanceStatus {
     Running,
     Pending,
+    /// Auto Scaling has not put it in service yet, or does not say. It is neither added nor removed.
+    NotInService(Phase),
     /// It leaves its groups until this time, as far as their floors allow.
     TimedDrain(SystemTime),
     Departing(Departure),
@@ -31,6 +35,7 @@ pub struct Candidate {
     pub instance: Instance,
     pub tagging: Tagging,
     pub status: InstanceStatus,
+    pub scaling: Lookup<Scaling>,
     pub lag: Lag,
     pub tags_read: TagsRead,
     /// What someone is waiting for it to do.
@@ -66,7 +71,7 @@ impl Candidate {
         };
         Self {
             status: status(&facts, drain, events),
-            lag: lag(instance, tags_read, request_unseen, events),
+            lag: lag(&facts, tags_read, request_unseen, events),
             tags_read,
             goal,
             just_started: events.says_running() || goal == Some(Goal::Serving),
@@ -77,6 +82,7 @@ impl Candidate {
             also_in: events.request().map(|request| request.also_in.as_slice().into()).unwrap_or_default(),
             tagging,
             instance: facts.instance,
+            scaling: facts.scaling,
         }
     }
 
@@ -95,6 +101,33 @@ impl Candidate {
 
     pub fn shows_requested_drain(&self) -> bool {
         self.tags_read != TagsRead::DiffersInDrain || self.instance.state.is_down()
+    }
+
+    /// Whether its Auto Scaling group registers it in this group by itself. `None` if that has not been read.
+    pub fn is_attached_to(&self, group: &Group) -> Option<bool> {
+        match self.instance.scaling_group() {
+            Some(_) => self.scaling.found().map(|scaling| scaling.fills.contains(&group.id)),
+            None => Some(false),
+        }
+    }
+
+    /// Whether Auto Scaling may yet put it in service, or back in service.
+    pub fn is_not_yet_in_service(&self) -> bool {
+        match &self.status {
+            InstanceStatus::Departing(Departure::OutOfService(Some(state))) => state.phase() == Phase::SetAside,
+            status => matches!(status, InstanceStatus::NotInService(_)),
+        }
+    }
+
+    /// The read that failed and so leaves it undecided. A denied one is a problem instead.
+    pub fn failed_read(&self) -> Option<&Fault> {
+        let Lookup::Failed(fault) = &self.scaling else { return None };
+        (fault.kind != FaultKind::Denied && matches!(self.status, InstanceStatus::NotInService(_))).then_some(fault)
+    }
+
+    /// The Auto Scaling group in which, by its state, some termination hook may hold it.
+    pub fn held_in(&self) -> Option<&str> {
+        self.instance.scaling_group().filter(|_| self.scaling.lifecycle().is_some_and(Lifecycle::waits_on_a_hook))
     }
 
     pub fn is_reclaimed(&self) -> bool {
@@ -137,24 +170,41 @@ impl Candidate {
 
 fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
     let instance = &facts.instance;
+    let phase = phase(facts);
     let reclaim = facts.request.found().filter(|request| request.reclaims(instance));
     InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched)) {
         (State::Pending, _) => return InstanceStatus::Pending,
         (state, _) if state.is_down() => Departure::Down(state),
         (_, Some(EventKind::Entered(state))) => Departure::Down(*state),
+        (_, Some(EventKind::ScaleIn { .. })) => Departure::OutOfService(None),
         (_, Some(_)) => Departure::SpotWarning,
         _ if let Some(request) = reclaim => Departure::Reclaimed(request.status.clone()),
         _ if drain == Drain::Indefinite => Departure::Drained,
+        _ if matches!(phase, Phase::SetAside | Phase::Ending) => {
+            Departure::OutOfService(facts.scaling.lifecycle().cloned())
+        }
+        _ if phase != Phase::InService => return InstanceStatus::NotInService(phase),
         _ if let Drain::Until(end) = drain => return InstanceStatus::TimedDrain(end),
         _ => return InstanceStatus::Running,
     })
 }
 
-fn lag(instance: &Instance, tags_read: TagsRead, request_unseen: bool, events: Events) -> Lag {
+/// An instance whose Auto Scaling state was not needed counts as in service.
+fn phase(facts: &Facts) -> Phase {
+    match facts.scaling {
+        Lookup::NotRead => Phase::InService,
+        _ => facts.scaling.lifecycle().map_or(Phase::Unknown, Lifecycle::phase),
+    }
+}
+
+fn lag(facts: &Facts, tags_read: TagsRead, request_unseen: bool, events: Events) -> Lag {
     let tags_differ = tags_read >= TagsRead::DiffersInGroups && events.request().is_none();
+    let (instance, is_unlisted) = (&facts.instance, facts.scaling.found().is_some_and(|each| each.lifecycle.is_none()));
     match instance.state {
         State::Pending if events.says_running() => Lag::Certain,
         State::Running if events.departure_since(instance.launched).is_some() => Lag::None,
+        State::Running if events.says_in_service() && (is_unlisted || phase(facts) == Phase::Launching) => Lag::Certain,
+        State::Running if events.says_in_service() && phase(facts) == Phase::SetAside => Lag::Possible,
         State::Running if tags_differ || (events.says_running() && request_unseen) => Lag::Possible,
         State::Stopping | State::Stopped if events.says_running() => Lag::Possible,
         _ => Lag::None,

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::{Hold, Problem, ProblemKind};
 use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, State, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -15,8 +15,8 @@ pub struct Decision {
     /// Why ELB gives it that health.
     pub elb_reason: Option<Box<str>>,
     pub instance: Option<InstanceId>,
-    /// False where an instance that was not read may have the same address.
-    pub(super) owner_is_unique: bool,
+    /// False where a read of the whole group could show that the target is not ours to judge so.
+    pub(super) is_conclusive: bool,
     pub verdict: Verdict,
 }
 
@@ -27,7 +27,9 @@ pub enum Verdict {
     Stranger,
     /// Draining, and rightly so.
     Leaving,
-    /// Its instance is pending.
+    /// Its Auto Scaling group is attached to this group, and manages it there.
+    Attached,
+    /// Its instance is pending, or not yet in service.
     Waiting,
     Change(Reason),
     /// The read calls for a write, but differs from the tags that an event has just reported.
@@ -52,6 +54,8 @@ pub enum Departure {
     #[strum(serialize = "spot_reclaim")]
     Reclaimed(String),
     Drained,
+    /// With its Auto Scaling state, unless a hook's event has told it.
+    OutOfService(Option<Lifecycle>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -110,9 +114,9 @@ impl Decision {
     /// Whether it stands only if the snapshot had the instance of every target in the group.
     pub(super) fn needs_whole_group(&self) -> bool {
         match self.verdict {
-            Verdict::Change(Reason::Departure(_)) => !self.owner_is_unique,
+            Verdict::Change(Reason::Departure(_)) => !self.is_conclusive,
             // An instance in another VPC asks for an address that may be inside this one, and so another's.
-            Verdict::Member => !self.owner_is_unique && self.target.as_ref().is_some_and(|each| !each.is_outside_vpc()),
+            Verdict::Member => !self.is_conclusive && self.target.as_ref().is_some_and(|each| !each.is_outside_vpc()),
             Verdict::Change(Reason::Removal(_)) | Verdict::Problem(ProblemKind::Held(_)) => true,
             _ => false,
         }

@@ -1,6 +1,7 @@
 //! What has been read about one instance, and what must still be read before it can be judged.
 
-use crate::model::{Drain, Events, Instance, SpotRequest, State, Tagging};
+use crate::cloud::Fault;
+use crate::model::{Drain, Events, Instance, Lifecycle, Scaling, SpotRequest, State, Tagging};
 
 #[derive(Clone, Debug, Default)]
 pub enum Lookup<T> {
@@ -8,6 +9,7 @@ pub enum Lookup<T> {
     NotRead,
     Absent,
     Found(Box<T>),
+    Failed(Box<Fault>),
 }
 
 impl<T> Lookup<T> {
@@ -17,6 +19,12 @@ impl<T> Lookup<T> {
 
     pub fn found_mut(&mut self) -> Option<&mut T> {
         if let Self::Found(found) = self { Some(found) } else { None }
+    }
+}
+
+impl Lookup<Scaling> {
+    pub fn lifecycle(&self) -> Option<&Lifecycle> {
+        self.found()?.lifecycle.as_ref()
     }
 }
 
@@ -30,6 +38,7 @@ impl<T> From<Option<T>> for Lookup<T> {
 pub struct Facts {
     pub instance: Instance,
     pub request: Lookup<SpotRequest>,
+    pub scaling: Lookup<Scaling>,
 }
 
 /// A further read about an instance. Each can show that a later one is needed, so they are made in this order.
@@ -38,6 +47,7 @@ pub enum InstanceNeed {
     Tags,
     SpotRequest,
     SpotRequestTags,
+    AutoScaling,
 }
 
 /// Why an instance is read.
@@ -47,11 +57,13 @@ pub enum Purpose {
     OwnEvent,
     /// To judge a group's targets by.
     Group,
+    /// The same, and to find the instances that a hook holds.
+    Sweep,
 }
 
 impl From<Instance> for Facts {
     fn from(instance: Instance) -> Self {
-        Self { instance, request: Lookup::NotRead }
+        Self { instance, request: Lookup::NotRead, scaling: Lookup::NotRead }
     }
 }
 
@@ -66,10 +78,34 @@ impl Facts {
         }
         let has_own_list = events.keys.any_lists_groups(&instance.tags);
         match &self.request {
-            _ if !instance.spot || instance.state == State::Pending => None,
-            Lookup::NotRead if !has_own_list || !self.departs_by_ec2_alone(events) => Some(InstanceNeed::SpotRequest),
+            _ if instance.state == State::Pending => None,
+            Lookup::NotRead if instance.spot && (!has_own_list || !self.departs_by_ec2_alone(events)) => {
+                Some(InstanceNeed::SpotRequest)
+            }
             Lookup::Found(request) if request.tags_in_doubt && !has_own_list => Some(InstanceNeed::SpotRequestTags),
-            _ => None,
+            _ => self.needs_scaling(events, purpose).then_some(InstanceNeed::AutoScaling),
+        }
+    }
+
+    fn needs_scaling(&self, events: Events, purpose: Purpose) -> bool {
+        let (instance, request) = (&self.instance, self.request.found());
+        if instance.scaling_group().is_none() || !matches!(self.scaling, Lookup::NotRead) {
+            return false;
+        }
+        let is_reclaimed = request.is_some_and(|request| request.reclaims(instance));
+        match purpose {
+            Purpose::OwnEvent => {
+                let is_tagged = [&instance.tags]
+                    .into_iter()
+                    .chain(request.map(|each| &each.tags))
+                    .any(|tags| events.keys.any_lists_groups(tags));
+                (is_tagged || events.edits_our_tags()) && !is_reclaimed && !self.departs_by_ec2_alone(events)
+            }
+            // Even for a drained instance, it matters which groups Auto Scaling fills by itself.
+            Purpose::Group => {
+                !instance.state.is_down() && !is_reclaimed && events.departure_since(instance.launched).is_none()
+            }
+            Purpose::Sweep => !matches!(instance.state, State::ShuttingDown | State::Terminated),
         }
     }
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::floor::{self, Serving, Weight};
 use super::{
-    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Owner, Owners, ProblemKind, Proof, Reason, Removal,
-    Verdict, closed,
+    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Proof, Reason,
+    Removal, Verdict, closed, denied_read,
 };
 use crate::model::{
-    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Policy, Registration, TagsRead, Target, Unfit,
+    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, TagsRead, Target, Unfit,
 };
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
     let owners = Owners::new(directory, group, candidates.iter().copied());
     let rows: Vec<(&Registration, Option<Owner>)> =
         targets.iter().map(|listed| (listed, owners.of(&listed.target))).collect();
-    let weights = Vec::from_iter(rows.iter().map(|(_, owner)| weight(*owner)));
+    let weights = Vec::from_iter(rows.iter().map(|(_, owner)| weight(*owner, group)));
     let rules = Rules {
         snapshot,
         policy,
@@ -62,11 +62,12 @@ fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
     }
 }
 
-fn weight(owner: Option<Owner>) -> Weight {
+fn weight(owner: Option<Owner>, group: &Group) -> Weight {
+    let is_attached = |owner: Owner| owner.candidate.is_attached_to(group) == Some(true);
     Weight {
         departs: owner.is_some_and(|owner| owner.candidate.is_departing()),
-        in_doubt: false,
-        is_stranger: !owner.is_some_and(is_known_to_be_tagged),
+        in_doubt: owner.is_some_and(|owner| owner.candidate.status == InstanceStatus::NotInService(Phase::Unknown)),
+        is_stranger: !owner.is_some_and(|owner| is_known_to_be_tagged(owner) || is_attached(owner)),
     }
 }
 
@@ -121,6 +122,7 @@ impl Rules<'_> {
         let verdict = match (listed.health, claim) {
             (Health::Draining, Some(claim)) if wanted.is_some() => draining(claim.candidate),
             (Health::Draining, _) => Verdict::Leaving,
+            (_, Some(claim)) if let Some(verdict) = self.left_to_auto_scaling(claim, wanted.is_some()) => verdict,
             (_, Some(claim)) if claim.candidate.tagging.tagged => self.tagged(listed, claim, owner),
             _ => self.untagged(listed, owner.map(|owner| owner.candidate)),
         };
@@ -131,16 +133,36 @@ impl Rules<'_> {
             health: Some(listed.health),
             elb_reason: listed.reason.clone(),
             instance: owner.map(|owner| owner.candidate.id().clone()),
-            owner_is_unique: owner.is_some_and(|owner| owner.proof == Proof::Unique),
+            is_conclusive: owner.is_some_and(|owner| owner.proof == Proof::Unique)
+                && !claim.is_some_and(|claim| self.may_be_attached(claim)),
             verdict,
         }
+    }
+
+    /// Where Auto Scaling registers its own instances, targetsync would never put back one that does not name the group.
+    fn left_to_auto_scaling(&self, claim: &Claim, is_wanted: bool) -> Option<Verdict> {
+        let is_by_tags = match &claim.candidate.status {
+            InstanceStatus::Running => !is_wanted,
+            InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained) => !claim.names_group,
+            _ => false,
+        };
+        match claim.candidate.is_attached_to(self.snapshot.group).filter(|_| is_by_tags) {
+            Some(true) => Some(Verdict::Attached),
+            None if is_by_tags && matches!(claim.candidate.scaling, Lookup::Failed(_)) => Some(Verdict::Waiting),
+            _ => None,
+        }
+    }
+
+    fn may_be_attached(&self, claim: &Claim) -> bool {
+        let is_drained = claim.candidate.status == InstanceStatus::Departing(Departure::Drained);
+        is_drained && !claim.names_group && claim.candidate.is_attached_to(self.snapshot.group).is_none()
     }
 
     fn tagged(&self, listed: &Registration, claim: &Claim, owner: Option<Owner>) -> Verdict {
         let may_be_new_stranger = listed.health == Health::Initial && !owner.is_some_and(is_known_to_be_tagged);
         match &claim.candidate.status {
             InstanceStatus::Departing(why) => Verdict::Change(Reason::Departure(why.clone())),
-            InstanceStatus::Pending => Verdict::Waiting,
+            InstanceStatus::Pending | InstanceStatus::NotInService(_) => Verdict::Waiting,
             InstanceStatus::TimedDrain(end) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
             _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
             _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
@@ -157,6 +179,9 @@ impl Rules<'_> {
         }
         match candidate.map(|candidate| &candidate.status) {
             Some(InstanceStatus::Departing(why)) => Verdict::Change(Reason::Departure(why.clone())),
+            Some(InstanceStatus::NotInService(_)) => {
+                candidate.and_then(denied_read).map_or(Verdict::Waiting, Verdict::Problem)
+            }
             // A pending instance can have taken an address over, and must not get its traffic once it runs.
             Some(InstanceStatus::Pending) if !self.snapshot.group.holds_addresses() => Verdict::Waiting,
             _ if listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
@@ -200,7 +225,7 @@ impl Rules<'_> {
                 health: None,
                 elb_reason: None,
                 instance: Some(claim.candidate.id().clone()),
-                owner_is_unique: true,
+                is_conclusive: true,
                 verdict,
             };
             for target in claim.targets.iter().filter(|target| seen.insert(&target.endpoint)) {

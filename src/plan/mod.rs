@@ -16,7 +16,7 @@ mod tests;
 mod wait;
 mod wording;
 
-pub use audit::{audit, audit_entry, audit_group, closed};
+pub use audit::{audit, audit_entry, audit_group, audit_instance, closed, denied_read};
 pub use candidate::{Candidate, InstanceStatus, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
 pub use evidence::{Evidence, Extent, Need, Plan, plan};

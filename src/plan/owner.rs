@@ -69,7 +69,8 @@ impl<'a> Owners<'a> {
         let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_leaving()).collect();
         let holds_removal = |candidate: &Candidate| {
             let is_starting = candidate.tagging.tagged && candidate.status == InstanceStatus::Pending;
-            is_starting || candidate.request_unseen || candidate.mistake(self.directory).is_some()
+            let is_undecided = matches!(candidate.status, InstanceStatus::NotInService(_));
+            is_starting || is_undecided || candidate.request_unseen || candidate.mistake(self.directory).is_some()
         };
         let candidate = staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.edited))?;
         Some(Owner { candidate, proof: Proof::AddressAlone { has_twins: staying.len() > 1 } })

@@ -47,6 +47,7 @@ pub enum ProblemKind {
     GroupFull(String),
     DrainNotCancelled,
     TagDeleted,
+    AutoScalingDenied(String),
     UnknownInstance,
     SweepIncomplete {
         left: usize,

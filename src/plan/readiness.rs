@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::{Candidate, Decision, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
-use crate::model::{Directory, Group, Health};
+use crate::model::{Directory, Group, Health, Phase};
 
 /// What keeps an instance from serving for as long as nobody acts, with the fix.
 pub fn obstacle(candidate: &Candidate, problems: &BTreeSet<Problem>) -> Option<String> {
     let mut own = problems.iter().filter(|problem| problem.instance.as_ref() == Some(candidate.id()));
     match &candidate.status {
+        InstanceStatus::Departing(_) if candidate.is_not_yet_in_service() => None,
         InstanceStatus::Departing(why) => Some(format!("{why}; {}", why.fix(candidate.id()))),
         InstanceStatus::Pending => None,
         _ if candidate.request_unseen => None,
@@ -33,8 +34,10 @@ pub fn is_member_on_its_way(
     candidates: &[Rc<Candidate>],
     decisions: &[Decision],
 ) -> bool {
-    let is_starting =
-        |each: &Rc<Candidate>| each.status == InstanceStatus::Pending && !each.ports_in(group, directory).is_empty();
+    let is_starting = |each: &Rc<Candidate>| {
+        matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(Phase::Launching))
+            && !each.ports_in(group, directory).is_empty()
+    };
     let is_joining = |decision: &Decision| match decision.verdict {
         Verdict::Member => decision.health == Some(Health::Initial),
         Verdict::Change(Reason::Arrival(_)) => true,

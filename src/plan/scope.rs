@@ -27,7 +27,8 @@ pub fn is_searchable(directory: &Directory) -> bool {
 impl Candidate {
     /// Whether its event can lead to a write. If not, no group is read for it.
     pub fn concerns_groups(&self) -> bool {
-        (self.status != InstanceStatus::Pending || self.goal == Some(Goal::Drained))
+        (!matches!(self.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
+            || self.goal == Some(Goal::Drained))
             && (self.tagging.tagged || self.edited)
     }
 

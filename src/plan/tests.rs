@@ -384,7 +384,7 @@ fn a_spot_status_tells_a_reclaim_unless_it_is_from_before_the_launch() {
         };
         let events = Events { events: &[], keys: &Keys::default(), now: at(0) };
         let candidate =
-            Candidate::new(Facts { instance: instance(1, Some("web")), request: Some(request.clone()).into() }, events);
+            Candidate::new(Facts { request: Some(request.clone()).into(), ..instance(1, Some("web")).into() }, events);
         assert_eq!(candidate.is_departing(), departs, "{request:?}");
     }
 }

@@ -1,13 +1,15 @@
 //! What an instance still waits for, once a run has done what it can.
 
 use super::{Candidate, Decision, InstanceStatus, Reason, Verdict};
-use crate::model::{Goal, Group, GroupId, Health};
+use crate::model::{Goal, Group, GroupId, Health, Lifecycle};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// EC2 does not list the instance.
     Unseen,
     Pending,
+    /// With its Auto Scaling state, if that is known.
+    InService(Option<Lifecycle>),
     /// EC2 does not list its Spot request, which may carry its tags.
     SpotRequest,
     /// EC2 does not show the drain tag as it was just set or cleared.
@@ -22,6 +24,9 @@ impl Wait {
             None => Some(Self::Unseen),
             Some(candidate) if !candidate.shows_requested_drain() => Some(Self::DrainTag),
             Some(candidate) if candidate.status == InstanceStatus::Pending => Some(Self::Pending),
+            Some(candidate) if candidate.is_not_yet_in_service() => {
+                Some(Self::InService(candidate.scaling.lifecycle().cloned()))
+            }
             Some(candidate) => candidate.request_unseen.then_some(Self::SpotRequest),
         }
     }
@@ -33,7 +38,7 @@ impl Wait {
                 decision.health == Some(Health::Healthy)
                     || (decision.health == Some(Health::Unreached) && !group.has_balancer)
             }
-            Verdict::Stranger => true,
+            Verdict::Stranger | Verdict::Attached => true,
             _ => false,
         };
         (!is_settled).then(|| Self::Target(group.id.clone(), decision.clone()))
@@ -48,6 +53,11 @@ impl Wait {
             _ => false,
         };
         goal == Goal::Drained || !is_way_out
+    }
+
+    /// Whether a group still lists the instance.
+    pub fn is_a_target(&self) -> bool {
+        matches!(self, Self::Target(..))
     }
 
     /// Whether a write was put off that no later event is sure to make.

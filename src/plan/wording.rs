@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal, Verdict, Wait};
 use crate::model::{
-    DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, MODE_KEY, MisspeltKey, State, Unfit,
-    Unsupported,
+    DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY, MisspeltKey, State,
+    Unfit, Unsupported,
 };
 
 impl fmt::Display for Departure {
@@ -15,6 +15,8 @@ impl fmt::Display for Departure {
             Self::SpotWarning => f.write_str("EC2 gave a Spot interruption warning"),
             Self::Reclaimed(status) => write!(f, "its Spot request is {status}"),
             Self::Drained => write!(f, "{DRAIN_KEY} is true"),
+            Self::OutOfService(Some(Lifecycle(state))) => write!(f, "its Auto Scaling state is {state}"),
+            Self::OutOfService(None) => f.write_str("Auto Scaling is taking it out of service"),
         }
     }
 }
@@ -25,6 +27,7 @@ impl Departure {
         match self {
             Self::Drained => format!("run `targetsync undrain {id}`"),
             Self::Down(State::Stopping | State::Stopped) => "start it".into(),
+            Self::OutOfService(_) => "leave it to Auto Scaling; it joins when it is in service".into(),
             _ => "launch a replacement with the same tags".into(),
         }
     }
@@ -140,6 +143,10 @@ impl ProblemKind {
                 "its groups tag was deleted, so this shared group keeps it as someone else's target".into(),
                 "to take it out, set the tag to an empty value instead".into(),
             ),
+            Self::AutoScalingDenied(said) => (
+                format!("its Auto Scaling state cannot be read, so it is neither added nor removed: {said}"),
+                "allow that action; an upgrade of the stack gives it to the function".into(),
+            ),
             Self::UnknownInstance => (
                 "EC2 does not list the instance".into(),
                 "check the ID, account and region; if it ended long ago, do nothing".into(),
@@ -214,6 +221,8 @@ impl Wait {
         match self {
             Self::Unseen => format!("EC2 does not list {instance}"),
             Self::Pending => format!("{instance} is pending"),
+            Self::InService(Some(Lifecycle(state))) => format!("{instance} is {state} in Auto Scaling"),
+            Self::InService(None) => format!("Auto Scaling does not show {instance}"),
             Self::SpotRequest => format!("EC2 does not list the Spot request of {instance}"),
             Self::DrainTag => format!("EC2 does not show the change to {DRAIN_KEY} on {instance}"),
             Self::Target(group, decision) => {

@@ -26,6 +26,7 @@ pub enum Api {
     Ec2Listing,
     Ec2Instances,
     Ec2,
+    AutoScaling,
     ElbRead,
     ElbWrite,
 }

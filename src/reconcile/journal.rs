@@ -33,6 +33,20 @@ impl<'a> Journal<'a> {
         self.report.borrow_mut().candidates.extend(by_id);
     }
 
+    /// Keeps track of these instances too, as of those that an event names.
+    pub fn follow<'i>(&self, ids: impl IntoIterator<Item = &'i InstanceId>) {
+        for id in ids {
+            self.waits.borrow_mut().entry(id.clone()).or_default();
+        }
+    }
+
+    /// Whether every group of the instance was read, and none lists it.
+    pub fn is_unlisted(&self, id: &InstanceId) -> bool {
+        let has_failed =
+            self.report.borrow().failures.iter().any(|each| each.causes.contains(&Cause::Instance(id.clone())));
+        !has_failed && self.waits.borrow()[id].values().all(Option::is_none)
+    }
+
     pub fn plan(&self, group: &Group, plan: &Plan) {
         self.problems(plan.problems.iter().cloned());
         let mut waits = self.waits.borrow_mut();
@@ -80,7 +94,12 @@ impl<'a> Journal<'a> {
             return;
         }
         let report = &mut *self.report.borrow_mut();
-        let failures = report.failures.iter().filter(|failure| failure.causes.contains(&Cause::Sweep)).count();
+        let is_the_sweeps = |cause: &Cause| match cause {
+            Cause::Sweep => true,
+            Cause::Instance(id) => !self.scope.instances.contains_key(id),
+            Cause::Group(_) => false,
+        };
+        let failures = report.failures.iter().filter(|failure| failure.causes.iter().any(is_the_sweeps)).count();
         let is_lasting = |problem: &&Problem| !problem.kind.is_routine() && !problem.kind.is_passing();
         report.swept = failures == 0;
         report.partial_sweep_faults =
@@ -89,7 +108,9 @@ impl<'a> Journal<'a> {
 
     pub fn finish(self) -> Report {
         let mut report = self.report.into_inner();
-        for (id, at_targets) in self.waits.into_inner() {
+        for (id, at_targets) in
+            self.waits.into_inner().into_iter().filter(|(id, _)| self.scope.instances.contains_key(id))
+        {
             let cause = Cause::Instance(id.clone());
             let own = Wait::of_instance(report.candidates.get(&id).map(Rc::as_ref));
             let waits: Vec<Wait> = own.into_iter().chain(at_targets.into_values().flatten()).collect();

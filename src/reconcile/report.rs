@@ -66,7 +66,7 @@ impl Report {
 
     /// Whether a group that was read has a target of the instance's that is to change.
     pub fn is_listed(&self, id: &InstanceId) -> bool {
-        matches!(self.outcomes.get(id), Some(Outcome::NotYet(waits)) if waits.iter().any(|wait| matches!(wait, Wait::Target(..))))
+        matches!(self.outcomes.get(id), Some(Outcome::NotYet(waits)) if waits.iter().any(Wait::is_a_target))
     }
 
     /// Moves on to a later run about the same instances, and keeps the changes made so far.

@@ -76,8 +76,17 @@ impl<'a, C: Cloud> Task<'a, C> {
         Ok(())
     }
 
-    /// A group that has been deleted meanwhile needs nothing more, so that is no failure.
     pub fn conclude(self, mut result: TaskResult) -> TaskResult {
+        let is_asked_about = |id: &InstanceId| {
+            self.evidence.extent == Extent::Group || self.reader.shared.scope.instances.contains_key(id)
+        };
+        let undecided = Vec::from_iter(
+            self.candidates.iter().filter(|each| each.failed_read().is_some() && is_asked_about(each.id())),
+        );
+        if let Some(fault) = undecided.first().and_then(|candidate| candidate.failed_read()) {
+            result.faults.push((fault.clone(), undecided.iter().map(|candidate| candidate.id().clone()).collect()));
+        }
+        // A group that has been deleted meanwhile needs nothing more, so that is no failure.
         if result.faults.iter().any(|(fault, _)| fault.kind == FaultKind::GroupGone) {
             self.reader.groups().cache.forget(&self.group.id);
             result.faults.clear();

@@ -9,10 +9,11 @@ use tokio::time::sleep;
 
 use super::oracle::{Fact, Told};
 use super::weather::{Action, fault};
-use super::world::{ACCOUNT, DRAIN_TIME, Machine, REGION, World, gone};
+use super::world::{ACCOUNT, DRAIN_TIME, Machine, REGION, SCALING_GROUP, World, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
-    DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Registration, SpotRequest, State, Tags, Target,
+    DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Lifecycle, Registration, ScalingGroup,
+    SpotRequest, State, Tags, Target,
 };
 
 /// One execution environment's connection to the world.
@@ -103,6 +104,14 @@ impl Client {
             }
         }
         found
+    }
+
+    fn list_lifecycles(&self, world: &mut World, ids: Option<&[InstanceId]>) -> Vec<(InstanceId, Lifecycle)> {
+        let lag = world.lag();
+        let states =
+            world.as_of(lag, ids).into_iter().map(|(id, machine)| (id, machine.and_then(|each| each.lifecycle)));
+        let told = states.inspect(|(id, state)| self.tell(world, Fact::Lifecycle((*id).clone(), *state)));
+        told.filter_map(|(id, state)| Some((id.clone(), Lifecycle(state?.into())))).collect()
     }
 
     fn list_groups(&self, world: &mut World, classic: bool, page: Option<String>) -> Answer<Page<Group>> {
@@ -233,6 +242,38 @@ impl Cloud for Client {
                 items.extend(tags.into_iter().map(|(key, value)| (resource.clone(), key, value)));
             }
             Ok(Page { items, next: None })
+        })
+        .await
+    }
+
+    async fn scaling_groups(&self, _: &[&str], _: Option<String>) -> Answer<Page<ScalingGroup>> {
+        self.call(Action::Scaling, &[], |world| {
+            let mut instances = self.list_lifecycles(world, None);
+            instances.retain(|(_, Lifecycle(state))| !state.starts_with("Warmed:"));
+            let group =
+                ScalingGroup { name: SCALING_GROUP.into(), fills: Vec::from_iter(world.attached.clone()), instances };
+            Ok(Page { items: vec![group], next: None })
+        })
+        .await
+    }
+
+    async fn scaling_instances(&self, ids: &[InstanceId], _: Option<String>) -> Answer<Page<(InstanceId, Lifecycle)>> {
+        self.call(Action::Scaling, &[], |world| Ok(Page { items: self.list_lifecycles(world, Some(ids)), next: None }))
+            .await
+    }
+
+    async fn has_drain_hook(&self, _: &str) -> Answer<bool> {
+        self.call(Action::Scaling, &[], |_| Ok(true)).await
+    }
+
+    async fn complete_drain_hook(&self, _: &str, id: &InstanceId) -> Answer<bool> {
+        self.call(Action::Hook, &[], |world| {
+            let is_held = world.machines[id].lifecycle == Some("Terminating:Wait");
+            if is_held {
+                world.consult(|oracle, world| oracle.check_hook(world, &self.told.borrow(), id));
+                world.scale(id, "Terminating:Proceed");
+            }
+            Ok(is_held)
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod cases;
+mod changes;
 mod cloud;
 mod oracle;
 #[cfg(test)]

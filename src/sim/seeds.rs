@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::changes::LONGEST_TIMED_DRAIN;
 use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
@@ -15,7 +16,8 @@ const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 
 impl Story {
     async fn check_settling(&self) {
-        sleep(DRAIN_TIME).await;
+        // However its gate ended, no instance is out for good.
+        sleep(DRAIN_TIME + LONGEST_TIMED_DRAIN).await;
         let sim = self.environment();
         sim.sweep().await;
         sleep(Duration::from_secs(60)).await;
@@ -23,11 +25,12 @@ impl Story {
         assert_eq!(report.failures, [], "a sweep failed in fair weather");
         sim.world().consult(|oracle, world| oracle.check_converged(world, &report));
 
-        sleep(Duration::from_secs(60)).await;
+        sleep(DRAIN_TIME).await;
         sim.world().calls.clear();
         let report = sim.sweep().await;
         let wrote = sim.world().calls.iter().any(|call| call.action == Action::Write && call.fault.is_none());
         assert!(!wrote, "stability: a third sweep made {:?}", report.changes);
+        sim.world().consult(|oracle, world| oracle.check_nothing_is_left_waiting(world));
     }
 
     /// Empties every group, breaks one, and expects the others full long before its retries end.

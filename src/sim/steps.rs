@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
-use super::world::{DRAIN_TIME, Machine, Request, TWIN_VPC, WARM_UP};
+use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP};
 use crate::model::{
     DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind, LABELS_KEY,
     MODE_KEY, State,
@@ -33,7 +33,7 @@ const ENTRIES: [&str; 13] = [
 type Step = fn(&Story) -> Option<()>;
 
 /// Each with how often it is taken.
-const STEPS_WITH_EVENTS: [(usize, Step); 14] = [
+const STEPS_WITH_EVENTS: [(usize, Step); 15] = [
     (4, Story::launch),
     (2, |story| story.pass(story.any_unwarned()?, State::Stopping, State::Stopped)),
     (1, |story| story.pass(story.any(|each| each.state == State::Stopped)?, State::Pending, State::Running)),
@@ -50,14 +50,17 @@ const STEPS_WITH_EVENTS: [(usize, Step); 14] = [
     (1, |story| story.retag_group(LABELS_KEY, &[Some("edge"), Some("blue edge"), None])),
     (1, Story::replace_group),
     (1, Story::add_labelled_group),
+    (1, Story::scale_in),
 ];
 
-const STEPS_WITHOUT_EVENTS: [(usize, Step); 6] = [
+const STEPS_WITHOUT_EVENTS: [(usize, Step); 8] = [
     (1, Story::deregister_by_hand),
     (1, Story::register_by_hand),
     (1, Story::misspell_key),
     (1, Story::move_address),
     (1, Story::lose_zone),
+    (1, Story::stand_by),
+    (1, Story::patch_in_parallel),
     (1, Story::sweep_now),
 ];
 
@@ -67,11 +70,11 @@ impl Story {
         self.pick(&Vec::from_iter(steps.flat_map(|(weight, step)| vec![*step; *weight])))(self);
     }
 
-    fn all(&self, is_chosen: impl Fn(&Machine) -> bool) -> Vec<InstanceId> {
+    pub fn all(&self, is_chosen: impl Fn(&Machine) -> bool) -> Vec<InstanceId> {
         self.world.borrow().machines.iter().filter(|(_, each)| is_chosen(each)).map(|(id, _)| id.clone()).collect()
     }
 
-    fn any(&self, is_chosen: impl Fn(&Machine) -> bool) -> Option<InstanceId> {
+    pub fn any(&self, is_chosen: impl Fn(&Machine) -> bool) -> Option<InstanceId> {
         Some(self.all(is_chosen)).filter(|ids| !ids.is_empty()).map(|ids| self.pick(&ids))
     }
 
@@ -116,7 +119,10 @@ impl Story {
             match kind {
                 2 => machine.request = Request::fulfilled(&[(GROUPS_KEY, &list)]),
                 3 | 4 => machine.request = Request::fulfilled(&[]),
-                5 => _ = machine.tags.insert(Instance::AUTO_SCALING_KEY.into(), "fleet".into()),
+                5 | 11 => {
+                    machine.tags.insert(Instance::AUTO_SCALING_KEY.into(), SCALING_GROUP.into());
+                    machine.lifecycle = Some(if state == State::Running { "InService" } else { "Pending:Wait" });
+                }
                 6 => machine.sick = true,
                 8 => machine.unsupported = true,
                 10 if twinned.is_some() => machine.vpc = TWIN_VPC,
@@ -127,7 +133,11 @@ impl Story {
     }
 
     fn launch(&self) -> Option<()> {
-        self.pass(self.add_instance(State::Pending), State::Pending, State::Running)
+        let id = self.add_instance(State::Pending);
+        if self.world.borrow().machines[&id].lifecycle.is_some() {
+            self.enter_service_later(id.clone());
+        }
+        self.pass(id, State::Pending, State::Running)
     }
 
     /// After a restart, the Spot request goes on showing why the instance had stopped.

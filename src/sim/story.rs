@@ -74,6 +74,15 @@ impl Story {
         }
     }
 
+    /// A gate's write of a tag raises an event, as a person's does.
+    async fn deliver_raised(self) {
+        let on_raise = self.world.borrow().on_raise.clone();
+        loop {
+            on_raise.notified().await;
+            self.change(|world| std::mem::take(&mut world.raised)).into_iter().for_each(|event| self.emit(event));
+        }
+    }
+
     async fn deliver(self, trigger: Trigger, delay: Duration, delivery: u8) {
         sleep(delay).await;
         self.due.borrow_mut().push((trigger, delivery));
@@ -112,6 +121,8 @@ impl Story {
                 world.tag_group(&id, LABELS_KEY, label);
             });
         }
+        let attached = self.chance(0.3).then(|| self.any_group());
+        self.change(|world| world.attached = attached);
         (0..self.pick(&[3, 6, 9])).for_each(|_| _ = self.add_instance(State::Running));
         sleep(Duration::from_secs(1)).await;
         Sim::in_world(self.world.clone()).sweep().await;
@@ -152,6 +163,7 @@ pub async fn tell(seed: u64, narrate: bool) -> Story {
         tasks: Rc::default(),
     };
     let play = async {
+        spawn_local(story.clone().deliver_raised());
         story.begin().await;
         let mut last_sweep = Instant::now();
         for _ in 0..STEPS {

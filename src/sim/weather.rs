@@ -14,6 +14,8 @@ pub enum Action {
     Requests,
     InstanceTags,
     TagWrite,
+    Scaling,
+    Hook,
     Groups,
     GroupTags,
     Targets,

@@ -13,14 +13,15 @@ use super::tags;
 use super::weather::{Call, Weather};
 use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
-    Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, InstanceEvent, InstanceId, Kind, MODE_KEY,
-    Registration, State, TagChange, Tags, Target,
+    Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance, InstanceEvent, InstanceId, Kind,
+    MODE_KEY, Registration, State, TagChange, Tags, Target,
 };
 use crate::reconcile::Trigger;
 
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";
 pub const VPC: &str = "vpc-home";
+pub const SCALING_GROUP: &str = "fleet";
 pub const PEERED_VPC: &str = "vpc-peer";
 /// Its instances have the same addresses as those of the other two.
 pub const TWIN_VPC: &str = "vpc-twin";
@@ -39,6 +40,8 @@ pub struct Machine {
     pub request: Option<Request>,
     /// It has had a Spot warning, whatever its request says so far.
     pub warned: bool,
+    /// Its Auto Scaling state. In `Terminating:Wait`, our hook holds it.
+    pub lifecycle: Option<&'static str>,
     pub sick: bool,
     /// ELB refuses it without naming it.
     pub unsupported: bool,
@@ -89,6 +92,8 @@ pub struct World {
     /// Each machine as it was until some moment; `None` before its launch. Stale reads come from here.
     pub past: BTreeMap<InstanceId, Vec<(Instant, Option<Machine>)>>,
     pub pools: BTreeMap<GroupId, Pool>,
+    /// The group that the Auto Scaling group fills by itself.
+    pub attached: Option<GroupId>,
     pub weather: Weather,
     pub calls: Vec<Call>,
     pub oracle: Option<Oracle>,
@@ -108,6 +113,7 @@ impl World {
             machines: BTreeMap::new(),
             past: BTreeMap::new(),
             pools: BTreeMap::new(),
+            attached: None,
             weather: Weather::default(),
             calls: Vec::new(),
             oracle: None,
@@ -132,6 +138,13 @@ impl World {
             look(&mut oracle, self);
             self.oracle = Some(oracle);
         }
+    }
+
+    /// Gives a machine a state in the world's one Auto Scaling group.
+    pub fn scale(&mut self, id: &InstanceId, state: &'static str) {
+        let machine = self.edit(id);
+        machine.tags.insert(Instance::AUTO_SCALING_KEY.into(), SCALING_GROUP.into());
+        machine.lifecycle = Some(state);
     }
 
     /// Moves a machine that has just been made to the peered VPC.
@@ -171,6 +184,7 @@ impl World {
             tags,
             request: None,
             warned: false,
+            lifecycle: None,
             sick: false,
             unsupported: false,
         };

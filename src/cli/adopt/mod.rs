@@ -69,6 +69,12 @@ pub async fn run<C: Cloud>(
                     listed.target.endpoint,
                     group.name()
                 )),
+                Some(owner) if owner.candidate.is_attached_to(group) == Some(true) => {
+                    let (name, scaling) = (group.name(), owner.candidate.instance.scaling_group().unwrap_or_default());
+                    adoption.warn_once(format!(
+                        "the Auto Scaling group {scaling:?} fills {name} by itself, so its instances need no tag for it"
+                    ));
+                }
                 Some(owner) => seats.entry(owner.candidate.id()).or_default().push((group, listed)),
                 None if adopted.contains(&group) => adoption.warnings.push(format!(
                     "{} in {} is no instance here, so no tag can keep it",
@@ -92,6 +98,12 @@ pub async fn run<C: Cloud>(
 }
 
 impl Adoption {
+    fn warn_once(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     fn add(&mut self, candidate: &Candidate, seats: &[Seat], groups: &[&Group], directory: &Directory, keys: &Keys) {
         let id = candidate.id();
         if let InstanceStatus::Departing(why) = &candidate.status {
@@ -122,6 +134,9 @@ impl Adoption {
             }
         }
         if !new.is_empty() {
+            if let Some(scaling) = candidate.instance.scaling_group() {
+                self.warn_once(format!("give the Auto Scaling group {scaling:?} the same tags, propagated at launch, or its next instances will lack them"));
+            }
             let name = candidate.instance.name().map(str::to_owned);
             self.instances.push(Retag { instance: id.clone(), name, tags: pack(candidate, new, keys) });
         }

@@ -9,6 +9,7 @@ use strum::VariantArray;
 
 use super::groups_of::reconcile_groups_of;
 use super::handoff::find_and_work;
+use super::hooks::complete_hooks;
 use crate::cloud::{Cloud, Fault, FaultKind, IDS_PER_CALL};
 use crate::model::InstanceId;
 use crate::plan::{Candidate, Facts, InstanceNeed, Lag, Problem, ProblemKind};
@@ -30,7 +31,14 @@ pub async fn instance_events<'a, C: Cloud>(
 ) {
     let work = async |candidates: Vec<Rc<Candidate>>| {
         journal.candidates(&candidates);
-        reconcile_groups_of(candidates, reader, journal, reconcile).await;
+        reconcile_groups_of(candidates.clone(), reader, journal, reconcile).await;
+        let hook = |candidate: &Candidate| reader.shared.scope.events(candidate.id()).drain_hook();
+        complete_hooks(
+            candidates.iter().filter_map(|each| Some((each.as_ref(), hook(each)?))).collect(),
+            reader,
+            journal,
+        )
+        .await;
     };
     find_and_work(async |pass_on| read_instances(reader, journal, pass_on).await, work).await;
 }
@@ -52,7 +60,7 @@ async fn read_instances<C: Cloud>(reader: Reader<'_, C>, journal: &Journal<'_>, 
             break;
         }
     }
-    let message = "EC2 does not show the instance running yet, though its event says so";
+    let message = "AWS does not show the instance running and in service yet, though its event says so";
     let lag = Fault::new(FaultKind::Passing, "InstanceNotReady", message);
     journal.failure(None, lag, left.lagging.into_iter().map(Cause::Instance));
     for Failed { fault, instances, .. } in left.failed {

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::handoff::find_and_work;
 use crate::cloud::{Answer, Cloud, GROUPS_PER_CALL};
 use crate::model::{Group, GroupId, InstanceId};
-use crate::plan::{Candidate, DirectoryNeed, audit, is_searchable};
+use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Reader, Since, Unread, batches};
 use crate::reconcile::report::Cause;
@@ -30,8 +30,7 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
     let (candidates, others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|each| each.concerns_groups());
-    let untagged = others.iter().filter(|candidate| !candidate.tagging.tagged);
-    journal.problems(untagged.flat_map(|candidate| audit(candidate, &reader.groups().directory())));
+    journal.problems(others.iter().flat_map(|candidate| audit_instance(candidate)));
     if candidates.is_empty() {
         return;
     }

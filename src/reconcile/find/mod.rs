@@ -3,6 +3,7 @@
 mod events;
 mod groups_of;
 mod handoff;
+mod hooks;
 mod retagged;
 mod sweep;
 

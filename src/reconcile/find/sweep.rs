@@ -4,15 +4,16 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures_util::future::try_join;
+use futures_util::future::{join, try_join};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
+use super::hooks::release_held;
 use crate::cloud::{Answer, Cloud, FaultKind};
 use crate::model::{Group, GroupId};
 use crate::plan::{Problem, ProblemKind, audit, audit_group};
 use crate::reconcile::journal::Journal;
-use crate::reconcile::read::{Reader, Unread};
+use crate::reconcile::read::{Fleet, Reader, Unread};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 use crate::reconcile::trigger::Sweep;
@@ -50,7 +51,7 @@ pub async fn sweep<'a, C: Cloud>(
 ) {
     let (scope, reader) = (reader.shared.scope, reader.paced());
     let Some(kind) = scope.sweep else { return };
-    let Survey { mut groups, unread, problems } = match survey(reader).await {
+    let Survey { mut groups, unread, problems, fleet } = match survey(reader).await {
         Ok(survey) => survey,
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
     };
@@ -65,7 +66,12 @@ pub async fn sweep<'a, C: Cloud>(
         record(journal, &group.id, reconcile(task).await, began_early).then(|| group.id.clone())
     };
     let checks = stream::iter(&groups).map(|group| Box::pin(check(group))).buffer_unordered(GROUPS_AT_ONCE);
-    let left: BTreeSet<GroupId> = checks.collect::<Vec<_>>().await.into_iter().flatten().collect();
+    let hooks = async {
+        if kind == Sweep::Sync && !scope.is_dry() {
+            Box::pin(release_held(fleet, reader, journal, reconcile)).await;
+        }
+    };
+    let left: BTreeSet<GroupId> = join(checks.collect::<Vec<_>>(), hooks).await.0.into_iter().flatten().collect();
 
     // Never the first again, or a group too large for one sweep would starve the rest.
     cursor.0.replace(groups.iter().skip(1).map(|group| &group.id).find(|id| left.contains(id)).cloned());
@@ -75,7 +81,8 @@ pub async fn sweep<'a, C: Cloud>(
     journal.sweep_ended((!left.is_empty()).then_some(&problems));
 }
 
-struct Survey {
+struct Survey<'a> {
+    fleet: &'a Fleet,
     /// Those that have opted in, or may have.
     groups: Vec<Group>,
     unread: Unread,
@@ -83,7 +90,7 @@ struct Survey {
     problems: BTreeSet<Problem>,
 }
 
-async fn survey<C: Cloud>(reader: Reader<'_, C>) -> Answer<Survey> {
+async fn survey<'a, C: Cloud>(reader: Reader<'a, C>) -> Answer<Survey<'a>> {
     let (groups, instances) = (reader.groups(), reader.instances());
     let scan = async {
         groups.list(reader.this_run()).await?;
@@ -96,7 +103,7 @@ async fn survey<C: Cloud>(reader: Reader<'_, C>) -> Answer<Survey> {
     let of_instances = fleet.candidates.iter().flat_map(|candidate| audit(candidate, &directory));
     let problems = of_groups.chain(of_instances).collect();
     let due = directory.groups().filter(|group| policy(group).is_none_or(|policy| !policy.is_off()));
-    Ok(Survey { groups: due.cloned().collect(), problems, unread })
+    Ok(Survey { groups: due.cloned().collect(), problems, unread, fleet })
 }
 
 /// Reports a group's failures, and tells whether time ran out before it was done.

@@ -10,7 +10,8 @@ use strum::VariantArray;
 use tokio::sync::OnceCell;
 
 use super::fleet::Fleet;
-use crate::cloud::{Answer, Cloud, FaultKind, IDS_PER_CALL, Instances, Requests};
+use super::scaling;
+use crate::cloud::{Answer, Cloud, Fault, FaultKind, IDS_PER_CALL, Instances, Requests};
 use crate::model::{Host, Instance, InstanceId, Registration, SpotRequest, Tags};
 use crate::plan::{Candidate, Facts, InstanceNeed, Lookup, Purpose};
 use crate::reconcile::caller::{Api, Caller, Retry};
@@ -26,6 +27,8 @@ const RECLAIM_LASTS: Duration = Duration::from_secs(5 * 60);
 pub struct Listings {
     tagged: OnceCell<Answer<Fleet>>,
     reclaimed: OnceCell<Fleet>,
+    /// Once Auto Scaling has used up its retries, no other group waits for it.
+    scaling_fault: OnceCell<Fault>,
 }
 
 pub struct InstanceReader<'a, C> {
@@ -39,6 +42,10 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     /// Tries each call once. The caller repeats what failed, for those instances alone.
     pub fn for_events(&self) -> Self {
         Self { caller: self.caller.retrying(Retry::Nothing), purpose: Purpose::OwnEvent, ..*self }
+    }
+
+    pub fn for_sweep(&self) -> Self {
+        Self { purpose: Purpose::Sweep, ..*self }
     }
 
     /// IDs that EC2 does not know are left out.
@@ -103,6 +110,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
                 )
                 .await
             }
+            InstanceNeed::AutoScaling => self.fill_scaling(needy.collect()).await,
             InstanceNeed::SpotRequest => self.fill_requests(needy.collect()).await,
             InstanceNeed::SpotRequestTags => {
                 let requests = needy.filter_map(|facts| facts.request.found_mut());
@@ -151,7 +159,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
             tagged_requests.filter_map(|request| request.instance.clone()).filter(|id| !listed.contains(id));
         all.extend(self.facts(&Vec::from_iter(inheriting)).await?);
         attach(requests, all.iter_mut());
-        Ok(Fleet::new(self.complete(all).await?))
+        Ok(Fleet::new(self.for_sweep().complete(all).await?))
     }
 
     async fn list_reclaimed(&self) -> Answer<Fleet> {
@@ -176,6 +184,23 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         let selections = by_id.chain(instance_ids.chunks(IDS_PER_CALL).map(Requests::OfInstances));
         let found = try_join_all(selections.map(|which| self.requests(Api::Ec2, which))).await?;
         attach(found.into_iter().flatten().collect(), needy);
+        Ok(())
+    }
+
+    /// A failure concerns these instances alone, so it is noted on them. Only an event's read is tried again.
+    async fn fill_scaling(&self, needy: Vec<&mut Facts>) -> Answer<()> {
+        let answer = match self.listings.scaling_fault.get() {
+            Some(fault) if self.purpose != Purpose::OwnEvent => Err(fault.clone()),
+            _ => scaling::read(self.caller, &Vec::from_iter(needy.iter().map(|facts| &facts.instance))).await,
+        };
+        match answer {
+            Ok(found) => needy.into_iter().zip(found).for_each(|(facts, found)| facts.scaling = Some(found).into()),
+            Err(fault) if self.purpose == Purpose::OwnEvent && fault.kind != FaultKind::Denied => return Err(fault),
+            Err(fault) => {
+                needy.into_iter().for_each(|facts| facts.scaling = Lookup::Failed(Box::new(fault.clone())));
+                _ = self.listings.scaling_fault.set(fault);
+            }
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@ mod cache;
 mod fleet;
 mod groups;
 mod instances;
+mod scaling;
 
 pub use cache::{GroupCache, Since};
 pub use fleet::Fleet;

@@ -2,6 +2,7 @@
 
 mod edges;
 mod gate;
+mod scaling;
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::world::{DRAIN_TIME, WARM_UP};
 use super::{Action, Request, Sim};
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, EventKind, Family, GROUPS_KEY, Instance, Kind, LABELS_KEY, MODE_KEY, State};
+use crate::model::{DRAIN_KEY, EventKind, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
 use crate::reconcile::{Cause, Report, Trigger};
 
 fn codes(report: &Report) -> Vec<&'static str> {
@@ -95,7 +96,7 @@ async fn a_sweep_waits_out_a_scale_in_that_a_new_event_may_cancel() {
     let sim = Sim::new();
     let web = sim.world().group("web", "shared");
     let fleet = sim.world().serving(&web, 1, "web");
-    sim.world().retag(&fleet[0], Instance::AUTO_SCALING_KEY, "fleet");
+    sim.world().scale(&fleet[0], "InService");
     sim.world().seat(&web, &fleet[0], None).drained = Some(Instant::now() + DRAIN_TIME);
     assert_eq!(codes(&sim.sweep().await), ["drain_not_cancelled"]);
     assert_eq!(sim.world().members(&web), []);

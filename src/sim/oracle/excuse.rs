@@ -3,12 +3,14 @@
 //! A write is excused only if it breaks no rule once some facts are taken as the run read them. A listing of the
 //! fleet, or anything remembered from an earlier run, is no excuse: no write may rest on those.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::view::{Fact, View};
-use crate::model::InstanceEvent;
+use crate::model::{GroupId, InstanceEvent};
 use crate::sim::world::World;
 
+/// A gate makes many runs, and a read excuses only the run that it was made in.
+const LONGEST_RUN: Duration = Duration::from_secs(60);
 /// Enough to hit any few facts among the dozens that can be in doubt.
 const TRIES: usize = 4000;
 
@@ -26,9 +28,9 @@ pub enum Excuse {
 /// All that one run has been told.
 #[derive(Default)]
 pub struct Told {
-    pub events: Vec<InstanceEvent>,
-    pub began: Option<SystemTime>,
-    reads: Vec<(Fact, Excuse)>,
+    events: Vec<InstanceEvent>,
+    began: Option<SystemTime>,
+    reads: Vec<(Fact, Excuse, SystemTime)>,
 }
 
 impl Told {
@@ -37,21 +39,30 @@ impl Told {
     }
 
     pub fn read(&mut self, world: &World, fact: Fact) {
-        if world.oracle.is_some() && self.reads.iter().all(|(known, _)| *known != fact) {
+        if world.oracle.is_some() {
             let excuse = if fact == fact.truth(world) { Excuse::Race } else { Excuse::StaleRead };
-            self.reads.push((fact, excuse));
+            let now = world.now();
+            self.reads.retain(|(known, _, time)| *time + LONGEST_RUN > now && *known != fact);
+            self.reads.push((fact, excuse, now));
         }
+    }
+
+    pub fn truth<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {
+        View { events: &self.events, run_began: self.began.unwrap_or(world.now()), ..View::truth(world, group) }
     }
 
     /// The fewest misleading reads under which `is_right` holds.
     pub fn excuse(&self, world: &World, truth: &View, is_right: impl Fn(&View) -> bool) -> Option<Vec<(Fact, Excuse)>> {
         let warned = world.machines.iter().filter(|(_, machine)| machine.warned);
         let unseen = warned.map(|(id, _)| (Fact::Warned(id.clone(), false), Excuse::UnseenWarning));
-        let run_time = self.began.and_then(|began| world.now().duration_since(began).ok()).unwrap_or_default();
+        let run_time =
+            self.began.and_then(|began| world.now().duration_since(began).ok()).unwrap_or_default().min(LONGEST_RUN);
         let launched_since = world.past.iter().filter(|(_, past)| past[0].0.elapsed() <= run_time);
         let unseen = unseen.chain(launched_since.map(|(id, _)| (Fact::Record(id.clone(), None), Excuse::Race)));
-        let misleading = self.reads.iter().filter(|(fact, _)| *fact != fact.truth(world) && bears_on(fact, truth));
-        let mut misleading: Vec<(Fact, Excuse)> = misleading.cloned().chain(unseen).collect();
+        let unseen = unseen.chain([(Fact::Clock(world.now() - run_time), Excuse::Race)]);
+        let misleading = self.reads.iter().filter(|(fact, ..)| *fact != fact.truth(world) && bears_on(fact, truth));
+        let mut misleading: Vec<(Fact, Excuse)> =
+            misleading.map(|(fact, excuse, _)| (fact.clone(), *excuse)).chain(unseen).collect();
         let excuses = |reads: &[(Fact, Excuse)]| is_right(&truth.believing(reads.iter().map(|(fact, _)| fact)));
 
         let mut random = fastrand::Rng::with_seed(0);

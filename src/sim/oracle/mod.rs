@@ -15,7 +15,7 @@ pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 pub use self::view::{Fact, View};
 use super::world::World;
 use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
 use crate::plan::InstanceStatus;
 use crate::reconcile::Report;
 
@@ -61,25 +61,52 @@ impl Oracle {
         if !world.pools.contains_key(id) {
             return;
         }
-        let truth = View { events: &told.events, now: told.began.unwrap_or(world.now()), ..View::truth(world, id) };
+        let truth = told.truth(world, id);
         for target in targets {
-            let what = || format!("{write:?} {} in {}", target.endpoint, id.name());
-            world.say(format_args!("{}", what()));
+            let what = format!("{write:?} {} in {}", target.endpoint, id.name());
+            world.say(format_args!("{what}"));
             self.tally.count(format_args!("write: {write:?}"));
-            let Some(rule) = truth.objection(write, target) else { continue };
-            let Some(reads) = told.excuse(world, &truth, |view| view.objection(write, target).is_none()) else {
-                panic!("{} breaks the rule {rule}, and no read misled it\n{}", what(), describe(&truth));
-            };
-            world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));
-            let excuse = reads.iter().map(|(_, excuse)| *excuse).max().unwrap_or(Excuse::Race);
-            self.tally.count(format_args!("excused: {excuse}, against {rule}"));
-            self.damaged.insert((id.clone(), target.endpoint.clone()));
+            if self.judge(world, told, &truth, &what, |view| view.objection(write, target)) {
+                self.damaged.insert((id.clone(), target.endpoint.clone()));
+            }
         }
+    }
+
+    /// No hook is completed while one of its instance's groups lists it.
+    pub fn check_hook(&mut self, world: &World, told: &Told, id: &InstanceId) {
+        self.tally.count("write: CompleteLifecycleAction");
+        for group in world.pools.keys() {
+            let what = format!("completing the hook of {id}, which is in {},", group.name());
+            self.judge(world, told, &told.truth(world, group), &what, |view| {
+                view.still_lists(id).then_some(Rule::HookWhileListed)
+            });
+        }
+    }
+
+    /// Tells whether a write needed an excuse, and fails the seed if it has none.
+    fn judge(
+        &mut self,
+        world: &World,
+        told: &Told,
+        truth: &View,
+        what: &str,
+        objection: impl Fn(&View) -> Option<Rule>,
+    ) -> bool {
+        let Some(rule) = objection(truth) else { return false };
+        let Some(reads) = told.excuse(world, truth, |view| objection(view).is_none()) else {
+            panic!("{what} breaks the rule {rule}, and no read misled it\n{}", describe(truth));
+        };
+        world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));
+        let excuse = reads.iter().map(|(_, excuse)| *excuse).max().unwrap_or(Excuse::Race);
+        self.tally.count(format_args!("excused: {excuse}, against {rule}"));
+        true
     }
 
     pub fn note_report(&mut self, report: &Report) {
         self.reported.extend(report.problems.iter().filter_map(|each| each.group.clone().zip(each.endpoint.clone())));
-        let pending = report.candidates.values().filter(|each| each.edited && each.status == InstanceStatus::Pending);
+        let pending = report.candidates.values().filter(|each| {
+            each.edited && matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
+        });
         self.edited_while_pending.extend(pending.map(|candidate| candidate.id().clone()));
     }
 
@@ -105,6 +132,19 @@ impl Oracle {
         }
     }
 
+    /// Every hook is completed in the end, and every timed drain is over.
+    pub fn check_nothing_is_left_waiting(&mut self, world: &World) {
+        let Some(view) = world.pools.keys().next().map(|id| View::truth(world, id)) else { return };
+        for each in view.instances() {
+            assert!(!each.has_timed_drain(), "{} is still drained", each.id);
+            let is_held = each.machine.lifecycle == Some("Terminating:Wait") && each.machine.state != State::Terminated;
+            assert!(!is_held || !each.is_tagged(), "the hook still holds {}\n{}", each.id, describe(&view));
+            if is_held {
+                self.tally.count("left to the hook's time-out: an untagged instance");
+            }
+        }
+    }
+
     /// Membership matches the tags, and the last sweep has reported exactly the holds that have a ground.
     pub fn check_converged(&mut self, world: &World, report: &Report) {
         for view in open_groups(world) {
@@ -116,7 +156,7 @@ impl Oracle {
                     report.problems.iter().filter(|each| (each.group.as_ref(), each.endpoint.as_ref()) == place);
                 let held = problems.map(|problem| problem.kind.code()).find(|code| code.starts_with("held_"));
                 let ground = match fate {
-                    Fate::Stays(Rule::Member | Rule::SharedStranger) => None,
+                    Fate::Stays(Rule::Member | Rule::SharedStranger | Rule::Attached) => None,
                     Fate::Stays(hold) => Some(hold.to_string()),
                     _ => panic!("convergence: {} is still in {}\n{state}", listed.target.endpoint, id.name()),
                 };

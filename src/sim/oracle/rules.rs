@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::tags::{MISSPELT_ON_GROUP, Seen};
 use super::view::View;
 use crate::cloud::Write;
-use crate::model::{Endpoint, Health, Host, Registration, State, Target};
+use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target};
 use crate::sim::world::VPC;
 
 /// A rule that a write can break.
@@ -17,6 +17,8 @@ pub enum Rule {
     DrainNotCancelled,
     Member,
     Pending,
+    NotInService,
+    Attached,
     SharedStranger,
     HeldFaultyTags,
     HeldPortMove,
@@ -25,6 +27,7 @@ pub enum Rule {
     HeldFloor,
     HeldStrangersOutnumber,
     HeldUnreadableTag,
+    HookWhileListed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +35,7 @@ pub enum Fate {
     Stays(Rule),
     Departs,
     Removed,
+    TimedDrain,
 }
 
 impl View<'_> {
@@ -79,38 +83,51 @@ impl View<'_> {
 
         let mut fates: Vec<_> =
             rows.iter().map(|(listed, owner)| (*listed, self.fate(listed, *owner, &serving))).collect();
+        let is_serving = |listed: &Registration| serving.contains(&listed.target.endpoint);
         let (mut staying, mut members, mut strangers) = (0, 0, 0);
-        for ((_, owner), (_, fate)) in
-            rows.iter().zip(&fates).filter(|((each, _), _)| serving.contains(&each.target.endpoint))
-        {
-            let (stays, is_member) = (*fate != Fate::Removed, owner.is_some_and(|owner| self.is_surely_tagged(owner)));
-            staying += usize::from(stays);
-            members += usize::from(stays && is_member);
+        for ((_, owner), (_, fate)) in rows.iter().zip(&fates).filter(|((listed, _), _)| is_serving(listed)) {
+            let is_member = owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
+            staying += usize::from(matches!(fate, Fate::Stays(_)));
+            members += usize::from(matches!(fate, Fate::Stays(_)) && is_member);
             strangers += usize::from(!is_member);
         }
-        let hold = match self.tag("targetsync:min-healthy").map(str::parse::<usize>) {
-            Some(Err(_)) => Rule::HeldUnreadableTag,
-            _ if self.tag(MISSPELT_ON_GROUP).is_some() => Rule::HeldUnreadableTag,
-            Some(Ok(floor)) if staying < floor => Rule::HeldFloor,
-            None if staying < 1 => Rule::HeldFloor,
-            None if strangers > members => Rule::HeldStrangersOutnumber,
-            _ => return fates,
-        };
-        for (_, fate) in
-            fates.iter_mut().filter(|(each, fate)| *fate == Fate::Removed && serving.contains(&each.target.endpoint))
-        {
-            *fate = Fate::Stays(hold);
+        let outnumber = (self.tag("targetsync:min-healthy").is_none() && strangers > members)
+            .then_some(Rule::HeldStrangersOutnumber);
+        for (kind, other_ground) in [(Fate::Removed, outnumber), (Fate::TimedDrain, None)] {
+            let Some(hold) = self.floor_hold(staying).or(other_ground) else { continue };
+            for (_, fate) in fates.iter_mut().filter(|(listed, fate)| *fate == kind && is_serving(listed)) {
+                (*fate, staying) = (Fate::Stays(hold), staying + 1);
+            }
         }
         fates
+    }
+
+    fn floor_hold(&self, staying: usize) -> Option<Rule> {
+        match self.tag("targetsync:min-healthy").map_or(Ok(1), str::parse::<usize>) {
+            Ok(floor) if self.tag(MISSPELT_ON_GROUP).is_none() => (staying < floor).then_some(Rule::HeldFloor),
+            _ => Some(Rule::HeldUnreadableTag),
+        }
+    }
+
+    /// Whether the instance names this group, and the group still has a target of it.
+    pub fn still_lists(&self, id: &InstanceId) -> bool {
+        let is_its_own =
+            |listed: &Registration| self.owner(&listed.target).is_some_and(|each| each.id == id && each.names_group());
+        self.mode().is_some() && self.targets.iter().any(is_its_own)
     }
 
     fn fate(&self, listed: &Registration, owner: Option<Seen>, serving: &BTreeSet<&Endpoint>) -> Fate {
         let (is_tagged, is_new) = (owner.is_some_and(Seen::is_tagged), listed.health == Health::Initial);
         Fate::Stays(match owner {
             _ if !is_tagged && self.mode() == Some("shared") => Rule::SharedStranger,
+            Some(owner) if owner.is_taken_away() => return Fate::Departs,
+            Some(owner) if owner.is_not_in_service() => Rule::NotInService,
+            Some(owner) if owner.is_attached() && owner.is_leaving() && !owner.names_group() => Rule::Attached,
             Some(owner) if owner.departs() => return Fate::Departs,
+            Some(owner) if owner.has_timed_drain() && is_tagged => return Fate::TimedDrain,
             Some(owner) if owner.is_pending() && (is_tagged || !self.is_ip()) => Rule::Pending,
             Some(owner) if owner.asks_for().contains(&listed.target.endpoint) => Rule::Member,
+            Some(owner) if owner.is_attached() && !owner.is_pending() => Rule::Attached,
             _ if is_new && !is_tagged => Rule::HeldNewStranger,
             Some(owner) if owner.request_is_hidden() => Rule::HeldUnseenRequest,
             Some(owner) if owner.has_mistake() => Rule::HeldFaultyTags,
@@ -138,12 +155,16 @@ impl View<'_> {
             self.instances().filter(holds).partition(|each| each.machine.vpc == VPC);
         let inside = inside.into_iter().filter(|_| target.zone.is_none()).min_by_key(|each| each.departs());
         let naming = outside.iter().filter(|each| each.names_group());
-        let naming = naming
-            .min_by_key(|each| (each.departs(), !each.asks_for().iter().any(|own| own.port == target.endpoint.port)));
-        let others = outside.iter().filter(|each| !each.departs());
+        let naming = naming.min_by_key(|each| {
+            (each.is_leaving(), !each.asks_for().iter().any(|own| own.port == target.endpoint.port))
+        });
+        let others = outside.iter().filter(|each| !each.is_leaving());
         inside.or(naming.copied()).or(others
             .max_by_key(|each| {
-                (each.is_tagged() && each.is_pending()) || each.has_mistake() || each.request_is_hidden()
+                (each.is_tagged() && each.is_pending())
+                    || each.is_not_in_service()
+                    || each.has_mistake()
+                    || each.request_is_hidden()
             })
             .copied())
     }

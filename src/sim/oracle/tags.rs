@@ -109,37 +109,74 @@ impl<'a> Seen<'a> {
         self.machine.state == State::Pending
     }
 
+    fn is_scaled(self) -> bool {
+        self.machine.tags.contains_key("aws:autoscaling:groupName")
+    }
+
+    pub fn is_not_in_service(self) -> bool {
+        !self.is_pending() && !self.departs() && self.is_scaled() && self.machine.lifecycle != Some("InService")
+    }
+
+    pub fn is_attached(self) -> bool {
+        self.is_scaled() && self.view.is_attached
+    }
+
+    pub fn has_timed_drain(self) -> bool {
+        let end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
+        end.is_some_and(|end| end > self.view.now) && !self.is_pending() && !self.departs() && !self.is_not_in_service()
+    }
+
+    pub fn is_leaving(self) -> bool {
+        self.departs() || self.has_timed_drain()
+    }
+
     pub fn departs(self) -> bool {
+        self.is_taken_away() || (!self.is_pending() && self.tag("targetsync:drain") == Some("true"))
+    }
+
+    /// Whether it departs for another cause than its tags.
+    pub fn is_taken_away(self) -> bool {
         let launched = Some(self.machine.launched);
         let is_reclaimed = self.request().is_some_and(|each| each.status != "fulfilled" && each.updated >= launched);
         let is_told = self.new_events().any(|event| match event.kind {
             EventKind::Entered(State::Stopped) => event.time > launched,
             EventKind::Entered(State::Pending | State::Running) => false,
-            EventKind::Entered(_) | EventKind::SpotWarning => event.time >= launched,
+            EventKind::Entered(_) | EventKind::SpotWarning | EventKind::ScaleIn { .. } => event.time >= launched,
             _ => false,
         });
-        let is_drained = self.tag("targetsync:drain") == Some("true");
+        let is_out_of_service = self.is_scaled()
+            && self.machine.lifecycle.is_some_and(|state| !["InService", "Pending:Wait"].contains(&state));
         !self.is_pending()
-            && (self.machine.state != State::Running || self.machine.warned || is_reclaimed || is_told || is_drained)
+            && (self.machine.state != State::Running
+                || self.machine.warned
+                || is_reclaimed
+                || is_told
+                || is_out_of_service)
     }
 
     pub fn belongs(self) -> bool {
-        !self.is_pending() && !self.departs()
+        !self.is_pending() && !self.is_leaving() && !self.is_not_in_service()
     }
 
     /// A drain of a Spot or Auto Scaling instance may be AWS's own doing, so only a new event may cancel it.
     pub fn may_cancel_drain(self) -> bool {
-        let can_be_taken =
-            self.machine.request.is_some() || self.machine.tags.contains_key("aws:autoscaling:groupName");
+        let can_be_taken = self.machine.request.is_some() || self.is_scaled();
         let is_reason = |event: &InstanceEvent| {
-            matches!(event.kind, EventKind::Entered(State::Running) | EventKind::TagsChanged(_))
+            matches!(
+                event.kind,
+                EventKind::Entered(State::Running)
+                    | EventKind::InService
+                    | EventKind::TagsChanged(_)
+                    | EventKind::Requested(_)
+            )
         };
         !can_be_taken || self.new_events().any(is_reason)
     }
 
     fn new_events(self) -> impl Iterator<Item = &'a InstanceEvent> {
-        let is_new =
-            move |event: &InstanceEvent| event.time.is_none_or(|time| time + Duration::from_secs(300) > self.view.now);
+        let is_new = move |event: &InstanceEvent| {
+            event.time.is_none_or(|time| time + Duration::from_secs(300) > self.view.run_began)
+        };
         self.view.events.iter().filter(move |event| event.instance == *self.id && is_new(event))
     }
 }

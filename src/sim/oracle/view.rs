@@ -23,6 +23,9 @@ pub enum Fact {
     SpotStatus(InstanceId, Option<(&'static str, Option<SystemTime>)>),
     /// No read says this. A run knows of a warning only from its event, or once the status shows it.
     Warned(InstanceId, bool),
+    Lifecycle(InstanceId, Option<&'static str>),
+    /// The time by which a run tells whether a timed drain is over.
+    Clock(SystemTime),
     Groups(BTreeSet<GroupId>),
     GroupTags(GroupId, Tags),
     Targets(GroupId, Vec<Registration>),
@@ -49,6 +52,8 @@ impl Fact {
             Self::Tags(id, _) => Self::Tags(id.clone(), world.machines[id].tags.clone()),
             Self::SpotStatus(id, _) => Self::spot_status(id, world.machines.get(id)),
             Self::Warned(id, _) => Self::Warned(id.clone(), world.machines[id].warned),
+            Self::Lifecycle(id, _) => Self::Lifecycle(id.clone(), world.machines[id].lifecycle),
+            Self::Clock(_) => Self::Clock(world.now()),
             Self::Groups(_) => Self::Groups(world.pools.keys().cloned().collect()),
             Self::GroupTags(id, _) => {
                 Self::GroupTags(id.clone(), world.pools.get(id).map(|pool| pool.tags.clone()).unwrap_or_default())
@@ -63,6 +68,7 @@ impl Fact {
 #[derive(Clone)]
 pub struct View<'a> {
     pub now: SystemTime,
+    pub run_began: SystemTime,
     /// The events of the run whose write is judged.
     pub events: &'a [InstanceEvent],
     pub machines: BTreeMap<InstanceId, Machine>,
@@ -70,6 +76,8 @@ pub struct View<'a> {
     pub groups: BTreeSet<GroupId>,
     pub group_tags: BTreeMap<GroupId, Tags>,
     pub group: &'a Group,
+    /// Whether the Auto Scaling group fills this group by itself.
+    pub is_attached: bool,
     pub targets: Vec<Registration>,
 }
 
@@ -78,12 +86,14 @@ impl<'a> View<'a> {
         let pool = &world.pools[id];
         Self {
             now: world.now(),
+            run_began: world.now(),
             events: &[],
             machines: world.machines.clone(),
             hidden_requests: BTreeSet::new(),
             groups: world.pools.keys().cloned().collect(),
             group_tags: world.pools.iter().map(|(id, pool)| (id.clone(), pool.tags.clone())).collect(),
             group: &pool.group,
+            is_attached: world.attached.as_ref() == Some(id),
             targets: world.listing(pool),
         }
     }
@@ -108,6 +118,8 @@ impl<'a> View<'a> {
                 (request.status, request.updated) = status;
             }
             Fact::Warned(id, warned) => self.machines.get_mut(&id)?.warned = warned,
+            Fact::Lifecycle(id, state) => self.machines.get_mut(&id)?.lifecycle = state,
+            Fact::Clock(time) => self.now = time,
             Fact::Groups(groups) => self.groups = groups,
             Fact::GroupTags(id, tags) => _ = self.group_tags.insert(id, tags),
             Fact::Targets(id, targets) if id == self.group.id => self.targets = targets,

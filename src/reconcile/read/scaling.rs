@@ -1,0 +1,40 @@
+//! Reads what Auto Scaling says about instances. Its rate limit is low, so it is asked by group where it can be.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::identity;
+use std::rc::Rc;
+
+use crate::cloud::{Answer, Cloud, SCALING_IDS_PER_CALL};
+use crate::model::{GroupId, Instance, InstanceId, Scaling, State};
+use crate::reconcile::caller::{Api, Caller};
+
+/// One answer for each of the instances, which all carry the name of their Auto Scaling group.
+pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> Answer<Vec<Scaling>> {
+    let (cloud, mut states) = (caller.cloud, BTreeMap::new());
+    let mut fills: BTreeMap<String, Rc<[GroupId]>> = BTreeMap::new();
+    let names: BTreeSet<&str> = instances.iter().filter_map(|instance| instance.scaling_group()).collect();
+    for names in Vec::from_iter(names).chunks(SCALING_IDS_PER_CALL) {
+        let groups = caller.pages(
+            Api::AutoScaling,
+            "DescribeAutoScalingGroups",
+            |page| cloud.scaling_groups(names, page),
+            identity,
+        );
+        for group in groups.await? {
+            states.extend(group.instances);
+            fills.insert(group.name, group.fills.into());
+        }
+    }
+    // A group does not list the instances in its warm pool.
+    let unlisted = instances.iter().filter(|each| each.state == State::Running && !states.contains_key(&each.id));
+    let unlisted: Vec<InstanceId> = unlisted.map(|instance| instance.id.clone()).collect();
+    for ids in unlisted.chunks(SCALING_IDS_PER_CALL) {
+        let read = |page| cloud.scaling_instances(ids, page);
+        states.extend(caller.pages(Api::AutoScaling, "DescribeAutoScalingInstances", read, identity).await?);
+    }
+    let answer = |instance: &&Instance| Scaling {
+        lifecycle: states.get(&instance.id).cloned(),
+        fills: instance.scaling_group().and_then(|name| fills.get(name)).cloned().unwrap_or_default(),
+    };
+    Ok(instances.iter().map(answer).collect())
+}

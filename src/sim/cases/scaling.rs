@@ -1,0 +1,123 @@
+//! Instances of an Auto Scaling group.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{blamed, codes};
+use crate::cloud::FaultKind;
+use crate::model::{DRAIN_HOOK, DRAIN_KEY, EventKind, GroupId, InstanceId, State};
+use crate::reconcile::Cause;
+use crate::sim::world::{DRAIN_TIME, SCALING_GROUP};
+use crate::sim::{Action, Sim};
+
+fn scaled(sim: &Sim, list: Option<&str>, state: &'static str, seated_in: Option<&GroupId>) -> InstanceId {
+    let mut world = sim.world();
+    let id = world.instance(list);
+    world.scale(&id, state);
+    seated_in.map(|group| world.seat(group, &id, None));
+    id
+}
+
+fn hook(name: &str) -> EventKind {
+    EventKind::ScaleIn { group: SCALING_GROUP.into(), hook: name.into() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_state_has_its_meaning() {
+    for (state, joins, stays) in [
+        ("InService", true, true),
+        ("Detaching", true, true),
+        ("Pending:Wait", false, true),
+        ("Quarantined", false, true),
+        ("EnteringStandby", false, false),
+        ("Terminating:Retained", false, false),
+        ("Warmed:Running", false, false),
+        ("ReplacingRootVolume:Proceed", false, false),
+    ] {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let ids = [None, Some(&web)].map(|group| scaled(&sim, Some("web"), state, group));
+        assert_eq!(codes(&sim.sweep().await), [""; 0]);
+        assert_eq!(ids.map(|id| sim.world().members(&web).contains(&id)), [joins, stays], "{state}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_event_waits_out_a_state_that_lags() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let ids = [scaled(&sim, Some("web"), "Pending:Proceed", None)];
+    assert!(sim.started(&ids).await.failures.is_empty() && sim.world().count(Action::Scaling) == 1);
+    let catches_up = async {
+        sleep(Duration::from_secs(3)).await;
+        sim.world().scale(&ids[0], "InService");
+    };
+    tokio::join!(sim.tell(&ids, EventKind::InService), catches_up);
+    assert_eq!(sim.world().members(&web), ids);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hook_is_completed_once_the_drain_is_over() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let ids = [scaled(&sim, Some("web"), "Terminating:Wait", Some(&web))];
+    sim.tell(&ids, hook(DRAIN_HOOK)).await;
+    assert_eq!([Action::Write, Action::Scaling].map(|action| sim.world().count(action)), [1, 0]);
+    sim.sweep().await;
+    sleep(DRAIN_TIME).await;
+    sim.world().weather.broken = Some((Action::Targets, None, FaultKind::Denied));
+    sim.sweep().await;
+    assert_eq!(sim.world().count(Action::Hook), 0);
+    sim.world().weather.broken = None;
+    sim.sweep().await;
+    assert_eq!(sim.world().machines[&ids[0]].lifecycle, Some("Terminating:Proceed"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_completes_our_hook_alone_and_not_in_a_dry_run() {
+    for (name, dry_run, completions) in [(DRAIN_HOOK, false, 1), ("backup", false, 0), (DRAIN_HOOK, true, 0)] {
+        let mut sim = Sim::new();
+        sim.function.settings.dry_run = dry_run;
+        sim.tell(&[scaled(&sim, None, "Terminating:Wait", None)], hook(name)).await;
+        assert_eq!(sim.world().count(Action::Hook), completions);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_concerns_only_its_instances_and_a_denied_one_is_a_problem() {
+    for (kind, problems) in [(FaultKind::Passing, &[][..]), (FaultKind::Denied, &["auto_scaling_denied"])] {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let [stopped, new] = [Some(&web), None].map(|group| scaled(&sim, Some("web"), "InService", group));
+        sim.world().edit(&stopped).state = State::Stopping;
+        let plain = sim.world().instance("web");
+        sim.world().weather.broken = Some((Action::Scaling, None, kind));
+        let report = sim.tell(&[stopped, new.clone(), plain.clone()], EventKind::SpotFulfilled).await;
+        assert!(report.slowest.unwrap() < Duration::from_secs(1));
+        assert_eq!((codes(&report), sim.world().members(&web)), (problems.to_vec(), vec![plain]));
+        assert_eq!(blamed(&report), Vec::from_iter(problems.is_empty().then_some(Cause::Instance(new))));
+        assert_eq!(sim.sweep().await.swept, !problems.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_auto_scaling_fills_itself_loses_no_instance_for_its_tags() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "exclusive");
+    sim.world().attached = Some(web.clone());
+    let fleet = [None, Some(""), Some("")].map(|list| scaled(&sim, list, "InService", Some(&web)));
+    let drained = sim.world().retag(&fleet[2], DRAIN_KEY, "true");
+    sim.run(&[drained]).await;
+    assert_eq!((codes(&sim.sweep().await), sim.world().members(&web)), (vec![], fleet.to_vec()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_account_without_auto_scaling_never_calls_it() {
+    let sim = Sim::new();
+    sim.world().group("web", "exclusive");
+    let fleet = sim.world().fleet(2, "web");
+    sim.started(&fleet).await;
+    sim.sweep().await;
+    assert_eq!(sim.world().count(Action::Scaling), 0);
+}
