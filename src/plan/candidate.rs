@@ -179,10 +179,10 @@ fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
         (_, Some(EventKind::ScaleIn { .. })) => Departure::OutOfService(None),
         (_, Some(_)) => Departure::SpotWarning,
         _ if let Some(request) = reclaim => Departure::Reclaimed(request.status.clone()),
-        _ if drain == Drain::Indefinite => Departure::Drained,
         _ if matches!(phase, Phase::SetAside | Phase::Ending) => {
             Departure::OutOfService(facts.scaling.lifecycle().cloned())
         }
+        _ if drain == Drain::Indefinite => Departure::Drained,
         _ if phase != Phase::InService => return InstanceStatus::NotInService(phase),
         _ if let Drain::Until(end) = drain => return InstanceStatus::TimedDrain(end),
         _ => return InstanceStatus::Running,

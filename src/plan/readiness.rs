@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Candidate, Decision, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
-use crate::model::{Directory, Group, Health, Phase};
+use super::{Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
+use crate::model::{Directory, Drain, Group, Health, Phase};
 
 /// What keeps an instance from serving for as long as nobody acts, with the fix.
 pub fn obstacle(candidate: &Candidate, problems: &BTreeSet<Problem>) -> Option<String> {
     let mut own = problems.iter().filter(|problem| problem.instance.as_ref() == Some(candidate.id()));
+    let with_fix = |why: &Departure| format!("{why}; {}", why.fix(candidate.id()));
     match &candidate.status {
-        InstanceStatus::Departing(_) if candidate.is_not_yet_in_service() => None,
-        InstanceStatus::Departing(why) => Some(format!("{why}; {}", why.fix(candidate.id()))),
+        InstanceStatus::Departing(_) if candidate.is_not_yet_in_service() => {
+            (candidate.tagging.drain == Ok(Drain::Indefinite)).then(|| with_fix(&Departure::Drained))
+        }
+        InstanceStatus::Departing(why) => Some(with_fix(why)),
         InstanceStatus::Pending => None,
         _ if candidate.request_unseen => None,
         _ if candidate.tagging.entries.is_empty() => {

@@ -110,6 +110,9 @@ async fn a_group_that_auto_scaling_fills_itself_loses_no_instance_for_its_tags()
     let drained = sim.world().retag(&fleet[2], DRAIN_KEY, "true");
     sim.run(&[drained]).await;
     assert_eq!((codes(&sim.sweep().await), sim.world().members(&web)), (vec![], fleet.to_vec()));
+    sim.world().scale(&fleet[2], "Standby");
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), fleet[..2]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -117,13 +117,14 @@ impl Oracle {
             let fates = view.fates();
             let extra = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
             let extra = extra
-                .map(|(listed, _)| (listed.target.endpoint.clone(), view.owner(&listed.target).map(|each| each.id)));
+                .map(|(listed, _)| (listed.target.endpoint.clone(), view.owner(&listed.target)));
             for (endpoint, owner) in missing(&view).into_iter().map(|endpoint| (endpoint, None)).chain(extra) {
                 let key = (view.group.id.clone(), endpoint);
                 self.tally.count(match owner {
                     _ if self.reported.contains(&key) => "left to the sweep: a reported problem",
                     _ if self.damaged.contains(&key) => "left to the sweep: an excused write",
-                    Some(id) if self.edited_while_pending.contains(id) => {
+                    Some(owner) if owner.is_attached() => "left to the sweep: a target that Auto Scaling manages",
+Some(owner) if self.edited_while_pending.contains(owner.id) => {
                         "left to the sweep: an edit met a pending instance"
                     }
                     _ => panic!("events alone left {} wrong in {}\n{}", key.1, key.0.name(), describe(&view)),

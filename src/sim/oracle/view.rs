@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
 use crate::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, State, Tags};
-use crate::sim::world::{Machine, World};
+use crate::sim::world::{Machine, TWIN_VPC, World};
 
 /// What `DescribeInstances` says, less the tags.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,6 +108,10 @@ impl<'a> View<'a> {
         match fact {
             Fact::Record(id, None) => _ = self.machines.remove(&id),
             Fact::Record(id, Some(Record { state, launched, addresses })) => {
+                // A read that shows an instance alive is from before its address passed on.
+                let vpc = self.machines.get(&id)?.vpc;
+                let is_heir = |other: &InstanceId, each: &Machine| *other > id && each.vpc == vpc && each.addresses.contains(&addresses[0]);
+                self.machines.retain(|other, each| state == State::Terminated || vpc == TWIN_VPC || !is_heir(other, each));
                 let machine = self.machines.get_mut(&id)?;
                 (machine.state, machine.launched, machine.addresses) = (state, launched, addresses);
             }
