@@ -136,6 +136,9 @@ Resources:
               - Sid: Read
                 Effect: Allow
                 Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeLifecycleHooks
                   - ec2:DescribeInstances
                   - ec2:DescribeSpotInstanceRequests
                   - ec2:DescribeTags
@@ -193,10 +196,138 @@ Resources:
                     StringNotEqualsIgnoreCase:
                       aws:ResourceTag/targetsync:mode: "off"
                 - !Ref AWS::NoValue
+              - Sid: CompleteDrainHooks
+                Effect: Allow
+                Action: ["autoscaling:CompleteLifecycleAction"]
+                # IAM cannot limit this to one hook's name.
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*
               - Sid: Queues
                 Effect: Allow
                 Action: ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
                 Resource: [!GetAtt ArrivalsQueue.Arn, !GetAtt DeparturesQueue.Arn]
+              - Sid: Log
+                Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt LogGroup.Arn
+
+  # The gate: the same binary, for callers who wait. It has no trigger and no alarm, since they get its errors.
+
+  GateFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-gate
+      Description: Waits until instances serve, or have drained.
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      MemorySize: !Ref MemorySize
+      Timeout: 900
+      Role: !GetAtt GateRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref LogGroup
+      Environment:
+        Variables:
+          TARGETSYNC_DRY_RUN: !Ref DryRun
+          TARGETSYNC_TAG_KEY: !Ref TagKey
+          TARGETSYNC_CLASSIC: !Ref Classic
+
+  GateRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: lambda.amazonaws.com
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: targetsync
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              # These actions cannot be limited to resources.
+              - Sid: Read
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeAutoScalingInstances
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSpotInstanceRequests
+                  - ec2:DescribeTags
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+              # ELB makes these reads with the rights of whoever registers a target.
+              - Sid: ReadForElb
+                Effect: Allow
+                Action: ["ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
+                Resource: "*"
+              - Sid: WriteOptedInGroups
+                Effect: Allow
+                Action:
+                  - elasticloadbalancing:DeregisterTargets
+                  - elasticloadbalancing:RegisterTargets
+                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+                Condition:
+                  "Null":
+                    aws:ResourceTag/targetsync:mode: "false"
+                  StringNotEqualsIgnoreCase:
+                    aws:ResourceTag/targetsync:mode: "off"
+              - !If
+                - WithClassic
+                - Sid: ReadClassic
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DescribeInstanceHealth
+                    - elasticloadbalancing:DescribeLoadBalancers
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - WithClassic
+                - Sid: ReadForClassicElb
+                  Effect: Allow
+                  Action:
+                    - ec2:DescribeAccountAttributes
+                    - ec2:DescribeClassicLinkInstances
+                    - ec2:DescribeSecurityGroups
+                    - ec2:DescribeVpcClassicLink
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - WithClassic
+                - Sid: WriteOptedInClassic
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DeregisterInstancesFromLoadBalancer
+                    - elasticloadbalancing:RegisterInstancesWithLoadBalancer
+                  Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
+                  Condition:
+                    "Null":
+                      aws:ResourceTag/targetsync:mode: "false"
+                    StringNotEqualsIgnoreCase:
+                      aws:ResourceTag/targetsync:mode: "off"
+                - !Ref AWS::NoValue
+              - Sid: ReadDelays
+                Effect: Allow
+                Action:
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                Resource: "*"
+              - Sid: WriteTheDrainTag
+                Effect: Allow
+                Action: ["ec2:CreateTags", "ec2:DeleteTags"]
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  ForAllValues:StringEquals:
+                    aws:TagKeys: ["targetsync:drain"]
+                  # DeleteTags with no key deletes every tag, and would pass the condition above.
+                  "Null":
+                    aws:TagKeys: "false"
               - Sid: Log
                 Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
@@ -244,7 +375,7 @@ Resources:
             Resource: !GetAtt DeparturesQueue.Arn
             Condition:
               ArnEquals:
-                aws:SourceArn: [!GetAtt DownRule.Arn, !GetAtt SpotWarningRule.Arn]
+                aws:SourceArn: [!GetAtt DownRule.Arn, !GetAtt SpotWarningRule.Arn, !GetAtt ScaleInRule.Arn]
 
   ArrivalsQueuePolicy:
     Type: AWS::SQS::QueuePolicy
@@ -262,6 +393,7 @@ Resources:
               ArnEquals:
                 aws:SourceArn:
                   - !GetAtt RunningRule.Arn
+                  - !GetAtt InServiceRule.Arn
                   - !GetAtt SpotFulfilledRule.Arn
                   - !GetAtt InstanceTagRule.Arn
                   - !GetAtt GroupTagRule.Arn
@@ -284,7 +416,9 @@ Resources:
                 aws:SourceArn:
                   - !GetAtt DownRule.Arn
                   - !GetAtt SpotWarningRule.Arn
+                  - !GetAtt ScaleInRule.Arn
                   - !GetAtt RunningRule.Arn
+                  - !GetAtt InServiceRule.Arn
                   - !GetAtt SpotFulfilledRule.Arn
                   - !GetAtt InstanceTagRule.Arn
                   - !GetAtt GroupTagRule.Arn
@@ -320,6 +454,19 @@ Resources:
           DeadLetterConfig:
             Arn: !GetAtt DeadLetterQueue.Arn
 
+  ScaleInRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: A termination hook holds an instance.
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance-terminate Lifecycle Action]
+      Targets:
+        - Id: Departures
+          Arn: !GetAtt DeparturesQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
   RunningRule:
     Type: AWS::Events::Rule
     Properties:
@@ -329,6 +476,19 @@ Resources:
         detail-type: [EC2 Instance State-change Notification]
         detail:
           state: [running]
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
+  InServiceRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Auto Scaling has launched an instance.
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance Launch Successful]
       Targets:
         - Id: Arrivals
           Arn: !GetAtt ArrivalsQueue.Arn
@@ -596,6 +756,9 @@ Outputs:
     Value: !Ref Function
   FunctionArn:
     Value: !GetAtt Function.Arn
+  GateFunctionName:
+    Description: For the Terraform module terraform/gate, and for runbooks.
+    Value: !Ref GateFunction
   LogGroupName:
     Value: !Ref LogGroup
   ArrivalsQueueArn:

@@ -10,8 +10,8 @@ from harness.account import sample
 from harness.local import REGION, ROOT
 
 ROUTES = {
-    "Arrivals": {"running", "spot-fulfilled", "instance-tagged", "group-tagged"},
-    "Departures": {"spot-warning", "stopping", "stopped", "shutting-down", "terminated"},
+    "Arrivals": {"running", "spot-fulfilled", "in-service", "instance-tagged", "group-tagged"},
+    "Departures": {"spot-warning", "scale-in", "stopping", "stopped", "shutting-down", "terminated"},
 }
 
 
@@ -78,8 +78,8 @@ def test_the_rules_follow_the_parameters(create):
     assert routes == [["Arrivals"], ["Arrivals"], []]
 
 
-def statements(template, classic):
-    listed = template["Resources"]["Role"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
+def statements(template, classic, role="Role"):
+    listed = template["Resources"][role]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
     return [each["Fn::If"][1] if "Fn::If" in each else each for each in listed if classic or "Fn::If" not in each]
 
 
@@ -91,11 +91,31 @@ def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(templa
     called = {f"ec2:Describe{name}" for name in by_elb}
     for path in (ROOT / "src/aws").glob("*.rs"):
         if path.stem != "operator" and (classic or path.stem != "classic"):
-            for client, method in re.findall(r"\.(ec2|elbv2|classic)\(\)\s*\.(\w+)\(", path.read_text()):
-                service = "ec2" if client == "ec2" else "elasticloadbalancing"
+            for client, method in re.findall(r"\.(ec2|elbv2|classic|autoscaling)\(\)\s*\.(\w+)\(", path.read_text()):
+                service = client if client in ("ec2", "autoscaling") else "elasticloadbalancing"
                 called.add(f"{service}:{method.title().replace('_', '')}")
     allowed = {action for statement in statements(template, classic) for action in statement["Action"]}
     assert {action for action in allowed if not action.startswith(("sqs:", "logs:"))} == called
+
+
+def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template):
+    ours, gates = (statements(template, True, role) for role in ("Role", "GateRole"))
+    added = {action for each in gates for action in each["Action"]} - {act for each in ours for act in each["Action"]}
+    assert added == set(re.findall(r'answer\(\s*"([\w:]+)"', (ROOT / "src/aws/operator.rs").read_text()))
+    assert {each["Sid"] for each in ours if each not in gates} == {"Read", "CompleteDrainHooks", "Queues"}
+    assert set(ours[0]["Action"]) - set(gates[0]["Action"]) == {"autoscaling:DescribeLifecycleHooks"}
+    (tagging,) = (each for each in gates if "ec2:DeleteTags" in each["Action"])
+    assert tagging["Condition"] == {
+        "ForAllValues:StringEquals": {"aws:TagKeys": ["targetsync:drain"]},
+        "Null": {"aws:TagKeys": "false"},
+    }
+
+
+def test_the_gate_has_the_functions_settings_and_no_alarm(template):
+    resources = template["Resources"]
+    function, gate = (resources[name]["Properties"] for name in ("Function", "GateFunction"))
+    assert (gate["Timeout"], gate["Environment"]) == (900, function["Environment"])
+    assert [name for name, each in resources.items() if '"GateFunction"' in json.dumps(each["Properties"])] == []
 
 
 def test_the_role_writes_only_to_groups_that_opted_in(template):
@@ -106,7 +126,7 @@ def test_the_role_writes_only_to_groups_that_opted_in(template):
 def test_every_rule_may_send_to_its_queue_and_to_the_dead_letter_queue(template):
     resources = template["Resources"]
     rules = {name: each for name, each in resources.items() if "EventPattern" in each["Properties"]}
-    assert len(rules) == 7
+    assert len(rules) == 9
     for name, rule in rules.items():
         (target,) = rule["Properties"]["Targets"]
         for arn in (target["Arn"], target["DeadLetterConfig"]["Arn"]):

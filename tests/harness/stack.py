@@ -26,5 +26,6 @@ def upload(account: Account) -> None:
 def transformed() -> Any:
     """The template after `sam package` and the Serverless transform, which moto does not have."""
     template = yaml_parse((ROOT / "template.yaml").read_text())
-    template["Resources"]["Function"]["Properties"]["CodeUri"] = CODE
+    for function in ("Function", "GateFunction"):
+        template["Resources"][function]["Properties"]["CodeUri"] = CODE
     return Translator({}, Parser()).translate(template, {})
