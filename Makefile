@@ -4,6 +4,7 @@ TARGET := $(abspath $(CARGO_TARGET_DIR))
 VENV := .tools/venv
 PYTHON := PYTHONPATH=tests $(VENV)/bin/python
 PACKAGING := PATH="$(CURDIR)/.tools/package/bin:$$PATH"
+TERRAFORM_TOOLS := $(CURDIR)/.tools/terraform
 STACK ?= targetsync
 ARCH ?= x86_64
 SEEDS ?= 0..100000
@@ -11,10 +12,10 @@ SEEDS ?= 0..100000
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help build demo test lint soak bench test-terraform package deploy test-package
+.PHONY: help build demo test lint soak bench terraform-tools test-terraform package deploy test-package
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build the debug binary
 	cargo build --locked
@@ -43,8 +44,13 @@ bench: $(VENV)/test.done ## Measure cold start, memory and API calls
 	$(PYTHON) -m bench.run $(TARGET)/release/targetsync
 	cargo test --locked --quiet sim::scale::bench -- --ignored --nocapture
 
-test-terraform: build $(VENV)/test.done ## Apply the examples and the migration with the terraform on PATH
-	$(PYTHON) -m pytest tests/terraform --binary=$(TARGET)/debug/targetsync
+terraform-tools: ## Install Terraform, OpenTofu and the AWS provider from conda-forge, with micromamba
+	micromamba create --yes --quiet --prefix $(TERRAFORM_TOOLS) --channel conda-forge terraform opentofu terraform-provider-aws
+	ln -sfn registry.terraform.io $(TERRAFORM_TOOLS)/plugins/registry.opentofu.org
+
+test-terraform: build $(VENV)/test.done ## Apply the examples and the migration, and count dropped requests (TERRAFORM=tofu)
+	$(if $(wildcard $(TERRAFORM_TOOLS)),PATH="$(TERRAFORM_TOOLS)/bin:$$PATH" TERRAFORM_PLUGIN_DIR=$(TERRAFORM_TOOLS)/plugins) \
+	  $(PYTHON) -m pytest tests/terraform --binary=$(TARGET)/debug/targetsync
 
 package: .tools/package.done ## Build .aws-sam/build for `sam deploy` (ARCH=arm64 for Graviton)
 	$(PACKAGING) sam build --parameter-overrides Architecture=$(ARCH)

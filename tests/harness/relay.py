@@ -1,5 +1,6 @@
 """Stands between a client and moto, to record calls and to spoil replies."""
 
+import json
 import ssl
 import threading
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ class Relay(ThreadingHTTPServer):
         self.connections: list[int] = []
         """For each call, the client's port."""
         self.before: Callable[[Call], None] = lambda call: None
+        self.answer: Callable[[Call], bytes | None] = lambda call: None
+        """May answer in moto's place."""
         self.spoil: Callable[[Call, bytes], bytes] = lambda call, reply: reply
 
     def made(self, action: str) -> list[Call]:
@@ -42,23 +45,34 @@ class Relayed(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self) -> None:
-        body, account = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server.account
-        if self.path.partition("?")[0].endswith("/invocations"):
-            done = account.run("invoke", "-", stdin=body.decode())
-            status, reply = 400 if done.returncode else 200, done.stdout.encode()
-        else:
-            call = dict(parse_qsl(body.decode()))
-            self.server.calls.append(call)
-            self.server.connections.append(self.client_address[1])
-            self.server.before(call)
-            moto = HTTPConnection(urlsplit(account.url).netloc)
-            moto.request(self.command, self.path, body, dict(self.headers))
-            response = moto.getresponse()
-            status, reply = response.status, self.server.spoil(call, response.read())
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        is_invocation = self.path.partition("?")[0].endswith("/invocations")
+        status, reply, headers = self.invoke(body) if is_invocation else self.pass_on(body)
         self.send_response_only(status)
-        self.send_header("Content-Length", str(len(reply)))
+        for name, value in (headers | {"Content-Length": str(len(reply))}).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(reply)
+
+    def invoke(self, payload: bytes) -> tuple[int, bytes, dict[str, str]]:
+        done = self.server.account.run("invoke", "-", stdin=payload.decode())
+        if done.returncode == 0:
+            return 200, done.stdout.encode(), {}
+        error = json.dumps({"errorMessage": done.stderr.splitlines()[-1]})
+        return 200, error.encode(), {"X-Amz-Function-Error": "Unhandled"}
+
+    def pass_on(self, body: bytes) -> tuple[int, bytes, dict[str, str]]:
+        call = dict(parse_qsl(body.decode()))
+        self.server.calls.append(call)
+        self.server.connections.append(self.client_address[1])
+        self.server.before(call)
+        if answer := self.server.answer(call):
+            return 200, answer, {}
+        moto = HTTPConnection(urlsplit(self.server.account.url).netloc)
+        moto.request(self.command, self.path, body, dict(self.headers))
+        response = moto.getresponse()
+        kept = {name: value for name, value in response.getheaders() if name.lower() == "x-amzn-errortype"}
+        return response.status, self.server.spoil(call, response.read()), kept
 
     do_GET = do_POST
 

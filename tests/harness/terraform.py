@@ -8,6 +8,8 @@ from typing import Any
 
 from harness.relay import Relay
 
+PROGRAM = os.environ.get("TERRAFORM", "terraform")
+
 
 class Terraform:
     """TERRAFORM_PLUGIN_DIR names a folder of providers, for a machine that cannot reach their registry."""
@@ -20,7 +22,7 @@ class Terraform:
         self.run("init", *([f"-plugin-dir={plugins}"] if plugins else []))
 
     def run(self, *words: str) -> str:
-        done = subprocess.run(["terraform", *words], cwd=self.folder, env=self.env, capture_output=True, text=True)
+        done = subprocess.run([PROGRAM, *words], cwd=self.folder, env=self.env, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"terraform {words} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout

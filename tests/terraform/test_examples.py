@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import stack
+from harness.balancer import Balancer
 from harness.local import REGION, ROOT
 
 EXAMPLES = ROOT / "examples/terraform"
@@ -40,6 +41,16 @@ def test_scaling_and_replacing_leave_the_other_targets_untouched(account, terraf
         seen.add(fleet[1])
     assert not any(first in call.values() for call in relay.made("RegisterTargets") + relay.made("DeregisterTargets"))
     example.expect_empty_plan()
+
+
+def test_an_auto_scaling_group_serves_two_ports_of_one_group(account, terraform, network, relay):
+    balancer = Balancer(relay, warm_up=0, delay=0)
+    example = terraform(EXAMPLES / "auto-scaling")
+    example.apply(**network)
+    account.say("sync")
+    fleet = account.client("autoscaling").describe_auto_scaling_instances()["AutoScalingInstances"]
+    assert len(fleet) == 2
+    assert set(balancer.healthy()) == {(each["InstanceId"], port) for each in fleet for port in (8080, 8081)}
 
 
 def test_every_instance_joins_every_group_on_its_port(account, terraform, network):

@@ -3,6 +3,12 @@
 # The balancer lists no instances, so it has nothing that a replacement could outdate. Needs the stack parameter
 # Classic=true.
 
+provider "aws" {
+  ignore_tags {
+    keys = ["targetsync:drain"]
+  }
+}
+
 resource "aws_elb" "site" {
   name                = "site"
   internal            = true
@@ -27,10 +33,10 @@ resource "aws_instance" "site" {
   subnet_id     = element(var.subnet_ids, count.index)
 
   tags = { "targetsync:groups" = aws_elb.site.name }
+}
 
-  # Terraform ends the old instance once the new one runs, which may be before it passes its health checks.
-  # To lose no request, replace one at a time, with `targetsync drain --wait` before and `targetsync wait` after.
-  lifecycle {
-    create_before_destroy = true
-  }
+# Each new instance serves before the old one drains and ends.
+module "gate" {
+  source    = "../../../terraform/gate"
+  instances = { for key, vm in aws_instance.site : key => vm.id }
 }

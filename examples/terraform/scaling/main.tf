@@ -1,5 +1,11 @@
 # Change `size`, or replace one instance, and the other targets are not touched: no resource lists them.
 
+provider "aws" {
+  ignore_tags {
+    keys = ["targetsync:drain"]
+  }
+}
+
 resource "aws_lb_target_group" "web" {
   name     = "web"
   port     = 80
@@ -17,6 +23,12 @@ resource "aws_instance" "web" {
   subnet_id     = element(var.subnet_ids, count.index)
 
   tags = { "targetsync:groups" = aws_lb_target_group.web.name }
+}
+
+# Terraform waits until a new instance serves, and until an old one has drained.
+module "gate" {
+  source    = "../../../terraform/gate"
+  instances = { for key, vm in aws_instance.web : key => vm.id }
 }
 
 output "instance_ids" {

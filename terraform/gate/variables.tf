@@ -1,0 +1,29 @@
+terraform {
+  required_providers {
+    aws = { source = "hashicorp/aws", version = ">= 5.1" }
+  }
+}
+
+variable "instances" {
+  description = "Instance IDs, each under a key that stays the same when the instance is replaced."
+  type        = map(string)
+  nullable    = false
+}
+
+variable "function_name" {
+  description = "The GateFunctionName output of the targetsync stack."
+  type        = string
+  default     = "targetsync-gate"
+  nullable    = false
+}
+
+variable "timeout" {
+  description = "How many seconds to wait for one instance. The default is as long as the function can, about 14 minutes."
+  type        = number
+  default     = null
+
+  validation {
+    condition     = coalesce(var.timeout, 1) >= 1 && coalesce(var.timeout, 1) <= 900
+    error_message = "The timeout must be from 1 to 900 seconds."
+  }
+}

@@ -1,0 +1,85 @@
+"""A load balancer's targets as ELB keeps them: by instance and port, with a warm-up and a deregistration delay.
+
+moto has none of the three, so this answers the calls about targets in its place.
+"""
+
+import re
+import threading
+import time
+from dataclasses import dataclass
+from math import inf
+
+from harness.relay import Call, Relay
+
+Target = tuple[str, int]
+# How long the health checks take to notice that an instance has ended.
+DETECTION = 2.0
+REASONS = {
+    "initial": "Elb.InitialHealthChecking",
+    "unhealthy": "Target.FailedHealthChecks",
+    "draining": "Target.DeregistrationInProgress",
+    "unused": "Target.NotRegistered",
+}
+
+
+@dataclass
+class Registration:
+    since: float
+    until: float = inf
+
+
+class Balancer:
+    """Serves one target group, on port 80 unless a call says otherwise."""
+
+    def __init__(self, relay: Relay, warm_up: float, delay: float) -> None:
+        self.warm_up, self.delay = warm_up, delay
+        self.registrations: dict[Target, Registration] = {}
+        self.ended: dict[str, float] = {}
+        self.broken: set[str] = set()
+        """The instances that never pass a health check."""
+        self.fewest_healthy = inf
+        self.lock = threading.RLock()
+        relay.answer = self.answer
+
+    def states(self) -> dict[Target, str]:
+        with self.lock:
+            states = {target: self.state(target[0], each) for target, each in self.registrations.items()}
+        return {target: state for target, state in states.items() if state != "unused"}
+
+    def state(self, instance: str, registration: Registration) -> str:
+        now = time.monotonic()
+        if now >= registration.until:
+            return "draining" if now < registration.until + self.delay else "unused"
+        if now < registration.since + self.warm_up:
+            return "initial"
+        return "unhealthy" if instance in self.broken or now > self.ended.get(instance, inf) + DETECTION else "healthy"
+
+    def healthy(self) -> list[Target]:
+        return [target for target, state in self.states().items() if state == "healthy"]
+
+    def answer(self, call: Call) -> bytes | None:
+        action, result = call.get("Action"), ""
+        members = [key.removesuffix(".Id") for key in call if re.fullmatch(r"Targets\.member\.\d+\.Id", key)]
+        named = [(call[f"{member}.Id"], int(call.get(f"{member}.Port", 80))) for member in members]
+        with self.lock:
+            states = self.states()
+            listed = [target for target in named if states.get(target, "draining") != "draining"]
+            match action:
+                case "RegisterTargets":
+                    self.registrations |= {each: Registration(time.monotonic()) for each in named if each not in listed}
+                case "DeregisterTargets":
+                    for target in listed:
+                        self.registrations[target].until = time.monotonic()
+                    self.fewest_healthy = min(self.fewest_healthy, len(self.healthy()))
+                case "DescribeTargetHealth":
+                    rows = "".join(row(target, states.get(target, "unused")) for target in named or states)
+                    result = f"<TargetHealthDescriptions>{rows}</TargetHealthDescriptions>"
+                case _:
+                    return None
+        return f"<{action}Response><{action}Result>{result}</{action}Result></{action}Response>".encode()
+
+
+def row(target: Target, state: str) -> str:
+    reason = f"<Reason>{REASONS[state]}</Reason>" if state in REASONS else ""
+    health = f"<TargetHealth><State>{state}</State>{reason}</TargetHealth>"
+    return f"<member><Target><Id>{target[0]}</Id><Port>{target[1]}</Port></Target>{health}</member>"
