@@ -19,7 +19,7 @@ class Stage:
         return instance
 
     def event(self, sample: str, instance: str | None = None) -> None:
-        """Does EventBridge's part, and shows the function's answer."""
+        """Does the part of EventBridge or Terraform, and shows the function's answer."""
         words = ["invoke", f"events/{sample}.json", *(["--instance", instance] if instance else [])]
         print("   $ targetsync", *words)
         for change in json.loads(self.account.say(*words))["changes"]:
@@ -73,8 +73,16 @@ def tell(account: Account) -> None:
     stage.event("stopped", second)
     stage.show(web="app-1:80", admin="app-1:8443")
 
-    print('\n6. An instance is tagged "wbe", and does not serve. Why not?')
-    typo = stage.launch("app-3", "wbe")
+    print("\n6. Terraform replaces app-1. Its gate waits until the new instance serves, then drains the old.")
+    replacement = stage.launch("app-3", "web, admin:8443")
+    stage.event("ready", replacement)
+    stage.show(web="app-1:80 app-3:80", admin="app-1:8443 app-3:8443")
+    stage.event("drain", first)
+    stage.show(web="app-3:80", admin="app-3:8443")
+    account.ec2.terminate_instances(InstanceIds=[first])
+
+    print('\n7. An instance is tagged "wbe", and does not serve. Why not?')
+    typo = stage.launch("app-4", "wbe")
     print(f"   $ targetsync explain {typo}")
     print(*(f"   {line}".rstrip() for line in account.say("explain", typo).splitlines()), sep="\n")
 

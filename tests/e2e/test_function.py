@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from harness.account import GROUPS, sample, tag_list
+from harness.account import GROUPS, IMAGE, sample, tag_list
 from harness.local import ROOT, free_port, running, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the Runtime Interface Emulator runs only on Linux")
@@ -125,6 +125,34 @@ def test_a_connection_that_lay_idle_is_not_trusted_with_a_warning(account, relay
     time.sleep(6)
     invoke(sample("spot-warning", instance))
     assert relay.connections and idle.isdisjoint(relay.connections)
+
+
+def test_the_gate_drains_and_makes_ready(account, deploy):
+    invoke = deploy()
+    account.group("web")
+    old, new = account.instance("web"), account.instance("web")
+    assert [change["code"] for change in invoke(sample("gate", old))["changes"]] == ["tagged"]
+    assert invoke(sample("drain", old) | {"timeout": 1})["errorType"] == "GateTimedOut"
+    invoke(sample("ready", new))
+    assert [change["code"] for change in invoke(sample("drain", old))["changes"]] == ["timed_drain"]
+    invoke(sample("ready", old))
+    assert account.targets("web") == {(old, 80), (new, 80)}
+    assert not account.ec2.describe_tags(Filters=[{"Name": "key", "Values": ["targetsync:drain"]}])["Tags"]
+
+
+def test_an_auto_scaling_instance_leaves_in_standby(account, deploy):
+    invoke, scaling, instance = deploy(), account.client("autoscaling"), account.instance("web")
+    account.group("web")
+    scaling.create_launch_configuration(LaunchConfigurationName="web", ImageId=IMAGE, InstanceType="t3.micro")
+    group = {"AutoScalingGroupName": "web"}
+    scaling.create_auto_scaling_group(
+        **group, LaunchConfigurationName="web", MinSize=0, MaxSize=1, VPCZoneIdentifier=account.subnets[0]
+    )
+    scaling.attach_instances(**group, InstanceIds=[instance])
+    account.ec2.create_tags(Resources=[instance], Tags=tag_list({"aws:autoscaling:groupName": "web"}))
+    assert [change["code"] for change in invoke(sample("in-service", instance))["changes"]] == ["tagged"]
+    scaling.enter_standby(**group, InstanceIds=[instance], ShouldDecrementDesiredCapacity=True)
+    assert [change["code"] for change in invoke(sample("schedule"))["changes"]] == ["out_of_service"]
 
 
 def test_a_bad_payload_is_an_error_that_names_its_cause(deploy):

@@ -1,0 +1,47 @@
+"""The shell recipes of docs/no-dropped-requests.md, run as they are printed."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.account import tag_list
+from harness.balancer import Balancer
+from harness.local import ROOT
+
+PAGE = (ROOT / "docs/no-dropped-requests.md").read_text()
+WITH_THE_COMMAND, IN_TURN, IN_PARALLEL, WITH_THE_FUNCTION = re.findall(r"```bash\n(.*?)```", PAGE, re.S)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [WITH_THE_COMMAND + IN_TURN, WITH_THE_COMMAND + IN_PARALLEL, WITH_THE_FUNCTION + IN_PARALLEL],
+    ids=["in turn", "in parallel", "through the function"],
+)
+def test_a_rolling_reboot_keeps_the_floor(account, relay, recipe):
+    balancer, rebooted = Balancer(relay, warm_up=0.3, delay=0.3), {}
+    account.elbv2.add_tags(ResourceArns=[account.group("web")], Tags=tag_list({"targetsync:min-healthy": "2"}))
+    fleet = [account.instance("web") for _ in range(4)]
+    account.say("sync")
+    account.say("wait", "web", "--healthy", "4")
+
+    def note_reboot(call):
+        if call.get("Action") == "RebootInstances":
+            rebooted[call["InstanceId.1"]] = balancer.states().get((call["InstanceId.1"], 80))
+
+    relay.before = note_reboot
+    path = os.pathsep.join([str(account.binary.parent), str(Path(sys.executable).parent), account.env["PATH"]])
+    env = account.env | {"PATH": path, "instances": " ".join(fleet), "REBOOT_SECONDS": "0"}
+    done = subprocess.run(["bash", "-c", recipe], env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert (rebooted, len(balancer.healthy())) == (dict.fromkeys(fleet), 4) and balancer.fewest_healthy >= 2
+
+
+def test_a_failed_drain_through_the_function_reboots_nothing(account, relay):
+    path = os.pathsep.join([str(Path(sys.executable).parent), account.env["PATH"]])
+    recipe = WITH_THE_FUNCTION + "reboot_one not-an-id"
+    done = subprocess.run(["bash", "-c", recipe], env=account.env | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode != 0 and "not-an-id" in done.stderr and relay.made("RebootInstances") == []
