@@ -19,6 +19,12 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: Include Classic Load Balancers.
+  SelectKeys:
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: '^[A-Za-z0-9_.:/+@-]{0,128}$'
+    ConstraintDescription: "must be tag keys of letters, digits and _ . : / + - @, separated by commas"
+    Description: Up to 20 instance tag keys that a group's targetsync:select may use.
   SweepSchedule:
     Type: String
     Default: rate(1 minute)
@@ -61,6 +67,7 @@ Parameters:
 
 Conditions:
   WithClassic: !Equals [!Ref Classic, "true"]
+  WithSelectKeys: !Not [!Equals [!Join ["", !Ref SelectKeys], ""]]
   WithTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   WithDashboard: !Equals [!Ref CreateDashboard, "true"]
 
@@ -88,6 +95,7 @@ Resources:
           TARGETSYNC_DRY_RUN: !Ref DryRun
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
+          TARGETSYNC_SELECT_KEYS: !Join [",", !Ref SelectKeys]
       # Only sweeps are invoked asynchronously, and the next one is a better retry.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -233,6 +241,7 @@ Resources:
           TARGETSYNC_DRY_RUN: !Ref DryRun
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
+          TARGETSYNC_SELECT_KEYS: !Join [",", !Ref SelectKeys]
 
   GateRole:
     Type: AWS::IAM::Role
@@ -396,6 +405,7 @@ Resources:
                   - !GetAtt InServiceRule.Arn
                   - !GetAtt SpotFulfilledRule.Arn
                   - !GetAtt InstanceTagRule.Arn
+                  - !If [WithSelectKeys, !GetAtt SelectTagRule.Arn, !Ref AWS::NoValue]
                   - !GetAtt GroupTagRule.Arn
                   - !If [WithClassic, !GetAtt ClassicTagRule.Arn, !Ref AWS::NoValue]
 
@@ -421,6 +431,7 @@ Resources:
                   - !GetAtt InServiceRule.Arn
                   - !GetAtt SpotFulfilledRule.Arn
                   - !GetAtt InstanceTagRule.Arn
+                  - !If [WithSelectKeys, !GetAtt SelectTagRule.Arn, !Ref AWS::NoValue]
                   - !GetAtt GroupTagRule.Arn
                   - !If [WithClassic, !GetAtt ClassicTagRule.Arn, !Ref AWS::NoValue]
 
@@ -528,6 +539,24 @@ Resources:
           DeadLetterConfig:
             Arn: !GetAtt DeadLetterQueue.Arn
 
+  SelectTagRule:
+    Type: AWS::Events::Rule
+    Condition: WithSelectKeys
+    Properties:
+      Description: A tag by which groups may select changes on an instance.
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [ec2]
+          resource-type: [instance]
+          changed-tag-keys: !Ref SelectKeys
+      Targets:
+        - Id: Arrivals
+          Arn: !GetAtt ArrivalsQueue.Arn
+          DeadLetterConfig:
+            Arn: !GetAtt DeadLetterQueue.Arn
+
   GroupTagRule:
     Type: AWS::Events::Rule
     Properties:
@@ -538,7 +567,14 @@ Resources:
         detail:
           service: [elasticloadbalancing]
           resource-type: [targetgroup]
-          changed-tag-keys: ["targetsync:mode", "targetsync:labels", "targetsync:min-healthy", "targetsync:interface"]
+          changed-tag-keys:
+            - targetsync:mode
+            - targetsync:labels
+            - targetsync:min-healthy
+            - targetsync:interface
+            - targetsync:select
+            - targetsync:admit
+            - targetsync:rejoin
       Targets:
         - Id: Arrivals
           Arn: !GetAtt ArrivalsQueue.Arn
@@ -556,7 +592,14 @@ Resources:
         detail:
           service: [elasticloadbalancing]
           resource-type: [loadbalancer]
-          changed-tag-keys: ["targetsync:mode", "targetsync:labels", "targetsync:min-healthy", "targetsync:interface"]
+          changed-tag-keys:
+            - targetsync:mode
+            - targetsync:labels
+            - targetsync:min-healthy
+            - targetsync:interface
+            - targetsync:select
+            - targetsync:admit
+            - targetsync:rejoin
       Targets:
         - Id: Arrivals
           Arn: !GetAtt ArrivalsQueue.Arn

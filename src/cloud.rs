@@ -81,7 +81,7 @@ pub struct Page<T> {
 pub enum Instances<'a> {
     /// One unknown ID fails the call. Unlike a filter, this works while another zone is down.
     WithIds(&'a [InstanceId]),
-    /// Those with a groups key of their own, or with another key that has our prefix.
+    /// Those with a groups key of their own, another key that has our prefix, or a key that can select them.
     Tagged(&'a Keys),
     /// Those that hold one of these addresses, in any VPC. The addresses are all of one family.
     WithAddresses(&'a [IpAddr]),

@@ -1,14 +1,19 @@
 //! The settings, read from the environment.
 
+use std::collections::BTreeSet;
+
 use crate::model::{DRAIN_KEY, Keys};
 
 pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
 pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
 pub const CLASSIC: &str = "TARGETSYNC_CLASSIC";
-const ALL: [&str; 3] = [DRY_RUN, TAG_KEY, CLASSIC];
+pub const SELECT_KEYS: &str = "TARGETSYNC_SELECT_KEYS";
+const ALL: [&str; 4] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS];
 
 /// EC2's limit.
 const LONGEST_KEY: usize = 128;
+/// They must all fit in the pattern of one EventBridge rule.
+const MOST_SELECT_KEYS: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -31,7 +36,8 @@ impl Settings {
             match name.as_str() {
                 DRY_RUN => settings.dry_run = switch()?,
                 CLASSIC => settings.classic = switch()?,
-                TAG_KEY => settings.keys = read_key(value.trim()).map_err(wrong)?,
+                TAG_KEY => settings.keys.groups = read_key(value.trim()).map_err(wrong)?.groups,
+                SELECT_KEYS => settings.keys.select = read_select_keys(&value).map_err(wrong)?,
                 _ => refuse_misspelling(&name)?,
             }
         }
@@ -40,7 +46,7 @@ impl Settings {
 }
 
 fn read_key(key: &str) -> Result<Keys, &'static str> {
-    let keys = Keys { groups: key.to_owned() };
+    let keys = Keys { groups: key.to_owned(), ..Keys::default() };
     if !(1..=LONGEST_KEY).contains(&key.chars().count()) {
         Err("a tag key has 1 to 128 characters")
     } else if key.to_lowercase().starts_with("aws:") {
@@ -49,6 +55,19 @@ fn read_key(key: &str) -> Result<Keys, &'static str> {
         Err("that would read targetsync:drain as a list of groups")
     } else {
         Ok(keys)
+    }
+}
+
+fn read_select_keys(list: &str) -> Result<BTreeSet<String>, &'static str> {
+    let keys: BTreeSet<&str> = list.split(',').map(str::trim).filter(|key| !key.is_empty()).collect();
+    if keys.len() > MOST_SELECT_KEYS {
+        Err("the limit is 20 keys")
+    } else if keys.iter().any(|key| key.contains(char::is_whitespace) || key.contains('=')) {
+        Err("keys are separated by commas, and a selector cannot name one that holds a space or =")
+    } else if keys.iter().any(|key| key.chars().count() > LONGEST_KEY) {
+        Err("a tag key has 1 to 128 characters")
+    } else {
+        Ok(keys.into_iter().map(str::to_owned).collect())
     }
 }
 
@@ -71,8 +90,21 @@ mod tests {
 
     #[test]
     fn settings_are_read_as_people_type_them() {
-        let settings = read(&[(DRY_RUN, " True\r"), (CLASSIC, "TRUE"), (TAG_KEY, "lb "), ("TARGETSYNC_HOME", "x")]);
-        assert_eq!(settings, Ok(Settings { dry_run: true, classic: true, keys: Keys { groups: "lb".into() } }));
+        let settings = read(&[
+            (DRY_RUN, " True\r"),
+            (CLASSIC, "TRUE"),
+            (TAG_KEY, "lb "),
+            (SELECT_KEYS, "Role, Env,"),
+            ("TARGETSYNC_HOME", "x"),
+        ]);
+        assert_eq!(
+            settings,
+            Ok(Settings {
+                dry_run: true,
+                classic: true,
+                keys: Keys { groups: "lb".into(), select: ["Env".into(), "Role".into()].into() }
+            })
+        );
     }
 
     #[test]
@@ -81,6 +113,7 @@ mod tests {
             (DRY_RUN, "maybe"),
             (CLASSIC, ""),
             (TAG_KEY, " "),
+            (SELECT_KEYS, "Role Env"),
             (TAG_KEY, "aws:x"),
             (TAG_KEY, "targetsync"),
             (TAG_KEY, &"k".repeat(129)),

@@ -65,7 +65,8 @@ fn filter(name: &str, values: &[impl ToString]) -> Option<Vec<Filter>> {
 
 fn key_patterns(keys: &Keys) -> Vec<String> {
     let groups = [literal(&keys.groups), literal(&keys.groups) + ":*"];
-    groups.into_iter().chain(Keys::LIKELY_PREFIXES.map(|prefix| format!("{prefix}*"))).collect()
+    let misspelt = Keys::LIKELY_PREFIXES.map(|prefix| format!("{prefix}*"));
+    groups.into_iter().chain(misspelt).chain(keys.select.iter().map(|key| literal(key))).collect()
 }
 
 fn address_filter(addresses: &[IpAddr]) -> Option<Vec<Filter>> {
@@ -94,6 +95,7 @@ fn instance(found: sdk::Instance, account: &str) -> Option<Instance> {
         launched: found.launch_time.and_then(|time| SystemTime::try_from(time).ok()),
         vpc: found.vpc_id,
         interfaces: found.network_interfaces.iter().flatten().filter_map(interface).collect::<Box<[_]>>().into(),
+        profile: found.iam_instance_profile.and_then(|profile| Some(profile.arn?.rsplit('/').next()?.to_owned())),
         spot: found.instance_lifecycle == Some(sdk::InstanceLifecycleType::Spot)
             || found.spot_instance_request_id.is_some(),
         request_id: found.spot_instance_request_id,

@@ -64,8 +64,9 @@ pub async fn undrain<C: Operator>(
     if !args.wait || !gate.report.failures.is_empty() {
         return Ok(sweep::output(&gate.report));
     }
-    let has_no_group =
-        |id: &InstanceId| gate.report.candidates.get(id).is_some_and(|each| each.tagging.entries.is_empty());
+    let has_no_group = |id: &InstanceId| {
+        gate.report.candidates.get(id).is_some_and(|each| !each.asks_for_a_group(&reconciler.directory()))
+    };
     let (idle, ids): (Vec<_>, Vec<_>) = ids.into_iter().partition(has_no_group);
     let mut done: String = idle.iter().map(|id| format!("{id} is in no group, since its list is empty.\n")).collect();
     let mut error = None;
@@ -97,7 +98,8 @@ async fn tagged_instances<C: Operator>(
     }
     let ids = Vec::from_iter(args.instances.iter().cloned().collect::<BTreeSet<_>>());
     let candidates = find_instances(inspector, &ids).await?;
-    if let Some(candidate) = candidates.iter().find(|candidate| !candidate.tagging.tagged) {
+    let directory = inspector.directory().await?;
+    if let Some(candidate) = candidates.iter().find(|each| !each.tagging.tagged && !each.asks_for_a_group(&directory)) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
         return Err(Error(format!(
             "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"

@@ -6,10 +6,10 @@ use super::membership::{Membership, health_note, note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::{distinct, find_instances};
 use crate::cloud::Operator;
-use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys};
+use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
 use crate::plan::{
     Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Reason, Removal, Verdict,
-    audit_entry, denied_read, is_searchable,
+    audit_entry, denied_read, is_searchable, unreadable_rules,
 };
 use crate::reconcile::{Inspector, Reconciler, View};
 use crate::text::inert;
@@ -58,10 +58,14 @@ pub async fn run<C: Operator>(
     for entry in &candidate.tagging.entries {
         entries.extend(entry_rows(candidate, entry, &directory, &views));
     }
+    for view in views.iter().filter(|view| directory.selects(&view.group, &candidate.instance)) {
+        let rows = rows_in(view, candidate, None, &directory, &[]);
+        entries.extend(rows.into_iter().map(|row| Row { entry: Some(SELECT_KEY.into()), ..row }));
+    }
     for view in &views {
         let ports = candidate.ports_in(&view.group, &directory);
         let unnamed = decisions(view, id).filter(|decision| !ports.iter().any(|port| answers(decision, view, *port)));
-        entries.extend(unnamed.map(|decision| decided(None, &view.group, decision)));
+        entries.extend(unnamed.map(|decision| decided(&view.group, decision)));
     }
     let explanation = Explanation {
         instance: id,
@@ -73,7 +77,7 @@ pub async fn run<C: Operator>(
         tagged: candidate.tagging.tagged,
         inherited: candidate.tagging.entries_inherited,
         searched_all_groups: searched.is_some(),
-        notes: instance_notes(candidate, &reconciler.settings.keys),
+        notes: instance_notes(candidate, &directory, &reconciler.settings.keys),
         entries,
     };
     Ok(Output::new(render(&explanation), &explanation))
@@ -89,50 +93,66 @@ fn answers(decision: &Decision, view: &View, port: Option<u16>) -> bool {
 }
 
 fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views: &[View]) -> Vec<Row> {
-    let problems = audit_entry(candidate, entry, directory);
-    let out = |group: Option<&Group>, port| {
-        let here = problems.iter().filter(|problem| problem.group.as_ref() == group.map(|group| &group.id));
-        Row {
-            entry: Some(entry.text.clone()),
-            group: group.map(|group| group.name().to_owned()),
-            port,
-            health: None,
-            standing: if matches!(candidate.status, InstanceStatus::Pending | InstanceStatus::NotInService(_)) {
-                Membership::Pending
-            } else {
-                Membership::Out
-            },
-            serving: false,
-            notes: here.map(|problem| with_suggestion(problem, entry, directory)).collect(),
-        }
-    };
-    let (groups, Ok((_, port))) = (candidate.groups_of(entry, directory), &entry.meaning) else {
-        return vec![out(None, None)];
-    };
-    let mut rows = Vec::new();
-    for view in views.iter().filter(|view| groups.contains(&&view.group)) {
-        let (group, before) = (&view.group, rows.len());
-        let found = decisions(view, candidate.id()).filter(|decision| answers(decision, view, *port));
-        rows.extend(found.map(|decision| decided(Some(entry), group, decision)));
-        if rows.len() == before {
-            let mut row = out(Some(group), port.or(group.port));
-            let owners = Owners::new(directory, group, view.candidates.iter().map(AsRef::as_ref));
-            let mut listed = view.targets.iter().filter(|listed| listed.target.endpoint.port == row.port);
-            let is_its_own = |target| owners.of(target).is_some_and(|owner| owner.candidate.id() == candidate.id());
-            if let Some(listed) = listed.find(|listed| is_its_own(&listed.target)) {
-                (row.health, row.serving) = (Some(listed.health.to_string()), listed.health == Health::Healthy);
-                row.standing = Membership::Unmanaged;
-            }
-            rows.push(row);
-        }
+    let (problems, groups) = (audit_entry(candidate, entry, directory), candidate.groups_of(entry, directory));
+    let port = entry.meaning.as_ref().ok().and_then(|(_, port)| *port);
+    let views = views.iter().filter(|view| groups.contains(&&view.group));
+    let mut rows: Vec<Row> = views.flat_map(|view| rows_in(view, candidate, port, directory, &problems)).collect();
+    if rows.is_empty() {
+        let notes = problems.iter().map(|problem| with_suggestion(problem, entry, directory)).collect();
+        rows.push(Row { notes, ..absent(candidate) });
     }
-    if rows.is_empty() { vec![out(None, None)] } else { rows }
+    rows.into_iter().map(|row| Row { entry: Some(entry.text.clone()), ..row }).collect()
 }
 
-fn decided(entry: Option<&Entry>, group: &Group, decision: &Decision) -> Row {
+/// Where the instance stands in one group, on one of the ports that it asks for.
+fn rows_in(
+    view: &View,
+    candidate: &Candidate,
+    port: Option<u16>,
+    directory: &Directory,
+    problems: &[Problem],
+) -> Vec<Row> {
+    let group = &view.group;
+    let found = decisions(view, candidate.id()).filter(|decision| answers(decision, view, port));
+    let rows: Vec<Row> = found.map(|decision| decided(group, decision)).collect();
+    if !rows.is_empty() {
+        return rows;
+    }
+    let of_entry =
+        problems.iter().filter(|problem| problem.group.as_ref() == Some(&group.id)).map(|problem| problem.kind.clone());
+    let of_group = directory.policy(&group.id).into_iter().flat_map(unreadable_rules).map(|(_, kind)| kind);
+    let notes = of_entry.chain(of_group).map(|kind| Note::from(&kind)).collect();
+    let (port, owners) =
+        (port.or(group.port), Owners::new(directory, group, view.candidates.iter().map(AsRef::as_ref)));
+    let is_its_own =
+        |listed: &&Registration| owners.of(&listed.target).is_some_and(|owner| owner.candidate.id() == candidate.id());
+    vec![match view.targets.iter().filter(|listed| listed.target.endpoint.port == port).find(is_its_own) {
+        Some(listed) => Row { notes, ..unmanaged(group, listed) },
+        None => Row { group: Some(group.name().to_owned()), port, notes, ..absent(candidate) },
+    }]
+}
+
+fn absent(candidate: &Candidate) -> Row {
+    let standing = Membership::of_absent(candidate);
+    Row { entry: None, group: None, port: None, health: None, standing, serving: false, notes: Vec::new() }
+}
+
+fn unmanaged(group: &Group, listed: &Registration) -> Row {
+    Row {
+        entry: None,
+        group: Some(group.name().to_owned()),
+        port: listed.target.endpoint.port,
+        health: Some(listed.health.to_string()),
+        standing: Membership::Unmanaged,
+        serving: listed.health == Health::Healthy,
+        notes: Vec::new(),
+    }
+}
+
+fn decided(group: &Group, decision: &Decision) -> Row {
     let health = decision.health.filter(|_| decision.verdict == Verdict::Member);
     Row {
-        entry: entry.map(|entry| entry.text.clone()),
+        entry: None,
         group: Some(group.name().to_owned()),
         port: decision.target.as_ref().and_then(|target| target.endpoint.port),
         health: decision.health.map(|health| health.to_string()),
@@ -153,7 +173,7 @@ fn with_suggestion(problem: &Problem, entry: &Entry, directory: &Directory) -> N
     note
 }
 
-fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
+fn instance_notes(candidate: &Candidate, directory: &Directory, keys: &Keys) -> Vec<Note> {
     let (id, tagging) = (candidate.id(), &candidate.tagging);
     let misspelt = tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
     let mut notes: Vec<Note> = misspelt.map(|kind| Note::from(&kind)).collect();
@@ -168,10 +188,10 @@ fn instance_notes(candidate: &Candidate, keys: &Keys) -> Vec<Note> {
         ),
         (None, _) => format!("set {} to the names of its groups", keys.groups),
     };
-    if !tagging.tagged {
-        notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list));
-    } else if tagging.entries.is_empty() {
-        notes.push(Note::new("empty_list", "its list of groups is empty", list));
+    match (candidate.asks_for_a_group(directory), tagging.tagged) {
+        (true, _) => {}
+        (false, true) => notes.push(Note::new("empty_list", "its list of groups is empty", list)),
+        (false, false) => notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list)),
     }
     notes.extend(tagging.drain.clone().err().map(|text| (&ProblemKind::UnreadableDrain(text)).into()));
     match &candidate.status {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
 use crate::model::{Group, Health};
-use crate::plan::{Decision, ProblemKind, Reason, Verdict};
+use crate::plan::{Candidate, Decision, InstanceStatus, ProblemKind, Reason, Verdict};
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +36,14 @@ impl Membership {
             Verdict::Problem(ProblemKind::AutoScalingDenied(_)) => Self::Pending,
             Verdict::Problem(_) if decision.health.is_some() => Self::Leaving,
             Verdict::Problem(_) => Self::Out,
+        }
+    }
+
+    pub fn of_absent(candidate: &Candidate) -> Self {
+        if matches!(candidate.status, InstanceStatus::Pending | InstanceStatus::NotInService(_)) {
+            Self::Pending
+        } else {
+            Self::Out
         }
     }
 

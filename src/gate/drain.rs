@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::tag::Written;
 use super::{Gate, GateError, lacking};
 use crate::cloud::{Answer, Operator, TagWrite};
-use crate::model::{DRAIN_KEY, Drain, Goal, GroupId, InstanceId};
+use crate::model::{DRAIN_KEY, Directory, Drain, Goal, GroupId, InstanceId};
 use crate::plan::{Candidate, Problem, is_member_on_its_way};
 use crate::reconcile::Report;
 
@@ -82,8 +82,13 @@ impl<C: Operator> Gate<'_, C> {
         if !first_look.failures.is_empty() {
             return Ok(Turn::Unclear(unclear));
         }
-        let in_groups =
-            Vec::from_iter(first_look.candidates.values().filter(|each| has_groups(each, &first_look)).cloned());
+        let in_groups = Vec::from_iter(
+            first_look
+                .candidates
+                .values()
+                .filter(|each| has_groups(each, &self.reconciler.directory(), &first_look))
+                .cloned(),
+        );
         let ids = Vec::from_iter(in_groups.iter().map(|candidate| candidate.id().clone()));
         let is_held = holds(&first_look, &ids).next().is_some();
         self.report.problems = first_look.problems;
@@ -151,9 +156,8 @@ impl<C: Operator> Gate<'_, C> {
                 return Ok(Turn::Done);
             }
             if end.at(self.reconciler.cloud.now()) == Drain::Off {
-                let lacking = lacking.join("; ");
                 return Err(GateError::Hopeless(format!(
-                    "{DRAIN_KEY} ran out at {end}, while {lacking}: drain for longer"
+                    "{DRAIN_KEY} ran out at {end}, before the drain was over: drain for longer"
                 )));
             }
             self.polling.pause(&lacking).await?;
@@ -191,9 +195,9 @@ impl<C: Operator> Gate<'_, C> {
 }
 
 /// An instance that is gone, or that no group wants or lists, needs no tag.
-fn has_groups(candidate: &Candidate, look: &Report) -> bool {
+fn has_groups(candidate: &Candidate, directory: &Directory, look: &Report) -> bool {
     let is_listed = look.is_listed(candidate.id());
-    !candidate.instance.state.is_down() && (is_listed || !candidate.tagging.entries.is_empty())
+    !candidate.instance.state.is_down() && (is_listed || candidate.asks_for_a_group(directory))
 }
 
 fn holds<'a>(report: &'a Report, ids: &'a [InstanceId]) -> impl Iterator<Item = &'a Problem> {

@@ -18,8 +18,9 @@ impl<C: Operator> Gate<'_, C> {
         loop {
             self.apply(ids, Goal::Serving).await;
             let lacking = lacking(&self.report, Goal::Serving)?;
-            for candidate in self.report.candidates.values() {
-                if let Some(obstacle) = obstacle(candidate, &self.report.problems) {
+            // After a failed read, an instance may only seem to have no group.
+            for candidate in self.report.candidates.values().filter(|_| self.report.failures.is_empty()) {
+                if let Some(obstacle) = obstacle(candidate, &self.reconciler.directory(), &self.report.problems) {
                     return Err(GateError::Hopeless(format!("{} cannot serve: {obstacle}", candidate.id())));
                 }
             }

@@ -1,5 +1,7 @@
 //! Reads a payload into triggers. Few fields are required, because people type events by hand.
 
+use std::time::SystemTime;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -74,6 +76,7 @@ fn trigger(event: &Value) -> Result<Trigger, String> {
     };
     let field = |name: &str| event["detail"][name].as_str().ok_or(format!("the event has no text in detail.{name}"));
     let instance = || field("instance-id")?.parse::<InstanceId>();
+    let time = event["time"].as_str().and_then(crate::aws::read_time);
     let scaled = || field("EC2InstanceId")?.parse::<InstanceId>();
     let (instance, kind) = match detail_type {
         "Scheduled Event" => return Ok(Trigger::Sync),
@@ -95,12 +98,11 @@ fn trigger(event: &Value) -> Result<Trigger, String> {
             let change = tag_change(&event["detail"])?;
             match arn.split_once(":instance/") {
                 Some((start, id)) if start.contains(":ec2:") => (id.parse()?, EventKind::TagsChanged(change)),
-                _ => return group_trigger(arn, &change),
+                _ => return group_trigger(arn, &change, time),
             }
         }
         other => return Err(format!("events of detail-type {other:?} are not handled")),
     };
-    let time = event["time"].as_str().and_then(crate::aws::read_time);
     Ok(Trigger::Instance(InstanceEvent { instance, kind, time }))
 }
 
@@ -120,10 +122,10 @@ fn tag_change(detail: &Value) -> Result<TagChange, String> {
     })
 }
 
-fn group_trigger(arn: &str, change: &TagChange) -> Result<Trigger, String> {
+fn group_trigger(arn: &str, change: &TagChange, time: Option<SystemTime>) -> Result<Trigger, String> {
     match arn.parse::<GroupArn>() {
         Ok(GroupArn { id, .. }) => {
-            Ok(Trigger::Group { id, has_tags: change.tags.as_ref().is_none_or(|tags| !tags.is_empty()) })
+            Ok(Trigger::Group { id, has_tags: change.tags.as_ref().is_none_or(|tags| !tags.is_empty()), time })
         }
         // Newer load balancers share the Classic resource type, and get our tags from a provider's default tags.
         Err(_) if arn.contains(":elasticloadbalancing:") && arn.contains(":loadbalancer/") => Ok(Trigger::Nothing),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Group, GroupId, Policy, Selector};
+use super::{Group, GroupId, Instance, Policy, Selector};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unresolved {
@@ -22,6 +22,7 @@ pub struct Directory {
     policies: BTreeMap<GroupId, Policy>,
     by_lower_name: BTreeMap<String, BTreeSet<GroupId>>,
     by_label: BTreeMap<String, BTreeSet<GroupId>>,
+    selecting: BTreeSet<GroupId>,
 }
 
 impl Directory {
@@ -59,10 +60,14 @@ impl Directory {
         for label in &policy.labels {
             self.by_label.entry(label.clone()).or_default().insert(id.clone());
         }
+        if policy.is_opted_in() && policy.selection().is_some() {
+            self.selecting.insert(id.clone());
+        }
         self.policies.insert(id.clone(), policy);
     }
 
     fn forget_policy(&mut self, id: &GroupId) {
+        self.selecting.remove(id);
         for label in self.policies.remove(id).into_iter().flat_map(|policy| policy.labels) {
             self.by_label.entry(label).or_default().remove(id);
         }
@@ -89,6 +94,19 @@ impl Directory {
             }
         };
         if found.is_empty() { Err(Unresolved::Unknown) } else { Ok(found) }
+    }
+
+    /// Whether an opted-in group chooses the instance by its tags. Only one in the group's VPC can be chosen.
+    pub fn selects(&self, group: &Group, instance: &Instance) -> bool {
+        // A terminated instance no longer shows its VPC.
+        let is_in_vpc = instance.vpc.is_none() || instance.vpc == group.vpc;
+        let selection =
+            self.policy(&group.id).and_then(Policy::selection).filter(|_| self.selecting.contains(&group.id));
+        is_in_vpc && selection.is_some_and(|selection| selection.matches(&instance.tags))
+    }
+
+    pub fn selecting(&self, instance: &Instance) -> impl Iterator<Item = &Group> {
+        self.selecting.iter().filter_map(|id| self.group(id)).filter(|group| self.selects(group, instance))
     }
 
     /// The known name or label that a mistyped one is closest to.

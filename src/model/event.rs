@@ -7,6 +7,11 @@ use super::{DRAIN_HOOK, DRAIN_KEY, Drain, GroupId, InstanceId, Keys, State, Tags
 /// EC2's reads catch up with an event well within this time. After it, a read is trusted over the event.
 const NEW_FOR: Duration = Duration::from_secs(5 * 60);
 
+/// An event with no usable time counts as new.
+pub fn is_new(time: Option<SystemTime>, now: SystemTime) -> bool {
+    time.is_none_or(|time| now < time + NEW_FOR)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceEvent {
     pub instance: InstanceId,
@@ -88,8 +93,11 @@ pub struct Events<'a> {
 
 impl<'a> Events<'a> {
     fn recent(self) -> impl Iterator<Item = &'a InstanceEvent> {
-        let is_old = move |time| self.now.duration_since(time).is_ok_and(|age| age >= NEW_FOR);
-        self.events.iter().filter(move |event| !event.time.is_some_and(is_old))
+        self.events.iter().filter(move |event| is_new(event.time, self.now))
+    }
+
+    pub fn any_is_new(self) -> bool {
+        self.recent().next().is_some()
     }
 
     fn change_to_our_tags(self, event: &'a InstanceEvent) -> Option<&'a TagChange> {

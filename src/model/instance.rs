@@ -83,6 +83,8 @@ pub struct Instance {
     pub launched: Option<SystemTime>,
     pub vpc: Option<String>,
     pub interfaces: Vec<Interface>,
+    /// The name of its instance profile, which no tag can set.
+    pub profile: Option<String>,
     pub spot: bool,
     pub request_id: Option<String>,
     pub tags: Tags,

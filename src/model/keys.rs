@@ -1,5 +1,7 @@
 //! The tag keys, and how a misspelt one is told.
 
+use std::collections::BTreeSet;
+
 use super::{Instance, Tags};
 
 pub const GROUPS_KEY: &str = "targetsync:groups";
@@ -8,19 +10,24 @@ pub const MODE_KEY: &str = "targetsync:mode";
 pub const LABELS_KEY: &str = "targetsync:labels";
 pub const FLOOR_KEY: &str = "targetsync:min-healthy";
 pub const INTERFACE_KEY: &str = "targetsync:interface";
+pub const SELECT_KEY: &str = "targetsync:select";
+pub const ADMIT_KEY: &str = "targetsync:admit";
+pub const REJOIN_KEY: &str = "targetsync:rejoin";
 
-pub const KEYS_OF_A_GROUP: [&str; 4] = [MODE_KEY, LABELS_KEY, FLOOR_KEY, INTERFACE_KEY];
+const KEYS_OF_A_GROUP: [&str; 7] = [MODE_KEY, LABELS_KEY, FLOOR_KEY, INTERFACE_KEY, SELECT_KEY, ADMIT_KEY, REJOIN_KEY];
 const PREFIX: &str = "targetsync:";
 
 /// The keys on an instance that targetsync reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Keys {
     pub groups: String,
+    /// Those by which a group may select instances.
+    pub select: BTreeSet<String>,
 }
 
 impl Default for Keys {
     fn default() -> Self {
-        Self { groups: GROUPS_KEY.to_owned() }
+        Self { groups: GROUPS_KEY.to_owned(), select: BTreeSet::new() }
     }
 }
 
@@ -33,11 +40,15 @@ impl Keys {
     }
 
     pub fn is_ours(&self, key: &str) -> bool {
-        self.lists_groups(key) || key == DRAIN_KEY
+        self.lists_groups(key) || key == DRAIN_KEY || self.select.contains(key)
     }
 
     pub fn any_lists_groups(&self, tags: &Tags) -> bool {
         tags.keys().any(|key| self.lists_groups(key))
+    }
+
+    pub fn any_can_select(&self, tags: &Tags) -> bool {
+        self.select.iter().any(|key| tags.contains_key(key))
     }
 
     /// A group's key on an instance is not misspelt: a provider's default tags reach both.
@@ -96,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_key_is_misspelt_if_it_resembles_ours_and_means_nothing() {
-        let (default, custom) = (Keys::default(), Keys { groups: "lb".into() });
+        let (default, custom) = (Keys::default(), Keys { groups: "lb".into(), ..Keys::default() });
         for key in
             ["targetsync:group", "TargetSync:Groups", "targetsync:groups ", "targetsnyc:groups", "targetsync-groups"]
         {

@@ -9,20 +9,24 @@ mod instance;
 mod keys;
 mod policy;
 mod scaling;
+mod selection;
 mod tagging;
 mod target;
 
 pub use directory::{Directory, Unresolved};
 pub use drain::Drain;
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
-pub use event::{EventKind, Events, Goal, InstanceEvent, Request, TagChange, TagsRead};
+pub use event::{EventKind, Events, Goal, InstanceEvent, Request, TagChange, TagsRead, is_new};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 #[cfg_attr(not(test), allow(unused_imports))]
 pub use keys::GROUPS_KEY;
-pub use keys::{DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey};
-pub use policy::{Mode, Policy};
+pub use keys::{
+    ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
+};
+pub use policy::{Mode, Policy, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
+pub use selection::{BadSelection, Selection};
 pub use tagging::Tagging;
 pub use target::{Endpoint, Health, Host, Registration, Target};
 

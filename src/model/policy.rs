@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{FLOOR_KEY, INTERFACE_KEY, LABELS_KEY, MODE_KEY, MisspeltKey, Tags, Typed, read_word};
+use super::{
+    ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
+    Selection, Tags, Typed, read_word,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -12,6 +15,14 @@ pub enum Mode {
     Exclusive,
 }
 
+/// Whether a sweep puts back a member that something else has taken out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Rejoin {
+    Auto,
+    Manual,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub mode: Typed<Mode>,
@@ -19,21 +30,41 @@ pub struct Policy {
     pub labels: BTreeSet<String>,
     pub floor: Option<Typed<usize>>,
     pub interface: Typed<u16>,
+    pub select: Option<Result<Selection, BadSelection>>,
+    /// The names of instance profiles, in lower case.
+    pub admit: Option<Typed<BTreeSet<String>>>,
+    pub rejoin: Typed<Rejoin>,
     pub misspelt: Vec<MisspeltKey>,
 }
 
 impl Policy {
     pub const DEFAULT_FLOOR: usize = 1;
 
-    pub fn read(tags: &Tags) -> Self {
+    pub fn read(tags: &Tags, keys: &Keys) -> Self {
         let labels = tags.get(LABELS_KEY).into_iter().flat_map(|labels| labels.split_whitespace());
         Self {
             mode: tags.get(MODE_KEY).map_or(Ok(Mode::Off), |text| read_word(text)),
             labels: labels.map(|label| label.trim_start_matches('@').to_lowercase()).collect(),
             floor: tags.get(FLOOR_KEY).map(|text| read_word(text)),
             interface: tags.get(INTERFACE_KEY).map_or(Ok(0), |text| read_word(text)),
+            select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),
+            admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),
+            rejoin: tags.get(REJOIN_KEY).map_or(Ok(Rejoin::Auto), |text| read_word(text)),
             misspelt: MisspeltKey::on_group(tags).collect(),
         }
+    }
+
+    /// IAM allows no two profiles whose names differ only in letter case.
+    pub fn admits(&self, profile: Option<&str>) -> bool {
+        match &self.admit {
+            Some(Ok(names)) => profile.is_some_and(|profile| names.contains(&profile.to_lowercase())),
+            Some(Err(_)) => false,
+            None => true,
+        }
+    }
+
+    pub fn selection(&self) -> Option<&Selection> {
+        self.select.as_ref()?.as_ref().ok()
     }
 
     pub fn is_opted_in(&self) -> bool {
@@ -47,4 +78,12 @@ impl Policy {
     pub fn is_exclusive(&self) -> bool {
         self.mode == Ok(Mode::Exclusive)
     }
+}
+
+/// An ARN may be a role's or another account's, so only a bare name is read.
+fn read_profiles(text: &str) -> Typed<BTreeSet<String>> {
+    let is_name = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "_+=.@-".contains(c));
+    text.split_whitespace()
+        .map(|word| if is_name(word) { Ok(word.to_lowercase()) } else { Err(text.to_owned()) })
+        .collect()
 }

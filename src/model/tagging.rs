@@ -6,6 +6,8 @@ use super::{DRAIN_KEY, Drain, Entry, Keys, MisspeltKey, Selector, Tags, Typed, r
 pub struct Tagging {
     /// Whether it has a groups key at all. A tagged instance may have no entry.
     pub tagged: bool,
+    /// Whether it has a key by which some group could select it.
+    pub selectable: bool,
     pub entries: Vec<Entry>,
     pub entries_inherited: bool,
     pub drain: Typed<Drain>,
@@ -23,6 +25,7 @@ impl Tagging {
         let drain = own.get(DRAIN_KEY).or_else(|| request?.get(DRAIN_KEY));
         Self {
             tagged: keys.any_lists_groups(lists),
+            selectable: keys.any_can_select(own),
             entries,
             entries_inherited: inherited.is_some(),
             drain: drain.map_or(Ok(Drain::Off), |text| read_word(text)),

@@ -2,7 +2,9 @@
 
 use super::{Candidate, Lookup, Problem, ProblemKind};
 use crate::cloud::FaultKind;
-use crate::model::{Directory, Entry, Group, Kind, Mode, Policy, Selector, Unresolved};
+use crate::model::{
+    ADMIT_KEY, Directory, Entry, Group, Kind, Mode, Policy, REJOIN_KEY, SELECT_KEY, Selector, Unresolved,
+};
 
 /// Why a group must not be written, if it must not.
 pub fn closed(group: &Group, policy: &Policy) -> Option<ProblemKind> {
@@ -25,7 +27,22 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
     let floor = policy.floor.clone().and_then(Result::err).map(ProblemKind::UnreadableFloor);
     let interface = policy.interface.clone().err().filter(|_| group.holds_addresses());
     let kinds = [closed(group, policy), floor, interface.map(ProblemKind::UnreadableInterface)];
-    kinds.into_iter().flatten().chain(misspelt).map(problem).collect()
+    kinds
+        .into_iter()
+        .flatten()
+        .chain(unreadable_rules(policy).map(|(_, kind)| kind))
+        .chain(misspelt)
+        .map(problem)
+        .collect()
+}
+
+/// The group's rules about who joins that cannot be read, by key. With any, only departures are written to it.
+pub fn unreadable_rules(policy: &Policy) -> impl Iterator<Item = (&'static str, ProblemKind)> {
+    let select =
+        policy.select.clone().and_then(Result::err).map(|why| (SELECT_KEY, ProblemKind::UnreadableSelect(why)));
+    let admit = policy.admit.clone().and_then(Result::err).map(|text| (ADMIT_KEY, ProblemKind::UnreadableAdmit(text)));
+    let rejoin = policy.rejoin.clone().err().map(|text| (REJOIN_KEY, ProblemKind::UnreadableRejoin(text)));
+    [select, admit, rejoin].into_iter().flatten()
 }
 
 /// What is wrong with an instance's tags. One that is down needs no mending.
@@ -40,7 +57,8 @@ pub fn audit(candidate: &Candidate, directory: &Directory) -> Vec<Problem> {
 /// The part of that which takes no knowledge of any group.
 pub fn audit_instance(candidate: &Candidate) -> Vec<Problem> {
     let tagging = &candidate.tagging;
-    let drain = tagging.drain.clone().err().filter(|_| tagging.tagged).map(ProblemKind::UnreadableDrain);
+    let drain =
+        tagging.drain.clone().err().filter(|_| tagging.tagged || tagging.selectable).map(ProblemKind::UnreadableDrain);
     let kinds =
         tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey).chain(drain).chain(denied_read(candidate));
     kinds.filter(|_| !candidate.instance.state.is_down()).map(|kind| Problem::new(kind).of(candidate.id())).collect()

@@ -1,7 +1,7 @@
 //! An instance as the planner sees it: what was read, put together with what its events say.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{Departure, Facts, Lookup};
 use crate::cloud::{Fault, FaultKind};
@@ -9,6 +9,10 @@ use crate::model::{
     Directory, Drain, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, Lifecycle, Phase, Scaling,
     State, Tagging, TagsRead,
 };
+
+/// Several sweeps pass within this time.
+const FRESH_FOR: Duration = Duration::from_secs(15 * 60);
+const PROFILE_SHOWS_WITHIN: Duration = Duration::from_secs(2 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InstanceStatus {
@@ -43,6 +47,12 @@ pub struct Candidate {
     /// ELB may not see it running yet.
     pub just_started: bool,
     pub may_cancel_drain: bool,
+    /// A new event, or someone who waits, asks for it. That puts it back even in a group that rejoins manually.
+    pub is_called_for: bool,
+    /// Its launch, or the end of its timed drain, is so recent that the event for it may have been lost.
+    pub is_fresh: bool,
+    /// It shows no instance profile, so soon after its launch that EC2 may not have caught up.
+    pub profile_in_doubt: bool,
     /// An event says that our tags were edited, so it may be registered where they no longer point.
     pub edited: bool,
     pub lost_its_tag: bool,
@@ -69,6 +79,8 @@ impl Candidate {
             Some(_) => TagsRead::DiffersInDrain,
             None => events.compare_tags(&instance.tags),
         };
+        let is_within = |span, time: Option<SystemTime>| time.is_some_and(|time| events.now < time + span);
+        let drain_ended = if let Ok(Drain::Until(end)) = tagging.drain { Some(end) } else { None };
         Self {
             status: status(&facts, drain, events),
             lag: lag(&facts, tags_read, request_unseen, events),
@@ -76,6 +88,9 @@ impl Candidate {
             goal,
             just_started: events.says_running() || goal == Some(Goal::Serving),
             may_cancel_drain: !instance.can_be_taken() || events.says_running() || tags_read == TagsRead::ShowsChange,
+            is_called_for: events.any_is_new(),
+            is_fresh: is_within(FRESH_FOR, instance.launched) || is_within(FRESH_FOR, drain_ended),
+            profile_in_doubt: instance.profile.is_none() && is_within(PROFILE_SHOWS_WITHIN, instance.launched),
             edited: events.edits_our_tags(),
             lost_its_tag: !tagging.tagged && events.touches_groups_key(),
             request_unseen,
@@ -144,15 +159,27 @@ impl Candidate {
         entry.meaning.as_ref().ok().and_then(resolve).unwrap_or_default()
     }
 
+    /// The groups that it names, and those that select it.
     pub fn groups<'a>(&self, directory: &'a Directory) -> impl Iterator<Item = &'a Group> {
-        self.tagging.entries.iter().flat_map(|entry| self.groups_of(entry, directory))
+        let named = self.tagging.entries.iter().flat_map(|entry| self.groups_of(entry, directory));
+        named.chain(directory.selecting(&self.instance))
+    }
+
+    /// Being selected makes an instance tagged for that group alone.
+    pub fn is_tagged_for(&self, group: &Group, directory: &Directory) -> bool {
+        self.tagging.tagged || directory.selects(group, &self.instance)
+    }
+
+    /// Whether it has an entry, be it a faulty one, or a group selects it.
+    pub fn asks_for_a_group(&self, directory: &Directory) -> bool {
+        !self.tagging.entries.is_empty() || directory.selecting(&self.instance).next().is_some()
     }
 
     /// The ports on which it asks to be in a group; `None` is the group's own.
     pub fn ports_in(&self, group: &Group, directory: &Directory) -> BTreeSet<Option<u16>> {
         let names_it = |entry: &&Entry| self.groups_of(entry, directory).iter().any(|named| named.id == group.id);
         let meanings = self.tagging.entries.iter().filter(names_it).flat_map(|entry| &entry.meaning);
-        meanings.map(|(_, port)| *port).collect()
+        meanings.map(|(_, port)| *port).chain(directory.selects(group, &self.instance).then_some(None)).collect()
     }
 
     /// Its entries that cannot be read or that name no group.

@@ -63,6 +63,7 @@ pub enum Departure {
 #[strum(serialize_all = "snake_case")]
 pub enum Arrival {
     Tagged,
+    Selected,
     DrainCancelled,
 }
 
@@ -73,6 +74,7 @@ pub enum Removal {
     NotNamed,
     Moved,
     Stranger,
+    NotAdmitted,
     TimedDrain(SystemTime),
 }
 

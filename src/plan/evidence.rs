@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Snapshot, Verdict,
-    audit_group, closed, decide,
+    audit_group, below_floor, closed, decide,
 };
 use crate::model::{Endpoint, InstanceId};
 
@@ -83,6 +83,9 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     };
     if evidence.extent == Extent::Group {
         plan.problems.extend(audit_group(group, policy));
+        // It is judged once, by the targets as they were found.
+        let shortfall = (evidence.met.last() == Some(&Need::Targets)).then(|| below_floor(snapshot)).flatten();
+        plan.problems.extend(shortfall.map(|kind| Problem::new(kind).within(&group.id)));
     }
     plan.problems.extend(plan.decisions.iter().filter_map(|decision| decision.problem(&group.id)));
     plan.changes = changes(snapshot, &plan.decisions);

@@ -99,7 +99,9 @@ impl Facts {
                     .into_iter()
                     .chain(request.map(|each| &each.tags))
                     .any(|tags| events.keys.any_lists_groups(tags));
-                (is_tagged || events.edits_our_tags()) && !is_reclaimed && !self.departs_by_ec2_alone(events)
+                (is_tagged || events.keys.any_can_select(&instance.tags) || events.edits_our_tags())
+                    && !is_reclaimed
+                    && !self.departs_by_ec2_alone(events)
             }
             // Even for a drained instance, it matters which groups Auto Scaling fills by itself.
             Purpose::Group => {

@@ -41,6 +41,10 @@ impl<'a> Serving<'a> {
     pub fn contains(&self, endpoint: &Endpoint) -> bool {
         self.surely.contains(endpoint)
     }
+
+    pub fn count(&self) -> usize {
+        self.surely.len()
+    }
 }
 
 /// Holds every removal of a serving target if, together, they would break the floor.
@@ -68,19 +72,19 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
     let outnumber =
         (policy.floor.is_none() && strangers > members).then_some(Hold::StrangersOutnumber { strangers, members });
     let misspelt = policy.misspelt.first().map(|key| Hold::UnreadableTag(key.typed.clone()));
-    if let Some(hold) = misspelt.or(below_floor(policy, staying)).or(outnumber) {
+    if let Some(hold) = misspelt.or(floor_hold(policy, staying)).or(outnumber) {
         for (verdict, serves) in removals {
             *verdict = Verdict::held(hold.clone());
             staying += usize::from(serves);
         }
     }
     // The removals that were just held do stay, so they count for a timed drain.
-    if let Some(hold) = below_floor(policy, staying) {
+    if let Some(hold) = floor_hold(policy, staying) {
         timed_drains.into_iter().for_each(|verdict| *verdict = Verdict::held(hold.clone()));
     }
 }
 
-fn below_floor(policy: &Policy, staying: usize) -> Option<Hold> {
+fn floor_hold(policy: &Policy, staying: usize) -> Option<Hold> {
     let misspelt_floor = policy.misspelt.iter().find(|key| key.nearest == FLOOR_KEY);
     match policy.floor.clone().unwrap_or(Ok(Policy::DEFAULT_FLOOR)) {
         Err(_) => Some(Hold::UnreadableTag(FLOOR_KEY.into())),

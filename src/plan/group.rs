@@ -2,19 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::claim::{Claim, interface};
 use super::floor::{self, Serving, Weight};
 use super::{
     Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Proof, Reason,
-    Removal, Verdict, closed, denied_read,
+    Removal, Verdict, closed, denied_read, unreadable_rules,
 };
 use crate::model::{
-    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, TagsRead, Target, Unfit,
+    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, TagsRead, Target,
 };
 
 #[derive(Clone, Copy)]
 pub struct Snapshot<'a> {
     pub directory: &'a Directory,
     pub group: &'a Group,
+    /// Whether a new event says that the group's tags have changed.
+    pub is_retagged: bool,
     pub targets: &'a [Registration],
     /// A target of none of these instances counts as a stranger.
     pub candidates: &'a [&'a Candidate],
@@ -22,119 +25,65 @@ pub struct Snapshot<'a> {
 
 /// One decision for each target that is registered or wanted, and none if the group must not be written.
 pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
-    let Snapshot { directory, group, targets, candidates } = snapshot;
-    let Some(policy) = directory.policy(&group.id).filter(|policy| closed(group, policy).is_none()) else {
-        return Vec::new();
-    };
-    let owners = Owners::new(directory, group, candidates.iter().copied());
-    let rows: Vec<(&Registration, Option<Owner>)> =
-        targets.iter().map(|listed| (listed, owners.of(&listed.target))).collect();
-    let weights = Vec::from_iter(rows.iter().map(|(_, owner)| weight(*owner, group)));
-    let rules = Rules {
-        snapshot,
-        policy,
-        claims: candidates.iter().map(|candidate| (candidate.id(), Claim::new(candidate, snapshot, policy))).collect(),
-        serving: Serving::among(targets, &weights),
-    };
-
-    let mut decisions: Vec<Decision> = rows.iter().map(|(listed, owner)| rules.listed(listed, *owner)).collect();
-    floor::enforce(policy, &rules.serving, &weights, &mut decisions);
+    let Some(rules) = Rules::new(snapshot) else { return Vec::new() };
+    let listed = snapshot.targets.iter().zip(&rules.owners);
+    let mut decisions: Vec<Decision> = listed.map(|(listed, owner)| rules.listed(listed, *owner)).collect();
+    floor::enforce(rules.policy, &rules.serving, &rules.weights, &mut decisions);
     decisions.extend(rules.absentees());
-    for decision in &mut decisions {
-        let claim = decision.instance.as_ref().map(|id| &rules.claims[id]);
-        if claim.is_some_and(|claim| contradicts_its_event(claim.candidate, &decision.verdict)) {
-            decision.verdict = Verdict::Unconfirmed;
-        }
-    }
-    decisions
+    decisions.into_iter().filter_map(|decision| rules.unless_in_doubt(decision)).collect()
 }
 
-/// While a read differs from the tags in a new event, it may be stale. It must not undo what that change asked for.
-fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
-    match verdict {
-        Verdict::Change(
-            Reason::Departure(Departure::Drained)
-            | Reason::Removal(Removal::TimedDrain(_))
-            | Reason::Arrival(Arrival::Tagged),
-        ) => candidate.tags_read == TagsRead::DiffersInDrain,
-        Verdict::Change(Reason::Removal(_) | Reason::Arrival(_)) => candidate.tags_read >= TagsRead::DiffersInGroups,
-        _ => false,
-    }
-}
-
-fn weight(owner: Option<Owner>, group: &Group) -> Weight {
-    let is_attached = |owner: Owner| owner.candidate.is_attached_to(group) == Some(true);
-    Weight {
-        departs: owner.is_some_and(|owner| owner.candidate.is_departing()),
-        in_doubt: owner.is_some_and(|owner| owner.candidate.status == InstanceStatus::NotInService(Phase::Unknown)),
-        is_stranger: !owner.is_some_and(|owner| is_known_to_be_tagged(owner) || is_attached(owner)),
-    }
-}
-
-fn is_known_to_be_tagged(owner: Owner) -> bool {
-    owner.candidate.tagging.tagged && !matches!(owner.proof, Proof::AddressAlone { .. })
-}
-
-/// What one instance's tags ask of the group.
-struct Claim<'a> {
-    candidate: &'a Candidate,
-    names_group: bool,
-    targets: BTreeSet<Target>,
-    unfit: BTreeSet<Unfit>,
-}
-
-impl<'a> Claim<'a> {
-    fn new(candidate: &'a Candidate, snapshot: Snapshot, policy: &Policy) -> Self {
-        let ports = candidate.ports_in(snapshot.group, snapshot.directory);
-        let mut claim = Self { candidate, names_group: !ports.is_empty(), targets: [].into(), unfit: [].into() };
-        if let (Some(interface), false) = (interface(snapshot.group, policy), candidate.is_leaving()) {
-            for port in ports {
-                match snapshot.group.target_for(&candidate.instance, port, interface) {
-                    Ok(target) => claim.targets.insert(target),
-                    Err(unfit) => claim.unfit.insert(unfit),
-                };
-            }
-        }
-        claim
-    }
-
-    fn wanted(&self, endpoint: &Endpoint) -> Option<&Target> {
-        self.targets.iter().find(|target| target.endpoint == *endpoint)
-    }
-}
-
-/// `None` if the group needs the tag and it cannot be read.
-fn interface(group: &Group, policy: &Policy) -> Option<u16> {
-    if group.holds_addresses() { policy.interface.clone().ok() } else { Some(0) }
+/// The problem of a group that sets a floor, and has fewer serving targets.
+pub fn below_floor(snapshot: Snapshot) -> Option<ProblemKind> {
+    let floor = snapshot.directory.policy(&snapshot.group.id)?.floor.clone()?.ok()?;
+    let serving = Rules::new(snapshot)?.serving.count();
+    let more_are_starting = snapshot.targets.iter().any(|listed| listed.health == Health::Initial);
+    (serving < floor).then_some(ProblemKind::BelowFloor { serving, floor, more_are_starting })
 }
 
 struct Rules<'a> {
     snapshot: Snapshot<'a>,
     policy: &'a Policy,
     claims: BTreeMap<&'a InstanceId, Claim<'a>>,
+    /// These two have an entry for each target.
+    owners: Vec<Option<Owner<'a>>>,
+    weights: Vec<Weight>,
     serving: Serving<'a>,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
+    fn new(snapshot: Snapshot<'a>) -> Option<Self> {
+        let Snapshot { directory, group, targets, candidates, .. } = snapshot;
+        let policy = directory.policy(&group.id).filter(|policy| closed(group, policy).is_none())?;
+        let claims =
+            candidates.iter().map(|candidate| (candidate.id(), Claim::new(candidate, snapshot, policy))).collect();
+        let index = Owners::new(directory, group, candidates.iter().copied());
+        let owners = Vec::from_iter(targets.iter().map(|listed| index.of(&listed.target)));
+        let weights = Vec::from_iter(owners.iter().map(|owner| weight(*owner, snapshot)));
+        Some(Self { snapshot, policy, claims, serving: Serving::among(targets, &weights), owners, weights })
+    }
+
     fn listed(&self, listed: &Registration, owner: Option<Owner>) -> Decision {
         let claim = owner.map(|owner| &self.claims[owner.candidate.id()]);
         let wanted = claim.and_then(|claim| claim.wanted(&listed.target.endpoint));
+        let may_be_a_twin = owner.is_some_and(|owner| matches!(owner.proof, Proof::AddressAlone { .. }));
         let verdict = match (listed.health, claim) {
-            (Health::Draining, Some(claim)) if wanted.is_some() => draining(claim.candidate),
+            (Health::Draining, Some(claim)) if wanted.is_some() => claim.when_draining(),
             (Health::Draining, _) => Verdict::Leaving,
             (_, Some(claim)) if let Some(verdict) = self.left_to_auto_scaling(claim, wanted.is_some()) => verdict,
-            (_, Some(claim)) if claim.candidate.tagging.tagged => self.tagged(listed, claim, owner),
+            (_, Some(claim)) if !may_be_a_twin && let Some(verdict) = self.not_admitted(claim) => verdict,
+            (_, Some(claim)) if claim.is_tagged => self.tagged(listed, claim, may_be_a_twin),
             _ => self.untagged(listed, owner.map(|owner| owner.candidate)),
         };
         // A target is registered in the zone that its instance calls for, and deregistered exactly as it is listed.
         let target = wanted.filter(|_| listed.health == Health::Draining).unwrap_or(&listed.target);
+        let is_unique = owner.is_some_and(|owner| owner.proof == Proof::Unique);
         Decision {
             target: Some(target.clone()),
             health: Some(listed.health),
             elb_reason: listed.reason.clone(),
             instance: owner.map(|owner| owner.candidate.id().clone()),
-            is_conclusive: owner.is_some_and(|owner| owner.proof == Proof::Unique)
-                && !claim.is_some_and(|claim| self.may_be_attached(claim)),
+            is_conclusive: is_unique && !claim.is_some_and(|claim| self.may_be_attached(claim)),
             verdict,
         }
     }
@@ -158,15 +107,24 @@ impl Rules<'_> {
         is_drained && !claim.names_group && claim.candidate.is_attached_to(self.snapshot.group).is_none()
     }
 
-    fn tagged(&self, listed: &Registration, claim: &Claim, owner: Option<Owner>) -> Verdict {
-        let may_be_new_stranger = listed.health == Health::Initial && !owner.is_some_and(is_known_to_be_tagged);
+    /// Only the floor holds this removal. Any other hold rests on the instance's tags, which its owner can set at will.
+    fn not_admitted(&self, claim: &Claim) -> Option<Verdict> {
+        let is_ours_to_remove = claim.is_tagged || self.policy.is_exclusive();
+        if claim.is_admitted || !is_ours_to_remove || claim.candidate.status != InstanceStatus::Running {
+            return None;
+        }
+        let removal = Verdict::Change(Reason::Removal(Removal::NotAdmitted));
+        Some(if claim.candidate.profile_in_doubt { Verdict::Waiting } else { removal })
+    }
+
+    fn tagged(&self, listed: &Registration, claim: &Claim, may_be_a_twin: bool) -> Verdict {
         match &claim.candidate.status {
             InstanceStatus::Departing(why) => Verdict::Change(Reason::Departure(why.clone())),
             InstanceStatus::Pending | InstanceStatus::NotInService(_) => Verdict::Waiting,
             InstanceStatus::TimedDrain(end) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
             _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
             _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
-            _ if may_be_new_stranger => Verdict::held(Hold::NewStranger),
+            _ if may_be_a_twin && listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
             _ if claim.names_group => self.moved(listed, claim),
             _ => Verdict::Change(Reason::Removal(Removal::NotNamed)),
         }
@@ -214,11 +172,11 @@ impl Rules<'_> {
     fn absentees(&self) -> Vec<Decision> {
         let mut seen: BTreeSet<&Endpoint> =
             self.snapshot.targets.iter().map(|listed| &listed.target.endpoint).collect();
-        let mut decisions = Vec::new();
         let mut running =
             Vec::from_iter(self.claims.values().filter(|claim| claim.candidate.status == InstanceStatus::Running));
         // Where twins ask for one address, ELB takes it only from the instance in the group's VPC.
         running.sort_by_key(|claim| claim.targets.iter().any(Target::is_outside_vpc));
+        let mut decisions = Vec::new();
         for claim in running {
             let absent = |target: Option<&Target>, verdict| Decision {
                 target: target.cloned(),
@@ -228,29 +186,61 @@ impl Rules<'_> {
                 is_conclusive: true,
                 verdict,
             };
-            for target in claim.targets.iter().filter(|target| seen.insert(&target.endpoint)) {
-                decisions.push(absent(Some(target), Verdict::Change(Reason::Arrival(Arrival::Tagged))));
-            }
-            // The group's own problem is reported by a sweep. Whoever waits for this instance needs it now.
-            let unreadable = self.policy.interface.clone().err().filter(|_| self.snapshot.group.holds_addresses());
-            if let Some(text) = unreadable.filter(|_| claim.names_group && claim.candidate.goal.is_some()) {
-                decisions.push(absent(None, Verdict::Problem(ProblemKind::UnreadableInterface(text))));
-            }
-            for unfit in &claim.unfit {
-                decisions.push(absent(None, Verdict::Problem(ProblemKind::Unfit(unfit.clone()))));
-            }
+            let missing = claim.targets.iter().filter(|target| seen.insert(&target.endpoint));
+            decisions.extend(missing.map(|target| absent(Some(target), claim.when_absent())));
+            decisions
+                .extend(self.why_it_cannot_join(claim).into_iter().map(|kind| absent(None, Verdict::Problem(kind))));
         }
         decisions
     }
+
+    fn why_it_cannot_join(&self, claim: &Claim) -> Vec<ProblemKind> {
+        let interface = self.policy.interface.clone().err().filter(|_| self.snapshot.group.holds_addresses());
+        let rule = unreadable_rules(self.policy).next().map(|(_, kind)| kind);
+        match rule.or(interface.map(ProblemKind::UnreadableInterface)) {
+            // A sweep reports the group's own problem once. Whoever waits for this instance needs to hear it too.
+            Some(kind) => Vec::from_iter((claim.names_group && claim.candidate.goal.is_some()).then_some(kind)),
+            None => claim.unfit.iter().cloned().map(ProblemKind::Unfit).chain(claim.refusal()).collect(),
+        }
+    }
+
+    /// Withholds a write that rests on a tag that cannot be trusted.
+    fn unless_in_doubt(&self, mut decision: Decision) -> Option<Decision> {
+        let candidate = decision.instance.as_ref().map(|id| self.claims[id].candidate);
+        decision.verdict = match (decision.verdict, unreadable_rules(self.policy).next()) {
+            (Verdict::Change(Reason::Arrival(_)), Some(_)) if decision.health.is_none() => return None,
+            (Verdict::Change(Reason::Arrival(_)), Some(_)) => Verdict::Leaving,
+            (Verdict::Change(Reason::Removal(_)), Some((key, _))) => Verdict::held(Hold::UnreadableTag(key.into())),
+            (verdict, _) if candidate.is_some_and(|candidate| contradicts_its_event(candidate, &verdict)) => {
+                Verdict::Unconfirmed
+            }
+            (verdict, _) => verdict,
+        };
+        Some(decision)
+    }
 }
 
-/// The target is draining, though its instance names it.
-fn draining(candidate: &Candidate) -> Verdict {
-    match candidate.status {
-        InstanceStatus::Running if candidate.may_cancel_drain => {
-            Verdict::Change(Reason::Arrival(Arrival::DrainCancelled))
-        }
-        InstanceStatus::Running => Verdict::Problem(ProblemKind::DrainNotCancelled),
-        _ => Verdict::Leaving,
+/// While a read differs from the tags in a new event, it may be stale. It must not undo what that change asked for.
+fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
+    match verdict {
+        Verdict::Change(
+            Reason::Departure(Departure::Drained)
+            | Reason::Removal(Removal::TimedDrain(_))
+            | Reason::Arrival(Arrival::Tagged | Arrival::Selected),
+        ) => candidate.tags_read == TagsRead::DiffersInDrain,
+        Verdict::Change(Reason::Removal(_) | Reason::Arrival(_)) => candidate.tags_read >= TagsRead::DiffersInGroups,
+        _ => false,
+    }
+}
+
+fn weight(owner: Option<Owner>, Snapshot { directory, group, .. }: Snapshot) -> Weight {
+    let Some(Owner { candidate, proof }) = owner else {
+        return Weight { departs: false, in_doubt: false, is_stranger: true };
+    };
+    let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(proof, Proof::AddressAlone { .. });
+    Weight {
+        departs: candidate.is_departing(),
+        in_doubt: candidate.status == InstanceStatus::NotInService(Phase::Unknown),
+        is_stranger: !is_surely_tagged && candidate.is_attached_to(group) != Some(true),
     }
 }

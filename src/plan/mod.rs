@@ -2,6 +2,7 @@
 
 mod audit;
 mod candidate;
+mod claim;
 mod decision;
 mod evidence;
 mod facts;
@@ -16,12 +17,12 @@ mod tests;
 mod wait;
 mod wording;
 
-pub use audit::{audit, audit_entry, audit_group, audit_instance, closed, denied_read};
+pub use audit::{audit, audit_entry, audit_group, audit_instance, closed, denied_read, unreadable_rules};
 pub use candidate::{Candidate, InstanceStatus, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
 pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
-pub use group::{Snapshot, decide};
+pub use group::{Snapshot, below_floor, decide};
 pub use owner::{Owner, Owners, Proof};
 pub use problem::{Hold, Problem, ProblemKind};
 pub use readiness::{is_member_on_its_way, obstacle};

@@ -1,6 +1,6 @@
 //! What needs a person. The codes are a public interface.
 
-use crate::model::{Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported};
+use crate::model::{BadSelection, Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
@@ -41,6 +41,19 @@ pub enum ProblemKind {
     IpGroupNotExclusive,
     UnreadableFloor(String),
     UnreadableInterface(String),
+    UnreadableSelect(BadSelection),
+    UnreadableAdmit(String),
+    UnreadableRejoin(String),
+    NotAdmitted {
+        profile: Option<String>,
+        may_show_soon: bool,
+    },
+    LeftOut,
+    BelowFloor {
+        serving: usize,
+        floor: usize,
+        more_are_starting: bool,
+    },
     /// Takes its code from the cause.
     Unfit(Unfit),
     TargetRefused(String),
@@ -110,12 +123,17 @@ impl ProblemKind {
 
     /// Whether a healthy account can show it at every sweep, so that it must not raise an alarm.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::DrainNotCancelled | Self::SweepIncomplete { .. })
+        matches!(self, Self::DrainNotCancelled | Self::LeftOut | Self::SweepIncomplete { .. })
     }
 
-    /// Whether it ends by itself, as soon as ELB has made its first health checks.
+    /// Whether it ends by itself, as soon as ELB has made its first health checks or EC2 has caught up.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Held(Hold::NewStranger | Hold::PortMove { new_is_starting: true }))
+        matches!(
+            self,
+            Self::Held(Hold::NewStranger | Hold::PortMove { new_is_starting: true })
+                | Self::BelowFloor { more_are_starting: true, .. }
+                | Self::NotAdmitted { may_show_soon: true, .. }
+        )
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind
 use crate::model::{Directory, Drain, Group, Health, Phase};
 
 /// What keeps an instance from serving for as long as nobody acts, with the fix.
-pub fn obstacle(candidate: &Candidate, problems: &BTreeSet<Problem>) -> Option<String> {
+pub fn obstacle(candidate: &Candidate, directory: &Directory, problems: &BTreeSet<Problem>) -> Option<String> {
     let mut own = problems.iter().filter(|problem| problem.instance.as_ref() == Some(candidate.id()));
     let with_fix = |why: &Departure| format!("{why}; {}", why.fix(candidate.id()));
     match &candidate.status {
@@ -17,7 +17,7 @@ pub fn obstacle(candidate: &Candidate, problems: &BTreeSet<Problem>) -> Option<S
         InstanceStatus::Departing(why) => Some(with_fix(why)),
         InstanceStatus::Pending => None,
         _ if candidate.request_unseen => None,
-        _ if candidate.tagging.entries.is_empty() => {
+        _ if !candidate.asks_for_a_group(directory) => {
             let hint = own.next().map_or("list its groups in its groups tag".into(), Problem::explanation);
             Some(format!("it names no group; {hint}"))
         }
@@ -27,7 +27,7 @@ pub fn obstacle(candidate: &Candidate, problems: &BTreeSet<Problem>) -> Option<S
 
 fn keeps_from_serving(kind: &ProblemKind) -> bool {
     let is_beside_the_point = matches!(kind, ProblemKind::MisspeltKey(_) | ProblemKind::UnreadableDrain(_));
-    !is_beside_the_point && !kind.is_hold() && !kind.is_routine()
+    !is_beside_the_point && !kind.is_hold() && !kind.is_routine() && !kind.is_passing()
 }
 
 /// Whether an instance that belongs in the group is starting, being registered or in its first health checks.

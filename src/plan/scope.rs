@@ -14,7 +14,7 @@ pub enum DirectoryNeed {
     Names,
     /// Which groups have opted in, or else that there are too many to search.
     OptIns,
-    /// Every group's labels. In a large account, those read in the last minute will do.
+    /// Every group's labels and selector. In a large account, those read in the last minute will do.
     Labels,
     /// Every group's labels, read after the events.
     FreshLabels,
@@ -29,7 +29,7 @@ impl Candidate {
     pub fn concerns_groups(&self) -> bool {
         (!matches!(self.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
             || self.goal == Some(Goal::Drained))
-            && (self.tagging.tagged || self.edited)
+            && (self.tagging.tagged || self.tagging.selectable || self.edited)
     }
 
     pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {
@@ -37,7 +37,7 @@ impl Candidate {
         let unresolved = || self.faulty_entries(directory).flat_map(|entry| &entry.meaning);
         if unresolved().any(|(selector, _)| matches!(selector, Selector::Label(_))) {
             DirectoryNeed::FreshLabels
-        } else if self.tagging.uses_labels() {
+        } else if self.tagging.uses_labels() || self.tagging.selectable {
             DirectoryNeed::Labels
         } else if self.may_be_anywhere(directory) {
             DirectoryNeed::OptIns

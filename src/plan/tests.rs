@@ -21,6 +21,7 @@ fn instance(number: u8, groups: Option<&str>) -> Instance {
         launched: Some(at(1000)),
         vpc: Some("home".into()),
         interfaces: vec![Interface { index: Some(0), vpc: "home".into(), ipv4, ..Interface::default() }],
+        profile: None,
         spot: false,
         request_id: None,
         tags_in_doubt: false,
@@ -47,9 +48,9 @@ fn directory(web: &Group, group_tags: &[(&str, &str)]) -> Directory {
     let mut directory = Directory::new("here", true, others.iter().chain([web]).cloned().collect());
     for other in &others {
         let mode = if other.name() == "private" { "off" } else { "shared" };
-        directory.set_policy(&other.id, Policy::read(&tags(&[(MODE_KEY, mode)])));
+        directory.set_policy(&other.id, Policy::read(&tags(&[(MODE_KEY, mode)]), &Keys::default()));
     }
-    directory.set_policy(&web.id, Policy::read(&tags(group_tags)));
+    directory.set_policy(&web.id, Policy::read(&tags(group_tags), &Keys::default()));
     directory
 }
 
@@ -71,6 +72,7 @@ fn decide(
     super::decide(Snapshot {
         directory: &directory(&web, group_tags),
         group: &web,
+        is_retagged: false,
         targets,
         candidates: &Vec::from_iter(&candidates),
     })
@@ -192,7 +194,7 @@ fn a_group_that_is_closed_gets_no_decision() {
         (ip, "shared", "ip_group_not_exclusive"),
         (lambda, "exclusive", "unsupported_group"),
     ] {
-        let policy = Policy::read(&tags(&[(MODE_KEY, mode)]));
+        let policy = Policy::read(&tags(&[(MODE_KEY, mode)]), &Keys::default());
         assert_eq!(closed(&group("web", kind.clone()), &policy).unwrap().code(), code);
         assert_eq!(decide(kind, &[(MODE_KEY, mode)], vec![instance(1, Some("web"))], &[]), []);
     }

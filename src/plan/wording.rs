@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal, Verdict, Wait};
 use crate::model::{
-    DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY, MisspeltKey, State,
-    Unfit, Unsupported,
+    ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle,
+    MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
 };
 
 impl fmt::Display for Departure {
@@ -54,6 +54,8 @@ impl fmt::Display for Reason {
         f.write_str(match self {
             Self::Departure(why) => return why.fmt(f),
             Self::Arrival(Arrival::Tagged) => "it runs, and its tags name this group",
+            Self::Arrival(Arrival::Selected) => "it runs, and this group selects it by its tags",
+            Self::Removal(Removal::NotAdmitted) => "this group does not admit its instance profile",
             Self::Arrival(Arrival::DrainCancelled) => "it is draining, but runs, and its tags name this group",
             Self::Removal(Removal::TimedDrain(end)) => {
                 return write!(f, "{DRAIN_KEY} drains it until {}", Drain::Until(*end));
@@ -126,6 +128,37 @@ impl ProblemKind {
             Self::UnreadableInterface(text) => (
                 format!("{INTERFACE_KEY} is {text:?}, so nothing is registered"),
                 "set it to a device index such as 1, or delete it".into(),
+            ),
+            Self::UnreadableSelect(BadSelection::Unreadable(text)) => (
+                format!("{SELECT_KEY} is {text:?}, so only departures are written"),
+                "write it as KEY=VALUE, with a space between pairs, or delete it".into(),
+            ),
+            Self::UnreadableSelect(BadSelection::KeyNotAllowed(key)) => (
+                format!("{SELECT_KEY} uses the key {key:?}, which is not allowed, so only departures are written"),
+                "correct the key, or add it to the stack's SelectKeys (TARGETSYNC_SELECT_KEYS)".into(),
+            ),
+            Self::UnreadableAdmit(text) => (
+                format!("{ADMIT_KEY} is {text:?}, so only departures are written"),
+                "list instance profiles by name, with no path or ARN, and with a space between them".into(),
+            ),
+            Self::UnreadableRejoin(text) => {
+                (format!("{REJOIN_KEY} is {text:?}, so only departures are written"), "set it to auto or manual".into())
+            }
+            Self::NotAdmitted { profile: Some(profile), .. } => (
+                format!("{ADMIT_KEY} does not list its instance profile, {profile:?}"),
+                "ask the group's owner to add the profile, or launch with one that is listed".into(),
+            ),
+            Self::NotAdmitted { profile: None, .. } => (
+                format!("it shows no instance profile, and the group has {ADMIT_KEY}"),
+                "give it a profile that the tag lists".into(),
+            ),
+            Self::LeftOut => (
+                format!("something else took it out, and {REJOIN_KEY} is manual"),
+                "let that tool put it back, or run `targetsync undrain` on it".into(),
+            ),
+            Self::BelowFloor { serving, floor, .. } => (
+                format!("{serving} serving, and {FLOOR_KEY} is {floor}"),
+                "run `targetsync status` to see who is out or unhealthy".into(),
             ),
             Self::Unfit(unfit) => unfit_words(unfit),
             Self::TargetRefused(said) => (

@@ -71,7 +71,13 @@ impl<C: Cloud> Inspector<'_, C> {
         let view = |(&group, targets): (&&Group, Vec<Registration>)| {
             let candidates = fleet.around(group, directory.policy(&group.id), &targets);
             let borrowed = Vec::from_iter(candidates.iter().map(Rc::as_ref));
-            let decisions = decide(Snapshot { directory: &directory, group, targets: &targets, candidates: &borrowed });
+            let decisions = decide(Snapshot {
+                directory: &directory,
+                group,
+                is_retagged: false,
+                targets: &targets,
+                candidates: &borrowed,
+            });
             View { group: group.clone(), targets, candidates, decisions }
         };
         Ok(groups.iter().zip(lists).map(view).collect())

@@ -62,8 +62,13 @@ impl<'a, C: Cloud> Task<'a, C> {
         self.evidence.elb_is_throttling = self.reader.caller.elb_is_throttling();
         let (directory, candidates) =
             (self.reader.groups().directory(), Vec::from_iter(self.candidates.iter().map(Rc::as_ref)));
-        let snapshot =
-            Snapshot { directory: &directory, group: &self.group, targets: &self.targets, candidates: &candidates };
+        let snapshot = Snapshot {
+            directory: &directory,
+            group: &self.group,
+            is_retagged: self.reader.shared.scope.newly_retagged.contains(&self.group.id),
+            targets: &self.targets,
+            candidates: &candidates,
+        };
         plan(snapshot, &self.evidence)
     }
 

@@ -1,9 +1,9 @@
 //! What wakes a run, and what a run's triggers ask about together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use crate::model::{Events, GroupId, InstanceEvent, InstanceId};
+use crate::model::{Events, GroupId, InstanceEvent, InstanceId, is_new};
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub enum Trigger {
     Group {
         id: GroupId,
         has_tags: bool,
+        time: Option<SystemTime>,
     },
     Sync,
     /// A sweep that writes nothing.
@@ -27,6 +28,7 @@ pub struct Scope<'a> {
     pub instances: BTreeMap<InstanceId, Vec<InstanceEvent>>,
     /// Each retagged group, and whether its event showed any tags.
     pub groups: BTreeMap<GroupId, bool>,
+    pub newly_retagged: BTreeSet<GroupId>,
     pub sweep: Option<Sweep>,
     pub is_preview: bool,
 }
@@ -44,6 +46,7 @@ impl<'a> Scope<'a> {
             started,
             instances: BTreeMap::new(),
             groups: BTreeMap::new(),
+            newly_retagged: BTreeSet::new(),
             sweep: None,
             is_preview: false,
         };
@@ -52,8 +55,9 @@ impl<'a> Scope<'a> {
                 Trigger::Instance(event) => {
                     scope.instances.entry(event.instance.clone()).or_default().push(event.clone())
                 }
-                Trigger::Group { id, has_tags } if settings.classic || id.arn().is_some() => {
+                Trigger::Group { id, has_tags, time } if settings.classic || id.arn().is_some() => {
                     *scope.groups.entry(id.clone()).or_default() |= *has_tags;
+                    scope.newly_retagged.extend(is_new(*time, started).then(|| id.clone()));
                 }
                 Trigger::Sync => scope.sweep = Some(Sweep::Sync),
                 Trigger::Plan => scope.sweep = scope.sweep.max(Some(Sweep::Plan)),

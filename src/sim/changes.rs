@@ -10,6 +10,7 @@ use super::story::Story;
 use super::world::{Machine, SCALING_GROUP};
 use crate::gate::{Gate, TimedDrain, WhenHeld};
 use crate::model::{DRAIN_HOOK, EventKind, Goal, InstanceEvent, InstanceId, Request, State};
+use crate::reconcile::Trigger;
 
 /// The longest that a story's timed drain lasts.
 pub const LONGEST_TIMED_DRAIN: Duration = Duration::from_secs(400);
@@ -61,7 +62,7 @@ impl Story {
         let sim = Sim::in_world(self.world.clone());
         let kind = EventKind::Requested(Request { goal: Goal::Serving, also_in: Vec::new(), assumed: None });
         let request = InstanceEvent { instance: id.clone(), kind, time: None };
-        sim.function.cloud.told.replace(Told::new(vec![request], self.world.borrow().now()));
+        sim.function.cloud.told.replace(Told::new(&[Trigger::Instance(request)], self.world.borrow().now()));
 
         let gate = || {
             Gate::new(&sim.function, Some(Duration::from_secs(15)), Instant::now() + Duration::from_secs(60), &|_| ())

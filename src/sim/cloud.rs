@@ -195,6 +195,7 @@ fn describe(id: &InstanceId, machine: &Machine, drops_tags: bool) -> Instance {
         launched: Some(machine.launched),
         vpc: alive.then(|| machine.vpc.into()),
         interfaces: Vec::from_iter(alive.then_some(interface)),
+        profile: machine.profile.map(String::from),
         spot: machine.request.is_some(),
         request_id: machine.request.as_ref().map(|_| request_id(id)),
         tags_in_doubt: tags.is_empty(),

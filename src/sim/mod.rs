@@ -23,10 +23,12 @@ pub use self::cloud::Client;
 use self::oracle::Told;
 pub use self::weather::Action;
 pub use self::world::{Request, World};
-use crate::model::{EventKind, InstanceId, State, Tags};
+use crate::model::{EventKind, InstanceId, Keys, State, Tags};
 use crate::reconcile::{Reconciler, Report, Trigger};
 use crate::settings::Settings;
 
+/// The one key by which a group may select.
+pub const ROLE: &str = "Role";
 /// What a run has of the template's timeout.
 const RUN_TIME: Duration = Duration::from_millis(53_500);
 
@@ -47,7 +49,8 @@ impl Sim {
 
     /// Another execution environment, cold.
     pub fn in_world(world: Rc<RefCell<World>>) -> Self {
-        let (settings, random) = (Settings { classic: true, ..Settings::default() }, world.borrow_mut().random.fork());
+        let keys = Keys { select: [ROLE.into()].into(), ..Keys::default() };
+        let (settings, random) = (Settings { classic: true, keys, dry_run: false }, world.borrow_mut().random.fork());
         Self { function: Reconciler::new(Client::new(world.clone()), settings, random), world }
     }
 
@@ -56,10 +59,7 @@ impl Sim {
     }
 
     pub async fn run(&self, triggers: &[Trigger]) -> Report {
-        let events = triggers
-            .iter()
-            .filter_map(|each| if let Trigger::Instance(event) = each { Some(event.clone()) } else { None });
-        self.function.cloud.told.replace(Told::new(events.collect(), self.world().now()));
+        self.function.cloud.told.replace(Told::new(triggers, self.world().now()));
         self.function.run(triggers, Instant::now() + RUN_TIME).await
     }
 

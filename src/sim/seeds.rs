@@ -11,6 +11,7 @@ use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
 use super::{Action, Sim};
 use crate::cloud::FaultKind;
+use crate::model::REJOIN_KEY;
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 
@@ -45,6 +46,7 @@ impl Story {
         ]);
         self.change(|world| {
             world.pools.values_mut().for_each(|pool| pool.seats.clear());
+            world.pools.values_mut().for_each(|pool| _ = pool.tags.remove(REJOIN_KEY));
             // A sweep paces its search for a target that ELB refuses without naming it.
             world.machines.values_mut().for_each(|machine| machine.unsupported = false);
         });

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::ROLE;
 use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
 use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP};
 use crate::model::{
-    DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind, LABELS_KEY,
-    MODE_KEY, State,
+    ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,
+    LABELS_KEY, MODE_KEY, REJOIN_KEY, SELECT_KEY, State,
 };
 use crate::reconcile::Trigger;
 
@@ -33,7 +34,7 @@ const ENTRIES: [&str; 13] = [
 type Step = fn(&Story) -> Option<()>;
 
 /// Each with how often it is taken.
-const STEPS_WITH_EVENTS: [(usize, Step); 15] = [
+const STEPS_WITH_EVENTS: [(usize, Step); 19] = [
     (4, Story::launch),
     (2, |story| story.pass(story.any_unwarned()?, State::Stopping, State::Stopped)),
     (1, |story| story.pass(story.any(|each| each.state == State::Stopped)?, State::Pending, State::Running)),
@@ -51,6 +52,12 @@ const STEPS_WITH_EVENTS: [(usize, Step); 15] = [
     (1, Story::replace_group),
     (1, Story::add_labelled_group),
     (1, Story::scale_in),
+    (1, |story| {
+        story.retag_group(SELECT_KEY, &[Some("Role=web"), Some("Role=web"), Some("Role=db"), Some("Team=web"), None])
+    }),
+    (1, |story| story.retag_group(ADMIT_KEY, &[Some("blue green"), Some("blue"), Some(""), None, None])),
+    (1, |story| story.retag_group(REJOIN_KEY, &[Some("manual"), Some("auto"), None])),
+    (1, |story| story.retag(&story.any_running()?, ROLE, story.pick(&[Some("web"), Some("db"), None]))),
 ];
 
 const STEPS_WITHOUT_EVENTS: [(usize, Step); 8] = [
@@ -102,6 +109,10 @@ impl Story {
 
     pub fn add_instance(&self, state: State) -> InstanceId {
         let (list, kind) = (self.any_list(), self.change(|world| world.random.u8(..14)));
+        let (role, profile) = (
+            self.pick(&[Some("web"), Some("db"), None]),
+            self.pick(&[Some("blue"), Some("blue"), Some("green"), None]),
+        );
         let ended = self.any(|each| each.state == State::Terminated);
         let original = self.any(|each| each.vpc != TWIN_VPC);
         self.change(|world| {
@@ -114,7 +125,8 @@ impl Story {
                 freed.map(|old| old.addresses[0]).filter(|old| world.holder(&Host::Address((*old).into())).is_none());
             let twinned = original.map(|original| world.machines[&original].addresses[0]).filter(|_| kind == 10);
             let machine = world.machines.get_mut(&id).unwrap();
-            machine.state = state;
+            (machine.state, machine.profile) = (state, profile);
+            machine.tags.extend(role.map(|role| (ROLE.into(), role.into())));
             machine.addresses[0] = twinned.or(freed).unwrap_or(machine.addresses[0]);
             match kind {
                 2 => machine.request = Request::fulfilled(&[(GROUPS_KEY, &list)]),
@@ -244,7 +256,8 @@ impl Story {
 
     fn announce(&self, id: GroupId) -> Option<()> {
         self.world.borrow().say(format_args!("{} has {:?}", id.name(), self.world.borrow().pools[&id].tags));
-        self.emit(Trigger::Group { id, has_tags: true });
+        let time = Some(self.world.borrow().stamp());
+        self.emit(Trigger::Group { id, has_tags: true, time });
         Some(())
     }
 

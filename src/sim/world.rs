@@ -42,6 +42,7 @@ pub struct Machine {
     pub warned: bool,
     /// Its Auto Scaling state. In `Terminating:Wait`, our hook holds it.
     pub lifecycle: Option<&'static str>,
+    pub profile: Option<&'static str>,
     pub sick: bool,
     /// ELB refuses it without naming it.
     pub unsupported: bool,
@@ -185,6 +186,7 @@ impl World {
             request: None,
             warned: false,
             lifecycle: None,
+            profile: None,
             sick: false,
             unsupported: false,
         };

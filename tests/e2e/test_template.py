@@ -67,15 +67,16 @@ def test_each_sample_reaches_its_queue_or_none(create):
             assert route(event) == [queue for queue, names in ROUTES.items() if name in names], name
     for key in ("targetsync:groups:more", "targetsync:drain", "targetsync:groupsx", "Name"):
         assert bool(route(changing("instance-tagged", key))) == (key.endswith(("more", "drain"))), key
-    for key in ("targetsync:labels", "targetsync:min-healthy", "targetsync:interface", "Name"):
-        assert bool(route(changing("group-tagged", key))) == (key != "Name"), key
+    for key in ("labels", "min-healthy", "interface", "select", "admit", "rejoin"):
+        assert route(changing("group-tagged", f"targetsync:{key}")) == ["Arrivals"], key
+    assert route(changing("group-tagged", "Name")) == []
 
 
 def test_the_rules_follow_the_parameters(create):
-    route = create(TagKey="lb", Classic="true")
+    route = create(TagKey="lb", Classic="true", SelectKeys="Role,eks:nodegroup-name")
     assert route(sample("classic-tagged")) == ["Arrivals"]
-    routes = [route(changing("instance-tagged", key)) for key in ("lb", "lb:2", "targetsync:groups")]
-    assert routes == [["Arrivals"], ["Arrivals"], []]
+    routes = [route(changing("instance-tagged", key)) for key in ("lb", "lb:2", "eks:nodegroup-name", "targetsync:groups")]
+    assert routes == [["Arrivals"]] * 3 + [[]]
 
 
 def statements(template, classic, role="Role"):
@@ -126,7 +127,7 @@ def test_the_role_writes_only_to_groups_that_opted_in(template):
 def test_every_rule_may_send_to_its_queue_and_to_the_dead_letter_queue(template):
     resources = template["Resources"]
     rules = {name: each for name, each in resources.items() if "EventPattern" in each["Properties"]}
-    assert len(rules) == 9
+    assert len(rules) == 10
     for name, rule in rules.items():
         (target,) = rule["Properties"]["Targets"]
         for arn in (target["Arn"], target["DeadLetterConfig"]["Arn"]):

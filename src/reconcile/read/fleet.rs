@@ -12,6 +12,7 @@ pub struct Fleet {
     /// By each name or `@label` in their entries, in lower case.
     by_word: BTreeMap<String, Vec<usize>>,
     by_host: BTreeSet<(Host, usize)>,
+    selectable: Vec<usize>,
 }
 
 impl Fleet {
@@ -30,7 +31,8 @@ impl Fleet {
             let hosts = addresses.map(Host::Address).chain([Host::Instance(candidate.id().clone())]);
             by_host.extend(hosts.map(|host| (host, index)));
         }
-        Self { candidates, by_word, by_host }
+        let selectable = (0..candidates.len()).filter(|&index| candidates[index].tagging.selectable).collect();
+        Self { candidates, by_word, by_host, selectable }
     }
 
     /// The instances that may name a group or be among its targets. The planner says which really do.
@@ -40,7 +42,11 @@ impl Fleet {
         let naming = words.filter_map(|word| self.by_word.get(&word)).flatten();
         let hosts = targets.iter().map(|listed| &listed.target.endpoint.host);
         let listed = hosts.flat_map(|host| self.by_host.range((host.clone(), 0)..(host.clone(), usize::MAX)));
-        let indexes: BTreeSet<&usize> = naming.chain(listed.map(|(_, index)| index)).collect();
+        let selection = policy.and_then(Policy::selection).into_iter();
+        let selected = selection.flat_map(|selection| {
+            self.selectable.iter().filter(|&&index| selection.matches(&self.candidates[index].instance.tags))
+        });
+        let indexes: BTreeSet<&usize> = naming.chain(selected).chain(listed.map(|(_, index)| index)).collect();
         indexes.into_iter().map(|&index| self.candidates[index].clone()).collect()
     }
 }

@@ -12,6 +12,7 @@ use super::cache::{GroupCache, Since};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, GROUPS_PER_CALL};
 use crate::model::{Directory, GroupId, Policy, Registration};
 use crate::reconcile::caller::{Api, Caller, Retry};
+use crate::reconcile::trigger::Scope;
 
 const TAG_CALLS_AT_ONCE: usize = 8;
 /// Beyond this many groups whose tags cannot be read, the fault is ELB's and not theirs.
@@ -28,7 +29,7 @@ pub fn batches(ids: &[GroupId]) -> impl Iterator<Item = &[GroupId]> {
 pub struct GroupReader<'a, C> {
     pub(super) caller: Caller<'a, C>,
     pub cache: &'a GroupCache,
-    pub(super) with_classic: bool,
+    pub(super) scope: &'a Scope<'a>,
 }
 
 impl<C: Cloud> GroupReader<'_, C> {
@@ -50,14 +51,14 @@ impl<C: Cloud> GroupReader<'_, C> {
         let target_groups =
             caller.pages(Api::ElbRead, "DescribeTargetGroups", |page| cloud.target_groups(page), identity);
         let classic = async {
-            if !self.with_classic {
+            if !self.scope.settings.classic {
                 return Ok(Vec::new());
             }
             caller.pages(Api::ElbRead, "DescribeLoadBalancers", |page| cloud.classic_balancers(page), identity).await
         };
         let (mut groups, classic) = try_join(target_groups, classic).await?;
         groups.extend(classic);
-        self.cache.set_listing(Directory::new(cloud.region(), self.with_classic, groups), stamp);
+        self.cache.set_listing(Directory::new(cloud.region(), self.scope.settings.classic, groups), stamp);
         Ok(())
     }
 
@@ -124,7 +125,7 @@ impl<C: Cloud> GroupReader<'_, C> {
         };
         let (stamp, found) = self.caller.retrying(retry).call(Api::ElbRead, read).await?;
         for (id, tags) in found {
-            self.cache.set_policy(id, Policy::read(&tags), stamp);
+            self.cache.set_policy(id, Policy::read(&tags, &self.scope.settings.keys), stamp);
         }
         Ok(())
     }

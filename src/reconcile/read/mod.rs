@@ -49,7 +49,7 @@ impl<'a, C: Cloud> Reader<'a, C> {
     }
 
     pub fn groups(self) -> GroupReader<'a, C> {
-        GroupReader { caller: self.caller, cache: self.shared.cache, with_classic: self.shared.scope.settings.classic }
+        GroupReader { caller: self.caller, cache: self.shared.cache, scope: self.shared.scope }
     }
 
     pub fn instances(self) -> InstanceReader<'a, C> {

@@ -166,7 +166,7 @@ async fn an_opt_in_that_iam_has_not_seen_yet_is_retried() {
     let fleet = sim.world().fleet(1, "web");
     sim.world().weather.iam_lag = Duration::from_secs(5);
     sim.world().tag_group(&web, MODE_KEY, "shared");
-    assert_eq!(sim.run(&[Trigger::Group { id: web.clone(), has_tags: true }]).await.failures, []);
+    assert_eq!(sim.run(&[Trigger::Group { id: web.clone(), has_tags: true, time: None }]).await.failures, []);
     assert_eq!(sim.world().members(&web), fleet);
 }
 

@@ -2,6 +2,7 @@
 
 mod edges;
 mod gate;
+mod group_rules;
 mod scaling;
 
 use std::time::Duration;
@@ -241,7 +242,7 @@ async fn a_group_event_fills_that_group_alone() {
     let web = sim.world().group("web", "shared");
     let api = sim.world().group("api", "shared");
     let fleet = sim.world().fleet(3, "web api");
-    sim.run(&[Trigger::Group { id: web.clone(), has_tags: true }]).await;
+    sim.run(&[Trigger::Group { id: web.clone(), has_tags: true, time: None }]).await;
     assert_eq!(sim.world().members(&web), fleet);
     assert_eq!(sim.world().members(&api), []);
 }

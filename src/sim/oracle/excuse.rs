@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::view::{Fact, View};
 use crate::model::{GroupId, InstanceEvent};
+use crate::reconcile::Trigger;
 use crate::sim::world::World;
 
 /// A gate makes many runs, and a read excuses only the run that it was made in.
@@ -29,13 +30,22 @@ pub enum Excuse {
 #[derive(Default)]
 pub struct Told {
     events: Vec<InstanceEvent>,
+    group_events: Vec<(GroupId, Option<SystemTime>)>,
     began: Option<SystemTime>,
     reads: Vec<(Fact, Excuse, SystemTime)>,
 }
 
 impl Told {
-    pub fn new(events: Vec<InstanceEvent>, began: SystemTime) -> Self {
-        Self { events, began: Some(began), reads: Vec::new() }
+    pub fn new(triggers: &[Trigger], began: SystemTime) -> Self {
+        let mut told = Self { began: Some(began), ..Self::default() };
+        for trigger in triggers {
+            match trigger {
+                Trigger::Instance(event) => told.events.push(event.clone()),
+                Trigger::Group { id, time, .. } => told.group_events.push((id.clone(), *time)),
+                _ => {}
+            }
+        }
+        told
     }
 
     pub fn read(&mut self, world: &World, fact: Fact) {
@@ -48,7 +58,12 @@ impl Told {
     }
 
     pub fn truth<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {
-        View { events: &self.events, run_began: self.began.unwrap_or(world.now()), ..View::truth(world, group) }
+        View {
+            events: &self.events,
+            group_events: &self.group_events,
+            run_began: self.began.unwrap_or(world.now()),
+            ..View::truth(world, group)
+        }
     }
 
     /// The fewest misleading reads under which `is_right` holds.

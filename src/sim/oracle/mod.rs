@@ -16,7 +16,7 @@ pub use self::view::{Fact, View};
 use super::world::World;
 use crate::cloud::Write;
 use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
-use crate::plan::InstanceStatus;
+use crate::plan::{InstanceStatus, Problem};
 use crate::reconcile::Report;
 
 /// Counts by what was counted, in words.
@@ -116,15 +116,14 @@ impl Oracle {
         for view in open_groups(world) {
             let fates = view.fates();
             let extra = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
-            let extra = extra
-                .map(|(listed, _)| (listed.target.endpoint.clone(), view.owner(&listed.target)));
+            let extra = extra.map(|(listed, _)| (listed.target.endpoint.clone(), view.owner(&listed.target)));
             for (endpoint, owner) in missing(&view).into_iter().map(|endpoint| (endpoint, None)).chain(extra) {
                 let key = (view.group.id.clone(), endpoint);
                 self.tally.count(match owner {
                     _ if self.reported.contains(&key) => "left to the sweep: a reported problem",
                     _ if self.damaged.contains(&key) => "left to the sweep: an excused write",
                     Some(owner) if owner.is_attached() => "left to the sweep: a target that Auto Scaling manages",
-Some(owner) if self.edited_while_pending.contains(owner.id) => {
+                    Some(owner) if self.edited_while_pending.contains(owner.id) => {
                         "left to the sweep: an edit met a pending instance"
                     }
                     _ => panic!("events alone left {} wrong in {}\n{}", key.1, key.0.name(), describe(&view)),
@@ -139,7 +138,7 @@ Some(owner) if self.edited_while_pending.contains(owner.id) => {
         for each in view.instances() {
             assert!(!each.has_timed_drain(), "{} is still drained", each.id);
             let is_held = each.machine.lifecycle == Some("Terminating:Wait") && each.machine.state != State::Terminated;
-            assert!(!is_held || !each.is_tagged(), "the hook still holds {}\n{}", each.id, describe(&view));
+            assert!(!is_held || !each.has_list(), "the hook still holds {}\n{}", each.id, describe(&view));
             if is_held {
                 self.tally.count("left to the hook's time-out: an untagged instance");
             }
@@ -150,7 +149,19 @@ Some(owner) if self.edited_while_pending.contains(owner.id) => {
     pub fn check_converged(&mut self, world: &World, report: &Report) {
         for view in open_groups(world) {
             let (id, state) = (&view.group.id, describe(&view));
-            assert_eq!(missing(&view), [], "convergence: targets are missing from {}\n{state}", id.name());
+            for endpoint in missing(&view) {
+                let is_left_out = |each: &Problem| {
+                    each.kind.code() == "left_out"
+                        && (each.group.as_ref(), each.endpoint.as_ref()) == (Some(id), Some(&endpoint))
+                };
+                let is_manual = view.tag("targetsync:rejoin") == Some("manual");
+                assert!(
+                    is_manual && report.problems.iter().any(is_left_out),
+                    "convergence: {endpoint} is missing from {}\n{state}",
+                    id.name()
+                );
+                self.tally.count("left out of a manual group");
+            }
             for (listed, fate) in view.fates() {
                 let place = (Some(id), Some(&listed.target.endpoint));
                 let problems =

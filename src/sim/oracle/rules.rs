@@ -14,6 +14,10 @@ use crate::sim::world::VPC;
 pub enum Rule {
     NotOptedIn,
     DoesNotBelong,
+    NotAdmitted,
+    LeftOut,
+    OnlyDepartures,
+    ProfileInDoubt,
     DrainNotCancelled,
     Member,
     Pending,
@@ -55,6 +59,12 @@ impl View<'_> {
         );
         if askers.is_empty() {
             Some(Rule::DoesNotBelong)
+        } else if !askers.iter().any(|each| each.is_admitted()) {
+            Some(Rule::NotAdmitted)
+        } else if self.has_unreadable_rule() {
+            Some(Rule::OnlyDepartures)
+        } else if askers.iter().all(|each| each.is_left_out(self.targets.iter().any(is_draining))) {
+            Some(Rule::LeftOut)
         } else if self.targets.iter().any(is_draining) && !askers.iter().any(|each| each.may_cancel_drain()) {
             Some(Rule::DrainNotCancelled)
         } else {
@@ -66,7 +76,13 @@ impl View<'_> {
     pub fn expected(&self) -> BTreeSet<Endpoint> {
         let is_taken =
             |each: &Seen| if self.is_ip() { !each.machine.shadows_home() } else { !each.machine.unsupported };
-        let members = self.instances().filter(|each| self.mode().is_some() && each.belongs() && is_taken(each));
+        let members = self.instances().filter(|each| {
+            self.mode().is_some()
+                && !self.has_unreadable_rule()
+                && each.belongs()
+                && each.is_admitted()
+                && is_taken(each)
+        });
         members.flat_map(Seen::asks_for).collect()
     }
 
@@ -99,6 +115,12 @@ impl View<'_> {
                 (*fate, staying) = (Fate::Stays(hold), staying + 1);
             }
         }
+        for (_, fate) in fates
+            .iter_mut()
+            .filter(|(_, fate)| self.has_unreadable_rule() && matches!(fate, Fate::Removed | Fate::TimedDrain))
+        {
+            *fate = Fate::Stays(Rule::HeldUnreadableTag);
+        }
         fates
     }
 
@@ -126,8 +148,11 @@ impl View<'_> {
             Some(owner) if owner.departs() => return Fate::Departs,
             Some(owner) if owner.has_timed_drain() && is_tagged => return Fate::TimedDrain,
             Some(owner) if owner.is_pending() && (is_tagged || !self.is_ip()) => Rule::Pending,
-            Some(owner) if owner.asks_for().contains(&listed.target.endpoint) => Rule::Member,
-            Some(owner) if owner.is_attached() && !owner.is_pending() => Rule::Attached,
+            Some(owner) if owner.is_admitted() && owner.asks_for().contains(&listed.target.endpoint) => Rule::Member,
+            Some(owner) if owner.is_attached() && owner.belongs() => Rule::Attached,
+            Some(owner) if !owner.is_admitted() && owner.belongs() && !self.may_be_a_twin(owner) => {
+                if owner.may_yet_show_a_profile() { Rule::ProfileInDoubt } else { return Fate::Removed }
+            }
             _ if is_new && !is_tagged => Rule::HeldNewStranger,
             Some(owner) if owner.request_is_hidden() => Rule::HeldUnseenRequest,
             Some(owner) if owner.has_mistake() => Rule::HeldFaultyTags,
@@ -139,9 +164,13 @@ impl View<'_> {
         })
     }
 
-    /// An address in another VPC may be a twin's, unless its instance names the group.
     fn is_surely_tagged(&self, owner: Seen) -> bool {
-        owner.is_tagged() && (!self.is_ip() || owner.machine.vpc == VPC || owner.names_group())
+        owner.is_tagged() && !self.may_be_a_twin(owner)
+    }
+
+    /// An address in another VPC may be a twin's, unless its instance names the group.
+    fn may_be_a_twin(&self, owner: Seen) -> bool {
+        self.is_ip() && owner.machine.vpc != VPC && !owner.names_group()
     }
 
     pub fn owner(&self, target: &Target) -> Option<Seen<'_>> {

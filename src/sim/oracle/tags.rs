@@ -1,10 +1,11 @@
 //! What the tags and events in a view mean. It shares no code with the tag grammar, and reads only what stories write.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::view::View;
 use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
+use crate::sim::ROLE;
 use crate::sim::world::{Machine, Request, VPC};
 
 pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
@@ -37,6 +38,14 @@ impl View<'_> {
         self.tag("targetsync:mode").filter(|&mode| mode == "exclusive" || (mode == "shared" && !self.is_ip()))
     }
 
+    pub fn has_unreadable_rule(&self) -> bool {
+        self.tag("targetsync:select").is_some_and(|text| !text.starts_with("Role="))
+    }
+
+    fn is_new(&self, time: Option<SystemTime>) -> bool {
+        time.is_none_or(|time| time + Duration::from_secs(300) > self.run_began)
+    }
+
     fn answers_to(&self, group: &GroupId, word: &str) -> bool {
         let labels = self.group_tags.get(group).and_then(|tags| tags.get("targetsync:labels"));
         match word.strip_prefix('@') {
@@ -56,11 +65,45 @@ impl<'a> Seen<'a> {
     }
 
     pub fn is_tagged(self) -> bool {
+        self.has_list() || self.is_selected()
+    }
+
+    pub fn has_list(self) -> bool {
         self.tag("targetsync:groups").is_some()
     }
 
+    fn is_selected(self) -> bool {
+        let wanted = self.view.tag("targetsync:select").and_then(|text| text.strip_prefix("Role="));
+        let is_opted_in = self.view.tag("targetsync:mode").is_some_and(|mode| mode != "off");
+        is_opted_in
+            && self.machine.vpc == VPC
+            && wanted.is_some()
+            && wanted == self.machine.tags.get(ROLE).map(String::as_str)
+    }
+
+    pub fn is_admitted(self) -> bool {
+        self.view
+            .tag("targetsync:admit")
+            .is_none_or(|names| names.split(' ').any(|name| Some(name) == self.machine.profile))
+    }
+
+    pub fn may_yet_show_a_profile(self) -> bool {
+        self.machine.profile.is_none() && self.view.now < self.machine.launched + Duration::from_secs(120)
+    }
+
+    /// Whether a group that rejoins manually must leave it out.
+    pub fn is_left_out(self, is_draining: bool) -> bool {
+        let is_retagged =
+            self.view.group_events.iter().any(|(id, time)| *id == self.view.group.id && self.view.is_new(*time));
+        let drain_end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
+        let is_fresh = self.view.now
+            < drain_end.unwrap_or(self.machine.launched).max(self.machine.launched) + Duration::from_secs(900);
+        let is_called = is_retagged || self.new_events().next().is_some();
+        self.view.tag("targetsync:rejoin") == Some("manual") && !is_called && (is_draining || !is_fresh)
+    }
+
     pub fn request_is_hidden(self) -> bool {
-        self.machine.request.is_some() && self.request().is_none() && !self.is_tagged()
+        self.machine.request.is_some() && self.request().is_none() && !self.has_list()
     }
 
     /// Each entry as a word and a port; the port is `Err` if it is no number.
@@ -75,7 +118,7 @@ impl<'a> Seen<'a> {
 
     fn ports(self) -> impl Iterator<Item = Option<u16>> {
         let here = self.entries().filter(move |(word, _)| self.view.answers_to(&self.view.group.id, word));
-        here.filter_map(|(_, port)| port.ok())
+        here.filter_map(|(_, port)| port.ok()).chain(self.is_selected().then_some(None))
     }
 
     pub fn names_group(self) -> bool {
@@ -174,9 +217,6 @@ impl<'a> Seen<'a> {
     }
 
     fn new_events(self) -> impl Iterator<Item = &'a InstanceEvent> {
-        let is_new = move |event: &InstanceEvent| {
-            event.time.is_none_or(|time| time + Duration::from_secs(300) > self.view.run_began)
-        };
-        self.view.events.iter().filter(move |event| event.instance == *self.id && is_new(event))
+        self.view.events.iter().filter(move |event| event.instance == *self.id && self.view.is_new(event.time))
     }
 }

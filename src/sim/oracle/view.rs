@@ -71,6 +71,7 @@ pub struct View<'a> {
     pub run_began: SystemTime,
     /// The events of the run whose write is judged.
     pub events: &'a [InstanceEvent],
+    pub group_events: &'a [(GroupId, Option<SystemTime>)],
     pub machines: BTreeMap<InstanceId, Machine>,
     pub hidden_requests: BTreeSet<InstanceId>,
     pub groups: BTreeSet<GroupId>,
@@ -88,6 +89,7 @@ impl<'a> View<'a> {
             now: world.now(),
             run_began: world.now(),
             events: &[],
+            group_events: &[],
             machines: world.machines.clone(),
             hidden_requests: BTreeSet::new(),
             groups: world.pools.keys().cloned().collect(),
@@ -110,8 +112,11 @@ impl<'a> View<'a> {
             Fact::Record(id, Some(Record { state, launched, addresses })) => {
                 // A read that shows an instance alive is from before its address passed on.
                 let vpc = self.machines.get(&id)?.vpc;
-                let is_heir = |other: &InstanceId, each: &Machine| *other > id && each.vpc == vpc && each.addresses.contains(&addresses[0]);
-                self.machines.retain(|other, each| state == State::Terminated || vpc == TWIN_VPC || !is_heir(other, each));
+                let is_heir = |other: &InstanceId, each: &Machine| {
+                    *other > id && each.vpc == vpc && each.addresses.contains(&addresses[0])
+                };
+                self.machines
+                    .retain(|other, each| state == State::Terminated || vpc == TWIN_VPC || !is_heir(other, each));
                 let machine = self.machines.get_mut(&id)?;
                 (machine.state, machine.launched, machine.addresses) = (state, launched, addresses);
             }

@@ -1,0 +1,82 @@
+//! What one instance's tags ask of one group, and whether the group lets it in.
+
+use std::collections::BTreeSet;
+
+use super::{Arrival, Candidate, InstanceStatus, ProblemKind, Reason, Snapshot, Verdict};
+use crate::model::{Endpoint, Group, Policy, Rejoin, Target, Unfit};
+
+pub struct Claim<'a> {
+    pub candidate: &'a Candidate,
+    pub is_tagged: bool,
+    /// By an entry, or because the group selects it.
+    pub names_group: bool,
+    pub is_admitted: bool,
+    /// The targets that it should have. There are none while it is leaving or not admitted.
+    pub targets: BTreeSet<Target>,
+    pub unfit: BTreeSet<Unfit>,
+    is_selected: bool,
+    /// The group leaves it to others to put members back, and nothing new asks for this one.
+    waits_to_be_called: bool,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(candidate: &'a Candidate, snapshot: Snapshot, policy: &Policy) -> Self {
+        let Snapshot { directory, group, .. } = snapshot;
+        let ports = candidate.ports_in(group, directory);
+        let mut claim = Self {
+            candidate,
+            is_tagged: candidate.is_tagged_for(group, directory),
+            names_group: !ports.is_empty(),
+            is_admitted: policy.admits(candidate.instance.profile.as_deref()),
+            targets: BTreeSet::new(),
+            unfit: BTreeSet::new(),
+            is_selected: directory.selects(group, &candidate.instance),
+            waits_to_be_called: policy.rejoin == Ok(Rejoin::Manual)
+                && !candidate.is_called_for
+                && !snapshot.is_retagged,
+        };
+        if let Some(interface) = interface(group, policy).filter(|_| claim.is_admitted && !candidate.is_leaving()) {
+            for port in ports {
+                match group.target_for(&candidate.instance, port, interface) {
+                    Ok(target) => claim.targets.insert(target),
+                    Err(unfit) => claim.unfit.insert(unfit),
+                };
+            }
+        }
+        claim
+    }
+
+    pub fn wanted(&self, endpoint: &Endpoint) -> Option<&Target> {
+        self.targets.iter().find(|target| target.endpoint == *endpoint)
+    }
+
+    /// For a target that it should have, and that is not listed.
+    pub fn when_absent(&self) -> Verdict {
+        if self.waits_to_be_called && !self.candidate.is_fresh {
+            return Verdict::Problem(ProblemKind::LeftOut);
+        }
+        Verdict::Change(Reason::Arrival(if self.is_selected { Arrival::Selected } else { Arrival::Tagged }))
+    }
+
+    /// For a target that it should have, and that is draining.
+    pub fn when_draining(&self) -> Verdict {
+        match self.candidate.status {
+            InstanceStatus::Running if self.waits_to_be_called => Verdict::Problem(ProblemKind::LeftOut),
+            InstanceStatus::Running if !self.candidate.may_cancel_drain => {
+                Verdict::Problem(ProblemKind::DrainNotCancelled)
+            }
+            InstanceStatus::Running => Verdict::Change(Reason::Arrival(Arrival::DrainCancelled)),
+            _ => Verdict::Leaving,
+        }
+    }
+
+    pub fn refusal(&self) -> Option<ProblemKind> {
+        let (profile, may_show_soon) = (self.candidate.instance.profile.clone(), self.candidate.profile_in_doubt);
+        (self.names_group && !self.is_admitted).then_some(ProblemKind::NotAdmitted { profile, may_show_soon })
+    }
+}
+
+/// `None` if the group needs the tag and it cannot be read.
+pub fn interface(group: &Group, policy: &Policy) -> Option<u16> {
+    if group.holds_addresses() { policy.interface.clone().ok() } else { Some(0) }
+}
