@@ -85,6 +85,9 @@ pub enum Instances<'a> {
     Tagged(&'a Keys),
     /// Those that hold one of these addresses, in any VPC. The addresses are all of one family.
     WithAddresses(&'a [IpAddr]),
+    /// By the exact value of the `Name` tag.
+    Named(&'a str),
+    WithDnsName(&'a str),
 }
 
 #[derive(Clone, Copy)]

@@ -24,11 +24,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env() -> Result<Self, String> {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        Self::read(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+        Self::read(environment())
     }
 
-    fn read(variables: impl Iterator<Item = (String, String)>) -> Result<Self, String> {
+    /// Of two values for one setting, the later wins.
+    pub fn read(variables: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
         let mut settings = Self::default();
         for (name, value) in variables {
             let wrong = |why: &str| format!("{name} is {value:?}, but {why}");
@@ -43,6 +43,11 @@ impl Settings {
         }
         Ok(settings)
     }
+}
+
+pub fn environment() -> impl Iterator<Item = (String, String)> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(move |(name, value)| (text(name), text(value)))
 }
 
 fn read_key(key: &str) -> Result<Keys, &'static str> {
@@ -85,7 +90,7 @@ mod tests {
     use super::*;
 
     fn read(variables: &[(&str, &str)]) -> Result<Settings, String> {
-        Settings::read(crate::sim::tags(variables).into_iter())
+        Settings::read(crate::sim::tags(variables))
     }
 
     #[test]

@@ -17,6 +17,10 @@ pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) ->
     let request = match which {
         Instances::WithIds(ids) => request.set_instance_ids(Some(ids.iter().map(ToString::to_string).collect())),
         Instances::Tagged(keys) => request.set_filters(filter("tag-key", &key_patterns(keys))).max_results(PAGE),
+        Instances::Named(name) => request.set_filters(filter("tag:Name", &[literal(name)])).max_results(PAGE),
+        Instances::WithDnsName(name) => {
+            request.set_filters(filter("private-dns-name", &[literal(name)])).max_results(PAGE)
+        }
         Instances::WithAddresses(addresses) => request.set_filters(address_filter(addresses)).max_results(PAGE),
     };
     // Otherwise EC2 hides the instances that a service manages, and their targets would look like strangers.

@@ -3,6 +3,7 @@
 mod autoscaling;
 mod classic;
 mod config;
+mod deployed;
 mod ec2;
 mod elbv2;
 mod faults;

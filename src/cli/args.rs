@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::gate::LONGEST_DRAIN;
-use crate::model::{InstanceId, Selector};
+use crate::model::{Mode, Selector};
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
 #[derive(Parser)]
@@ -18,7 +18,7 @@ Examples:
   targetsync explain i-0123456789abcdef0       Why is this instance not serving?
   targetsync drain i-0123456789abcdef0 --wait  Take it out gracefully
 
-Set TARGETSYNC_TAG_KEY and TARGETSYNC_CLASSIC as your stack has them."
+It judges by the settings of the deployed stack; see --stack."
 )]
 pub struct Cli {
     /// AWS region [default: from the environment or the profile]
@@ -27,6 +27,9 @@ pub struct Cli {
     /// AWS profile [default: from the environment]
     #[arg(long, global = true, help_heading = "Global options")]
     pub profile: Option<String>,
+    /// The deployed stack to take settings from [default: TARGETSYNC_STACK, or targetsync]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
+    pub stack: Option<String>,
     /// Print JSON instead of text
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
@@ -37,12 +40,10 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show what a sweep would change, and write nothing
-    #[command(after_help = "Examples:\n  targetsync plan\n  targetsync plan --detailed-exitcode --json")]
-    Plan {
-        /// Exit with 0 for no changes, 1 for an error and 2 for changes
-        #[arg(long)]
-        detailed_exitcode: bool,
-    },
+    #[command(
+        after_help = "Examples:\n  targetsync plan\n  targetsync plan web --as exclusive\n  targetsync plan --strict --detailed-exitcode --json"
+    )]
+    Plan(PlanArgs),
     /// Run a sweep now
     #[command(after_help = "Example:\n  targetsync sync --region eu-west-1")]
     Sync,
@@ -56,9 +57,9 @@ pub enum Command {
     /// Say where an instance stands in each of its groups, and how to get it in
     #[command(after_help = "Example:\n  targetsync explain i-0123456789abcdef0")]
     Explain {
-        /// An instance ID
+        /// An ID, a Name tag, a private address or a private DNS name
         #[arg(value_parser = instance)]
-        instance: InstanceId,
+        instance: String,
     },
     /// Take instances out of every group, and keep them out
     #[command(
@@ -104,6 +105,37 @@ pub enum Command {
 }
 
 #[derive(Args)]
+pub struct PlanArgs {
+    /// Only these groups: names, ARNs or @labels
+    #[arg(value_name = "GROUP", value_parser = group, value_delimiter = ',')]
+    pub groups: Vec<GroupArg>,
+    /// Judge those groups as if they had opted in with this mode
+    #[arg(long = "as", value_name = "MODE", ignore_case = true, requires = "groups")]
+    pub mode: Option<OptIn>,
+    /// Exit with 0 for no changes, 1 for an error and 2 for changes
+    #[arg(long)]
+    pub detailed_exitcode: bool,
+    /// Exit with 3 if there is a problem that would raise the alarm
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OptIn {
+    Shared,
+    Exclusive,
+}
+
+impl From<OptIn> for Mode {
+    fn from(mode: OptIn) -> Self {
+        match mode {
+            OptIn::Shared => Self::Shared,
+            OptIn::Exclusive => Self::Exclusive,
+        }
+    }
+}
+
+#[derive(Args)]
 #[command(group = ArgGroup::new("waits").args(["wait", "lasts"]).multiple(true))]
 pub struct DrainArgs {
     #[command(flatten)]
@@ -125,9 +157,9 @@ pub struct UndrainArgs {
 
 #[derive(Args)]
 pub struct CommonDrainArgs {
-    /// Instance IDs
+    /// IDs, Name tags, private addresses or private DNS names
     #[arg(required = true, value_name = "INSTANCE", value_parser = instance, value_delimiter = ',')]
-    pub instances: Vec<InstanceId>,
+    pub instances: Vec<String>,
     /// Return only when every group has finished draining them, or serves them again
     #[arg(long)]
     pub wait: bool,
@@ -141,8 +173,8 @@ pub struct InvokeArgs {
     /// The payload, or - for standard input
     pub file: PathBuf,
     /// Aim the event at this instance, and date it now
-    #[arg(long, value_name = "ID", value_parser = instance)]
-    pub instance: Option<InstanceId>,
+    #[arg(long, value_name = "INSTANCE", value_parser = instance)]
+    pub instance: Option<String>,
     /// Plan and report, but write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -162,6 +194,8 @@ pub struct GroupArg {
     pub selector: Selector,
 }
 
+/// EC2's limit on the value of a tag.
+const LONGEST_NAME: usize = 256;
 pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn group(text: &str) -> Result<GroupArg, String> {
@@ -169,8 +203,13 @@ fn group(text: &str) -> Result<GroupArg, String> {
     Ok(GroupArg { text: text.to_owned(), selector: text.parse().map_err(|why| format!("{why}"))? })
 }
 
-fn instance(text: &str) -> Result<InstanceId, String> {
-    text.trim().to_lowercase().parse()
+fn instance(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    if (1..=LONGEST_NAME).contains(&text.chars().count()) {
+        Ok(text.to_owned())
+    } else {
+        Err("it has 1 to 256 characters".into())
+    }
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

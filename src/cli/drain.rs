@@ -1,80 +1,115 @@
 //! `drain` and `undrain`: set the tag, and then take the path that its event would.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::args::{CommonDrainArgs, DrainArgs};
+use super::lookup::{distinct, find_instances, identify_all};
 use super::output::{Error, Output, count};
+use super::places::{Place, find_places, unmanaged_groups};
 use super::progress::Progress;
-use super::{distinct, far_deadline, find_instances, sweep};
+use super::{Context, far_deadline, sweep};
 use crate::cloud::{Operator, TagWrite};
-use crate::gate::{Gate, TimedDrain, WhenHeld};
-use crate::model::{DRAIN_KEY, Drain, Goal, GroupId, Health, InstanceId};
-use crate::plan::{Candidate, Owners, ProblemKind, closed, is_searchable};
-use crate::reconcile::{Inspector, Reconciler, Report};
+use crate::gate::{Gate, GateError, TimedDrain, WhenHeld};
+use crate::model::{DRAIN_KEY, Drain, Goal, Health, InstanceId};
+use crate::plan::{Candidate, is_searchable};
+use crate::reconcile::{Inspector, Report};
 
 /// How often, a second apart, EC2 is asked whether it shows the new tag.
 const TAG_READS: usize = 15;
 
-pub async fn drain<C: Operator>(
-    reconciler: &Reconciler<C>,
-    inspector: &Inspector<'_, C>,
-    args: &DrainArgs,
-) -> Result<Output, Error> {
-    let DrainArgs { common, lasts, dry_run } = args;
-    let (ids, candidates) = tagged_instances(reconciler, inspector, common, *dry_run).await?;
-    let places = find_places(inspector, &candidates, common.wait).await?;
+pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> Result<Output, Error> {
+    let (inspector, wait) = (context.inspector, args.common.wait && !args.dry_run);
+    let (ids, candidates) = tagged_instances(context, &args.common, args.dry_run).await?;
+    let directory = inspector.directory().await?;
+    // A caller who waits will stop the instance next, so then every opted-in group is searched, however many.
+    let searched = (wait || is_searchable(&directory)).then(|| directory.opted_in()).into_iter().flatten();
+    let named = candidates.iter().flat_map(|candidate| candidate.groups(&directory));
+    let places = find_places(inspector, &directory, named.chain(searched), &candidates).await?;
+    let stuck = places.iter().filter(|_| wait).find_map(stuck_error);
+
     let progress = Progress::default();
     let show = |lacking: &str| progress.show(lacking);
-    let mut gate = Gate::new(reconciler, Some(common.timeout), far_deadline(), &show);
-    gate.also_in = places.listed_in;
-    if *dry_run {
-        return Ok(sweep::output(&match lasts {
-            Some(_) => gate.preview_drain(&ids, *lasts).await,
-            None => gate.preview(&ids, Goal::Drained, Some(Drain::Indefinite)).await,
-        }));
-    }
+    let mut gate = Gate::new(context.reconciler, Some(args.common.timeout), far_deadline(), &show);
+    gate.also_in = places.iter().map(|place| place.group.id.clone()).collect();
+    let error = take_out(&mut gate, inspector, &ids, args, wait && stuck.is_none()).await.err().or(stuck);
 
-    let wait = common.wait && places.stuck.is_none();
-    let drained = if lasts.is_some() {
-        gate.drain(&ids, TimedDrain { lasts: *lasts, when_held: WhenHeld::Fail, wait }).await
-    } else {
-        set_tag(&gate, inspector, &ids, Drain::Indefinite).await?;
-        gate.apply(&ids, Goal::Drained).await;
-        if wait && gate.report.failures.is_empty() { gate.until_drained(&ids).await } else { Ok(()) }
-    };
-    let error = drained.err().map(Error::from).or(places.stuck.filter(|_| common.wait));
-    Ok(conclude(&gate.report, error, wait.then(|| format!("{} out of every group.\n", count(ids.len(), "instance")))))
+    // This search can take minutes, so it does not come before the drain.
+    let mut done = format!("{} out of every group.\n", count(ids.len(), "instance"));
+    if error.is_none() && gate.report.failures.is_empty() {
+        let mut others =
+            match find_places(inspector, &directory, unmanaged_groups(&directory, &candidates), &candidates).await {
+                Ok(others) => others,
+                Err(fault) => return Ok(conclude(&gate.report, Some(fault.into()), None)),
+            };
+        others.retain(|place| place.listed.health != Health::Draining);
+        gate.report.problems.extend(others.iter().filter_map(Place::problem));
+        if !others.is_empty() {
+            let names =
+                Vec::from_iter(distinct(others.iter().map(|place| place.group)).iter().map(|group| group.name()));
+            done = format!(
+                "{} out of the opted-in groups. Traffic can still come from {}.\n",
+                count(ids.len(), "instance"),
+                names.join(", ")
+            );
+        }
+    }
+    Ok(conclude(&gate.report, error, wait.then_some(done)))
 }
 
-pub async fn undrain<C: Operator>(
-    reconciler: &Reconciler<C>,
+async fn take_out<C: Operator>(
+    gate: &mut Gate<'_, C>,
     inspector: &Inspector<'_, C>,
-    args: &CommonDrainArgs,
-) -> Result<Output, Error> {
-    let (ids, _) = tagged_instances(reconciler, inspector, args, false).await?;
+    ids: &[InstanceId],
+    args: &DrainArgs,
+    wait: bool,
+) -> Result<(), Error> {
+    match (args.lasts, args.dry_run) {
+        (Some(_), true) => gate.report = gate.preview_drain(ids, args.lasts).await,
+        (None, true) => gate.report = gate.preview(ids, Goal::Drained, Some(Drain::Indefinite)).await,
+        (Some(_), false) => gate.drain(ids, TimedDrain { lasts: args.lasts, when_held: WhenHeld::Fail, wait }).await?,
+        (None, false) => {
+            set_tag(gate, inspector, ids, Drain::Indefinite).await?;
+            gate.apply(ids, Goal::Drained).await;
+            if wait && gate.report.failures.is_empty() {
+                gate.until_drained(ids).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For a target in a group that its instance names, and that cannot be written.
+fn stuck_error(place: &Place) -> Option<Error> {
+    let (reason, fix) = place.closed.as_ref().filter(|_| place.listed.health != Health::Draining)?.reason_and_fix();
+    Some(Error::refused(format!("{} stays in {}: {reason}; {fix}", place.listed.target.endpoint, place.group.name())))
+}
+
+pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainArgs) -> Result<Output, Error> {
+    let (ids, candidates) = tagged_instances(context, args, false).await?;
     let progress = Progress::default();
     let show = |lacking: &str| progress.show(lacking);
-    let mut gate = Gate::new(reconciler, Some(args.timeout), far_deadline(), &show);
-    set_tag(&gate, inspector, &ids, Drain::Off).await?;
+    let mut gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &show);
+    set_tag(&gate, context.inspector, &ids, Drain::Off).await?;
     gate.apply(&ids, Goal::Serving).await;
     if !args.wait || !gate.report.failures.is_empty() {
         return Ok(sweep::output(&gate.report));
     }
-    let has_no_group = |id: &InstanceId| {
-        gate.report.candidates.get(id).is_some_and(|each| !each.asks_for_a_group(&reconciler.directory()))
-    };
-    let (idle, ids): (Vec<_>, Vec<_>) = ids.into_iter().partition(has_no_group);
-    let mut done: String = idle.iter().map(|id| format!("{id} is in no group, since its list is empty.\n")).collect();
-    let mut error = None;
+    let (directory, mut done, mut ids) = (context.reconciler.directory(), String::new(), Vec::new());
+    for candidate in candidates {
+        match candidate.request_unseen || candidate.asks_for_a_group(&directory) {
+            true => ids.push(candidate.id().clone()),
+            false => done += &format!("{} is in no group, since its list is empty.\n", candidate.id()),
+        }
+    }
+    let mut served: Result<(), GateError> = Ok(());
     if !ids.is_empty() {
-        error = gate.ready(&ids).await.err().map(Error::from);
+        served = gate.ready(&ids).await;
         done += &format!("{} serving.\n", count(ids.len(), "instance"));
     }
-    Ok(conclude(&gate.report, error, Some(done)))
+    Ok(conclude(&gate.report, served.err().map(Error::from), Some(done)))
 }
 
 /// `done` is said only if nothing went wrong.
@@ -88,20 +123,22 @@ fn conclude(report: &Report, error: Option<Error>, done: Option<String>) -> Outp
 }
 
 async fn tagged_instances<C: Operator>(
-    reconciler: &Reconciler<C>,
-    inspector: &Inspector<'_, C>,
+    Context { reconciler, inspector, .. }: &Context<'_, C>,
     args: &CommonDrainArgs,
     only_looks: bool,
 ) -> Result<(Vec<InstanceId>, Vec<Rc<Candidate>>), Error> {
     if reconciler.settings.dry_run && !only_looks {
-        return Err(Error("TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it".into()));
+        return Err(Error::refused(
+            "TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it",
+        ));
     }
-    let ids = Vec::from_iter(args.instances.iter().cloned().collect::<BTreeSet<_>>());
-    let candidates = find_instances(inspector, &ids).await?;
-    let directory = inspector.directory().await?;
-    if let Some(candidate) = candidates.iter().find(|each| !each.tagging.tagged && !each.asks_for_a_group(&directory)) {
+    let ids = identify_all(inspector, &args.instances).await?;
+    let (candidates, directory) = (find_instances(inspector, &ids).await?, inspector.directory().await?);
+    // The Spot request of a pending instance is not read, and may carry its tags.
+    let is_unknown = |each: &&Rc<Candidate>| !each.tagging.tagged && !each.asks_for_a_group(&directory);
+    if let Some(candidate) = candidates.iter().filter(is_unknown).find(|each| !each.request_unseen) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
-        return Err(Error(format!(
+        return Err(Error::refused(format!(
             "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"
         )));
     }
@@ -128,44 +165,8 @@ async fn set_tag<C: Operator>(
             .await?;
         sleep(Duration::from_secs(1)).await;
     }
-    Err(Error(format!("{DRAIN_KEY} was changed, but EC2 does not show it yet: run the command again")))
-}
-
-#[derive(Default)]
-struct Places {
-    /// The groups that list any of the instances.
-    listed_in: Vec<GroupId>,
-    /// Says that one of them is in a group that cannot be written.
-    stuck: Option<Error>,
-}
-
-/// A caller who waits will stop the instance next, so then every opted-in group is searched, however many.
-async fn find_places<C: Operator>(
-    inspector: &Inspector<'_, C>,
-    candidates: &[Rc<Candidate>],
-    thorough: bool,
-) -> Result<Places, Error> {
-    let directory = inspector.directory().await?;
-    let searched = (thorough || is_searchable(&directory)).then(|| directory.opted_in()).into_iter().flatten();
-    let groups = distinct(candidates.iter().flat_map(|candidate| candidate.groups(&directory)).chain(searched));
-    let mut places = Places::default();
-    for (&group, targets) in groups.iter().zip(inspector.targets(&groups).await?) {
-        let owners = Owners::new(&directory, group, candidates.iter().map(Rc::as_ref));
-        for listed in targets.iter().filter(|listed| owners.of(&listed.target).is_some()) {
-            match directory.policy(&group.id).and_then(|policy| closed(group, policy)) {
-                None => places.listed_in.push(group.id.clone()),
-                Some(_) if listed.health == Health::Draining => {}
-                Some(why) => {
-                    places.stuck =
-                        Some(stuck_error(&format!("{} stays in {}", listed.target.endpoint, group.name()), &why))
-                }
-            }
-        }
-    }
-    Ok(places)
-}
-
-fn stuck_error(what: &str, why: &ProblemKind) -> Error {
-    let (reason, fix) = why.reason_and_fix();
-    Error(format!("{what}: {reason}; {fix}"))
+    Err(Error::new(
+        "GateTimedOut",
+        format!("{DRAIN_KEY} was changed, but EC2 does not show it yet: run the command again"),
+    ))
 }

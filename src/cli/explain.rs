@@ -2,16 +2,18 @@
 
 use serde::Serialize;
 
-use super::membership::{Membership, health_note, note};
+use super::Context;
+use super::lookup::{distinct, find_instances, identify};
+use super::membership::{Membership, health_note, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
-use super::{distinct, find_instances};
+use super::places::{Place, find_places, unmanaged_groups};
+use super::trail::Trail;
 use crate::cloud::Operator;
 use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
 use crate::plan::{
-    Candidate, Decision, Departure, InstanceStatus, Owners, Problem, ProblemKind, Reason, Removal, Verdict,
-    audit_entry, denied_read, is_searchable, unreadable_rules,
+    Candidate, Decision, Owners, Problem, ProblemKind, Verdict, audit_entry, is_searchable, unreadable_rules,
 };
-use crate::reconcile::{Inspector, Reconciler, View};
+use crate::reconcile::View;
 use crate::text::inert;
 
 #[derive(Serialize)]
@@ -29,6 +31,8 @@ struct Explanation<'a> {
     searched_all_groups: bool,
     notes: Vec<Note>,
     entries: Vec<Row>,
+    stack_dry_run: bool,
+    trail: Trail,
 }
 
 #[derive(Serialize)]
@@ -43,11 +47,9 @@ struct Row {
     notes: Vec<Note>,
 }
 
-pub async fn run<C: Operator>(
-    reconciler: &Reconciler<C>,
-    inspector: &Inspector<'_, C>,
-    id: &InstanceId,
-) -> Result<Output, Error> {
+pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Result<Output, Error> {
+    let Context { reconciler, inspector, stack, .. } = context;
+    let id = &identify(inspector, instance).await?;
     let candidates = find_instances(inspector, std::slice::from_ref(id)).await?;
     let (candidate, directory) = (&candidates[0], inspector.directory().await?);
     let searched = is_searchable(&directory).then(|| Vec::from_iter(directory.opted_in()));
@@ -67,6 +69,10 @@ pub async fn run<C: Operator>(
         let unnamed = decisions(view, id).filter(|decision| !ports.iter().any(|port| answers(decision, view, *port)));
         entries.extend(unnamed.map(|decision| decided(&view.group, decision)));
     }
+    let others = unmanaged_groups(&directory, &candidates).filter(|group| !groups.contains(group));
+    for Place { group, listed, closed, .. } in find_places(inspector, &directory, others, &candidates).await? {
+        entries.push(Row { notes: closed.iter().map(Note::from).collect(), ..unmanaged(group, &listed) });
+    }
     let explanation = Explanation {
         instance: id,
         name: candidate.instance.name(),
@@ -79,8 +85,10 @@ pub async fn run<C: Operator>(
         searched_all_groups: searched.is_some(),
         notes: instance_notes(candidate, &directory, &reconciler.settings.keys),
         entries,
+        stack_dry_run: stack.dry_run,
+        trail: Trail::of(context, id)?,
     };
-    Ok(Output::new(render(&explanation), &explanation))
+    Ok(Output::new(stack.dry_run_warning() + &render(&explanation), &explanation))
 }
 
 fn decisions<'a>(view: &'a View, id: &'a InstanceId) -> impl Iterator<Item = &'a Decision> {
@@ -174,7 +182,7 @@ fn with_suggestion(problem: &Problem, entry: &Entry, directory: &Directory) -> N
 }
 
 fn instance_notes(candidate: &Candidate, directory: &Directory, keys: &Keys) -> Vec<Note> {
-    let (id, tagging) = (candidate.id(), &candidate.tagging);
+    let tagging = &candidate.tagging;
     let misspelt = tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
     let mut notes: Vec<Note> = misspelt.map(|kind| Note::from(&kind)).collect();
     let list = match (candidate.instance.scaling_group(), candidate.scaling.found()) {
@@ -194,31 +202,7 @@ fn instance_notes(candidate: &Candidate, directory: &Directory, keys: &Keys) -> 
         (false, false) => notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list)),
     }
     notes.extend(tagging.drain.clone().err().map(|text| (&ProblemKind::UnreadableDrain(text)).into()));
-    match &candidate.status {
-        InstanceStatus::Running => {}
-        InstanceStatus::Pending => notes.push(Note::new("pending", "it is registered once it runs", "wait")),
-        InstanceStatus::NotInService(_) => notes.push(match (denied_read(candidate), candidate.failed_read()) {
-            (Some(problem), _) => Note::from(&problem),
-            (_, Some(fault)) => {
-                Note::new("not_in_service", format!("its Auto Scaling state cannot be read: {fault}"), "try again")
-            }
-            _ => Note::new(
-                "not_in_service",
-                "it is neither added nor removed until Auto Scaling shows it in service",
-                "wait",
-            ),
-        }),
-        InstanceStatus::TimedDrain(end) => {
-            let reason = Reason::Removal(Removal::TimedDrain(*end));
-            notes.push(Note::new(reason.code(), reason.to_string(), format!("wait, or run `targetsync undrain {id}`")));
-        }
-        InstanceStatus::Departing(why) => {
-            let fix = why.fix(id);
-            let source =
-                if *why == Departure::Drained && tagging.drain_inherited { " on its Spot request" } else { "" };
-            notes.push(Note::new(why.into(), format!("it belongs in no group: {why}{source}"), fix));
-        }
-    }
+    notes.extend(status_note(candidate));
     notes
 }
 
@@ -247,7 +231,7 @@ fn render(explanation: &Explanation) -> String {
         text += &format!("\n{notes}");
     }
     if !explanation.searched_all_groups {
-        text += "\nOnly the groups that it names were read. `targetsync plan` reads them all.\n";
+        text += "\nOf the opted-in groups, only its own were read. `targetsync plan` reads them all.\n";
     }
-    text
+    text + &explanation.trail.render()
 }

@@ -8,17 +8,18 @@ use serde_json::Value;
 
 use super::args::InvokeArgs;
 use super::far_deadline;
+use super::lookup::identify;
 use super::output::{Error, Output, count, pretty};
 use crate::cloud::Operator;
-use crate::lambda::{Reply, handle};
+use crate::lambda::handle;
 use crate::model::InstanceId;
 use crate::reconcile::Reconciler;
 
 /// Lambda's limit on a payload.
 const LARGEST_PAYLOAD: usize = 6 * 1024 * 1024;
 
-pub fn payload(args: &InvokeArgs) -> Result<String, Error> {
-    let unreadable = |error| format!("cannot read {}: {error}", args.file.display());
+pub fn read_payload(args: &InvokeArgs) -> Result<Value, Error> {
+    let unreadable = |error| Error::bad_payload(format!("cannot read {}: {error}", args.file.display()));
     let source: Box<dyn Read> = match args.file.to_str() {
         Some("-") => Box::new(std::io::stdin()),
         _ => Box::new(File::open(&args.file).map_err(unreadable)?),
@@ -26,16 +27,10 @@ pub fn payload(args: &InvokeArgs) -> Result<String, Error> {
     let mut bytes = Vec::new();
     source.take(LARGEST_PAYLOAD as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() > LARGEST_PAYLOAD {
-        return Err(Error("the payload is over Lambda's limit of 6 MB".into()));
+        return Err(Error::bad_payload("the payload is over Lambda's limit of 6 MB"));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let mut event: Value = serde_json::from_str(&text).map_err(|error| format!("the payload is not JSON: {error}"))?;
-    if let Some(id) = &args.instance
-        && !aim(&mut event, id, SystemTime::now())
-    {
-        return Err(Error("--instance needs an event about an instance".into()));
-    }
-    Ok(event.to_string())
+    serde_json::from_str(&text).map_err(|error| Error::bad_payload(format!("the payload is not JSON: {error}")))
 }
 
 /// Points an event, or each event of a batch, at an instance. Returns false if none is about one.
@@ -72,19 +67,25 @@ pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
     aimed
 }
 
-pub async fn run<C: Operator>(reconciler: &Reconciler<C>, payload: &str) -> Result<Output, Error> {
-    let handled = handle(reconciler, payload, far_deadline()).await;
-    let failure = handled.report.failures.first().map(|failure| Error::with_fix(failure, &failure.fault));
-    let reply = handled.reply.map_err(|error| Error(error.error_message));
-    let error = match (&reply, failure) {
-        (_, Some(error)) => Some(error),
-        (Ok(Reply::Batch(_)), None) if handled.rejected > 0 => {
-            Some(Error(format!("{} not understood", count(handled.rejected, "message"))))
+pub async fn run<C: Operator>(
+    reconciler: &Reconciler<C>,
+    mut payload: Value,
+    instance: Option<&str>,
+) -> Result<Output, Error> {
+    if let Some(instance) = instance {
+        let id = reconciler.inspect(far_deadline(), async |inspector| identify(inspector, instance).await).await?;
+        if !aim(&mut payload, &id, SystemTime::now()) {
+            return Err(Error::bad_payload("--instance needs an event about an instance"));
         }
-        _ => None,
-    };
-    match reply {
-        Ok(reply) => Ok(Output { error, ..Output::text(pretty(&reply)) }),
-        Err(plain) => Err(error.unwrap_or(plain)),
+    }
+    let handled = handle(reconciler, &payload.to_string(), far_deadline()).await;
+    let failure = handled.report.failures.first().map(|failure| Error::with_fix(failure, &failure.fault));
+    let rejected = (handled.rejected > 0)
+        .then(|| Error::bad_payload(format!("{} not understood", count(handled.rejected, "message"))));
+    match handled.reply {
+        Ok(reply) => Ok(Output { error: failure.or(rejected), ..Output::new(pretty(&reply), &reply) }),
+        Err(error) => Err(failure
+            .filter(|failure| failure.code == error.error_type)
+            .unwrap_or(Error::new(&error.error_type, error.error_message))),
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
 use crate::model::{Group, Health};
-use crate::plan::{Candidate, Decision, InstanceStatus, ProblemKind, Reason, Verdict};
+use crate::plan::{Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Removal, Verdict, denied_read};
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -99,4 +99,36 @@ pub fn health_note(group: &Group, health: Health) -> Option<Note> {
         Health::Unused => ("unused", "ELB cannot use its instance or address", "check that the instance runs"),
     };
     Some(Note::new(code, reason, fix))
+}
+
+/// Why an instance belongs in none of its groups for now.
+pub fn status_note(candidate: &Candidate) -> Option<Note> {
+    let id = candidate.id();
+    Some(match &candidate.status {
+        InstanceStatus::Running => return None,
+        InstanceStatus::Pending => Note::new("pending", "it is registered once it runs", "wait"),
+        InstanceStatus::NotInService(_) => match (denied_read(candidate), candidate.failed_read()) {
+            (Some(problem), _) => Note::from(&problem),
+            (_, Some(fault)) => {
+                Note::new("not_in_service", format!("its Auto Scaling state cannot be read: {fault}"), "try again")
+            }
+            _ => Note::new(
+                "not_in_service",
+                "it is neither added nor removed until Auto Scaling shows it in service",
+                "wait",
+            ),
+        },
+        InstanceStatus::TimedDrain(end) => {
+            let reason = Reason::Removal(Removal::TimedDrain(*end));
+            Note::new(reason.code(), reason.to_string(), format!("wait, or run `targetsync undrain {id}`"))
+        }
+        InstanceStatus::Departing(why) => {
+            let source = if *why == Departure::Drained && candidate.tagging.drain_inherited {
+                " on its Spot request"
+            } else {
+                ""
+            };
+            Note::new(why.into(), format!("it belongs in no group: {why}{source}"), why.fix(id))
+        }
+    })
 }

@@ -5,42 +5,52 @@ mod args;
 mod drain;
 mod explain;
 mod invoke;
+mod lookup;
 mod membership;
 mod output;
+mod places;
 mod progress;
+mod stack;
 mod status;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod wait;
 
 use std::io::Write;
 use std::process::ExitCode;
-use std::rc::Rc;
 
 use clap::{CommandFactory, Parser};
 use tokio::time::Instant;
 
-use self::args::{Cli, Command, GroupArg, LONGEST_WAIT};
+use self::args::{Cli, Command, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint};
+use self::stack::Stack;
 use crate::aws::Aws;
 use crate::cloud::Operator;
-use crate::model::{Directory, Group, InstanceId, Selector, Unresolved};
-use crate::plan::Candidate;
 use crate::reconcile::{Inspector, Reconciler};
 use crate::settings::Settings;
+
+/// What every command works with.
+struct Context<'a, C> {
+    reconciler: &'a Reconciler<C>,
+    inspector: &'a Inspector<'a, C>,
+    stack: &'a Stack,
+    profile: Option<&'a str>,
+}
 
 pub async fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // clap would exit with 2, which `plan --detailed-exitcode` keeps for "there are changes".
-        Err(error) => return ExitCode::from(u8::from(error.print().is_err() || error.use_stderr())),
+        Err(error) => return usage(&error),
     };
     let output = start(&cli).await.unwrap_or_else(Output::from);
     let printed = anstream::stdout().write_all(output.printed(cli.json).as_bytes());
     // A reader such as `head` may close the pipe; a full disk is an error.
     let lost = printed.err().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe);
-    let error = output.error.or(lost.map(|error| Error(format!("cannot write the output: {error}"))));
+    let error =
+        output.error.map(|error| error.to_string()).or(lost.map(|error| format!("cannot write the output: {error}")));
     match error {
         Some(error) => {
             anstream::eprintln!("{} {error}", paint(BAD, "error:"));
@@ -50,13 +60,16 @@ pub async fn main() -> ExitCode {
     }
 }
 
+/// clap would exit with 2, which `plan --detailed-exitcode` keeps for "there are changes".
+fn usage(error: &clap::Error) -> ExitCode {
+    if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+        let message = error.to_string().split("\n\n").next().unwrap_or_default().replacen("error: ", "", 1);
+        _ = std::io::stdout().write_all(Output::from(Error::new("BadUsage", message)).printed(true).as_bytes());
+    }
+    ExitCode::from(u8::from(error.print().is_err() || error.use_stderr()))
+}
+
 async fn start(cli: &Cli) -> Result<Output, Error> {
-    let connect = async |dry_run: bool| {
-        let mut settings = Settings::from_env()?;
-        settings.dry_run |= dry_run;
-        let aws = Box::pin(Aws::for_person(cli.region.clone(), cli.profile.clone())).await?;
-        Ok::<_, Error>(Reconciler::new(aws, settings, fastrand::Rng::new()))
-    };
     match &cli.command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -64,36 +77,44 @@ async fn start(cli: &Cli) -> Result<Output, Error> {
             Ok(Output::text(String::from_utf8_lossy(&script).into_owned()))
         }
         Command::Invoke(args) => {
-            let payload = invoke::payload(args)?;
+            let payload = invoke::read_payload(args)?;
+            let (mut reconciler, _) = Box::pin(connect(cli)).await?;
+            reconciler.settings.dry_run |= args.dry_run;
             crate::lambda::log_to(std::io::stderr);
-            Box::pin(invoke::run(&connect(args.dry_run).await?, &payload)).await
+            Box::pin(invoke::run(&reconciler, payload, args.instance.as_deref())).await
         }
-        _ => Box::pin(run(&connect(false).await?, cli)).await,
+        _ => {
+            let (reconciler, stack) = Box::pin(connect(cli)).await?;
+            Box::pin(run(&reconciler, &stack, cli)).await
+        }
     }
 }
 
-async fn run<C: Operator>(reconciler: &Reconciler<C>, cli: &Cli) -> Result<Output, Error> {
-    reconciler.inspect(far_deadline(), async |inspector| dispatch(reconciler, inspector, cli).await).await
+async fn connect(cli: &Cli) -> Result<(Reconciler<Aws>, Stack), Error> {
+    // A wrong local setting is refused before anyone is asked for credentials.
+    Settings::from_env().map_err(Error::bad_setup)?;
+    let aws = Aws::for_person(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
+    let named = cli.stack.clone().or_else(|| std::env::var("TARGETSYNC_STACK").ok());
+    let (settings, stack) = stack::settings(&aws, named.as_deref()).await?;
+    Ok((Reconciler::new(aws, settings, fastrand::Rng::new()), stack))
 }
 
-async fn dispatch<C: Operator>(
-    reconciler: &Reconciler<C>,
-    inspector: &Inspector<'_, C>,
-    cli: &Cli,
-) -> Result<Output, Error> {
-    match &cli.command {
-        Command::Plan { detailed_exitcode } => Ok(sweep::plan(reconciler, *detailed_exitcode).await),
-        Command::Sync => Ok(sweep::sync(reconciler).await),
-        Command::Status { group } => status::run(reconciler, inspector, group.as_ref()).await,
-        Command::Explain { instance } => explain::run(reconciler, inspector, instance).await,
-        Command::Drain(args) => drain::drain(reconciler, inspector, args).await,
-        Command::Undrain(args) => drain::undrain(reconciler, inspector, &args.common).await,
-        Command::Wait { group, healthy, timeout } => wait::run(inspector, group, *healthy, *timeout).await,
-        Command::Adopt { groups, format } => {
-            adopt::run(reconciler, inspector, groups, *format, cli.profile.as_deref()).await
+async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {
+    let command = async |inspector: &Inspector<'_, C>| {
+        let context = &Context { reconciler, inspector, stack, profile: cli.profile.as_deref() };
+        match &cli.command {
+            Command::Plan(args) => sweep::plan(context, args).await,
+            Command::Sync => Ok(sweep::sync(reconciler).await),
+            Command::Status { group } => status::run(context, group.as_ref()).await,
+            Command::Explain { instance } => explain::run(context, instance).await,
+            Command::Drain(args) => drain::drain(context, args).await,
+            Command::Undrain(args) => drain::undrain(context, &args.common).await,
+            Command::Wait { group, healthy, timeout } => wait::run(inspector, group, *healthy, *timeout).await,
+            Command::Adopt { groups, format } => adopt::run(context, groups, *format).await,
+            Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),
         }
-        Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),
-    }
+    };
+    reconciler.inspect(far_deadline(), command).await
 }
 
 /// A person can interrupt, so a command's only limits are its time-out and the retries' patience.
@@ -101,36 +122,12 @@ fn far_deadline() -> Instant {
     Instant::now() + 2 * LONGEST_WAIT
 }
 
-fn find_groups<'a>(directory: &'a Directory, GroupArg { text, selector }: &GroupArg) -> Result<Vec<&'a Group>, Error> {
-    directory.resolve(selector, None).map_err(|why| {
-        Error(match (why, directory.nearest(selector)) {
-            (Unresolved::Ambiguous(names), _) => format!("{text:?} could mean {}", names.join(" or ")),
-            (Unresolved::Foreign, _) => format!("{text:?} is in another region: pass --region"),
-            (Unresolved::Unknown, Some(near)) => format!("{text:?} names no group: did you mean {near}?"),
-            (Unresolved::Unknown, None) if directory.includes_classic() || matches!(selector, Selector::Label(_)) => {
-                format!("{text:?} names no group: check it and the region")
-            }
-            (Unresolved::Unknown, None) => format!(
-                "{text:?} names no group: check it and the region; a Classic Load Balancer needs TARGETSYNC_CLASSIC=true"
-            ),
-        })
-    })
-}
-
-async fn find_instances<C: Operator>(
-    inspector: &Inspector<'_, C>,
-    ids: &[InstanceId],
-) -> Result<Vec<Rc<Candidate>>, Error> {
-    let candidates = inspector.candidates(ids).await?;
-    match ids.iter().find(|id| candidates.iter().all(|candidate| candidate.id() != *id)) {
-        Some(id) => Err(Error(format!("EC2 does not list {id}: check the ID, --region and --profile"))),
-        None => Ok(candidates),
+impl<C: Operator> Context<'_, C> {
+    /// A command for the AWS CLI, in this command's region and profile, quoted for a shell.
+    fn aws_command(&self, service_and_action: [&str; 2], arguments: &[&str]) -> Result<String, Error> {
+        let profile = self.profile.into_iter().flat_map(|profile| ["--profile", profile]);
+        let start = ["aws"].into_iter().chain(service_and_action).chain(["--region", self.reconciler.cloud.region()]);
+        shlex::try_join(start.chain(profile).chain(arguments.iter().copied()))
+            .map_err(|error| Error::refused(error.to_string()))
     }
-}
-
-fn distinct<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<&'a Group> {
-    let mut groups: Vec<&Group> = groups.into_iter().collect();
-    groups.sort_by_key(|group| (group.name(), &group.id));
-    groups.dedup_by_key(|group| &group.id);
-    groups
 }

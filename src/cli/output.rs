@@ -5,6 +5,7 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
+use serde_json::json;
 use tabwriter::TabWriter;
 
 use crate::cloud::{Fault, FaultKind};
@@ -35,8 +36,19 @@ impl Output {
         Self { text, json: Some(pretty(json)), ..Self::default() }
     }
 
-    pub fn printed(&self, as_json: bool) -> &str {
-        self.json.as_deref().filter(|_| as_json).unwrap_or(&self.text)
+    /// With `as_json`, an error is one more field of the object.
+    pub fn printed(&self, as_json: bool) -> String {
+        match (as_json, &self.error, &self.json) {
+            (true, Some(error), json) => {
+                let error = pretty(&json!({"error": error}));
+                match json.as_deref().and_then(|json| json.strip_suffix("\n}\n")) {
+                    Some(fields) => format!("{fields},{}", &error[1..]),
+                    None => error,
+                }
+            }
+            (true, None, Some(json)) => json.clone(),
+            _ => self.text.clone(),
+        }
     }
 }
 
@@ -50,14 +62,12 @@ impl From<Error> for Output {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{}", inert(.0))]
-pub struct Error(pub String);
-
-impl From<String> for Error {
-    fn from(message: String) -> Self {
-        Self(message)
-    }
+#[derive(Debug, Serialize, thiserror::Error)]
+#[error("{}", inert(message))]
+pub struct Error {
+    /// AWS's code, or one of ours. The codes are a public interface.
+    pub code: String,
+    pub message: String,
 }
 
 impl From<Fault> for Error {
@@ -70,12 +80,38 @@ impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
         match error {
             GateError::Failed(fault) => fault.into(),
-            other => Self(other.to_string()),
+            other => Self::new(other.code(), other.to_string()),
         }
     }
 }
 
 impl Error {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into() }
+    }
+
+    pub fn not_found(message: String) -> Self {
+        Self::new("NotFound", message)
+    }
+
+    pub fn ambiguous(message: String) -> Self {
+        Self::new("Ambiguous", message)
+    }
+
+    /// A setting, the region or the credentials.
+    pub fn bad_setup(message: String) -> Self {
+        Self::new("BadSetup", message)
+    }
+
+    pub fn bad_payload(message: impl Into<String>) -> Self {
+        Self::new("BadPayload", message)
+    }
+
+    /// What was asked for cannot be done as things are.
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new("Refused", message)
+    }
+
     pub fn with_fix(what: &impl Display, fault: &Fault) -> Self {
         let fix = match fault.kind {
             FaultKind::Unreachable => "Check the network, the region and AWS_ENDPOINT_URL",
@@ -84,9 +120,9 @@ impl Error {
                 "Renew your credentials (`aws login` or `aws sso login`), and check the region and your clock"
             }
             FaultKind::Throttled | FaultKind::Passing | FaultKind::OutOfTime | FaultKind::GroupGone => "Try again",
-            _ => return Self(what.to_string()),
+            _ => return Self::new(&fault.code, what.to_string()),
         };
-        Self(format!("{}. {fix}.", what.to_string().trim_end_matches('.')))
+        Self::new(&fault.code, format!("{}. {fix}.", what.to_string().trim_end_matches('.')))
     }
 }
 

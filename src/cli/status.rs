@@ -1,21 +1,29 @@
 //! `status`: each group and its targets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::Context;
 use super::args::GroupArg;
-use super::membership::{Membership, health_note, no_balancer, note};
+use super::lookup::{distinct, find_groups};
+use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
-use super::{distinct, find_groups};
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
-use crate::plan::{Verdict, audit_group, closed};
-use crate::reconcile::{Inspector, Reconciler, View};
+use crate::plan::{Candidate, Decision, Verdict, audit_group, closed};
+use crate::reconcile::View;
 use crate::text::inert;
 
 const SPOT_WARNING: Duration = Duration::from_secs(120);
+
+#[derive(Serialize)]
+struct Status {
+    groups: Vec<GroupStatus>,
+    stack_dry_run: bool,
+}
 
 #[derive(Serialize)]
 struct GroupStatus {
@@ -43,11 +51,8 @@ struct Row {
     notes: Vec<Note>,
 }
 
-pub async fn run<C: Operator>(
-    reconciler: &Reconciler<C>,
-    inspector: &Inspector<'_, C>,
-    group: Option<&GroupArg>,
-) -> Result<Output, Error> {
+pub async fn run<C: Operator>(context: &Context<'_, C>, group: Option<&GroupArg>) -> Result<Output, Error> {
+    let Context { reconciler, inspector, stack, .. } = context;
     let directory = inspector.directory().await?;
     let has_mode = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.is_off());
     let groups = match group {
@@ -67,7 +72,7 @@ pub async fn run<C: Operator>(
         true => format!("No group in {} has opted in. Tag one {MODE_KEY} = shared.\n", reconciler.cloud.region()),
         false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
     };
-    Ok(Output::new(text, &BTreeMap::from([("groups", statuses)])))
+    Ok(Output::new(stack.dry_run_warning() + &text, &Status { groups: statuses, stack_dry_run: stack.dry_run }))
 }
 
 fn has_spot_members(view: &View) -> bool {
@@ -101,18 +106,30 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
             notes: [note, unreached.and_then(|health| health_note(group, health))].into_iter().flatten().collect(),
         }
     };
+    // The standing says enough of a target that Auto Scaling manages. For one that is draining, its instance says why.
+    let cause = |decision: &Decision| match decision.verdict {
+        Verdict::Attached => None,
+        Verdict::Leaving => status_note(candidates.get(decision.instance.as_ref()?)?),
+        _ => note(decision),
+    };
     let judged = view.decisions.iter();
     let judged = judged
-        .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Membership::of(each), note(each)));
+        .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Membership::of(each), cause(each)));
     let unmanaged = view.targets.iter().filter(|_| closed(group, policy).is_some()).map(|listed| {
         let instance = if let Host::Instance(id) = &listed.target.endpoint.host { Some(id) } else { None };
         row(Some(&listed.target), instance, Some(listed.health), Membership::Unmanaged, None)
     });
-    let mut targets: Vec<Row> = judged.chain(unmanaged).collect();
+    let decided: BTreeSet<&InstanceId> = view.decisions.iter().flat_map(|decision| &decision.instance).collect();
+    let is_out = |each: &&Rc<Candidate>| {
+        !decided.contains(each.id()) && !each.is_terminated() && !each.ports_in(group, directory).is_empty()
+    };
+    let out = view.candidates.iter().filter(|_| closed(group, policy).is_none()).filter(is_out);
+    let out = out.map(|each| row(None, Some(each.id()), None, Membership::of_absent(each), status_note(each)));
+    let mut targets: Vec<Row> = judged.chain(unmanaged).chain(out).collect();
     targets.sort_by_cached_key(|row| (row.name.clone(), row.target.clone(), row.port));
 
     let kinds = audit_group(group, policy).into_iter().map(|problem| problem.kind);
-    let kinds = kinds.chain(closed(group, policy).filter(|_| policy.is_off()));
+    let kinds = kinds.chain(closed(group, policy).filter(|_| policy.is_off())).chain(view.shortfall.clone());
     Some(GroupStatus {
         name: group.name().to_owned(),
         arn: group.id.arn().map(str::to_owned),

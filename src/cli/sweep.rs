@@ -1,15 +1,38 @@
 //! `plan` and `sync`.
 
-use super::far_deadline;
+use super::args::PlanArgs;
+use super::lookup::find_all_groups;
 use super::output::{BAD, Error, GOOD, Note, Output, PLAIN, count, paint, table};
+use super::{Context, far_deadline};
 use crate::cloud::{Cloud, Write};
 use crate::lambda::Summary;
-use crate::plan::{Change, Problem};
-use crate::reconcile::{Reconciler, Report, Trigger};
+use crate::model::Policy;
+use crate::plan::{Change, Problem, ProblemKind};
+use crate::reconcile::{Focus, Reconciler, Report, Trigger};
 
-pub async fn plan<C: Cloud>(reconciler: &Reconciler<C>, detailed_exitcode: bool) -> Output {
-    let report = reconciler.run(&[Trigger::Plan], far_deadline()).await;
-    Output { status: if detailed_exitcode && !report.changes.is_empty() { 2 } else { 0 }, ..output(&report) }
+pub async fn plan<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Output, Error> {
+    let report = match &args.groups[..] {
+        [] => context.reconciler.run(&[Trigger::Plan], far_deadline()).await,
+        _ => plan_groups(context, args).await?,
+    };
+    let status = match (args.strict, args.detailed_exitcode) {
+        (true, _) if report.problems.iter().any(|problem| !problem.kind.is_routine()) => 3,
+        (_, true) if !report.changes.is_empty() => 2,
+        _ => 0,
+    };
+    Ok(Output { status, ..output(&report) })
+}
+
+async fn plan_groups<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Report, Error> {
+    let directory = context.inspector.directory().await?;
+    let groups = find_all_groups(&directory, &args.groups)?;
+    let focus =
+        Focus { groups: groups.iter().map(|group| group.id.clone()).collect(), mode: args.mode.map(Into::into) };
+    let mut report = context.reconciler.preview_groups(&focus, far_deadline()).await;
+    // Otherwise "No changes" would seem to say that opting in is safe.
+    let off = focus.groups.iter().filter(|id| args.mode.is_none() && directory.policy(id).is_some_and(Policy::is_off));
+    report.problems.extend(off.map(|id| Problem::new(ProblemKind::NotOptedIn).within(id)));
+    Ok(report)
 }
 
 pub async fn sync<C: Cloud>(reconciler: &Reconciler<C>) -> Output {

@@ -7,7 +7,7 @@ use crate::sim::{Action, Request, Sim, tags};
 
 async fn command(sim: &Sim, line: &str) -> Output {
     let cli = Cli::try_parse_from(["targetsync"].into_iter().chain(line.split(' '))).unwrap();
-    run(&sim.function, &cli).await.unwrap_or_else(Output::from)
+    run(&sim.function, &Stack::default(), &cli).await.unwrap_or_else(Output::from)
 }
 
 async fn golden(sim: &Sim, name: &str, lines: &[&str]) {
@@ -15,7 +15,7 @@ async fn golden(sim: &Sim, name: &str, lines: &[&str]) {
     for line in lines {
         let line = &line.replace("i-", "i-0000000000000000");
         let output = command(sim, line).await;
-        let printed = anstream::adapter::strip_str(output.printed(line.contains("--json"))).to_string();
+        let printed = anstream::adapter::strip_str(&output.printed(line.contains("--json"))).to_string();
         let error = output.error.map(|error| format!("error: {error}\n")).unwrap_or_default();
         let status = if output.status == 0 { String::new() } else { format!("[exit {}]\n", output.status) };
         transcript += &format!("$ targetsync {line}\n{printed}{error}{status}\n");
@@ -151,6 +151,80 @@ async fn auto_scaling() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_plan_of_some_groups_and_a_strict_one() {
+    let lines = [
+        "plan admin --strict",
+        "plan legacy",
+        "plan legacy --as exclusive --strict --detailed-exitcode",
+        "plan wbe --json",
+    ];
+    let sim = account();
+    golden(&sim, "plan-groups", &lines).await;
+    assert_eq!(sim.world().count(Action::Write), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_is_found_by_what_a_person_knows() {
+    let sim = Sim::new();
+    let [web, legacy] = [("web", "shared"), ("legacy", "")].map(|(name, mode)| sim.world().group(name, mode));
+    let fleet = sim.world().serving(&web, 4, "web");
+    sim.world().seat(&legacy, &fleet[0], None);
+    fleet[1..].iter().for_each(|id| _ = sim.world().retag(id, "Name", "twin"));
+    sim.world().edit(&fleet[3]).state = State::Terminated;
+    sim.world().instance("");
+    let lines = [
+        "drain twin",
+        "drain host-* --json",
+        "drain 10.0.0.3 ip-10-0-0-3.ec2.internal --dry-run",
+        "explain host-3",
+        "drain host-3 --wait",
+        "drain i-4 --wait --timeout 1s --json",
+        "undrain host-7 --wait",
+    ];
+    golden(&sim, "lookup", &lines).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_groups_own_rules() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    for (key, value) in [("select", "Role=web"), ("admit", "blue"), ("rejoin", "manual"), ("min-healthy", "2")] {
+        sim.world().tag_group(&web, &format!("targetsync:{key}"), value);
+    }
+    let fleet = ["blue", "blue", "green"].map(|profile| {
+        let mut world = sim.world();
+        let id = world.instance(None);
+        world.retag(&id, "Role", "web");
+        world.edit(&id).profile = Some(profile);
+        id
+    });
+    sim.world().seat(&web, &fleet[0], None);
+    golden(&sim, "group-rules", &["status", "explain i-2", "explain i-3", "explain i-4", "undrain i-3 --wait"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_outputs_of_two_adoptions_apply_together() {
+    let sim = Sim::new();
+    let groups = [("a", ""), ("b", ""), ("both", "shared")].map(|(name, mode)| sim.world().group(name, mode));
+    let id = sim.world().instance(None);
+    groups.iter().for_each(|group| _ = sim.world().seat(group, &id, None));
+    for output in [command(&sim, "adopt a").await, command(&sim, "adopt b").await] {
+        apply_tags(&sim, output);
+    }
+    assert_eq!(command(&sim, "plan a b both --as exclusive").await.text, "No changes.\n");
+}
+
+fn apply_tags(sim: &Sim, adoption: Output) {
+    let adoption: serde_json::Value = serde_json::from_str(&adoption.json.unwrap()).unwrap();
+    for retag in adoption["instances"].as_array().unwrap() {
+        for (key, value) in retag["tags"].as_object().unwrap() {
+            assert!(value.as_str().unwrap().len() <= 256);
+            sim.world().retag(&retag["instance"].as_str().unwrap().parse().unwrap(), key, value.as_str());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn wait() {
     let lines = ["wait web --healthy 4 --timeout 30s", "sync", "wait @edge --healthy 4", "wait web --healthy 1 --json"];
     golden(&account(), "wait", &lines).await;
@@ -178,14 +252,7 @@ async fn adopted_tags_leave_nothing_to_change() {
     }
     (1..9).for_each(|port| _ = sim.world().seat(&groups[0], &fleet[2], port));
 
-    let adoption: serde_json::Value =
-        serde_json::from_str(&command(&sim, "adopt web by-address").await.json.unwrap()).unwrap();
-    for retag in adoption["instances"].as_array().unwrap() {
-        for (key, value) in retag["tags"].as_object().unwrap() {
-            assert!(value.as_str().unwrap().len() <= 256);
-            sim.world().retag(&retag["instance"].as_str().unwrap().parse().unwrap(), key, value.as_str());
-        }
-    }
+    apply_tags(&sim, command(&sim, "adopt web by-address").await);
     groups.iter().for_each(|group| sim.world().tag_group(group, MODE_KEY, "exclusive"));
     assert_eq!(command(&sim, "plan").await.text, "No changes.\n");
 }
@@ -194,7 +261,7 @@ async fn adopted_tags_leave_nothing_to_change() {
 async fn a_failed_read_is_one_line_and_no_claim() {
     let sim = account();
     sim.world().weather.broken = Some((Action::Groups, None, FaultKind::Denied));
-    golden(&sim, "denied", &["plan --detailed-exitcode", "status"]).await;
+    golden(&sim, "denied", &["plan --detailed-exitcode", "status", "status --json"]).await;
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::args::GroupArg;
+use super::lookup::{distinct, find_groups};
 use super::output::{Error, Output};
 use super::progress::Progress;
-use super::{distinct, find_groups};
 use crate::cloud::Cloud;
 use crate::gate::Polling;
 use crate::model::{Health, Registration, Selector};

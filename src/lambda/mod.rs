@@ -19,7 +19,8 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::payload::Payload;
-pub use self::reply::{Reply, Summary};
+use self::reply::Reply;
+pub use self::reply::Summary;
 use crate::aws::Aws;
 use crate::cloud::{Cloud, Operator};
 use crate::reconcile::{Cause, Reconciler, Report, Trigger};

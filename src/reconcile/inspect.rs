@@ -7,9 +7,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::caller::Api;
 use super::read::{Fleet, Reader};
-use crate::cloud::{Answer, Cloud};
-use crate::model::{Directory, Group, InstanceId, Registration};
-use crate::plan::{Candidate, Decision, Snapshot, decide};
+use crate::cloud::{Answer, Cloud, Instances};
+use crate::model::{Directory, Group, Instance, InstanceId, Registration};
+use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, below_floor, decide};
 
 const GROUPS_AT_ONCE: usize = 8;
 
@@ -25,6 +25,8 @@ pub struct View {
     pub candidates: Vec<Rc<Candidate>>,
     /// Empty if the group must not be written.
     pub decisions: Vec<Decision>,
+    /// Says that it is below its floor.
+    pub shortfall: Option<ProblemKind>,
 }
 
 impl<C: Cloud> Inspector<'_, C> {
@@ -46,6 +48,17 @@ impl<C: Cloud> Inspector<'_, C> {
 
     pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
         self.reader.instances().candidates(ids).await
+    }
+
+    pub async fn search(&self, which: Instances<'_>) -> Answer<Vec<Instance>> {
+        Ok(self
+            .reader
+            .instances()
+            .list(Api::Ec2Instances, which)
+            .await?
+            .into_iter()
+            .map(|facts| facts.instance)
+            .collect())
     }
 
     pub async fn targets(&self, groups: &[&Group]) -> Answer<Vec<Vec<Registration>>> {
@@ -71,14 +84,10 @@ impl<C: Cloud> Inspector<'_, C> {
         let view = |(&group, targets): (&&Group, Vec<Registration>)| {
             let candidates = fleet.around(group, directory.policy(&group.id), &targets);
             let borrowed = Vec::from_iter(candidates.iter().map(Rc::as_ref));
-            let decisions = decide(Snapshot {
-                directory: &directory,
-                group,
-                is_retagged: false,
-                targets: &targets,
-                candidates: &borrowed,
-            });
-            View { group: group.clone(), targets, candidates, decisions }
+            let snapshot =
+                Snapshot { directory: &directory, group, is_retagged: false, targets: &targets, candidates: &borrowed };
+            let (decisions, shortfall) = (decide(snapshot), below_floor(snapshot));
+            View { group: group.clone(), targets, candidates, decisions, shortfall }
         };
         Ok(groups.iter().zip(lists).map(view).collect())
     }

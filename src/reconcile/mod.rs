@@ -34,7 +34,7 @@ pub use self::report::Outcome;
 pub use self::report::{Cause, Report};
 use self::task::{Task, TaskResult};
 use self::trigger::Scope;
-pub use self::trigger::Trigger;
+pub use self::trigger::{Focus, Trigger};
 use self::write::{Refusals, Writer};
 use crate::cloud::{Cloud, Fault, FaultKind};
 use crate::model::Directory;
@@ -67,6 +67,12 @@ impl<C: Cloud> Reconciler<C> {
     pub async fn preview(&self, triggers: &[Trigger], deadline: Instant) -> Report {
         self.reconcile(Scope { is_preview: true, ..Scope::of(triggers, &self.settings, self.cloud.now()) }, deadline)
             .await
+    }
+
+    /// What a sweep would do in some groups.
+    pub async fn preview_groups(&self, focus: &Focus, deadline: Instant) -> Report {
+        let scope = Scope::of(&[Trigger::Plan], &self.settings, self.cloud.now());
+        self.reconcile(Scope { focus: Some(focus), ..scope }, deadline).await
     }
 
     /// Finds the groups that the triggers concern, reconciles them side by side, and returns by the deadline.

@@ -65,7 +65,7 @@ impl<'a, C: Cloud> Task<'a, C> {
         let snapshot = Snapshot {
             directory: &directory,
             group: &self.group,
-            is_retagged: self.reader.shared.scope.newly_retagged.contains(&self.group.id),
+            is_retagged: self.reader.shared.scope.is_retagged(&self.group.id),
             targets: &self.targets,
             candidates: &candidates,
         };

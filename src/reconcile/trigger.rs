@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use crate::model::{Events, GroupId, InstanceEvent, InstanceId, is_new};
+use crate::model::{Events, GroupId, InstanceEvent, InstanceId, Mode, is_new};
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,9 +28,17 @@ pub struct Scope<'a> {
     pub instances: BTreeMap<InstanceId, Vec<InstanceEvent>>,
     /// Each retagged group, and whether its event showed any tags.
     pub groups: BTreeMap<GroupId, bool>,
-    pub newly_retagged: BTreeSet<GroupId>,
+    pub(super) newly_retagged: BTreeSet<GroupId>,
     pub sweep: Option<Sweep>,
     pub is_preview: bool,
+    /// Limits a sweep to some groups.
+    pub focus: Option<&'a Focus>,
+}
+
+pub struct Focus {
+    pub groups: BTreeSet<GroupId>,
+    /// Judge them as if they had just been given this mode.
+    pub mode: Option<Mode>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +57,7 @@ impl<'a> Scope<'a> {
             newly_retagged: BTreeSet::new(),
             sweep: None,
             is_preview: false,
+            focus: None,
         };
         for trigger in triggers {
             match trigger {
@@ -65,6 +74,14 @@ impl<'a> Scope<'a> {
             }
         }
         scope
+    }
+
+    pub fn assumed_mode(&self, group: &GroupId) -> Option<Mode> {
+        self.focus.filter(|focus| focus.groups.contains(group))?.mode
+    }
+
+    pub fn is_retagged(&self, group: &GroupId) -> bool {
+        self.newly_retagged.contains(group) || self.assumed_mode(group).is_some()
     }
 
     pub fn is_dry(&self) -> bool {

@@ -171,6 +171,10 @@ fn machine_id(resource: &str) -> InstanceId {
 fn matches(which: Instances, machine: &Machine) -> bool {
     match which {
         Instances::WithIds(_) => true,
+        Instances::Named(name) => machine.tags.get("Name").is_some_and(|own| own == name),
+        Instances::WithDnsName(name) => {
+            name == format!("ip-{}.ec2.internal", machine.addresses[0].to_string().replace('.', "-"))
+        }
         Instances::Tagged(keys) => machine.tags.keys().any(|key| keys.is_ours(key) || keys.is_misspelt(key)),
         Instances::WithAddresses(addresses) => {
             machine.state != State::Terminated && machine.addresses.iter().any(|own| addresses.contains(&(*own).into()))

@@ -1,21 +1,20 @@
 //! `adopt`: the tags that reproduce today's registrations.
 
 mod print;
+mod tags;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use self::tags::tags_for;
+use super::Context;
 use super::args::{Format, GroupArg};
+use super::lookup::find_all_groups;
 use super::output::{Error, Output};
-use super::{distinct, find_groups};
-use crate::cloud::Cloud;
-use crate::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Selector, Tags, read_entries};
+use crate::cloud::Operator;
+use crate::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Tags};
 use crate::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Proof};
-use crate::reconcile::{Inspector, Reconciler};
-
-/// EC2's limit on a tag's value.
-const LONGEST_VALUE: usize = 256;
 
 #[derive(Default, Serialize)]
 struct Adoption {
@@ -35,20 +34,14 @@ struct Retag {
 /// One registration of an instance.
 type Seat<'a> = (&'a Group, &'a Registration);
 
-pub async fn run<C: Cloud>(
-    reconciler: &Reconciler<C>,
-    inspector: &Inspector<'_, C>,
-    asked: &[GroupArg],
-    format: Format,
-    profile: Option<&str>,
-) -> Result<Output, Error> {
+pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], format: Format) -> Result<Output, Error> {
+    let Context { reconciler, inspector, .. } = context;
     let directory = inspector.directory().await?;
-    let found: Result<Vec<_>, _> = asked.iter().map(|group| find_groups(&directory, group)).collect();
-    let adopted = distinct(found?.into_iter().flatten());
+    let adopted = find_all_groups(&directory, asked)?;
     for group in &adopted {
         if let Kind::Unsupported(why) = &group.kind {
             let (reason, _) = ProblemKind::UnsupportedGroup(why.clone()).reason_and_fix();
-            return Err(Error(format!("{} cannot be adopted: {reason}", group.name())));
+            return Err(Error::refused(format!("{} cannot be adopted: {reason}", group.name())));
         }
     }
     // A tagged instance leaves each opted-in group that it does not name, so those count too.
@@ -91,8 +84,8 @@ pub async fn run<C: Cloud>(
         }
     }
     let text = match format {
-        Format::Terraform => print::terraform(&adoption),
-        Format::Aws => print::commands(&adoption, reconciler.cloud.region(), profile),
+        Format::Terraform => print::terraform(&adoption, &adopted),
+        Format::Aws => print::commands(&adoption, context),
     };
     Ok(Output::new(text?, &adoption))
 }
@@ -130,45 +123,21 @@ impl Adoption {
             {
                 self.warnings.push(format!("{endpoint} in {} is not on interface {interface} of {id}", group.name()));
             } else if !named(group).contains(&endpoint.port) {
-                new.push(selector(group, directory) + &port.map(|port| format!(":{port}")).unwrap_or_default());
+                new.push((*group, port));
             }
         }
         if !new.is_empty() {
             if let Some(scaling) = candidate.instance.scaling_group() {
                 self.warn_once(format!("give the Auto Scaling group {scaling:?} the same tags, propagated at launch, or its next instances will lack them"));
             }
-            let name = candidate.instance.name().map(str::to_owned);
-            self.instances.push(Retag { instance: id.clone(), name, tags: pack(candidate, new, keys) });
+            let (name, tags) =
+                (candidate.instance.name().map(str::to_owned), tags_for(candidate, &new, directory, keys));
+            match tags {
+                Some(tags) => self.instances.push(Retag { instance: id.clone(), name, tags }),
+                None => self
+                    .warnings
+                    .push(format!("{id} is left as it is, since {} is too long to make keys from", keys.groups)),
+            }
         }
     }
-}
-
-/// The group's name or, where a balancer of the other kind shares that, its ARN.
-fn selector(group: &Group, directory: &Directory) -> String {
-    let namesakes = directory.resolve(&Selector::Name(group.name().to_owned()), None).unwrap_or_default();
-    let prefix = namesakes.iter().find_map(|namesake| namesake.id.arn()?.rsplit_once(':')).map(|(prefix, _)| prefix);
-    match (namesakes.len(), group.id.arn(), prefix) {
-        (2.., Some(arn), _) => arn.to_owned(),
-        (2.., None, Some(prefix)) => format!("{prefix}:loadbalancer/{}", group.name()),
-        _ => group.name().to_owned(),
-    }
-}
-
-/// Adds entries to the main key, and spills what does not fit into numbered keys that are free.
-fn pack(candidate: &Candidate, new: Vec<String>, keys: &Keys) -> Tags {
-    let own = &candidate.instance.tags;
-    // A key of its own hides all of its Spot request's, so those entries come along.
-    let kept = match candidate.tagging.entries_inherited {
-        true => candidate.tagging.entries.clone(),
-        false => own.get(&keys.groups).map(|value| read_entries(value)).unwrap_or_default(),
-    };
-    let mut values: Vec<String> = Vec::new();
-    for entry in kept.into_iter().map(|entry| entry.text).chain(new) {
-        match values.last_mut().filter(|value| value.chars().count() + 2 + entry.chars().count() <= LONGEST_VALUE) {
-            Some(value) => *value += &format!(", {entry}"),
-            None => values.push(entry),
-        }
-    }
-    let spare = (2..).map(|number| format!("{}:{number}", keys.groups)).filter(|key| !own.contains_key(key));
-    [keys.groups.clone()].into_iter().chain(spare).zip(values).collect()
 }

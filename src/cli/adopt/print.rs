@@ -3,41 +3,43 @@
 use serde_json::json;
 
 use super::{Adoption, Retag};
+use crate::cli::Context;
 use crate::cli::output::Error;
+use crate::cloud::Operator;
+use crate::model::Group;
 use crate::text::{inert, inert_hcl, inert_json};
 
-pub fn terraform(adoption: &Adoption) -> Result<String, Error> {
+pub fn terraform(adoption: &Adoption, adopted: &[&Group]) -> Result<String, Error> {
     let advice = "# Where Terraform manages the instance, put each key and value in its own `tags` instead:\n\
                   # an aws_instance would remove a tag that an aws_ec2_tag sets.\n";
+    // The groups are in each name, so that the outputs of two runs can stand side by side.
+    let run = Vec::from_iter(adopted.iter().map(|group| group.name())).join("_");
     document(adoption, advice, |retag| {
         let blocks = retag.tags.iter().zip(1..).map(|((key, value), number)| {
             let block = hcl::Block::builder("resource").add_label("aws_ec2_tag");
-            let block = block.add_label(format!("targetsync_{}_{number}", retag.instance).replace('-', "_"));
+            let block = block.add_label(format!("targetsync_{run}_{}_{number}", retag.instance));
             let attributes =
                 [("resource_id", retag.instance.to_string()), ("key", key.clone()), ("value", value.clone())];
             block.add_attributes(attributes).build()
         });
         let printed = hcl::format::to_string(&blocks.collect::<hcl::Body>());
-        printed.map(|hcl| inert_hcl(&hcl)).map_err(|error| error.to_string())
+        printed.map(|hcl| inert_hcl(&hcl)).map_err(|error| Error::refused(error.to_string()))
     })
 }
 
-pub fn commands(adoption: &Adoption, region: &str, profile: Option<&str>) -> Result<String, Error> {
+pub fn commands<C: Operator>(adoption: &Adoption, context: &Context<C>) -> Result<String, Error> {
     document(adoption, "", |retag| {
         // JSON, because the CLI's shorthand would split a value at its commas.
         let tags: Vec<_> = retag.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
         let (id, tags) = (retag.instance.to_string(), inert_json(&json!(tags).to_string()));
-        let profile = profile.into_iter().flat_map(|profile| ["--profile", profile]);
-        let words = ["aws", "ec2", "create-tags", "--region", region].into_iter().chain(profile);
-        let line = shlex::try_join(words.chain(["--resources", &id, "--tags", &tags]));
-        line.map(|line| line + "\n").map_err(|error| error.to_string())
+        Ok(context.aws_command(["ec2", "create-tags"], &["--resources", &id, "--tags", &tags])? + "\n")
     })
 }
 
 fn document(
     adoption: &Adoption,
     advice: &str,
-    print: impl Fn(&Retag) -> Result<String, String>,
+    print: impl Fn(&Retag) -> Result<String, Error>,
 ) -> Result<String, Error> {
     let warnings = adoption.warnings.iter().map(|warning| format!("# Warning: {}.\n", inert(warning))).collect();
     let mut parts =

@@ -99,10 +99,19 @@ async fn survey<'a, C: Cloud>(reader: Reader<'a, C>) -> Answer<Survey<'a>> {
     let (unread, fleet) = try_join(scan, instances.tagged_fleet()).await?;
     let directory = groups.directory();
     let policy = |group: &Group| directory.policy(&group.id).filter(|_| !unread.contains_key(&group.id));
-    let of_groups = directory.groups().filter_map(|group| Some(audit_group(group, policy(group)?))).flatten();
-    let of_instances = fleet.candidates.iter().flat_map(|candidate| audit(candidate, &directory));
-    let problems = of_groups.chain(of_instances).collect();
-    let due = directory.groups().filter(|group| policy(group).is_none_or(|policy| !policy.is_off()));
+    let focus = reader.shared.scope.focus;
+    let is_asked_for = |id: &GroupId| focus.is_none_or(|focus| focus.groups.contains(id));
+    let asked_for = || directory.groups().filter(|group| is_asked_for(&group.id));
+    let concerned = fleet
+        .candidates
+        .iter()
+        .filter(|each| focus.is_none() || each.groups(&directory).any(|group| is_asked_for(&group.id)));
+
+    let of_groups = asked_for().filter_map(|group| Some(audit_group(group, policy(group)?))).flatten();
+    let of_instances = concerned.flat_map(|candidate| audit(candidate, &directory));
+    let problems =
+        of_groups.chain(of_instances).filter(|problem| problem.group.as_ref().is_none_or(is_asked_for)).collect();
+    let due = asked_for().filter(|group| policy(group).is_none_or(|policy| !policy.is_off()));
     Ok(Survey { groups: due.cloned().collect(), problems, unread, fleet })
 }
 

@@ -125,7 +125,9 @@ impl<C: Cloud> GroupReader<'_, C> {
         };
         let (stamp, found) = self.caller.retrying(retry).call(Api::ElbRead, read).await?;
         for (id, tags) in found {
-            self.cache.set_policy(id, Policy::read(&tags, &self.scope.settings.keys), stamp);
+            let mut policy = Policy::read(&tags, &self.scope.settings.keys);
+            policy.mode = self.scope.assumed_mode(&id).map_or(policy.mode, Ok);
+            self.cache.set_policy(id, policy, stamp);
         }
         Ok(())
     }

@@ -220,7 +220,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(())
     }
 
-    async fn list(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Facts>> {
+    pub async fn list(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Facts>> {
         let shrink = |mut instance: Instance| {
             self.scope.settings.keys.drop_unused(&mut instance.tags);
             Facts::from(instance)

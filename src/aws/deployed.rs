@@ -1,0 +1,34 @@
+//! Reads the settings of the deployed stack, for the command line.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+
+use super::Aws;
+use crate::cloud::{Answer, Fault, FaultKind};
+
+/// Every command starts with this call, and most can do without it.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
+
+pub struct DeployedFunction {
+    pub variables: BTreeMap<String, String>,
+    pub log_group: Option<String>,
+}
+
+impl Aws {
+    pub async fn deployed_function(&self, name: &str) -> Answer<DeployedFunction> {
+        let config = aws_sdk_lambda::config::Builder::from(&self.config)
+            .retry_config(RetryConfig::standard().with_initial_backoff(Duration::from_millis(200)))
+            .timeout_config(TimeoutConfig::builder().operation_timeout(GIVE_UP_AFTER).build());
+        let request =
+            aws_sdk_lambda::Client::from_conf(config.build()).get_function_configuration().function_name(name);
+        let reply = self.answer("lambda:GetFunctionConfiguration", request.send().await)?;
+        let unreadable = || Fault::new(FaultKind::Other, "NoSettings", "it shows no environment variables");
+        Ok(DeployedFunction {
+            variables: reply.environment.and_then(|each| each.variables).ok_or_else(unreadable)?.into_iter().collect(),
+            log_group: reply.logging_config.and_then(|logging| logging.log_group),
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! Finds the groups and instances that a person names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use super::args::GroupArg;
+use super::output::Error;
+use crate::cloud::{Cloud, Instances};
+use crate::model::{Directory, Group, Instance, InstanceId, Selector, State, Unresolved};
+use crate::plan::Candidate;
+use crate::reconcile::Inspector;
+
+pub fn find_groups<'a>(
+    directory: &'a Directory,
+    GroupArg { text, selector }: &GroupArg,
+) -> Result<Vec<&'a Group>, Error> {
+    let not_found = |advice: &str| Error::not_found(format!("{text:?} names no group: {advice}"));
+    directory.resolve(selector, None).map_err(|why| match (why, directory.nearest(selector)) {
+        (Unresolved::Ambiguous(names), _) => Error::ambiguous(format!("{text:?} could mean {}", names.join(" or "))),
+        (Unresolved::Foreign, _) => Error::not_found(format!("{text:?} is in another region: pass --region")),
+        (Unresolved::Unknown, Some(near)) => not_found(&format!("did you mean {near}?")),
+        (Unresolved::Unknown, None) if directory.includes_classic() || matches!(selector, Selector::Label(_)) => {
+            not_found("check it and the region")
+        }
+        (Unresolved::Unknown, None) => {
+            not_found("check it and the region; a Classic Load Balancer needs TARGETSYNC_CLASSIC=true")
+        }
+    })
+}
+
+pub fn find_all_groups<'a>(directory: &'a Directory, asked: &[GroupArg]) -> Result<Vec<&'a Group>, Error> {
+    let found: Result<Vec<_>, _> = asked.iter().map(|group| find_groups(directory, group)).collect();
+    Ok(distinct(found?.into_iter().flatten()))
+}
+
+pub fn distinct<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<&'a Group> {
+    let mut groups: Vec<&Group> = groups.into_iter().collect();
+    groups.sort_by_key(|group| (group.name(), &group.id));
+    groups.dedup_by_key(|group| &group.id);
+    groups
+}
+
+/// Takes an ID, a `Name` tag, a private address or a private DNS name.
+pub async fn identify<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<InstanceId, Error> {
+    let plain = text.to_lowercase();
+    if let Ok(id) = plain.parse() {
+        return Ok(id);
+    }
+    // Some tools put the address or the DNS name in the Name tag, so that is always searched too.
+    let mut found = inspector.search(Instances::Named(text)).await?;
+    if let Ok(address) = text.parse::<IpAddr>() {
+        found.extend(inspector.search(Instances::WithAddresses(&[address])).await?);
+    } else if plain.contains('.') {
+        found.extend(inspector.search(Instances::WithDnsName(plain.trim_end_matches('.'))).await?);
+    }
+    let alive = found.into_iter().filter(|instance| instance.state != State::Terminated);
+    let alive: BTreeMap<InstanceId, Instance> = alive.map(|instance| (instance.id.clone(), instance)).collect();
+    match Vec::from_iter(alive.values())[..] {
+        [one] => Ok(one.id.clone()),
+        [] => Err(Error::not_found(format!(
+            "no instance has the ID, Name tag, private address or private DNS name {text:?}: check its exact spelling, --region and --profile"
+        ))),
+        ref several => {
+            let ids = Vec::from_iter(several.iter().map(|instance| format!("{} ({})", instance.id, instance.state)));
+            Err(Error::ambiguous(format!("{text:?} could mean {}: give the ID", ids.join(" or "))))
+        }
+    }
+}
+
+pub async fn identify_all<C: Cloud>(inspector: &Inspector<'_, C>, texts: &[String]) -> Result<Vec<InstanceId>, Error> {
+    let mut ids = BTreeSet::new();
+    for text in texts {
+        ids.insert(identify(inspector, text).await?);
+    }
+    Ok(ids.into_iter().collect())
+}
+
+pub async fn find_instances<C: Cloud>(
+    inspector: &Inspector<'_, C>,
+    ids: &[InstanceId],
+) -> Result<Vec<Rc<Candidate>>, Error> {
+    let candidates = inspector.candidates(ids).await?;
+    match ids.iter().find(|id| candidates.iter().all(|candidate| candidate.id() != *id)) {
+        Some(id) => Err(Error::not_found(format!("EC2 does not list {id}: check the ID, --region and --profile"))),
+        None => Ok(candidates),
+    }
+}

@@ -1,0 +1,50 @@
+//! The command line must judge as the deployed function does, so it takes that function's settings.
+
+use super::output::{Error, WARN, paint};
+use crate::aws::Aws;
+use crate::settings::{DRY_RUN, Settings, environment};
+use crate::text::inert;
+
+const DEFAULT_STACK: &str = "targetsync";
+
+/// What commands say about the deployed stack. It is empty if none could be read.
+#[derive(Default)]
+pub struct Stack {
+    pub name: String,
+    pub dry_run: bool,
+    pub log_group: Option<String>,
+}
+
+impl Stack {
+    pub fn dry_run_warning(&self) -> String {
+        let warning = format!("The stack {} is in a dry run: it reports changes, and makes none.", self.name);
+        if self.dry_run { paint(WARN, warning) + "\n\n" } else { String::new() }
+    }
+}
+
+/// A setting in the local environment wins. The stack's dry run is only reported, since `sync` is a person's own act.
+pub async fn settings(aws: &Aws, named: Option<&str>) -> Result<(Settings, Stack), Error> {
+    let named = named.map(str::trim).filter(|name| !name.is_empty());
+    let name = named.unwrap_or(DEFAULT_STACK);
+    let function = format!("{name}-gate");
+    let deployed = match aws.deployed_function(&function).await {
+        Ok(deployed) => deployed,
+        Err(fault) if named.is_some() => {
+            let advice = "check --stack, --region and --profile, and that the stack is up to date";
+            return Err(Error::new(&fault.code, format!("cannot read the function {function} ({fault}): {advice}")));
+        }
+        Err(fault) => {
+            let note = format!(
+                "cannot read the function {function} ({}), so only local settings apply; see --stack",
+                fault.code
+            );
+            anstream::eprintln!("{} {}", paint(WARN, "note:"), inert(&note));
+            return Ok((Settings::from_env().map_err(Error::bad_setup)?, Stack::default()));
+        }
+    };
+    let in_the_stack = |why| Error::bad_setup(format!("in the function {function}, {why}"));
+    let dry_run = Settings::read(deployed.variables.clone()).map_err(in_the_stack)?.dry_run;
+    let inherited = deployed.variables.into_iter().filter(|(name, _)| name != DRY_RUN);
+    let settings = Settings::read(inherited.chain(environment())).map_err(Error::bad_setup)?;
+    Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group }))
+}

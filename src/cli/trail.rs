@@ -1,0 +1,39 @@
+//! Where to look for who changed an instance's tags or targets.
+
+use serde::Serialize;
+
+use super::Context;
+use super::output::Error;
+use crate::cloud::Operator;
+use crate::model::InstanceId;
+use crate::text::inert;
+
+#[derive(Serialize)]
+pub struct Trail {
+    /// A shell command.
+    cloudtrail: String,
+    /// For CloudWatch Logs Insights.
+    log_query: String,
+    log_group: Option<String>,
+}
+
+impl Trail {
+    pub fn of<C: Operator>(context: &Context<C>, id: &InstanceId) -> Result<Self, Error> {
+        let attribute = format!("AttributeKey=ResourceName,AttributeValue={id}");
+        let columns = "Events[].[EventTime,EventName,Username]";
+        let arguments = ["--lookup-attributes", &attribute, "--query", columns, "--output", "table"];
+        Ok(Self {
+            cloudtrail: context.aws_command(["cloudtrail", "lookup-events"], &arguments)?,
+            log_query: format!(
+                "filter instance = \"{id}\" | fields @timestamp, kind, action, group, reason | sort @timestamp desc"
+            ),
+            log_group: context.stack.log_group.clone(),
+        })
+    }
+
+    pub fn render(&self) -> String {
+        let log = self.log_group.as_deref().map_or("the function's log".into(), inert);
+        let (cloudtrail, query) = (inert(&self.cloudtrail), &self.log_query);
+        format!("\nWho changed it:\n  {cloudtrail}\nWhat targetsync did, in Logs Insights on {log}:\n  {query}\n")
+    }
+}
