@@ -53,6 +53,8 @@ pub struct Oracle {
     reported: BTreeSet<(GroupId, Endpoint)>,
     /// The instances whose tag edit was handled while they were pending, when nothing is written.
     edited_while_pending: BTreeSet<InstanceId>,
+    /// Instances that a run judged before their profile had to show.
+    judged_too_young: BTreeSet<InstanceId>,
 }
 
 impl Oracle {
@@ -108,6 +110,8 @@ impl Oracle {
             each.edited && matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
         });
         self.edited_while_pending.extend(pending.map(|candidate| candidate.id().clone()));
+        let young = report.candidates.values().filter(|each| each.profile_in_doubt);
+        self.judged_too_young.extend(young.map(|candidate| candidate.id().clone()));
     }
 
     /// With no event lost and no sweep, a target can be wrong only for a cause that was recorded about that target.
@@ -126,6 +130,10 @@ impl Oracle {
                     Some(owner) if self.edited_while_pending.contains(owner.id) => {
                         "left to the sweep: an edit met a pending instance"
                     }
+                    Some(owner) if !owner.is_admitted() && self.judged_too_young.contains(owner.id) => {
+                        "left to the sweep: a profile that might yet have shown"
+                    }
+                    None if view.is_disowned(&key.1) => "left to the sweep: an address whose owner cannot be proved",
                     _ => panic!("events alone left {} wrong in {}\n{}", key.1, key.0.name(), describe(&view)),
                 });
             }
