@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import demo
-from harness.account import sample
+from harness.account import GROUPS, sample
 from harness.local import ROOT, free_port
 
 
@@ -62,11 +62,11 @@ def test_status_reads_the_deregistration_delay(account):
 
 
 def test_adopted_commands_reproduce_the_registrations(account):
-    arn, instance = account.group("web", mode=""), account.instance("it's$(odd)ly", name="a\nb")
+    arn, instance = account.group("web", mode=""), account.instance("it's$(odd)ly", name="a\nb", key=f"{GROUPS}:web")
     account.elbv2.register_targets(TargetGroupArn=arn, Targets=[{"Id": instance, "Port": 81}])
     words = shlex.split(account.say("adopt", "web", "--format", "aws"), comments=True)
     assert words[:-1] == ["aws", "ec2", "create-tags", "--region", "us-east-1", "--resources", instance, "--tags"]
-    assert json.loads(words[-1]) == [{"Key": "targetsync:groups", "Value": "it's$(odd)ly, web:81"}]
+    assert json.loads(words[-1]) == [{"Key": "targetsync:groups:web", "Value": "it's$(odd)ly, web:81"}]
 
 
 def test_no_output_passes_a_control_character_on(account):
@@ -78,7 +78,7 @@ def test_no_output_passes_a_control_character_on(account):
         assert account.say(*words, "--json").replace("\n", "").isprintable(), words
     assert json.loads(account.say("explain", instance, "--json"))["name"] == hostile
     log = account.run("invoke", "-", stdin=json.dumps({"action": hostile})).stderr
-    assert log.replace("\n", "").isprintable() and hostile in json.loads(log.splitlines()[0])["reason"]
+    assert log.replace("\n", "").isprintable() and hostile in json.loads(log.splitlines()[-2])["reason"]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,8 @@ def test_no_output_passes_a_control_character_on(account):
 @pytest.mark.parametrize("command", ["plan", "status"])
 def test_a_broken_setup_is_one_line_with_the_fix(account, command, env, fix):
     done = account.run(command, **env)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1) and fix in done.stderr, done.stderr
+    lines = [line for line in done.stderr.splitlines() if not line.startswith("note: cannot read the function")]
+    assert (done.returncode, done.stdout, len(lines)) == (1, "", 1) and fix in lines[0], done.stderr
 
 
 def test_a_profile_gives_the_region_and_is_asked_for_credentials_once(account, tmp_path):
@@ -115,6 +116,12 @@ def test_colour_needs_a_terminal_that_wants_it(account, env, coloured):
     ours, theirs = pty.openpty()
     subprocess.run([account.binary, "status"], env=account.env | {"TERM": "xterm"} | env, stdout=theirs, check=True)
     assert (b"\x1b[" in os.read(ours, 4096)) == coloured
+
+
+@pytest.mark.parametrize("words", [["--nope"], ["--stack", "nowhere"]])
+def test_with_json_an_error_is_json_too(account, words):
+    done = account.run("plan", "--json", *words)
+    assert done.returncode == 1 and words[-1] in json.loads(done.stdout)["error"]["message"]
 
 
 def test_completions_need_no_aws(account):

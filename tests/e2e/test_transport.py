@@ -43,7 +43,9 @@ def test_a_command_reuses_its_connections(account, relay):
     account.group("web")
     account.instance("web")
     account.say("sync")
-    assert len(set(relay.connections)) <= 3 < len(relay.calls)
+    relay.connections.clear()
+    account.say("undrain", *[account.instance("web") for _ in range(3)], "--wait")
+    assert len(set(relay.connections)) <= len(relay.connections) / 2
 
 
 def test_a_private_authority_is_trusted_only_through_the_bundle(account, tmp_path):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import stack
+from harness.account import IMAGE, tag_list
 from harness.balancer import Balancer
 from harness.local import REGION, ROOT
 
@@ -59,6 +60,31 @@ def test_every_instance_joins_every_group_on_its_port(account, terraform, networ
     account.say("sync")
     for group, ports in {"http": [80] * 3, "https": [443] * 3, "admin": [9001, 9002, 9003]}.items():
         assert account.targets(group) == set(zip(fleet, ports, strict=True))
+    example.expect_empty_plan()
+
+
+def test_a_group_selects_a_node_group_and_admits_only_its_profile(account, terraform):
+    def node(node_group, profile):
+        tags = tag_list({"eks:cluster-name": "shop", "eks:nodegroup-name": node_group})
+        made = account.ec2.run_instances(
+            ImageId=IMAGE,
+            MinCount=1,
+            MaxCount=1,
+            SubnetId=account.subnets[0],
+            IamInstanceProfile={"Name": profile},
+            TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
+        )
+        return made["Instances"][0]["InstanceId"]
+
+    for profile in ("eks-nodes", "other"):
+        account.client("iam").create_instance_profile(InstanceProfileName=profile)
+    serving = [node("blue", "eks-nodes"), node("green", "eks-nodes")]
+    node("batch", "eks-nodes")
+    node("blue", "other")
+    example = terraform(EXAMPLES / "select")
+    example.apply(vpc_id=account.vpc, cluster="shop", node_groups=["blue", "green"], instance_profiles=["eks-nodes"])
+    account.say("sync", TARGETSYNC_SELECT_KEYS="eks:cluster-name,eks:nodegroup-name")
+    assert account.targets("ingress") == {(instance, 30080) for instance in serving}
     example.expect_empty_plan()
 
 

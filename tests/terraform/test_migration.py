@@ -28,13 +28,15 @@ def test_no_target_leaves_at_any_step(account, terraform, network, relay, key):
     adopted = {
         each["instance"]: each["tags"] for each in json.loads(account.say("adopt", "web", "--json"))["instances"]
     }
-    assert adopted == {fleet[0]: {key: "web"}, fleet[1]: {key: "web:8080"}}
+    assert adopted == {fleet[0]: {f"{key}:web": "web"}, fleet[1]: {f"{key}:web": "web:8080"}}
     step(instance_tags=[adopted[instance] for instance in fleet])
+    assert account.say("plan", "web", "--as", "shared") == "No changes.\n"
     assert "No instance needs a new tag" in account.say("adopt", "web")
     step(group_tags={"targetsync:mode": "shared"})
     attachments.write_text(REMOVED)
     step()
     assert "attachment" not in service.run("state", "list")
+    assert account.say("plan", "web", "--as", "exclusive") == "No changes.\n"
     step(group_tags={"targetsync:mode": "exclusive"})
     service.expect_empty_plan()
 
@@ -55,7 +57,7 @@ def test_simply_deleting_the_attachments_would_deregister(account, terraform, ne
 
 def test_adopts_terraform_applies_as_printed(account, terraform, tmp_path):
     odd = '${file("x")}%{if}\\n'
-    arn, instance = account.group("web", mode=""), account.instance(odd, name='"\n}')
+    arn, instance = account.group("web", mode=""), account.instance(odd, name='"\n}', key="targetsync:groups:web")
     account.elbv2.register_targets(TargetGroupArn=arn, Targets=[{"Id": instance, "Port": 81}])
     (source := tmp_path / "source/tags").mkdir(parents=True)
     (source / "main.tf").write_text(account.say("adopt", "web"))
