@@ -140,6 +140,7 @@ impl View<'_> {
 
     fn fate(&self, listed: &Registration, owner: Option<Seen>, serving: &BTreeSet<&Endpoint>) -> Fate {
         let (is_tagged, is_new) = (owner.is_some_and(Seen::is_tagged), listed.health == Health::Initial);
+        let is_refused = |owner: Seen| !owner.is_admitted() && owner.belongs() && !self.may_be_a_twin(owner);
         Fate::Stays(match owner {
             _ if !is_tagged && self.mode() == Some("shared") => Rule::SharedStranger,
             Some(owner) if owner.is_taken_away() => return Fate::Departs,
@@ -150,9 +151,8 @@ impl View<'_> {
             Some(owner) if owner.is_pending() && (is_tagged || !self.is_ip()) => Rule::Pending,
             Some(owner) if owner.is_admitted() && owner.asks_for().contains(&listed.target.endpoint) => Rule::Member,
             Some(owner) if owner.is_attached() && owner.belongs() => Rule::Attached,
-            Some(owner) if !owner.is_admitted() && owner.belongs() && !self.may_be_a_twin(owner) => {
-                if owner.may_yet_show_a_profile() { Rule::ProfileInDoubt } else { return Fate::Removed }
-            }
+            Some(owner) if is_refused(owner) && owner.may_yet_show_a_profile() => Rule::ProfileInDoubt,
+            Some(owner) if is_refused(owner) => return Fate::Removed,
             _ if is_new && !is_tagged => Rule::HeldNewStranger,
             Some(owner) if owner.request_is_hidden() => Rule::HeldUnseenRequest,
             Some(owner) if owner.has_mistake() => Rule::HeldFaultyTags,
