@@ -35,28 +35,31 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
     let mut gate = Gate::new(context.reconciler, Some(args.common.timeout), far_deadline(), &show);
     gate.also_in = places.iter().map(|place| place.group.id.clone()).collect();
     let error = take_out(&mut gate, inspector, &ids, args, wait && stuck.is_none()).await.err().or(stuck);
-
-    // This search can take minutes, so it does not come before the drain.
-    let mut done = format!("{} out of every group.\n", count(ids.len(), "instance"));
-    if error.is_none() && gate.report.failures.is_empty() {
-        let mut others =
-            match find_places(inspector, &directory, unmanaged_groups(&directory, &candidates), &candidates).await {
-                Ok(others) => others,
-                Err(fault) => return Ok(conclude(&gate.report, Some(fault.into()), None)),
-            };
-        others.retain(|place| place.listed.health != Health::Draining);
-        gate.report.problems.extend(others.iter().filter_map(Place::problem));
-        if !others.is_empty() {
-            let names =
-                Vec::from_iter(distinct(others.iter().map(|place| place.group)).iter().map(|group| group.name()));
-            done = format!(
-                "{} out of the opted-in groups. Traffic can still come from {}.\n",
-                count(ids.len(), "instance"),
-                names.join(", ")
-            );
-        }
+    if error.is_some() || !gate.report.failures.is_empty() {
+        return Ok(conclude(&gate.report, error, None));
     }
-    Ok(conclude(&gate.report, error, wait.then_some(done)))
+
+    // This search can take minutes, so it does not come before the drain. An opted-in group can keep the instance too:
+    // as a stranger, or because Auto Scaling put it there.
+    let drained = places.iter().filter(|_| wait).map(|place| place.group);
+    let searched = unmanaged_groups(&directory, &candidates).chain(drained);
+    Ok(match find_places(inspector, &directory, searched, &candidates).await {
+        Ok(mut remaining) => {
+            remaining.retain(|place| place.listed.health != Health::Draining);
+            gate.report.problems.extend(remaining.iter().filter_map(Place::problem));
+            conclude(&gate.report, None, wait.then(|| how_far_out(ids.len(), &remaining)))
+        }
+        Err(fault) => conclude(&gate.report, Some(fault.into()), None),
+    })
+}
+
+fn how_far_out(instances: usize, remaining: &[Place]) -> String {
+    let groups = distinct(remaining.iter().map(|place| place.group));
+    let (instances, names) = (count(instances, "instance"), Vec::from_iter(groups.iter().map(|group| group.name())));
+    match names[..] {
+        [] => format!("{instances} out of every group.\n"),
+        _ => format!("{instances} drained, but traffic can still come from {}.\n", names.join(", ")),
+    }
 }
 
 async fn take_out<C: Operator>(

@@ -203,6 +203,18 @@ async fn a_groups_own_rules() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_drain_names_a_shared_group_that_keeps_the_instance_as_a_stranger() {
+    let sim = Sim::new();
+    let groups = ["web", "other"].map(|name| sim.world().group(name, "shared"));
+    let id = sim.world().instance(None);
+    sim.world().tag_group(&groups[0], "targetsync:select", "Role=web");
+    sim.world().retag(&id, "Role", "web");
+    groups.iter().for_each(|group| _ = sim.world().seat(group, &id, None));
+    let said = command(&sim, &format!("drain {id} --wait")).await.text;
+    assert!(said.ends_with("1 instance drained, but traffic can still come from other.\n"), "{said}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_outputs_of_two_adoptions_apply_together() {
     let sim = Sim::new();
     let groups = [("a", ""), ("b", ""), ("both", "shared")].map(|(name, mode)| sim.world().group(name, mode));
