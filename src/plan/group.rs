@@ -123,6 +123,8 @@ impl<'a> Rules<'a> {
             InstanceStatus::Pending | InstanceStatus::NotInService(_) => Verdict::Waiting,
             InstanceStatus::TimedDrain(end) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
             _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
+            // A selected instance counts as tagged even so, and its request may name this port.
+            _ if claim.candidate.request_unseen => Verdict::held(Hold::UnseenRequest),
             _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
             _ if may_be_a_twin && listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
             _ if claim.names_group => self.moved(listed, claim),

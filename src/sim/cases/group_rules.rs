@@ -6,10 +6,10 @@ use tokio::time::{Instant, sleep};
 
 use super::codes;
 use crate::model::{
-    ADMIT_KEY, DRAIN_KEY, Drain, EventKind, FLOOR_KEY, GroupId, InstanceId, REJOIN_KEY, SELECT_KEY, State,
+    ADMIT_KEY, DRAIN_KEY, Drain, EventKind, FLOOR_KEY, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, SELECT_KEY, State,
 };
 use crate::reconcile::Trigger;
-use crate::sim::world::DRAIN_TIME;
+use crate::sim::world::{DRAIN_TIME, Request};
 use crate::sim::{Action, ROLE, Sim};
 
 fn group_with(sim: &Sim, mode: &str, key: &str, value: &str) -> GroupId {
@@ -132,4 +132,15 @@ async fn a_sweep_reports_a_group_below_the_floor_that_it_sets() {
         sim.world().retag(&fleet[0], DRAIN_KEY, "true");
         assert_eq!(codes(&sim.sweep().await), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_selected_instance_keeps_a_port_that_its_hidden_spot_request_may_name() {
+    let sim = Sim::new();
+    let (web, id) = (group_with(&sim, "shared", SELECT_KEY, "Role=web"), with_role(&sim, "web"));
+    sim.world().edit(&id).request = Request::fulfilled(&[(GROUPS_KEY, "web:8443")]);
+    [80, 8443].into_iter().for_each(|port| _ = sim.world().seat(&web, &id, port));
+    sim.world().weather.hides_requests = 1.0;
+    assert_eq!(codes(&sim.sweep().await), ["held_unseen_request"]);
+    assert_eq!(sim.world().count(Action::Write), 0);
 }
