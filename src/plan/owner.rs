@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use super::claim::interface;
 use super::{Candidate, InstanceStatus};
 use crate::model::{Directory, Group, Host, Target};
 
@@ -76,9 +77,14 @@ impl<'a> Owners<'a> {
         Some(Owner { candidate, proof: Proof::AddressAlone { has_twins: staying.len() > 1 } })
     }
 
-    /// Lowest is best: an instance that stays, and then one that asks for this very port.
-    fn rank(&self, candidate: &Candidate, target: &Target) -> (bool, bool) {
-        let ports = candidate.ports_in(self.group, self.directory);
-        (candidate.is_leaving(), !ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port))
+    /// Lowest is best: an instance that stays, then one that should have this very target, then one that asks for its port.
+    fn rank(&self, candidate: &Candidate, target: &Target) -> (bool, bool, bool) {
+        let (ports, profile) = (candidate.ports_in(self.group, self.directory), candidate.instance.profile.as_deref());
+        let admitting = self.directory.policy(&self.group.id).filter(|policy| policy.admits(profile));
+        let interface = admitting.and_then(|policy| interface(self.group, policy));
+        let mut wanted =
+            ports.iter().filter_map(|port| self.group.target_for(&candidate.instance, *port, interface?).ok());
+        let wants_port = ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port);
+        (candidate.is_leaving(), !wanted.any(|wanted| wanted.endpoint == target.endpoint), !wants_port)
     }
 }

@@ -6,7 +6,10 @@ use tokio::time::{Instant, sleep};
 
 use super::{blamed, codes};
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, EventKind, Family, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, MODE_KEY, State};
+use crate::model::{
+    ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, MODE_KEY,
+    State,
+};
 use crate::plan::Wait;
 use crate::reconcile::{Cause, Outcome, Trigger};
 use crate::sim::world::{DRAIN_TIME, TWIN_VPC};
@@ -43,6 +46,43 @@ async fn a_twin_in_another_vpc_takes_no_target_with_it() {
         sim.sweep().await;
         assert_eq!(sim.world().members(&web), [member], "{twins_list:?} {is_peered}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_one_instance_has_left_behind_stays_for_the_twin_that_wants_it() {
+    let sim = Sim::new();
+    let web = ip_group(&sim);
+    let [moved, twin] = ["web"; 2].map(|list| sim.world().instance(list));
+    {
+        let mut world = sim.world();
+        world.peer(&moved);
+        world.seat(&web, &moved, None);
+        let addresses = world.machines[&moved].addresses.clone();
+        world.readdress(&moved);
+        world.seat(&web, &moved, None);
+        let machine = world.edit(&twin);
+        (machine.vpc, machine.addresses) = (TWIN_VPC, addresses);
+    }
+    assert!(sim.sweep().await.changes.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_twin_that_is_not_admitted_takes_no_target_with_it() {
+    let sim = Sim::new();
+    let web = ip_group(&sim);
+    let [twin, member] = ["web"; 2].map(|list| sim.world().instance(list));
+    {
+        let mut world = sim.world();
+        world.tag_group(&web, ADMIT_KEY, "blue");
+        world.tag_group(&web, FLOOR_KEY, "0");
+        world.peer(&member);
+        world.edit(&member).profile = Some("blue");
+        world.seat(&web, &member, None);
+        let addresses = world.machines[&member].addresses.clone();
+        let machine = world.edit(&twin);
+        (machine.vpc, machine.addresses) = (TWIN_VPC, addresses);
+    }
+    assert!(sim.sweep().await.changes.is_empty());
 }
 
 #[tokio::test(start_paused = true)]

@@ -192,7 +192,9 @@ impl View<'_> {
         let inside = inside.into_iter().filter(|_| target.zone.is_none()).min_by_key(|each| each.departs());
         let naming = outside.iter().filter(|each| each.names_group());
         let naming = naming.min_by_key(|each| {
-            (each.is_leaving(), !each.asks_for().iter().any(|own| own.port == target.endpoint.port))
+            let wanted = each.asks_for();
+            let wants_port = wanted.iter().any(|own| own.port == target.endpoint.port);
+            (each.is_leaving(), !(each.is_admitted() && wanted.contains(&target.endpoint)), !wants_port)
         });
         let others = outside.iter().filter(|each| !each.is_leaving());
         inside.or(naming.copied()).or(others
