@@ -1,6 +1,6 @@
 //! Which groups an instance's event concerns, and what must be read about the region's groups to find them.
 
-use super::{Candidate, InstanceStatus};
+use super::{Candidate, Departure, InstanceStatus};
 use crate::model::{Directory, Goal, Group, Selector};
 
 /// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
@@ -46,6 +46,11 @@ impl Candidate {
         } else {
             DirectoryNeed::Nothing
         }
+    }
+
+    /// A hook is completed only once, so no sweep can make up for a group that was missed.
+    pub fn may_rely_on_remembered_groups(&self) -> bool {
+        self.held_in().is_none() && !matches!(self.status, InstanceStatus::Departing(Departure::OutOfService(None)))
     }
 
     /// The groups to visit once `met` has been read. A departure does not wait to leave the groups already known.

@@ -82,7 +82,10 @@ impl<C: Cloud> Search<'_, C> {
     async fn fetch(&mut self, need: DirectoryNeed) -> Answer<()> {
         let (groups, scope) = (self.reader.groups(), self.reader.shared.scope);
         let last_event = self.candidates.iter().map(|candidate| scope.events(candidate.id()).all_over_by()).max();
-        let after_events = self.reader.remembered().remembered_only_after(last_event.unwrap_or(scope.started));
+        let after_events = match self.candidates.iter().all(|candidate| candidate.may_rely_on_remembered_groups()) {
+            true => self.reader.remembered().remembered_only_after(last_event.unwrap_or(scope.started)),
+            false => self.reader.this_run(),
+        };
         groups.list(after_events).await?;
         let are_few = groups.directory().groups().nth(FEW_GROUPS).is_none();
         let since = if are_few || need == DirectoryNeed::FreshLabels { after_events } else { self.reader.remembered() };

@@ -6,10 +6,10 @@ use tokio::time::sleep;
 
 use super::{blamed, codes};
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_HOOK, DRAIN_KEY, EventKind, GroupId, InstanceId, State};
+use crate::model::{DRAIN_HOOK, DRAIN_KEY, EventKind, GroupId, InstanceId, SELECT_KEY, State};
 use crate::reconcile::Cause;
 use crate::sim::world::{DRAIN_TIME, SCALING_GROUP};
-use crate::sim::{Action, Sim};
+use crate::sim::{Action, ROLE, Sim};
 
 fn scaled(sim: &Sim, list: Option<&str>, state: &'static str, seated_in: Option<&GroupId>) -> InstanceId {
     let mut world = sim.world();
@@ -123,4 +123,20 @@ async fn an_account_without_auto_scaling_never_calls_it() {
     sim.started(&fleet).await;
     sim.sweep().await;
     assert_eq!(sim.world().count(Action::Scaling), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_waits_for_a_group_that_began_to_select_since_the_last_look() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let id = scaled(&sim, None, "InService", Some(&web));
+    sim.world().retag(&id, ROLE, "web");
+    let scale_in = sim.world().event(&id, hook(DRAIN_HOOK));
+    sleep(Duration::from_secs(10)).await;
+    sim.sweep().await;
+    sim.world().tag_group(&web, SELECT_KEY, "Role=web");
+    sim.world().scale(&id, "Terminating:Wait");
+    sim.run(&[scale_in]).await;
+    assert_eq!(sim.world().members(&web), []);
+    assert_eq!(sim.world().machines[&id].lifecycle, Some("Terminating:Wait"));
 }
