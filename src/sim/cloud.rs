@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::oracle::{Fact, Told};
 use super::weather::{Action, fault};
-use super::world::{ACCOUNT, DRAIN_TIME, Machine, REGION, SCALING_GROUP, World, gone};
+use super::world::{ACCOUNT, DRAIN_TIME, Machine, Pool, REGION, SCALING_GROUP, World, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
     DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Lifecycle, Registration, ScalingGroup,
@@ -296,9 +296,16 @@ impl Cloud for Client {
             (1..=20).contains(&groups.len()) && groups.iter().all(|id| id.arn().is_some() == groups[0].arn().is_some())
         );
         let read = |world: &World, id: &GroupId| {
-            let tags = world.pools.get(id).ok_or_else(gone)?.tags.clone();
+            let Some(Pool { tags, .. }) = world.pools.get(id) else {
+                // To a run that listed the groups before this one was replaced, its name is now free.
+                self.tell(
+                    world,
+                    Fact::Groups(world.pools.keys().filter(|each| each.name() != id.name()).cloned().collect()),
+                );
+                return Err(gone());
+            };
             self.tell(world, Fact::GroupTags(id.clone(), tags.clone()));
-            Ok((id.clone(), tags))
+            Ok((id.clone(), tags.clone()))
         };
         self.call(Action::GroupTags, groups, |world| groups.iter().map(|id| read(world, id)).collect()).await
     }

@@ -75,8 +75,9 @@ impl<'a> Seen<'a> {
     fn is_selected(self) -> bool {
         let wanted = self.view.tag("targetsync:select").and_then(|text| text.strip_prefix("Role="));
         let is_opted_in = self.view.tag("targetsync:mode").is_some_and(|mode| mode != "off");
+        // EC2 no longer tells which VPC a terminated instance was in.
         is_opted_in
-            && self.machine.vpc == VPC
+            && (self.machine.vpc == VPC || self.machine.state == State::Terminated)
             && wanted.is_some()
             && wanted == self.machine.tags.get(ROLE).map(String::as_str)
     }
