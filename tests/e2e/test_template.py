@@ -75,7 +75,9 @@ def test_each_sample_reaches_its_queue_or_none(create):
 def test_the_rules_follow_the_parameters(create):
     route = create(TagKey="lb", Classic="true", SelectKeys="Role,eks:nodegroup-name")
     assert route(sample("classic-tagged")) == ["Arrivals"]
-    routes = [route(changing("instance-tagged", key)) for key in ("lb", "lb:2", "eks:nodegroup-name", "targetsync:groups")]
+    routes = [
+        route(changing("instance-tagged", key)) for key in ("lb", "lb:2", "eks:nodegroup-name", "targetsync:groups")
+    ]
     assert routes == [["Arrivals"]] * 3 + [[]]
 
 
