@@ -52,7 +52,10 @@ impl<'a> Journal<'a> {
         let mut waits = self.waits.borrow_mut();
         for decision in &plan.decisions {
             if let Some(waits) = decision.instance.as_ref().and_then(|id| waits.get_mut(id)) {
-                waits.insert((group.id.clone(), decision.endpoint().cloned()), Wait::of_target(group, decision));
+                let wait = waits.entry((group.id.clone(), decision.endpoint().cloned())).or_default();
+                if !wait.as_ref().is_some_and(|wait| wait.outlasts(decision)) {
+                    *wait = Wait::of_target(group, decision);
+                }
             }
         }
     }
