@@ -86,8 +86,8 @@ impl<'a> Search<'a> {
     pub fn refused(&mut self, batch: Vec<Change>, fault: Fault) {
         let (words, is_alone) = (fault.words(), batch.len() == 1);
         if is_alone && fault.kind == FaultKind::GroupFull {
-            let rest = self.untried.drain(..).flat_map(|(batch, _)| batch);
-            return self.refused.extend(batch.into_iter().chain(rest).map(|change| (change, fault.clone())));
+            let all = self.abandon(batch);
+            return self.refused.extend(all.into_iter().map(|change| (change, fault.clone())));
         }
         let is_named = |change: &Change| is_alone || words.contains(change.target.endpoint.host.to_string().as_str());
         // An address that is asked for from inside the VPC and from outside it is refused for only one of the two.
