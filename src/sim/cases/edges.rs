@@ -12,7 +12,7 @@ use crate::model::{
 };
 use crate::plan::Wait;
 use crate::reconcile::{Cause, Outcome, Trigger};
-use crate::sim::world::{DRAIN_TIME, TWIN_VPC};
+use crate::sim::world::{DRAIN_TIME, TWIN_VPC, World};
 use crate::sim::{Action, Request, Sim};
 
 fn ip_group(sim: &Sim) -> GroupId {
@@ -25,6 +25,13 @@ fn spot_member(sim: &Sim, group: &GroupId, groups: &str) -> [InstanceId; 1] {
     [id]
 }
 
+/// Moves `twin` to another VPC, with the same addresses as `original`.
+fn make_twin(world: &mut World, twin: &InstanceId, original: &InstanceId) {
+    let addresses = world.machines[original].addresses.clone();
+    let machine = world.edit(twin);
+    (machine.vpc, machine.addresses) = (TWIN_VPC, addresses);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_twin_in_another_vpc_takes_no_target_with_it() {
     for (twins_list, is_peered) in [("", true), ("web", true), ("web", false)] {
@@ -35,9 +42,7 @@ async fn a_twin_in_another_vpc_takes_no_target_with_it() {
             let mut world = sim.world();
             is_peered.then(|| world.peer(&member));
             world.seat(&web, &member, None);
-            let addresses = world.machines[&member].addresses.clone();
-            let machine = world.edit(&twin);
-            (machine.vpc, machine.addresses) = (TWIN_VPC, addresses);
+            make_twin(&mut world, &twin, &member);
         }
         let drained = sim.world().retag(&twin, DRAIN_KEY, "true");
         sim.run(&[drained]).await;
@@ -57,11 +62,9 @@ async fn an_address_that_one_instance_has_left_behind_stays_for_the_twin_that_wa
         let mut world = sim.world();
         world.peer(&moved);
         world.seat(&web, &moved, None);
-        let addresses = world.machines[&moved].addresses.clone();
+        make_twin(&mut world, &twin, &moved);
         world.readdress(&moved);
         world.seat(&web, &moved, None);
-        let machine = world.edit(&twin);
-        (machine.vpc, machine.addresses) = (TWIN_VPC, addresses);
     }
     assert!(sim.sweep().await.changes.is_empty());
 }
@@ -78,9 +81,7 @@ async fn a_twin_that_is_not_admitted_takes_no_target_with_it() {
         world.peer(&member);
         world.edit(&member).profile = Some("blue");
         world.seat(&web, &member, None);
-        let addresses = world.machines[&member].addresses.clone();
-        let machine = world.edit(&twin);
-        (machine.vpc, machine.addresses) = (TWIN_VPC, addresses);
+        make_twin(&mut world, &twin, &member);
     }
     assert!(sim.sweep().await.changes.is_empty());
 }
