@@ -20,7 +20,7 @@ impl Aws {
     /// Lambda puts the region and the credentials in the environment, so no chain of providers is built.
     pub async fn for_function() -> Result<Self, String> {
         let loader = loader()
-            .http_client(transport::client(transport::roots(transport::system_bundle)?)?)
+            .http_client(transport::single_pool(transport::roots(transport::system_bundle)?)?)
             .region(EnvironmentVariableRegionProvider::new())
             .credentials_provider(EnvironmentVariableCredentialsProvider::new());
         let config = loader.load().await;
@@ -30,7 +30,7 @@ impl Aws {
 
     /// Fails with one line that says what to do.
     pub async fn for_person(region: Option<String>, profile: Option<String>) -> Result<Self, String> {
-        let client = transport::client(transport::roots(TrustStore::default)?)?;
+        let client = transport::pool_for_each_time_out(transport::roots(TrustStore::default)?)?;
         let mut loader = loader().http_client(client.clone());
         if let Some(profile) = &profile {
             loader = loader.profile_name(profile);

@@ -6,8 +6,10 @@ use std::time::Duration;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
-use aws_smithy_http_client::{Builder, Connector};
-use aws_smithy_runtime_api::client::http::SharedHttpClient;
+use aws_smithy_http_client::{Builder, Connector, ConnectorBuilder};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnectorSettings, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
@@ -15,6 +17,8 @@ use super::faults::root_cause;
 
 /// A connection can die unseen while Lambda has the process frozen, and a call on it would wait out its time-out.
 const REUSE_WITHIN: Duration = Duration::from_secs(5);
+/// The SDK's own default, which outlasts two lost SYN packets.
+const CONNECT_WITHIN: Duration = Duration::from_millis(3100);
 
 /// `AWS_CA_BUNDLE` replaces the system's roots, as it does in the AWS CLI.
 pub fn roots(system: fn() -> TrustStore) -> Result<TrustStore, String> {
@@ -38,12 +42,28 @@ pub fn system_bundle() -> TrustStore {
     }
 }
 
-/// Keeps one pool for each set of time-outs: the services share one, and credential providers set their own.
-pub fn client(roots: TrustStore) -> Result<SharedHttpClient, String> {
-    let tls = TlsContext::builder().with_trust_store(roots).build().map_err(|error| root_cause(&error))?;
+/// One connector serves every service, so a cold start parses the roots once. That is over half of its work.
+pub fn single_pool(roots: TrustStore) -> Result<SharedHttpClient, String> {
+    let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_WITHIN).build();
+    let connector = SharedHttpConnector::new(connector(Connector::builder().connector_settings(settings), tls(roots)?));
+    Ok(http_client_fn(move |_, _| connector.clone()))
+}
+
+/// The services share one pool. A person's credential providers set time-outs of their own, and each gets another.
+pub fn pool_for_each_time_out(roots: TrustStore) -> Result<SharedHttpClient, String> {
+    let tls = tls(roots)?;
     Ok(Builder::new().build_with_connector_fn(move |settings, parts| {
-        let mut builder = Connector::builder().pool_idle_timeout(REUSE_WITHIN).proxy_config(ProxyConfig::from_env());
+        let mut builder = Connector::builder();
         builder.set_connector_settings(settings.cloned()).set_sleep_impl(parts.and_then(|parts| parts.sleep_impl()));
-        builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
+        connector(builder, tls.clone())
     }))
+}
+
+fn tls(roots: TrustStore) -> Result<TlsContext, String> {
+    TlsContext::builder().with_trust_store(roots).build().map_err(|error| root_cause(&error))
+}
+
+fn connector(builder: ConnectorBuilder, tls: TlsContext) -> Connector {
+    let builder = builder.pool_idle_timeout(REUSE_WITHIN).proxy_config(ProxyConfig::from_env());
+    builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls).build()
 }
