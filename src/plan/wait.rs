@@ -55,13 +55,6 @@ impl Wait {
         goal == Goal::Drained || !is_way_out
     }
 
-    /// Two tasks of one run can judge the same target. A stale read in one must not hide a departure that the other saw.
-    pub fn outlasts(&self, later: &Decision) -> bool {
-        let Self::Target(_, earlier) = self else { return false };
-        let is_departure = matches!(earlier.verdict, Verdict::Leaving | Verdict::Change(Reason::Departure(_)));
-        is_departure && matches!(later.verdict, Verdict::Member | Verdict::Stranger | Verdict::Attached)
-    }
-
     /// Whether a group still lists the instance.
     pub fn is_a_target(&self) -> bool {
         matches!(self, Self::Target(..))

@@ -1,6 +1,6 @@
 //! Builds a run's report. Each change and problem is logged as it happens, so a killed run leaves its trail.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::SystemTime;
@@ -12,20 +12,30 @@ use crate::cloud::Fault;
 use crate::model::{Endpoint, Group, GroupId, InstanceId};
 use crate::plan::{Candidate, Change, Plan, Problem, Wait};
 
-/// The last word on each of an instance's targets.
-type Waits = BTreeMap<(GroupId, Option<Endpoint>), Option<Wait>>;
+/// Each task's last word on each of an instance's targets. Two tasks of one run can judge the same target, and a stale
+/// read in one must not hide what the other saw.
+type Waits = BTreeMap<(GroupId, Option<Endpoint>, TaskNumber), Option<Wait>>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskNumber(usize);
 
 pub struct Journal<'a> {
     scope: &'a Scope<'a>,
     report: RefCell<Report>,
     waits: RefCell<BTreeMap<InstanceId, Waits>>,
+    tasks: Cell<usize>,
 }
 
 impl<'a> Journal<'a> {
     pub fn new(scope: &'a Scope<'a>) -> Self {
         let dry_run = scope.is_dry() || scope.sweep == Some(Sweep::Plan);
         let waits = scope.instances.keys().map(|id| (id.clone(), Waits::new())).collect();
-        Self { scope, report: RefCell::new(Report { dry_run, ..Report::default() }), waits: RefCell::new(waits) }
+        let report = RefCell::new(Report { dry_run, ..Report::default() });
+        Self { scope, report, waits: RefCell::new(waits), tasks: Cell::new(0) }
+    }
+
+    pub fn begin_task(&self) -> TaskNumber {
+        TaskNumber(self.tasks.replace(self.tasks.get() + 1))
     }
 
     pub fn candidates(&self, candidates: &[Rc<Candidate>]) {
@@ -47,15 +57,12 @@ impl<'a> Journal<'a> {
         !has_failed && self.waits.borrow()[id].values().all(Option::is_none)
     }
 
-    pub fn plan(&self, group: &Group, plan: &Plan) {
+    pub fn plan(&self, task: TaskNumber, group: &Group, plan: &Plan) {
         self.problems(plan.problems.iter().cloned());
         let mut waits = self.waits.borrow_mut();
         for decision in &plan.decisions {
             if let Some(waits) = decision.instance.as_ref().and_then(|id| waits.get_mut(id)) {
-                let wait = waits.entry((group.id.clone(), decision.endpoint().cloned())).or_default();
-                if !wait.as_ref().is_some_and(|wait| wait.outlasts(decision)) {
-                    *wait = Wait::of_target(group, decision);
-                }
+                waits.insert((group.id.clone(), decision.endpoint().cloned(), task), Wait::of_target(group, decision));
             }
         }
     }

@@ -93,9 +93,10 @@ impl<C: Cloud> Reconciler<C> {
     /// Plans, applies and reads what the planner needs next, until there is nothing more to do.
     async fn reconcile_group<'a>(&'a self, mut task: Task<'a, C>, journal: &'a Journal<'a>) -> TaskResult {
         let mut writer = Writer::new(&task, journal, &self.refusals);
+        let number = journal.begin_task();
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
-            journal.plan(&task.group, &plan);
+            journal.plan(number, &task.group, &plan);
             let wrote = writer.apply(plan.changes).await;
             if plan.needs.is_empty() && !wrote {
                 break;
