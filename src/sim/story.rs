@@ -96,7 +96,7 @@ impl Story {
         let life = if self.chance(0.08) { self.up_to(1) } else { Duration::from_secs(60) };
         let report = timeout(life, sim.run(&triggers)).await;
         if let Ok(report) = &report {
-            self.change(|world| world.consult(|oracle, _| oracle.note_report(report)));
+            self.change(|world| world.consult(|oracle, world| oracle.note_report(world, report)));
             self.idle.borrow_mut().insert(0, sim);
         }
         for (trigger, delivery) in triggers.into_iter().zip(deliveries) {

@@ -55,6 +55,8 @@ pub struct Oracle {
     edited_while_pending: BTreeSet<InstanceId>,
     /// Instances that a run judged before their profile had to show.
     judged_too_young: BTreeSet<InstanceId>,
+    /// The instances that a run judged while a group could not tell that their address was theirs.
+    disowned: BTreeSet<(GroupId, InstanceId)>,
 }
 
 impl Oracle {
@@ -104,7 +106,7 @@ impl Oracle {
         true
     }
 
-    pub fn note_report(&mut self, report: &Report) {
+    pub fn note_report(&mut self, world: &World, report: &Report) {
         self.reported.extend(report.problems.iter().filter_map(|each| each.group.clone().zip(each.endpoint.clone())));
         let pending = report.candidates.values().filter(|each| {
             each.edited && matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
@@ -112,32 +114,53 @@ impl Oracle {
         self.edited_while_pending.extend(pending.map(|candidate| candidate.id().clone()));
         let young = report.candidates.values().filter(|each| each.profile_in_doubt);
         self.judged_too_young.extend(young.map(|candidate| candidate.id().clone()));
+        for view in open_groups(world) {
+            let judged = view.instances().filter(|each| report.candidates.contains_key(each.id));
+            let disowned = judged.filter(|each| view.has_disowned_its_address(*each));
+            self.disowned.extend(disowned.map(|each| (view.group.id.clone(), each.id.clone())));
+        }
     }
 
     /// With no event lost and no sweep, a target can be wrong only for a cause that was recorded about that target.
     pub fn check_events_converged(&mut self, world: &World) {
         self.tally.count("story: events alone");
         for view in open_groups(world) {
-            let fates = view.fates();
-            let extra = fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
-            let extra = extra.map(|(listed, _)| (listed.target.endpoint.clone(), view.owner(&listed.target)));
-            for (endpoint, owner) in missing(&view).into_iter().map(|endpoint| (endpoint, None)).chain(extra) {
-                let key = (view.group.id.clone(), endpoint);
-                self.tally.count(match owner {
-                    _ if self.reported.contains(&key) => "left to the sweep: a reported problem",
-                    _ if self.damaged.contains(&key) => "left to the sweep: an excused write",
-                    Some(owner) if owner.is_attached() => "left to the sweep: a target that Auto Scaling manages",
-                    Some(owner) if self.edited_while_pending.contains(owner.id) => {
-                        "left to the sweep: an edit met a pending instance"
-                    }
-                    Some(owner) if !owner.is_admitted() && self.judged_too_young.contains(owner.id) => {
-                        "left to the sweep: a profile that might yet have shown"
-                    }
-                    None if view.is_disowned(&key.1) => "left to the sweep: an address whose owner cannot be proved",
-                    _ => panic!("events alone left {} wrong in {}\n{}", key.1, key.0.name(), describe(&view)),
-                });
+            let absent = missing(&view).into_iter().map(|endpoint| (self.known_cause(&view, &endpoint), endpoint));
+            let extra = view.fates().into_iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
+            let extra = extra.map(|(listed, _)| listed.target.endpoint.clone()).map(|endpoint| {
+                (self.known_cause(&view, &endpoint).or_else(|| self.why_it_stayed(&view, &endpoint)), endpoint)
+            });
+            for (cause, endpoint) in Vec::from_iter(absent.chain(extra)) {
+                let Some(cause) = cause else {
+                    panic!("events alone left {endpoint} wrong in {}\n{}", view.group.id.name(), describe(&view));
+                };
+                self.tally.count(format_args!("left to the sweep: {cause}"));
             }
         }
+    }
+
+    fn known_cause(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
+        let key = (view.group.id.clone(), endpoint.clone());
+        let reported = self.reported.contains(&key).then_some("a reported problem");
+        reported.or(self.damaged.contains(&key).then_some("an excused write"))
+    }
+
+    /// An address outlives its instance, so the cause may lie with one that has ended since.
+    fn why_it_stayed(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
+        view.instances().filter(|each| each.has_or_had(&endpoint.host)).find_map(|holder| {
+            let id = holder.id;
+            if holder.is_attached() {
+                Some("a target that Auto Scaling manages")
+            } else if self.edited_while_pending.contains(id) {
+                Some("an edit met a pending instance")
+            } else if !holder.is_admitted() && self.judged_too_young.contains(id) {
+                Some("a profile that might yet have shown")
+            } else {
+                let was_disowned = self.disowned.contains(&(view.group.id.clone(), id.clone()));
+                (was_disowned || view.has_disowned_its_address(holder))
+                    .then_some("an address whose owner cannot be proved")
+            }
+        })
     }
 
     /// Every hook is completed in the end, and every timed drain is over.

@@ -173,11 +173,9 @@ impl View<'_> {
         self.is_ip() && owner.machine.vpc != VPC && !owner.names_group()
     }
 
-    /// Whether it is the address of an instance in another VPC that has left, and that no longer names the group.
-    pub fn is_disowned(&self, endpoint: &Endpoint) -> bool {
-        let holds =
-            |each: &Seen| each.machine.addresses.iter().any(|own| endpoint.host == Host::Address((*own).into()));
-        self.instances().filter(holds).any(|each| self.may_be_a_twin(each) && each.is_leaving())
+    /// Whether it is in another VPC, has left, and no longer names the group.
+    pub fn has_disowned_its_address(&self, instance: Seen) -> bool {
+        self.may_be_a_twin(instance) && instance.is_leaving()
     }
 
     pub fn owner(&self, target: &Target) -> Option<Seen<'_>> {

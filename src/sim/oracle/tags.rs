@@ -161,6 +161,14 @@ impl<'a> Seen<'a> {
         !self.is_pending() && !self.departs() && self.is_scaled() && self.machine.lifecycle != Some("InService")
     }
 
+    pub fn has_or_had(self, host: &Host) -> bool {
+        match host {
+            Host::Instance(id) => id == self.id,
+            Host::Address(address) => self.machine.addresses.iter().any(|own| own == address),
+            Host::Other(_) => false,
+        }
+    }
+
     pub fn is_attached(self) -> bool {
         self.is_scaled() && self.view.is_attached
     }
