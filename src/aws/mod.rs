@@ -16,18 +16,12 @@ use std::time::SystemTime;
 
 use aws_config::SdkConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_ec2::primitives::{DateTime, DateTimeFormat};
 
 use self::whole_reply::WholeReply;
 use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
 use crate::model::{
     Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, SpotRequest, Tags, Target,
 };
-
-/// Reads a time as AWS writes it: RFC 3339, with any offset.
-pub fn read_time(text: &str) -> Option<SystemTime> {
-    DateTime::from_str(text, DateTimeFormat::DateTimeWithOffset).ok()?.try_into().ok()
-}
 
 /// Each client is built when it is first used, so that a cold start pays only for those it needs.
 pub struct Aws {

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use chrono::DateTime;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -76,7 +77,7 @@ fn trigger(event: &Value) -> Result<Trigger, String> {
     };
     let field = |name: &str| event["detail"][name].as_str().ok_or(format!("the event has no text in detail.{name}"));
     let instance = || field("instance-id")?.parse::<InstanceId>();
-    let time = event["time"].as_str().and_then(crate::aws::read_time);
+    let time = event["time"].as_str().and_then(|text| DateTime::parse_from_rfc3339(text).ok()).map(Into::into);
     let scaled = || field("EC2InstanceId")?.parse::<InstanceId>();
     let (instance, kind) = match detail_type {
         "Scheduled Event" => return Ok(Trigger::Sync),
