@@ -53,6 +53,18 @@ Parameters:
     Default: 30
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
     Description: How long the function's log is kept.
+  LogKmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?$'
+    ConstraintDescription: must be empty or the ARN of a KMS key, not its ID or an alias
+    Description: A KMS key that encrypts the log, or empty for none.
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:iam::([0-9]{12}|aws):policy/.+)?$'
+    ConstraintDescription: must be empty or the ARN of an IAM policy
+    Description: A policy that bounds both roles, or empty for none.
   AlarmTopicArn:
     Type: String
     Default: ""
@@ -68,6 +80,8 @@ Parameters:
 Conditions:
   WithClassic: !Equals [!Ref Classic, "true"]
   WithSelectKeys: !Not [!Equals [!Join ["", !Ref SelectKeys], ""]]
+  WithLogKey: !Not [!Equals [!Ref LogKmsKeyArn, ""]]
+  WithBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   WithTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   WithDashboard: !Equals [!Ref CreateDashboard, "true"]
 
@@ -124,10 +138,12 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [WithLogKey, !Ref LogKmsKeyArn, !Ref AWS::NoValue]
 
   Role:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [WithBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -217,6 +233,17 @@ Resources:
                 Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt LogGroup.Arn
+              # Whoever writes to an encrypted log needs its key, but only by way of CloudWatch Logs.
+              - !If
+                - WithLogKey
+                - Sid: LogKey
+                  Effect: Allow
+                  Action: ["kms:Decrypt", "kms:DescribeKey", "kms:Encrypt", "kms:GenerateDataKey*", "kms:ReEncrypt*"]
+                  Resource: !Ref LogKmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub logs.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
 
   # The gate: the same binary, for callers who wait. It has no trigger and no alarm, since they get its errors.
 
@@ -246,6 +273,7 @@ Resources:
   GateRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [WithBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -341,6 +369,17 @@ Resources:
                 Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt LogGroup.Arn
+              # Whoever writes to an encrypted log needs its key, but only by way of CloudWatch Logs.
+              - !If
+                - WithLogKey
+                - Sid: LogKey
+                  Effect: Allow
+                  Action: ["kms:Decrypt", "kms:DescribeKey", "kms:Encrypt", "kms:GenerateDataKey*", "kms:ReEncrypt*"]
+                  Resource: !Ref LogKmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub logs.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
 
   # The queues
 
