@@ -8,6 +8,7 @@ import pytest
 from harness import stack
 from harness.account import sample
 from harness.local import REGION, ROOT
+from harness.router import Router
 
 ROUTES = {
     "Arrivals": {"running", "spot-fulfilled", "in-service", "instance-tagged", "group-tagged"},
@@ -26,29 +27,14 @@ def create(account, template):
     """Creates the stack, and returns a function that tells which queues an event reaches."""
 
     def start(**parameters):
-        events, sqs = account.client("events"), account.client("sqs")
         stack.upload(account)
-        # With the queues' mappings, moto would try to run the function in Docker for every message.
-        del template["Resources"]["FunctionArrivals"], template["Resources"]["FunctionDepartures"]
         account.client("cloudformation").create_stack(
             StackName="targetsync",
             TemplateBody=json.dumps(template),
             Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
             Capabilities=["CAPABILITY_IAM"],
         )
-        # moto would send every event to the schedule's target too, even with that rule disabled.
-        for rule in events.list_rules()["Rules"]:
-            if rule.get("ScheduleExpression"):
-                events.remove_targets(Rule=rule["Name"], Ids=["Sweep"])
-        queues = {re.search(r"(\w+)Queue", url)[1]: url for url in sqs.list_queues()["QueueUrls"]}
-
-        def route(event):
-            entry = {"Source": event["source"], "DetailType": event["detail-type"], "Resources": event["resources"]}
-            events.put_events(Entries=[entry | {"Detail": json.dumps(event["detail"])}])
-            received = {name: sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10) for name, url in queues.items()}
-            return [name for name, reply in received.items() for _ in reply.get("Messages", [])]
-
-        return route
+        return Router(account).route
 
     return start
 
@@ -83,7 +69,8 @@ def test_the_rules_follow_the_parameters(create):
 
 def statements(template, classic, role="Role"):
     listed = template["Resources"][role]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
-    return [each["Fn::If"][1] if "Fn::If" in each else each for each in listed if classic or "Fn::If" not in each]
+    kept = [each for each in listed if "Fn::If" not in each or (classic and each["Fn::If"][0] == "WithClassic")]
+    return [each["Fn::If"][1] if "Fn::If" in each else each for each in kept]
 
 
 @pytest.mark.parametrize("classic", [False, True])

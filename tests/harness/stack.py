@@ -14,13 +14,18 @@ from harness.local import ROOT
 CODE = "s3://code/function.zip"
 
 
+def package(bootstrap: str = "") -> bytes:
+    """A function's zip. moto never runs it."""
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
+        files.writestr(zipfile.ZipInfo("bootstrap"), bootstrap)
+    return archive.getvalue()
+
+
 def upload(account: Account) -> None:
     """Puts an empty function at CODE."""
-    archive, s3 = io.BytesIO(), account.client("s3")
-    with zipfile.ZipFile(archive, "w") as files:
-        files.writestr("bootstrap", "")
+    s3 = account.client("s3")
     s3.create_bucket(Bucket="code")
-    s3.put_object(Bucket="code", Key="function.zip", Body=archive.getvalue())
+    s3.put_object(Bucket="code", Key="function.zip", Body=package())
 
 
 def transformed() -> Any:
@@ -28,4 +33,8 @@ def transformed() -> Any:
     template = yaml_parse((ROOT / "template.yaml").read_text())
     for function in ("Function", "GateFunction"):
         template["Resources"][function]["Properties"]["CodeUri"] = CODE
+    return transform(template)
+
+
+def transform(template: Any) -> Any:
     return Translator({}, Parser()).translate(template, {})
