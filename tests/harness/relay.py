@@ -1,6 +1,7 @@
 """Stands between a client and moto, to record calls and to spoil replies."""
 
 import json
+import re
 import ssl
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 from harness.account import Account
 
 Call = dict[str, str]
+KEPT_HEADERS = ("content-type", "smithy-protocol", "x-amzn-errortype", "x-amzn-query-error")
 
 
 class Relay(ThreadingHTTPServer):
@@ -46,15 +48,16 @@ class Relayed(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        is_invocation = self.path.partition("?")[0].endswith("/invocations")
-        status, reply, headers = self.invoke(body) if is_invocation else self.pass_on(body)
+        invocation = re.search(r"/functions/([^/]+)/invocations", self.path)
+        status, reply, headers = self.invoke(invocation[1], body) if invocation else self.pass_on(body)
         self.send_response_only(status)
         for name, value in (headers | {"Content-Length": str(len(reply))}).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(reply)
 
-    def invoke(self, payload: bytes) -> tuple[int, bytes, dict[str, str]]:
+    def invoke(self, function: str, payload: bytes) -> tuple[int, bytes, dict[str, str]]:
+        self.server.before({"Action": "Invoke", "FunctionName": function})
         done = self.server.account.run("invoke", "-", stdin=payload.decode())
         if done.returncode == 0:
             return 200, done.stdout.encode(), {}
@@ -62,7 +65,7 @@ class Relayed(BaseHTTPRequestHandler):
         return 200, error.encode(), {"X-Amz-Function-Error": "Unhandled"}
 
     def pass_on(self, body: bytes) -> tuple[int, bytes, dict[str, str]]:
-        call = dict(parse_qsl(body.decode()))
+        call = dict(parse_qsl(body.decode(errors="replace")))
         self.server.calls.append(call)
         self.server.connections.append(self.client_address[1])
         self.server.before(call)
@@ -71,10 +74,10 @@ class Relayed(BaseHTTPRequestHandler):
         moto = HTTPConnection(urlsplit(self.server.account.url).netloc)
         moto.request(self.command, self.path, body, dict(self.headers))
         response = moto.getresponse()
-        kept = {name: value for name, value in response.getheaders() if name.lower() == "x-amzn-errortype"}
+        kept = {name: value for name, value in response.getheaders() if name.lower() in KEPT_HEADERS}
         return response.status, self.server.spoil(call, response.read()), kept
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_DELETE = do_POST
 
 
 @contextmanager

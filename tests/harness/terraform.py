@@ -14,25 +14,40 @@ PROGRAM = os.environ.get("TERRAFORM", "terraform")
 class Terraform:
     """TERRAFORM_PLUGIN_DIR names a folder of providers, for a machine that cannot reach their registry."""
 
-    def __init__(self, folder: Path, relay: Relay, cache: Path) -> None:
-        self.folder, self.variables = folder, dict[str, Any]()
+    def __init__(self, folder: Path, relay: Relay, cache: Path, program: str = PROGRAM) -> None:
+        self.folder, self.program, self.variables = folder, program, dict[str, Any]()
         self.env = relay.account.env | {"AWS_ENDPOINT_URL": relay.url, "HOME": str(folder), "TF_INPUT": "0"}
-        plugins = os.environ.get("TERRAFORM_PLUGIN_DIR")
-        self.env |= {} if plugins else {"TF_PLUGIN_CACHE_DIR": str(cache)}
-        self.run("init", *([f"-plugin-dir={plugins}"] if plugins else []))
+        if plugins := os.environ.get("TERRAFORM_PLUGIN_DIR"):
+            # Terraform and OpenTofu both take this. Once installed, its gigabyte would be hashed for every command.
+            provider = max(Path(plugins).glob("registry.terraform.io/hashicorp/aws/*/*"))
+            override = f'dev_overrides {{ "hashicorp/aws" = {json.dumps(str(provider))} }}'
+            (folder / ".terraformrc").write_text(f"provider_installation {{\n  {override}\n}}\n")
+            self.run("get")
+        else:
+            self.env["TF_PLUGIN_CACHE_DIR"] = str(cache)
+            self.run("init")
 
     def run(self, *words: str) -> str:
-        done = subprocess.run([PROGRAM, *words], cwd=self.folder, env=self.env, capture_output=True, text=True)
+        done = subprocess.run([self.program, *words], cwd=self.folder, env=self.env, capture_output=True, text=True)
         if done.returncode:
-            raise RuntimeError(f"terraform {words} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+            raise RuntimeError(f"{self.program} {words} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         return done.stdout
 
     def apply(self, *flags: str, **variables: Any) -> dict[str, Any]:
         """Keeps the variables for later commands, and returns the outputs."""
         self.variables |= variables
-        (self.folder / "terraform.tfvars.json").write_text(json.dumps(self.variables))
+        self.write_variables(self.variables)
         self.run("apply", "-auto-approve", "-no-color", *flags)
         return {name: output["value"] for name, output in json.loads(self.run("output", "-json")).items()}
+
+    def plan(self, **variables: Any) -> Any:
+        """Returns the plan as JSON."""
+        self.write_variables(self.variables | variables)
+        self.run("plan", "-no-color", "-out=plan")
+        return json.loads(self.run("show", "-json", "plan"))
+
+    def write_variables(self, variables: dict[str, Any]) -> None:
+        (self.folder / "terraform.tfvars.json").write_text(json.dumps(variables))
 
     def expect_empty_plan(self) -> None:
         self.run("plan", "-detailed-exitcode", "-no-color")
