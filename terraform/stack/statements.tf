@@ -1,0 +1,120 @@
+# The statements that the roles, and the policies for people, are made of. docs/security.md explains them.
+
+locals {
+  read_actions = [
+    "autoscaling:DescribeAutoScalingGroups",
+    "autoscaling:DescribeAutoScalingInstances",
+    "ec2:DescribeInstances",
+    "ec2:DescribeSpotInstanceRequests",
+    "ec2:DescribeTags",
+    "elasticloadbalancing:DescribeTags",
+    "elasticloadbalancing:DescribeTargetGroups",
+    "elasticloadbalancing:DescribeTargetHealth",
+  ]
+
+  opted_in = {
+    "Null"                    = { "aws:ResourceTag/targetsync:mode" = "false" }
+    StringNotEqualsIgnoreCase = { "aws:ResourceTag/targetsync:mode" = "off" }
+  }
+
+  gate_arn = "${local.arn.lambda}:function:${local.functions.GateFunction.name}"
+
+  # Actions that begin with Describe cannot be limited to resources.
+  statements = {
+    read = { Sid = "Read", Action = local.read_actions, Resource = "*" }
+
+    read_with_hooks = {
+      Sid      = "Read"
+      Action   = sort(concat(local.read_actions, ["autoscaling:DescribeLifecycleHooks"]))
+      Resource = "*"
+    }
+
+    # ELB makes these reads with the rights of whoever registers a target.
+    read_for_elb = {
+      Sid      = "ReadForElb"
+      Action   = ["ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
+      Resource = "*"
+    }
+
+    write_groups = {
+      Sid       = "WriteOptedInGroups"
+      Action    = ["elasticloadbalancing:DeregisterTargets", "elasticloadbalancing:RegisterTargets"]
+      Resource  = "${local.arn.elasticloadbalancing}:targetgroup/*"
+      Condition = local.opted_in
+    }
+
+    read_classic = {
+      Sid      = "ReadClassic"
+      Action   = ["elasticloadbalancing:DescribeInstanceHealth", "elasticloadbalancing:DescribeLoadBalancers"]
+      Resource = "*"
+    }
+
+    read_for_classic_elb = {
+      Sid = "ReadForClassicElb"
+      Action = [
+        "ec2:DescribeAccountAttributes",
+        "ec2:DescribeClassicLinkInstances",
+        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeVpcClassicLink",
+      ]
+      Resource = "*"
+    }
+
+    write_classic = {
+      Sid = "WriteOptedInClassic"
+      Action = [
+        "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
+        "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
+      ]
+      Resource  = "${local.arn.elasticloadbalancing}:loadbalancer/*"
+      Condition = local.opted_in
+    }
+
+    # IAM cannot limit this to one hook's name.
+    complete_hooks = {
+      Sid      = "CompleteDrainHooks"
+      Action   = ["autoscaling:CompleteLifecycleAction"]
+      Resource = "${local.arn.autoscaling}:autoScalingGroup:*"
+    }
+
+    read_delays = {
+      Sid      = "ReadDelays"
+      Action   = ["elasticloadbalancing:DescribeLoadBalancerAttributes", "elasticloadbalancing:DescribeTargetGroupAttributes"]
+      Resource = "*"
+    }
+
+    write_drain_tag = {
+      Sid      = "WriteTheDrainTag"
+      Action   = ["ec2:CreateTags", "ec2:DeleteTags"]
+      Resource = "${local.arn.ec2}:instance/*"
+      Condition = {
+        "ForAllValues:StringEquals" = { "aws:TagKeys" = ["targetsync:drain"] }
+        # DeleteTags with no key deletes every tag, and would pass the condition above.
+        "Null" = { "aws:TagKeys" = "false" }
+      }
+    }
+
+    receive = {
+      Sid      = "Queues"
+      Action   = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+      Resource = values(local.queue_arns)
+    }
+
+    log = {
+      Sid      = "Log"
+      Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
+      Resource = "${local.arn.logs}:log-group:${aws_cloudwatch_log_group.this.name}:*"
+    }
+
+    # Whoever writes to an encrypted log needs its key, but only by way of CloudWatch Logs.
+    log_key = {
+      Sid       = "LogKey"
+      Action    = ["kms:Decrypt", "kms:DescribeKey", "kms:Encrypt", "kms:GenerateDataKey*", "kms:ReEncrypt*"]
+      Resource  = var.log_kms_key_arn
+      Condition = { StringEquals = { "kms:ViaService" = "logs.${local.region}.amazonaws.com" } }
+    }
+
+    read_settings = { Sid = "ReadTheStacksSettings", Action = ["lambda:GetFunctionConfiguration"], Resource = local.gate_arn }
+    call_gate     = { Sid = "CallTheGate", Action = ["lambda:InvokeFunction"], Resource = local.gate_arn }
+  }
+}
