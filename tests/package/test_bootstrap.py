@@ -1,6 +1,7 @@
 import re
 
 
-def test_the_bootstrap_needs_no_newer_glibc_than_lambda_has(request):
-    versions = re.findall(rb"GLIBC_2\.(\d+)", request.config.getoption("--binary").read_bytes())
-    assert max(map(int, versions)) <= 34
+def test_it_needs_no_newer_glibc_than_the_manual_says(program):
+    """Lambda's provided.al2023 has 2.34."""
+    versions = re.findall(rb"GLIBC_2\.(\d+)", program.read_bytes())
+    assert max(map(int, versions)) <= 30
