@@ -1,7 +1,6 @@
 """The shell recipes of docs/no-dropped-requests.md, run as they are printed."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +10,9 @@ import pytest
 from harness.account import tag_list
 from harness.balancer import Balancer
 from harness.local import ROOT
+from harness.manual import blocks
 
-PAGE = (ROOT / "docs/no-dropped-requests.md").read_text()
-WITH_THE_COMMAND, IN_TURN, IN_PARALLEL, WITH_THE_FUNCTION = re.findall(r"```bash\n(.*?)```", PAGE, re.S)
+WITH_THE_COMMAND, IN_TURN, IN_PARALLEL, WITH_THE_FUNCTION = blocks(ROOT / "docs/no-dropped-requests.md", "bash")
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,10 @@
 import re
 
 from harness.local import ROOT
+from harness.manual import blocks
 
 EXAMPLE = ROOT / "examples/terraform/scaling"
-MOVED, REMOVED = re.findall(
-    r"```hcl\n((?:moved|removed) .*?)```", (ROOT / "terraform/gate/README.md").read_text(), re.S
-)
+_, MOVED, REMOVED = blocks(ROOT / "terraform/gate/README.md", "hcl")
 
 
 def test_a_new_name_a_moved_key_and_taking_the_gates_off_drain_nothing(account, terraform, network, relay):

@@ -1,15 +1,15 @@
 """docs/migrating.md, step by step, there and back."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 from harness.local import ROOT
+from harness.manual import blocks
 
 SERVICE = Path(__file__).parent / "service"
-(REMOVED,) = re.findall(r"```hcl\n(removed .*?)```", (ROOT / "docs/migrating.md").read_text(), re.DOTALL)
+(REMOVED,) = blocks(ROOT / "docs/migrating.md", "hcl")
 
 
 @pytest.mark.parametrize("key", ["targetsync:groups", "loadBalancerTargetGroup"])
