@@ -2,8 +2,11 @@ import shutil
 
 import pytest
 
+from dist import release, write
+from harness import stack
 from harness.account import IMAGE
 from harness.local import ROOT
+from harness.manual import README, blocks
 from harness.terraform import PROGRAM, Terraform
 
 
@@ -18,7 +21,30 @@ def plugin_cache(tmp_path_factory):
 def terraform(relay, plugin_cache, tmp_path):
     """Initialises a copy of a configuration, which finds the modules where it does in the checkout."""
     shutil.copytree(ROOT / "terraform", tmp_path / "terraform")
-    return lambda source: Terraform(shutil.copytree(source, tmp_path / "copy/of" / source.name), relay, plugin_cache)
+
+    def start(source, program=PROGRAM):
+        return Terraform(shutil.copytree(source, tmp_path / "copy/of" / source.name), relay, plugin_cache, program)
+
+    return start
+
+
+@pytest.fixture
+def package_file(tmp_path):
+    (path := tmp_path / "function.zip").write_bytes(stack.package())
+    return str(path)
+
+
+@pytest.fixture
+def readme(request, tmp_path):
+    """A folder with the README's Terraform block, pointed at an archive of the modules."""
+    archive = request.config.getoption("--archive")
+    if not archive:
+        write(release({"x86_64": b"no real code"}), tmp_path / "dist")
+        (archive,) = tmp_path.glob("dist/*-terraform.zip")
+    (block,) = blocks(README, "hcl")
+    (folder := tmp_path / "readme").mkdir()
+    (folder / "main.tf").write_text(block.replace(f'"/opt/{archive.name}', f'"{archive.resolve()}'))
+    return folder
 
 
 @pytest.fixture
