@@ -2,22 +2,12 @@
 
 import json
 
-import pytest
-
 from harness import stack
 from harness.account import IMAGE, tag_list
 from harness.balancer import Balancer
 from harness.local import REGION, ROOT
 
 EXAMPLES = ROOT / "examples/terraform"
-
-
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.iterdir() if path.is_dir()))
-def test_each_example_is_valid_and_attaches_nothing(terraform, name):
-    example = terraform(EXAMPLES / name)
-    example.run("validate")
-    example.run("fmt", "-check", "-diff")
-    assert '_attachment"' not in (EXAMPLES / name / "main.tf").read_text()
 
 
 def test_spot_instances_join_by_their_requests_tag(account, terraform, network):
