@@ -5,14 +5,19 @@ VENV := .tools/venv
 PYTHON := PYTHONPATH=tests $(VENV)/bin/python
 PACKAGING := PATH="$(CURDIR)/.tools/package/bin:$$PATH"
 TERRAFORM_TOOLS := $(CURDIR)/.tools/terraform
+# The tools that `make terraform-tools` has installed, or else those on PATH.
+WITH_TERRAFORM = $(if $(wildcard $(TERRAFORM_TOOLS)),PATH="$(TERRAFORM_TOOLS)/bin:$$PATH" TERRAFORM_PLUGIN_DIR=$(TERRAFORM_TOOLS)/plugins)
+CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
 STACK ?= targetsync
 ARCH ?= x86_64
+TERRAFORM ?= terraform
 SEEDS ?= 0..100000
 
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help build demo test lint soak bench terraform-tools test-terraform package deploy test-package
+.PHONY: help build demo test lint lint-workflows soak bench terraform-tools check-terraform test-terraform
+.PHONY: dist test-dist package deploy test-package
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +41,10 @@ lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 	$(VENV)/bin/ruff format --config tests/pyproject.toml --check tests scripts
 	cd tests && ../$(VENV)/bin/mypy harness bench demo.py ../scripts
 
+lint-workflows: .tools/linters.done ## Run actionlint and shellcheck
+	PATH="$(CURDIR)/.tools/linters/bin:$$PATH" actionlint .github/workflows/*.yml
+	.tools/linters/bin/shellcheck .ci/run examples/terraform/*/*.sh
+
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
 	cargo run --locked --profile soak --package targetsync-soak --example soak -- $(SEEDS)
 
@@ -44,13 +53,22 @@ bench: $(VENV)/test.done ## Measure cold start, memory and API calls
 	$(PYTHON) -m bench.run $(TARGET)/release/targetsync
 	cargo test --locked --quiet sim::scale::bench -- --ignored --nocapture
 
-terraform-tools: ## Install Terraform, OpenTofu and the AWS provider from conda-forge, with micromamba
-	micromamba create --yes --quiet --prefix $(TERRAFORM_TOOLS) --channel conda-forge terraform opentofu terraform-provider-aws
-	ln -sfn registry.terraform.io $(TERRAFORM_TOOLS)/plugins/registry.opentofu.org
+terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and the AWS provider from conda-forge
 
-test-terraform: build $(VENV)/test.done ## Apply the examples and the migration, and count dropped requests (TERRAFORM=tofu)
-	$(if $(wildcard $(TERRAFORM_TOOLS)),PATH="$(TERRAFORM_TOOLS)/bin:$$PATH" TERRAFORM_PLUGIN_DIR=$(TERRAFORM_TOOLS)/plugins) \
-	  $(PYTHON) -m pytest tests/terraform --binary=$(TARGET)/debug/targetsync
+check-terraform: build $(VENV)/test.done ## Check and validate the Terraform, and compare the stack module with the template
+	$(WITH_TERRAFORM) $(TERRAFORM) fmt -check -diff -recursive terraform examples tests
+	$(WITH_TERRAFORM) $(PYTHON) -m pytest tests/terraform/quick --binary=$(TARGET)/debug/targetsync
+
+test-terraform: build $(VENV)/test.done ## Apply the modules, the examples and the migration, and count dropped requests
+	$(WITH_TERRAFORM) $(PYTHON) -m pytest tests/terraform --binary=$(TARGET)/debug/targetsync
+
+dist: .tools/package.done ## Write dist/: the function's zips, the Terraform modules, templates and the command line
+	$(PACKAGING) python scripts/dist.py
+
+test-dist: dist $(VENV)/test.done .tools/emulator.done ## Run the zips of dist/, and apply the README from its archive
+	for zip in dist/*-lambda-*.zip; do $(PYTHON) -m pytest tests/e2e/test_function.py tests/package --binary=$$zip || exit; done
+	$(WITH_TERRAFORM) $(PYTHON) -m pytest tests/terraform/test_readme.py \
+	  --binary=$$(ls dist/*-linux-x86_64.zip) --archive=$$(ls dist/*-terraform.zip)
 
 package: .tools/package.done ## Build .aws-sam/build for `sam deploy` (ARCH=arm64 for Graviton)
 	$(PACKAGING) sam build --parameter-overrides Architecture=$(ARCH)
@@ -76,4 +94,12 @@ $(VENV)/%.done: tests/requirements/%.txt tests/requirements/demo.txt
 .tools/emulator.done: tests/requirements/package.txt | $(VENV)/test.done
 	$(VENV)/bin/pip install --quiet --no-deps --no-compile --upgrade --target .tools/emulator $$(grep aws-sam-cli $<)
 	chmod +x .tools/emulator/samcli/local/rapid/aws-lambda-rie-*
+	touch $@
+
+.tools/terraform.done:
+	$(CONDA) $(TERRAFORM_TOOLS) terraform=1.15.5 opentofu=1.11.5 terraform-provider-aws=6.46.0
+	touch $@
+
+.tools/linters.done:
+	$(CONDA) $(CURDIR)/.tools/linters actionlint=1.7.12 shellcheck=0.11.0
 	touch $@
