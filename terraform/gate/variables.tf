@@ -11,7 +11,7 @@ variable "instances" {
 }
 
 variable "function_name" {
-  description = "The GateFunctionName output of the targetsync stack."
+  description = "The targetsync stack's output gate_function_name, or GateFunctionName with SAM."
   type        = string
   default     = "targetsync-gate"
   nullable    = false

@@ -1,4 +1,4 @@
-# Deploys targetsync itself. The packaged template stays the one source of truth:
+# Deploys targetsync as one CloudFormation stack. For native resources and no SAM, use terraform/stack instead.
 #
 #   sam build && sam package --resolve-s3 --output-template-file packaged.yaml
 
