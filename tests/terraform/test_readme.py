@@ -1,0 +1,25 @@
+"""The README's Terraform block, from the archive, on a machine that has Terraform and nothing else."""
+
+import json
+import shutil
+
+from harness.balancer import Balancer
+from harness.terraform import PROGRAM
+
+NEXT_IMAGE = "ami-1812c061"
+
+
+def test_it_deploys_everything_and_replaces_the_fleet(account, terraform, network, relay, readme, tmp_path):
+    (folder := tmp_path / "bin").mkdir()
+    (folder / PROGRAM).symlink_to(shutil.which(PROGRAM))
+    account.env["PATH"] = str(folder)
+    balancer, service = Balancer(relay, warm_up=1, delay=1), terraform(readme)
+
+    service.apply(**network)
+    old = set(balancer.healthy())
+    (group,) = json.loads(account.say("status", "--json", "--stack", "targetsync"))["groups"]
+    assert len(old) == 3 and [target["standing"] for target in group["targets"]] == ["member"] * 3
+    service.expect_empty_plan()
+
+    service.apply(ami=NEXT_IMAGE)
+    assert len(set(balancer.healthy()) - old) == 3 and balancer.fewest_healthy >= 3
