@@ -48,9 +48,8 @@ lint-workflows: .tools/linters.done ## Run actionlint and shellcheck
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
 	cargo run --locked --profile soak --package targetsync-soak --example soak -- $(SEEDS)
 
-bench: $(VENV)/test.done ## Measure cold start, memory and API calls
-	cargo build --locked --release
-	$(PYTHON) -m bench.run $(TARGET)/release/targetsync
+bench: dist $(VENV)/test.done ## Measure cold start, memory and API calls, on the zip for ARCH
+	$(PYTHON) -m bench.run dist/*-lambda-$(ARCH).zip
 	cargo test --locked --quiet sim::scale::bench -- --ignored --nocapture
 
 terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and the AWS provider from conda-forge

@@ -1,10 +1,11 @@
-"""Prints the tables of docs/performance.md. Linux only: memory and processor time come from /proc."""
+"""Prints the tables of docs/performance.md for a zip. Linux only: memory and processor time come from /proc."""
 
 import json
 import os
 import re
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from statistics import median
 from bench.stand_in import StandIn
 from harness.account import sample
 from harness.local import ROOT, environment, running
+from harness.unpack import unpacked
 
 RUNS = 9
 WARM_EVENTS = 30
@@ -127,4 +129,5 @@ def main(binary: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with tempfile.TemporaryDirectory() as folder:
+        main(str(unpacked(Path(sys.argv[1]), Path(folder))))
