@@ -72,7 +72,7 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
         for name in ("read_only", "operator", "gate_caller")
     )
     source = "".join(path.read_text() for path in (ROOT / "src/aws").glob("*.rs"))
-    called = set(re.findall(r'"((?:autoscaling|ec2|elasticloadbalancing|lambda):[A-Z]\w+)"', source))
+    called = set(re.findall(r'"((?:autoscaling|ec2|elasticloadbalancing|lambda):[A-Z][a-z][A-Za-z]+)"', source))
     # Only a sweep that writes looks for hooks.
     reads = {action for action in called if re.search(":(Describe|Get)", action) and "Hooks" not in action}
     assert {action for each in read_only for action in each["Action"]} == reads
