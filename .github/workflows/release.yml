@@ -40,20 +40,25 @@ jobs:
     strategy:
       matrix:
         include:
-          - { runner: macos-15, platform: macos-arm64, program: targetsync }
-          - { runner: windows-2025, platform: windows-x86_64, program: targetsync.exe }
+          # The Arm runners have 7 GB, half of what the build takes. So an Intel one builds for both processors.
+          - { runner: macos-15-intel, platform: macos-arm64, target: aarch64-apple-darwin, program: targetsync }
+          - { runner: macos-15-intel, platform: macos-x86_64, target: x86_64-apple-darwin, program: targetsync }
+          - { runner: windows-2025, platform: windows-x86_64, target: x86_64-pc-windows-msvc, program: targetsync.exe }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 180
     env:
       PLATFORM: ${{ matrix.platform }}
-      PROGRAM: target/release/${{ matrix.program }}
+      TARGET: ${{ matrix.target }}
+      PROGRAM: target/${{ matrix.target }}/release/${{ matrix.program }}
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/tools
-      - run: cargo build --locked --release
-      - run: '"$PROGRAM" --version'
+      - run: rustup target add "$TARGET"
+      - run: cargo build --locked --release --target "$TARGET"
+      - if: startsWith(matrix.target, 'x86_64')
+        run: '"$PROGRAM" --version'
       - run: python -m zipfile --create "targetsync-${GITHUB_REF_NAME#v}-$PLATFORM.zip" "$PROGRAM" LICENSE
       - uses: actions/upload-artifact@v6
         with:
