@@ -17,7 +17,8 @@ locals {
     StringNotEqualsIgnoreCase = { "aws:ResourceTag/targetsync:mode" = "off" }
   }
 
-  gate_arn = "${local.arn.lambda}:function:${local.functions.GateFunction.name}"
+  # Terraform calls with the qualifier $LATEST, which a policy on the bare ARN denies.
+  gate_arns = [for qualifier in ["", ":$LATEST"] : "${local.arn.lambda}:function:${local.functions.GateFunction.name}${qualifier}"]
 
   # Actions that begin with Describe cannot be limited to resources.
   statements = {
@@ -114,7 +115,7 @@ locals {
       Condition = { StringEquals = { "kms:ViaService" = "logs.${local.region}.amazonaws.com" } }
     }
 
-    read_settings = { Sid = "ReadTheStacksSettings", Action = ["lambda:GetFunctionConfiguration"], Resource = local.gate_arn }
-    call_gate     = { Sid = "CallTheGate", Action = ["lambda:InvokeFunction"], Resource = local.gate_arn }
+    read_settings = { Sid = "ReadTheStacksSettings", Action = ["lambda:GetFunctionConfiguration"], Resource = local.gate_arns }
+    call_gate     = { Sid = "CallTheGate", Action = ["lambda:InvokeFunction"], Resource = local.gate_arns }
   }
 }

@@ -82,4 +82,6 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
     of_roles = [statement for role in roles for statement in json.loads(role["policy"])["Statement"]]
     assert [each["Sid"] for each in operator if each not in of_roles] == ["ReadTheStacksSettings"]
     gate = "arn:aws:lambda:us-east-1:123456789012:function:targetsync-gate"
-    assert [(each["Action"], each["Resource"]) for each in caller] == [(["lambda:InvokeFunction"], gate)]
+    assert [each["Action"] for each in caller] == [["lambda:InvokeFunction"]]
+    on_functions = [each for each in read_only + operator + caller if each["Action"][0].startswith("lambda:")]
+    assert [each["Resource"] for each in on_functions] == [[gate, f"{gate}:$LATEST"]] * 3
