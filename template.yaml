@@ -474,13 +474,15 @@ Resources:
                   - !GetAtt GroupTagRule.Arn
                   - !If [WithClassic, !GetAtt ClassicTagRule.Arn, !Ref AWS::NoValue]
 
-  # The rules
+  # The rules. Each names this account and region, since a bus may carry events that others forward to it.
 
   DownRule:
     Type: AWS::Events::Rule
     Properties:
       Description: An instance stops or ends.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.ec2]
         detail-type: [EC2 Instance State-change Notification]
         detail:
@@ -496,6 +498,8 @@ Resources:
     Properties:
       Description: EC2 is about to reclaim a Spot instance.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.ec2]
         detail-type: [EC2 Spot Instance Interruption Warning]
       Targets:
@@ -509,6 +513,8 @@ Resources:
     Properties:
       Description: A termination hook holds an instance.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.autoscaling]
         detail-type: [EC2 Instance-terminate Lifecycle Action]
       Targets:
@@ -522,6 +528,8 @@ Resources:
     Properties:
       Description: An instance runs.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.ec2]
         detail-type: [EC2 Instance State-change Notification]
         detail:
@@ -537,6 +545,8 @@ Resources:
     Properties:
       Description: Auto Scaling has launched an instance.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.autoscaling]
         detail-type: [EC2 Instance Launch Successful]
       Targets:
@@ -550,6 +560,8 @@ Resources:
     Properties:
       Description: A Spot request gets its instance.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.ec2]
         detail-type: [EC2 Spot Instance Request Fulfillment]
       Targets:
@@ -563,6 +575,8 @@ Resources:
     Properties:
       Description: One of targetsync's tags changes on an instance.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.tag]
         detail-type: [Tag Change on Resource]
         detail:
@@ -584,6 +598,8 @@ Resources:
     Properties:
       Description: A tag by which groups may select changes on an instance.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.tag]
         detail-type: [Tag Change on Resource]
         detail:
@@ -601,6 +617,8 @@ Resources:
     Properties:
       Description: One of targetsync's tags changes on a target group.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.tag]
         detail-type: [Tag Change on Resource]
         detail:
@@ -626,6 +644,8 @@ Resources:
     Properties:
       Description: One of targetsync's tags changes on a Classic Load Balancer.
       EventPattern:
+        account: [!Ref AWS::AccountId]
+        region: [!Ref AWS::Region]
         source: [aws.tag]
         detail-type: [Tag Change on Resource]
         detail:

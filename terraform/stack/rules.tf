@@ -1,6 +1,9 @@
 # The events that wake the function, each with its queue.
 
 locals {
+  # A bus may carry events that other accounts and regions forward to it.
+  from_here = { account = [data.aws_caller_identity.current.account_id], region = [local.region] }
+
   state_change = { source = ["aws.ec2"], detail-type = ["EC2 Instance State-change Notification"] }
   tag_change   = { source = ["aws.tag"], detail-type = ["Tag Change on Resource"] }
   on_instance  = { service = ["ec2"], resource-type = ["instance"] }
@@ -77,7 +80,7 @@ resource "aws_cloudwatch_event_rule" "this" {
   region        = var.region
   name          = "${var.name}-${each.key}"
   description   = each.value.description
-  event_pattern = jsonencode(each.value.pattern)
+  event_pattern = jsonencode(merge(local.from_here, each.value.pattern))
   tags          = var.tags
 }
 

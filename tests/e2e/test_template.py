@@ -123,6 +123,12 @@ def test_every_rule_may_send_to_its_queue_and_to_the_dead_letter_queue(template)
             assert f'["{name}", "Arn"]' in json.dumps(resources[arn["Fn::GetAtt"][0] + "Policy"])
 
 
+def test_every_rule_matches_only_its_own_account_and_region(template):
+    patterns = [each["Properties"].get("EventPattern") for each in template["Resources"].values()]
+    here = ([{"Ref": "AWS::AccountId"}], [{"Ref": "AWS::Region"}])
+    assert [(each.get("account"), each.get("region")) for each in patterns if each] == [here] * 10
+
+
 def test_a_failed_departure_returns_soon_and_waits_in_no_window(template):
     function, queue, mapping = (
         template["Resources"][name]["Properties"] for name in ("Function", "DeparturesQueue", "FunctionDepartures")
