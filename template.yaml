@@ -20,11 +20,12 @@ Parameters:
     AllowedValues: ["true", "false"]
     Description: Include Classic Load Balancers.
   SelectKeys:
-    Type: CommaDelimitedList
+    # Not a CommaDelimitedList, whose pattern sees one key at a time and so cannot count them.
+    Type: String
     Default: ""
-    AllowedPattern: '^[A-Za-z0-9_.:/+@-]{0,128}$'
-    ConstraintDescription: "must be tag keys of letters, digits and _ . : / + - @, separated by commas"
-    Description: Up to 20 instance tag keys that a group's targetsync:select may use.
+    AllowedPattern: '^[ ,]*([A-Za-z0-9_.:/+@-]{1,128} *(,[ ,]*[A-Za-z0-9_.:/+@-]{1,128} *){0,19}(,[ ,]*)?)?$'
+    ConstraintDescription: "must be at most 20 tag keys of letters, digits and _ . : / + - @, separated by commas"
+    Description: Up to 20 instance tag keys that a group's targetsync:select may use, separated by commas.
   SweepSchedule:
     Type: String
     Default: rate(1 minute)
@@ -79,7 +80,7 @@ Parameters:
 
 Conditions:
   WithClassic: !Equals [!Ref Classic, "true"]
-  WithSelectKeys: !Not [!Equals [!Join ["", !Ref SelectKeys], ""]]
+  WithSelectKeys: !Not [!Equals [!Ref SelectKeys, ""]]
   WithLogKey: !Not [!Equals [!Ref LogKmsKeyArn, ""]]
   WithBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   WithTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
@@ -109,7 +110,7 @@ Resources:
           TARGETSYNC_DRY_RUN: !Ref DryRun
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
-          TARGETSYNC_SELECT_KEYS: !Join [",", !Ref SelectKeys]
+          TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
       # Only sweeps are invoked asynchronously, and the next one is a better retry.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -268,7 +269,7 @@ Resources:
           TARGETSYNC_DRY_RUN: !Ref DryRun
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
-          TARGETSYNC_SELECT_KEYS: !Join [",", !Ref SelectKeys]
+          TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
 
   GateRole:
     Type: AWS::IAM::Role
@@ -605,7 +606,8 @@ Resources:
         detail:
           service: [ec2]
           resource-type: [instance]
-          changed-tag-keys: !Ref SelectKeys
+          # People type a space after a comma, and no key holds one.
+          changed-tag-keys: !Split [",", !Join ["", !Split [" ", !Ref SelectKeys]]]
       Targets:
         - Id: Arrivals
           Arn: !GetAtt ArrivalsQueue.Arn

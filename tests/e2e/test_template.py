@@ -59,12 +59,19 @@ def test_each_sample_reaches_its_queue_or_none(create):
 
 
 def test_the_rules_follow_the_parameters(create):
-    route = create(TagKey="lb", Classic="true", SelectKeys="Role,eks:nodegroup-name")
+    route = create(TagKey="lb", Classic="true", SelectKeys="Role, eks:nodegroup-name")
     assert route(sample("classic-tagged")) == ["Arrivals"]
     routes = [
         route(changing("instance-tagged", key)) for key in ("lb", "lb:2", "eks:nodegroup-name", "targetsync:groups")
     ]
     assert routes == [["Arrivals"]] * 3 + [[]]
+
+
+def test_select_keys_are_taken_as_people_type_them_up_to_the_limit(template):
+    pattern, keys = template["Parameters"]["SelectKeys"]["AllowedPattern"], [f"Key{n}" for n in range(21)]
+    accepted = ["", " Role , Env, ", "Role,,Env", ",".join(keys[:20]) + ","]
+    refused = [",".join(keys), ", ".join(keys), "Role Env", "Role=web", "k" * 129]
+    assert [text for text in accepted + refused if re.fullmatch(pattern, text)] == accepted
 
 
 def statements(template, classic, role="Role"):

@@ -15,7 +15,7 @@ def later(logical_id: str, attribute: str) -> str:
 class Expansion:
     def __init__(self, template: Any, name: str, region: str, parameters: dict[str, Any]) -> None:
         self.template, self.name, self.region = template, name, region
-        self.values = {key: default_of(parameter) for key, parameter in template["Parameters"].items()} | parameters
+        self.values = {key: parameter["Default"] for key, parameter in template["Parameters"].items()} | parameters
         self.values |= {"AWS::AccountId": ACCOUNT, "AWS::Partition": "aws", "AWS::Region": region}
         self.values |= {"AWS::StackName": name, "AWS::NoValue": NO_VALUE}
 
@@ -43,6 +43,8 @@ class Expansion:
                 return self.resolve(then if self.holds(condition) else otherwise)
             case {"Fn::Join": [separator, parts]}:
                 return separator.join(self.resolve(parts))
+            case {"Fn::Split": [separator, text]}:
+                return self.resolve(text).split(separator)
             case {"Fn::Equals": [left, right]}:
                 return self.resolve(left) == self.resolve(right)
             case {"Fn::Not": [condition]}:
@@ -70,7 +72,3 @@ class Expansion:
     def name_of(self, logical_id: str) -> str:
         names = {"Function": self.name, "GateFunction": f"{self.name}-gate", "LogGroup": f"/aws/lambda/{self.name}"}
         return names.get(logical_id, f"{self.name}-{logical_id}")
-
-
-def default_of(parameter: Any) -> Any:
-    return parameter["Default"].split(",") if parameter["Type"] == "CommaDelimitedList" else parameter["Default"]

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from moto.awslambda.models import LambdaFunction
-from moto.cloudformation.models import Stack
 from moto.ec2.utils import filter_dict_attribute_mapping
 from moto.server import main
 from moto.sqs.models import Queue
@@ -36,22 +35,9 @@ def compact_redrive_policy() -> None:
     Queue.attributes = property(attributes)  # type: ignore[method-assign, assignment]
 
 
-def join_list_parameters() -> None:
-    """moto reports a stack's list parameter as Python would print it. AWS reports the text that it was given."""
-
-    def parameters(self: Any) -> list[dict[str, Any]]:
-        return [
-            {"ParameterKey": name, "ParameterValue": ",".join(value) if isinstance(value, list) else value}
-            for name, value in self.stack_parameters.items()
-        ]
-
-    Stack.parameter_list = property(parameters)  # type: ignore[method-assign, assignment]
-
-
 if __name__ == "__main__":
     # moto's instances have one address each.
     filter_dict_attribute_mapping["network-interface.addresses.private-ip-address"] = "private_ip"
     keep_logging_config()
     compact_redrive_policy()
-    join_list_parameters()
     main()

@@ -14,7 +14,7 @@ EVERY_PARAMETER = {
     "DryRun": "true",
     "TagKey": "load balancer",
     "Classic": "true",
-    "SelectKeys": ["Role", "eks:nodegroup-name"],
+    "SelectKeys": "Role,eks:nodegroup-name",
     "SweepSchedule": "rate(5 minutes)",
     "SweepAlarmMinutes": 30,
     "Architecture": "arm64",
@@ -74,6 +74,8 @@ def template(monkeypatch):
 )
 def test_the_module_plans_what_the_template_expands_to(module, package_file, template, place, parameters):
     inputs = {snake(name): value for name, value in parameters.items()}
+    if "select_keys" in inputs:
+        inputs["select_keys"] = inputs["select_keys"].split(",")
     plan = module.plan(package_file=package_file, tags={"team": "edge"}, **place, **inputs)
     expansion = Expansion(template, place.get("name", "targetsync"), place.get("region", REGION), parameters)
 
