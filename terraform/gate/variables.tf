@@ -1,6 +1,7 @@
 terraform {
   required_providers {
-    aws = { source = "hashicorp/aws", version = ">= 5.1" }
+    # Before 5.10, an invocation cannot take an input that is unknown at plan time, as a new instance's ID is.
+    aws = { source = "hashicorp/aws", version = ">= 5.10" }
   }
 }
 

@@ -1,6 +1,6 @@
 terraform {
   required_providers {
-    aws = { source = "hashicorp/aws", version = ">= 5.1" }
+    aws = { source = "hashicorp/aws", version = ">= 5.10" }
   }
 }
 

@@ -2,7 +2,7 @@
 
 terraform {
   required_providers {
-    aws = { source = "hashicorp/aws", version = ">= 5.1" }
+    aws = { source = "hashicorp/aws", version = ">= 5.10" }
   }
 }
 
