@@ -43,6 +43,10 @@ def test_an_auto_scaling_group_serves_two_ports_of_one_group(account, terraform,
     assert len(fleet) == 2
     assert set(balancer.healthy()) == {(each["InstanceId"], port) for each in fleet for port in (8080, 8081)}
 
+    example.run("destroy", "-auto-approve")
+    (hook,) = relay.made("PutLifecycleHook")
+    assert hook["LifecycleHookName"] == "targetsync-drain" and relay.made("DeleteLifecycleHook") == []
+
 
 def test_every_instance_joins_every_group_on_its_port(account, terraform, network):
     example = terraform(EXAMPLES / "matrix")

@@ -33,13 +33,13 @@ resource "aws_autoscaling_group" "web" {
     value               = "${aws_lb_target_group.web.name}:8080, ${aws_lb_target_group.web.name}:8081"
     propagate_at_launch = true
   }
-}
 
-# Holds a scale-in until the instance has drained. The time-out must outlast the deregistration delay and a sweep.
-resource "aws_autoscaling_lifecycle_hook" "drain" {
-  name                   = "targetsync-drain"
-  autoscaling_group_name = aws_autoscaling_group.web.name
-  lifecycle_transition   = "autoscaling:EC2_INSTANCE_TERMINATING"
-  heartbeat_timeout      = 600
-  default_result         = "CONTINUE"
+  # Holds a scale-in until the instance has drained. The time-out must outlast the deregistration delay and two sweeps.
+  # A destroy would delete a separate aws_autoscaling_lifecycle_hook first, and then end the fleet undrained.
+  initial_lifecycle_hook {
+    name                 = "targetsync-drain"
+    lifecycle_transition = "autoscaling:EC2_INSTANCE_TERMINATING"
+    heartbeat_timeout    = 600
+    default_result       = "CONTINUE"
+  }
 }
