@@ -30,7 +30,7 @@ impl Aws {
 
     /// Fails with one line that says what to do.
     pub async fn for_person(region: Option<String>, profile: Option<String>) -> Result<Self, String> {
-        let client = transport::pool_for_each_time_out(transport::roots(TrustStore::default)?)?;
+        let client = transport::pool_for_each_time_out(transport::roots(|| Ok(TrustStore::default()))?)?;
         let mut loader = loader().http_client(client.clone());
         if let Some(profile) = &profile {
             loader = loader.profile_name(profile);

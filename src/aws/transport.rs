@@ -10,6 +10,7 @@ use aws_smithy_http_client::{Builder, Connector, ConnectorBuilder};
 use aws_smithy_runtime_api::client::http::{
     HttpConnectorSettings, SharedHttpClient, SharedHttpConnector, http_client_fn,
 };
+use rustls::RootCertStore;
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
@@ -21,24 +22,35 @@ const REUSE_WITHIN: Duration = Duration::from_secs(5);
 const CONNECT_WITHIN: Duration = Duration::from_millis(3100);
 
 /// `AWS_CA_BUNDLE` replaces the system's roots, as it does in the AWS CLI.
-pub fn roots(system: fn() -> TrustStore) -> Result<TrustStore, String> {
+pub fn roots(system: fn() -> Result<TrustStore, String>) -> Result<TrustStore, String> {
     let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from) else {
-        return Ok(system());
+        return system();
     };
-    let wrong = |why: &str| format!("AWS_CA_BUNDLE is {path:?}, which {why}");
-    let bundle = std::fs::read(&path).map_err(|error| wrong(&format!("cannot be read: {error}")))?;
-    // The SDK would panic on a bundle that it cannot parse.
-    match CertificateDer::pem_slice_iter(&bundle).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if !certificates.is_empty() => Ok(TrustStore::empty().with_pem_certificate(bundle)),
-        _ => Err(wrong("is not a file of PEM certificates")),
+    let bundle = std::fs::read(&path).map_err(|error| format!("cannot be read: {error}"));
+    bundle.and_then(checked).map_err(|why| format!("AWS_CA_BUNDLE is {path:?}, which {why}"))
+}
+
+/// The SDK would panic on a bundle that it cannot parse, or on one certificate in it.
+fn checked(bundle: Vec<u8>) -> Result<TrustStore, String> {
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&bundle).collect::<Result<_, _>>().unwrap_or_default();
+    if certificates.is_empty() {
+        return Err("is not a file of PEM certificates".into());
     }
+    for (number, certificate) in (1..).zip(certificates) {
+        RootCertStore::empty().add(certificate).map_err(|_| format!("holds no valid certificate in block {number}"))?;
+    }
+    Ok(TrustStore::empty().with_pem_certificate(bundle))
 }
 
 /// The SDK's default reads each root twice, from the bundle and from its own file, which slows a cold start.
-pub fn system_bundle() -> TrustStore {
-    match openssl_probe::probe().cert_file.and_then(|bundle| std::fs::read(bundle).ok()) {
-        Some(bundle) => TrustStore::empty().with_pem_certificate(bundle),
-        None => TrustStore::default(),
+pub fn system_bundle() -> Result<TrustStore, String> {
+    let Some(bundle) = openssl_probe::probe().cert_file.and_then(|bundle| std::fs::read(bundle).ok()) else {
+        return Ok(TrustStore::default());
+    };
+    match std::env::var_os("SSL_CERT_FILE") {
+        Some(path) => checked(bundle).map_err(|why| format!("SSL_CERT_FILE is {path:?}, which {why}")),
+        // Lambda's own bundle is sound, and a check would parse it a second time.
+        None => Ok(TrustStore::empty().with_pem_certificate(bundle)),
     }
 }
 

@@ -55,9 +55,13 @@ def test_a_private_authority_is_trusted_only_through_the_bundle(account, tmp_pat
     with relayed(account, tls):
         assert "certificate" in account.run("plan").stderr
         assert account.say("plan", AWS_CA_BUNDLE=str(bundle)) == "No changes.\n"
-    for wrong in (tmp_path / "missing", __file__):
+    spoilt = tmp_path / "spoilt.pem"
+    spoilt.write_text(bundle.read_text() + "-----BEGIN CERTIFICATE-----\nbm8=\n-----END CERTIFICATE-----\n")
+    for wrong in (tmp_path / "missing", __file__, spoilt):
         done = account.run("plan", AWS_CA_BUNDLE=str(wrong))
         assert done.returncode == 1 and "AWS_CA_BUNDLE" in done.stderr
+    function = account.run(AWS_LAMBDA_RUNTIME_API="127.0.0.1:1", SSL_CERT_FILE=str(spoilt))
+    assert function.returncode == 1 and "SSL_CERT_FILE" in function.stdout and "block 2" in function.stdout
 
 
 def test_the_session_of_aws_login_gives_credentials(account, tmp_path):
