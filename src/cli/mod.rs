@@ -18,6 +18,7 @@ mod tests;
 mod trail;
 mod wait;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -31,6 +32,7 @@ use crate::aws::Aws;
 use crate::cloud::Operator;
 use crate::reconcile::{Inspector, Reconciler};
 use crate::settings::Settings;
+use crate::text::inert;
 
 /// What every command works with.
 struct Context<'a, C> {
@@ -43,7 +45,7 @@ struct Context<'a, C> {
 pub async fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return usage(&error),
+        Err(error) => return usage(&harmless(&error, std::env::args_os())),
     };
     let output = start(&cli).await.unwrap_or_else(Output::from);
     let printed = anstream::stdout().write_all(output.printed(cli.json).as_bytes());
@@ -58,6 +60,12 @@ pub async fn main() -> ExitCode {
         }
         None => ExitCode::from(output.status),
     }
+}
+
+/// clap quotes the words that it refuses as they are, so it gets to refuse them again with their controls escaped.
+fn harmless(error: &clap::Error, words: impl IntoIterator<Item = OsString>) -> clap::Error {
+    let escaped = words.into_iter().map(|word| inert(&word.to_string_lossy()));
+    Cli::try_parse_from(escaped).err().unwrap_or_else(|| clap::Error::new(error.kind()).with_cmd(&Cli::command()))
 }
 
 /// clap would exit with 2, which `plan --detailed-exitcode` keeps for "there are changes".

@@ -283,3 +283,14 @@ fn a_batch_is_aimed_at_an_instance_and_dated_now() {
     let event: serde_json::Value = serde_json::from_str(batch["Records"][1]["body"].as_str().unwrap()).unwrap();
     assert_eq!([&event["detail"]["instance-id"], &event["time"]], ["i-0000abcd", "1970-01-01T00:00:00Z"]);
 }
+
+#[test]
+fn a_usage_error_shows_control_characters_and_obeys_none() {
+    let odd = "a\u{7}\u{9b}\u{202e}\r\nb";
+    let flag = format!("--{odd}");
+    for words in [&[odd][..], &["status", odd], &["drain", &flag], &["adopt", "web", "--format", odd]] {
+        let words = || ["targetsync"].iter().chain(words).map(OsString::from);
+        let said = harmless(&Cli::try_parse_from(words()).err().unwrap(), words()).to_string();
+        assert!(said.contains(r"a\u{7}\u{9b}\u{202e}\r\nb") && said.is_ascii() && !said.contains('\r'), "{said}");
+    }
+}
