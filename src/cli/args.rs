@@ -158,7 +158,7 @@ pub struct UndrainArgs {
 #[derive(Args)]
 pub struct CommonDrainArgs {
     /// IDs, Name tags, private addresses or private DNS names
-    #[arg(required = true, value_name = "INSTANCE", value_parser = instance, value_delimiter = ',')]
+    #[arg(required = true, value_name = "INSTANCE", value_parser = instance_or_list)]
     pub instances: Vec<String>,
     /// Return only when every group has finished draining them, or serves them again
     #[arg(long)]
@@ -195,7 +195,7 @@ pub struct GroupArg {
 }
 
 /// EC2's limit on the value of a tag.
-const LONGEST_NAME: usize = 256;
+pub const LONGEST_NAME: usize = 256;
 pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn group(text: &str) -> Result<GroupArg, String> {
@@ -210,6 +210,11 @@ fn instance(text: &str) -> Result<String, String> {
     } else {
         Err("it has 1 to 256 characters".into())
     }
+}
+
+/// Only EC2 can tell a list from a Name tag that holds commas.
+fn instance_or_list(text: &str) -> Result<String, String> {
+    instance(text).or_else(|_| text.split(',').try_for_each(|part| instance(part).map(drop)).map(|()| text.to_owned()))
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

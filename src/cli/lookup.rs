@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use super::args::GroupArg;
+use super::args::{GroupArg, LONGEST_NAME};
 use super::output::Error;
 use crate::cloud::{Cloud, Instances};
-use crate::model::{Directory, Group, Instance, InstanceId, Selector, State, Unresolved};
+use crate::model::{Directory, Group, InstanceId, Selector, State, Unresolved};
 use crate::plan::Candidate;
 use crate::reconcile::Inspector;
 
@@ -43,9 +43,19 @@ pub fn distinct<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<&'a Grou
 
 /// Takes an ID, a `Name` tag, a private address or a private DNS name.
 pub async fn identify<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<InstanceId, Error> {
+    only_one(text, find_by_anything(inspector, text).await?)
+}
+
+/// An ID, or an instance that a search has found.
+struct Match {
+    id: InstanceId,
+    state: Option<State>,
+}
+
+async fn find_by_anything<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<Vec<Match>, Error> {
     let plain = text.to_lowercase();
     if let Ok(id) = plain.parse() {
-        return Ok(id);
+        return Ok(vec![Match { id, state: None }]);
     }
     // Some tools put the address or the DNS name in the Name tag, so that is always searched too.
     let mut found = inspector.search(Instances::Named(text)).await?;
@@ -55,14 +65,18 @@ pub async fn identify<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Res
         found.extend(inspector.search(Instances::WithDnsName(plain.trim_end_matches('.'))).await?);
     }
     let alive = found.into_iter().filter(|instance| instance.state != State::Terminated);
-    let alive: BTreeMap<InstanceId, Instance> = alive.map(|instance| (instance.id.clone(), instance)).collect();
-    match Vec::from_iter(alive.values())[..] {
+    let alive: BTreeMap<InstanceId, State> = alive.map(|instance| (instance.id, instance.state)).collect();
+    Ok(alive.into_iter().map(|(id, state)| Match { id, state: Some(state) }).collect())
+}
+
+fn only_one(text: &str, matches: Vec<Match>) -> Result<InstanceId, Error> {
+    match &matches[..] {
         [one] => Ok(one.id.clone()),
         [] => Err(Error::not_found(format!(
             "no instance has the ID, Name tag, private address or private DNS name {text:?}: check its exact spelling, --region and --profile"
         ))),
-        ref several => {
-            let ids = Vec::from_iter(several.iter().map(|instance| format!("{} ({})", instance.id, instance.state)));
+        several => {
+            let ids = Vec::from_iter(several.iter().filter_map(|each| Some(format!("{} ({})", each.id, each.state?))));
             Err(Error::ambiguous(format!("{text:?} could mean {}: give the ID", ids.join(" or "))))
         }
     }
@@ -71,9 +85,30 @@ pub async fn identify<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Res
 pub async fn identify_all<C: Cloud>(inspector: &Inspector<'_, C>, texts: &[String]) -> Result<Vec<InstanceId>, Error> {
     let mut ids = BTreeSet::new();
     for text in texts {
-        ids.insert(identify(inspector, text).await?);
+        match text.contains(',') {
+            true => ids.extend(identify_name_or_list(inspector, text).await?),
+            false => _ = ids.insert(identify(inspector, text).await?),
+        }
     }
     Ok(ids.into_iter().collect())
+}
+
+/// Commas separate instances, unless the whole text is one's `Name` tag.
+async fn identify_name_or_list<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<Vec<InstanceId>, Error> {
+    let parts = Vec::from_iter(text.split(',').map(str::trim).filter(|part| !part.is_empty()));
+    let mut listed = Vec::new();
+    for part in &parts {
+        listed.push(find_by_anything(inspector, part).await?);
+    }
+    let fits_in_a_tag = text.chars().count() <= LONGEST_NAME;
+    let named = if fits_in_a_tag { find_by_anything(inspector, text).await? } else { Vec::new() };
+    match named.first() {
+        None if !parts.is_empty() => parts.iter().zip(listed).map(|(part, found)| only_one(part, found)).collect(),
+        Some(one) if !parts.is_empty() && listed.iter().all(|found| !found.is_empty()) => Err(Error::ambiguous(
+            format!("{text:?} is the Name tag of {}, and also a list of other instances: give the IDs", one.id),
+        )),
+        _ => Ok(vec![only_one(text, named)?]),
+    }
 }
 
 pub async fn find_instances<C: Cloud>(

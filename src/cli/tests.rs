@@ -294,3 +294,28 @@ fn a_usage_error_shows_control_characters_and_obeys_none() {
         assert!(said.contains(r"a\u{7}\u{9b}\u{202e}\r\nb") && said.is_ascii() && !said.contains('\r'), "{said}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_with_a_comma_is_one_instance_and_a_list_is_several() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 4, "web");
+    ["web,blue", "web", "green", "other"]
+        .iter()
+        .zip(&fleet)
+        .for_each(|(name, id)| _ = sim.world().retag(id, "Name", *name));
+    let drained = async |words: &str| {
+        let output = command(&sim, &format!("drain {words} --dry-run")).await;
+        let named = fleet.iter().map(|id| output.text.contains(&id.to_string()));
+        output.error.map_or(Ok(Vec::from_iter(named)), |error| Err(error.code))
+    };
+    assert_eq!(drained("web,blue").await, Ok(vec![true, false, false, false]));
+    assert_eq!(drained("web,green").await, Ok(vec![false, true, true, false]));
+    assert_eq!(
+        drained(format!("{},", fleet[3]).repeat(20).trim_end_matches(',')).await,
+        Ok(vec![false, false, false, true])
+    );
+    assert_eq!(drained(",").await, Err("NotFound".into()));
+    sim.world().retag(&fleet[3], "Name", "blue");
+    assert_eq!(drained("web,blue").await, Err("Ambiguous".into()));
+}
