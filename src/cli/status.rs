@@ -35,6 +35,9 @@ struct GroupStatus {
     mode: Option<String>,
     labels: Vec<String>,
     min_healthy: Option<usize>,
+    /// An unset floor differs from 1: strangers that outnumber members hold removals, and no shortfall is reported.
+    #[serde(skip)]
+    sets_floor: bool,
     notes: Vec<Note>,
     targets: Vec<Row>,
 }
@@ -138,6 +141,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         mode: policy.mode.as_ref().ok().map(ToString::to_string),
         labels: policy.labels.iter().cloned().collect(),
         min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
+        sets_floor: policy.floor.is_some(),
         notes: kinds.map(|kind| (&kind).into()).chain((!group.has_balancer).then(no_balancer)).collect(),
         targets,
     })
@@ -146,7 +150,8 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
 fn render(status: &GroupStatus) -> String {
     let mut facts = vec![format!("mode {}", or_dash(status.mode.as_ref())), format!("type {}", status.kind)];
     facts.extend(status.port.map(|port| format!("port {port}")));
-    facts.push(format!("min-healthy {}", or_dash(status.min_healthy)));
+    let origin = if status.sets_floor { "" } else { " by default" };
+    facts.push(format!("min-healthy {}{origin}", or_dash(status.min_healthy)));
     if !status.labels.is_empty() {
         facts.push(format!("labels {}", inert(&status.labels.join(" "))));
     }

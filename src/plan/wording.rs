@@ -158,7 +158,7 @@ impl ProblemKind {
             ),
             Self::BelowFloor { serving, floor, .. } => (
                 format!("{serving} serving, and {FLOOR_KEY} is {floor}"),
-                "run `targetsync status` to see who is out or unhealthy".into(),
+                format!("bring back the members that are out or unhealthy, launch more, or lower {FLOOR_KEY}"),
             ),
             Self::Unfit(unfit) => unfit_words(unfit),
             Self::TargetRefused(said) => (
