@@ -270,6 +270,8 @@ Resources:
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
+          # A forged event passes no floor, so the right to invoke the gate must not cover events.
+          TARGETSYNC_EVENTS: "false"
 
   GateRole:
     Type: AWS::IAM::Role

@@ -8,7 +8,8 @@ pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
 pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
 pub const CLASSIC: &str = "TARGETSYNC_CLASSIC";
 pub const SELECT_KEYS: &str = "TARGETSYNC_SELECT_KEYS";
-const ALL: [&str; 4] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS];
+pub const EVENTS: &str = "TARGETSYNC_EVENTS";
+const ALL: [&str; 5] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, EVENTS];
 
 /// EC2's limit.
 const LONGEST_KEY: usize = 128;
@@ -20,6 +21,8 @@ pub struct Settings {
     pub dry_run: bool,
     pub keys: Keys,
     pub classic: bool,
+    /// As in the gate. A forged event passes no floor, so a right to invoke the gate must not cover events.
+    pub refuses_events: bool,
 }
 
 impl Settings {
@@ -32,10 +35,11 @@ impl Settings {
         let mut settings = Self::default();
         for (name, value) in variables {
             let wrong = |why: &str| format!("{name} is {value:?}, but {why}");
-            let switch = || value.trim().to_lowercase().parse().map_err(|_| wrong("it must be true or false"));
+            let switch = || value.trim().to_lowercase().parse::<bool>().map_err(|_| wrong("it must be true or false"));
             match name.as_str() {
                 DRY_RUN => settings.dry_run = switch()?,
                 CLASSIC => settings.classic = switch()?,
+                EVENTS => settings.refuses_events = !switch()?,
                 TAG_KEY => settings.keys.groups = read_key(value.trim()).map_err(wrong)?.groups,
                 SELECT_KEYS => settings.keys.select = read_select_keys(&value).map_err(wrong)?,
                 _ => refuse_misspelling(&name)?,
@@ -98,6 +102,7 @@ mod tests {
         let settings = read(&[
             (DRY_RUN, " True\r"),
             (CLASSIC, "TRUE"),
+            (EVENTS, "False"),
             (TAG_KEY, "lb "),
             (SELECT_KEYS, "Role, Env,"),
             ("TARGETSYNC_HOME", "x"),
@@ -107,6 +112,7 @@ mod tests {
             Ok(Settings {
                 dry_run: true,
                 classic: true,
+                refuses_events: true,
                 keys: Keys { groups: "lb".into(), select: ["Env".into(), "Role".into()].into() }
             })
         );

@@ -2,7 +2,7 @@
 
 use super::output::{Error, WARN, paint};
 use crate::aws::Aws;
-use crate::settings::{DRY_RUN, Settings, environment};
+use crate::settings::{DRY_RUN, EVENTS, Settings, environment};
 use crate::text::inert;
 
 const DEFAULT_STACK: &str = "targetsync";
@@ -44,7 +44,7 @@ pub async fn settings(aws: &Aws, named: Option<&str>) -> Result<(Settings, Stack
     };
     let in_the_stack = |why| Error::bad_setup(format!("in the function {function}, {why}"));
     let dry_run = Settings::read(deployed.variables.clone()).map_err(in_the_stack)?.dry_run;
-    let inherited = deployed.variables.into_iter().filter(|(name, _)| name != DRY_RUN);
+    let inherited = deployed.variables.into_iter().filter(|(name, _)| name != DRY_RUN && name != EVENTS);
     let settings = Settings::read(inherited.chain(environment())).map_err(Error::bad_setup)?;
     Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group }))
 }

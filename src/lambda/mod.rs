@@ -73,13 +73,13 @@ pub fn log_to<W: std::io::Write + 'static>(stream: fn() -> W) {
 }
 
 pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Handled {
-    match payload::read(payload) {
+    match payload::read(payload).and_then(|payload| payload.allowed_by(&reconciler.settings)) {
         Err(reason) => {
             tracing::error!(kind = "failure", code = "BadPayload", reason);
             let error = Diagnostic { error_type: "BadPayload".into(), error_message: reason };
             Handled { reply: Err(error), report: Report::default(), rejected: 1 }
         }
-        Ok(Payload::Single(trigger)) => {
+        Ok(Payload::Event(trigger) | Payload::Sweep(trigger)) => {
             let report = run(reconciler, &[trigger], deadline).await;
             Handled { reply: reply::direct(&report), report, rejected: 0 }
         }

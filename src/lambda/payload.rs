@@ -10,10 +10,13 @@ use serde_json::Value;
 use super::gate::{self, GateRequest};
 use crate::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
 use crate::reconcile::Trigger;
+use crate::settings::{EVENTS, Settings};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
-    Single(Trigger),
+    Event(Trigger),
+    /// `sync` or `plan`.
+    Sweep(Trigger),
     Gate(GateRequest),
     /// Message IDs, each with what its body says.
     Batch(Vec<(String, Result<Trigger, String>)>),
@@ -40,7 +43,8 @@ pub fn read(text: &str) -> Result<Payload, String> {
             Some(action) if gate::ACTIONS.contains(&action.as_str()) => {
                 gate::read(&action, &payload).map(Payload::Gate)
             }
-            _ => trigger(&payload).map(Payload::Single),
+            Some(_) => trigger(&payload).map(Payload::Sweep),
+            None => trigger(&payload).map(Payload::Event),
         };
     }
     let batch: Batch<Vec<Message>> =
@@ -51,6 +55,15 @@ pub fn read(text: &str) -> Result<Payload, String> {
         Ok((id, json(&message.body.unwrap_or_default()).and_then(|body| trigger(&body))))
     });
     messages.collect::<Result<_, String>>().map(Payload::Batch)
+}
+
+impl Payload {
+    pub fn allowed_by(self, settings: &Settings) -> Result<Self, String> {
+        if settings.refuses_events && matches!(self, Self::Event(_) | Self::Batch(_)) {
+            return Err(format!("this function takes actions and no events, since {EVENTS} is false"));
+        }
+        Ok(self)
+    }
 }
 
 fn json(text: &str) -> Result<Value, String> {

@@ -23,7 +23,7 @@ fn summary(trigger: &Trigger) -> String {
 
 fn read_one(event: &Value) -> Result<Trigger, String> {
     match payload::read(&event.to_string())? {
-        Payload::Single(trigger) => Ok(trigger),
+        Payload::Event(trigger) | Payload::Sweep(trigger) => Ok(trigger),
         other => panic!("{event} read as {other:?}"),
     }
 }
@@ -41,7 +41,7 @@ fn every_sample_event_is_understood() {
     let samples = std::fs::read_dir("events").unwrap().map(|entry| {
         let path = entry.unwrap().path();
         let meaning = match payload::read(&std::fs::read_to_string(&path).unwrap()).unwrap() {
-            Payload::Single(trigger) => summary(&trigger),
+            Payload::Event(trigger) | Payload::Sweep(trigger) => summary(&trigger),
             Payload::Gate(request) => format!("ready {}, drain {}", request.ready.len(), request.drain.len()),
             Payload::Batch(messages) => messages.iter().map(|(_, each)| summary(each.as_ref().unwrap())).collect(),
         };
@@ -153,7 +153,7 @@ proptest! {
         if let Some(field) = event.pointer_mut(place) {
             *field = damage;
         }
-        if let Ok(Payload::Single(Trigger::Instance(event))) = payload::read(&event.to_string()) {
+        if let Ok(Payload::Event(Trigger::Instance(event))) = payload::read(&event.to_string()) {
             prop_assert!(event.instance.to_string()[2..].chars().all(|c| c.is_ascii_hexdigit()));
         }
     }
@@ -174,6 +174,19 @@ async fn only_the_messages_concerned_go_back() {
     assert_eq!(json!(handled.reply.unwrap()), json!({"batchItemFailures": failed}));
     let direct = invoke(&sim, serde_json::from_str(&bad).unwrap()).await;
     assert_eq!(direct.reply.unwrap_err().error_type, "Denied");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_gate_takes_actions_and_no_events() {
+    let mut sim = Sim::new();
+    sim.function.settings.refuses_events = true;
+    let event = running(sim.world().instance("web"));
+    let batch = json!({"Records": [{"messageId": "m", "body": event.to_string()}]});
+    for payload in [event, batch, json!({"detail-type": "Scheduled Event"})] {
+        assert!(invoke(&sim, payload).await.reply.unwrap_err().error_message.contains("TARGETSYNC_EVENTS"));
+    }
+    assert!(sim.world().calls.is_empty());
+    assert!(invoke(&sim, json!({"action": "plan"})).await.reply.is_ok());
 }
 
 #[tokio::test(start_paused = true)]

@@ -50,7 +50,8 @@ impl Sim {
     /// Another execution environment, cold.
     pub fn in_world(world: Rc<RefCell<World>>) -> Self {
         let keys = Keys { select: [ROLE.into()].into(), ..Keys::default() };
-        let (settings, random) = (Settings { classic: true, keys, dry_run: false }, world.borrow_mut().random.fork());
+        let (settings, random) =
+            (Settings { classic: true, keys, ..Settings::default() }, world.borrow_mut().random.fork());
         Self { function: Reconciler::new(Client::new(world.clone()), settings, random), world }
     }
 

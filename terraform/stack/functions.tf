@@ -1,4 +1,4 @@
-# The function and the gate: the same binary with the same settings, and one log.
+# The function and the gate: the same binary, the same rules, and one log.
 
 locals {
   functions = {
@@ -6,6 +6,7 @@ locals {
       name        = var.name
       description = "Keeps tagged EC2 instances in their target groups."
       role        = "Role"
+      settings    = {}
       # Under a minute, so that sweeps never overlap and a failed Spot warning returns within its two minutes.
       timeout = 55
     }
@@ -14,6 +15,8 @@ locals {
       description = "Waits until instances serve, or have drained."
       role        = "GateRole"
       timeout     = 900
+      # A forged event passes no floor, so the right to invoke the gate must not cover events.
+      settings = { TARGETSYNC_EVENTS = false }
     }
   }
 
@@ -44,12 +47,12 @@ resource "aws_lambda_function" "this" {
   s3_object_version = try(var.package_s3.version, null)
 
   environment {
-    variables = {
+    variables = merge(each.value.settings, {
       TARGETSYNC_DRY_RUN     = var.dry_run
       TARGETSYNC_TAG_KEY     = var.tag_key
       TARGETSYNC_CLASSIC     = var.classic
       TARGETSYNC_SELECT_KEYS = join(",", var.select_keys)
-    }
+    })
   }
 
   logging_config {

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from harness.local import ROOT
+
 
 @pytest.fixture
 def deploy(account):
@@ -54,4 +56,10 @@ def test_a_stacks_dry_run_is_pointed_out_and_not_inherited(account, deploy):
     deploy("targetsync", TARGETSYNC_TAG_KEY="pool", TARGETSYNC_DRY_RUN="true")
     assert "is in a dry run" in account.say("status")
     account.say("sync")
+    assert len(account.targets("web")) == 1
+
+
+def test_invoke_takes_events_though_the_stacks_gate_does_not(account, deploy):
+    deploy("targetsync", TARGETSYNC_TAG_KEY="pool", TARGETSYNC_EVENTS="false")
+    account.say("invoke", str(ROOT / "events/schedule.json"))
     assert len(account.targets("web")) == 1

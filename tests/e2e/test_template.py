@@ -111,7 +111,8 @@ def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template)
 def test_the_gate_has_the_functions_settings_and_no_alarm(template):
     resources = template["Resources"]
     function, gate = (resources[name]["Properties"] for name in ("Function", "GateFunction"))
-    assert (gate["Timeout"], gate["Environment"]) == (900, function["Environment"])
+    settings = function["Environment"]["Variables"] | {"TARGETSYNC_EVENTS": "false"}
+    assert (gate["Timeout"], gate["Environment"]["Variables"]) == (900, settings)
     assert [name for name, each in resources.items() if '"GateFunction"' in json.dumps(each["Properties"])] == []
 
 
