@@ -79,7 +79,11 @@ pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, dead
             let error = Diagnostic { error_type: "BadPayload".into(), error_message: reason };
             Handled { reply: Err(error), report: Report::default(), rejected: 1 }
         }
-        Ok(Payload::Event(trigger) | Payload::Sweep(trigger)) => {
+        Ok(Payload::Event { trigger, dry_run: true }) => {
+            let report = reconciler.preview(&[trigger], deadline).await;
+            Handled { reply: reply::direct(&report), report, rejected: 0 }
+        }
+        Ok(Payload::Event { trigger, dry_run: false } | Payload::Sweep(trigger)) => {
             let report = run(reconciler, &[trigger], deadline).await;
             Handled { reply: reply::direct(&report), report, rejected: 0 }
         }

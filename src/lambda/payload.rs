@@ -12,9 +12,14 @@ use crate::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagCha
 use crate::reconcile::Trigger;
 use crate::settings::{EVENTS, Settings};
 
+const NO_DRY_RUN_IN_A_QUEUE: &str = "a batch's events are planned together, so dry_run works only on one event alone";
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Payload {
-    Event(Trigger),
+    Event {
+        trigger: Trigger,
+        dry_run: bool,
+    },
     /// `sync` or `plan`.
     Sweep(Trigger),
     Gate(GateRequest),
@@ -26,6 +31,8 @@ pub enum Payload {
 struct Batch<Records> {
     #[serde(rename = "Records")]
     records: Records,
+    #[serde(default)]
+    dry_run: Value,
 }
 
 /// Only the fields that are used, so that no other can fail the batch.
@@ -44,22 +51,25 @@ pub fn read(text: &str) -> Result<Payload, String> {
                 gate::read(&action, &payload).map(Payload::Gate)
             }
             Some(_) => trigger(&payload).map(Payload::Sweep),
-            None => trigger(&payload).map(Payload::Event),
+            None => Ok(Payload::Event { trigger: trigger(&payload)?, dry_run: dry_run(&payload)? }),
         };
     }
     let batch: Batch<Vec<Message>> =
         serde_json::from_str(text).map_err(|error| format!("Records is not an SQS batch: {error}"))?;
+    if switch("dry_run", &batch.dry_run)? {
+        return Err(NO_DRY_RUN_IN_A_QUEUE.into());
+    }
     let messages = batch.records.into_iter().map(|message| {
         let id =
             message.message_id.filter(|id| !id.is_empty()).ok_or("a record has no messageId, so it is not from SQS")?;
-        Ok((id, json(&message.body.unwrap_or_default()).and_then(|body| trigger(&body))))
+        Ok((id, json(&message.body.unwrap_or_default()).and_then(|body| queued(&body))))
     });
     messages.collect::<Result<_, String>>().map(Payload::Batch)
 }
 
 impl Payload {
     pub fn allowed_by(self, settings: &Settings) -> Result<Self, String> {
-        if settings.refuses_events && matches!(self, Self::Event(_) | Self::Batch(_)) {
+        if settings.refuses_events && matches!(self, Self::Event { .. } | Self::Batch(_)) {
             return Err(format!("this function takes actions and no events, since {EVENTS} is false"));
         }
         Ok(self)
@@ -74,9 +84,30 @@ fn action(payload: &Value) -> Option<String> {
     payload["action"].as_str().map(|action| action.trim().to_lowercase())
 }
 
+/// Whether the payload asks for a preview. Taking a slip for "no" would write what someone meant to spare.
+pub fn dry_run(payload: &Value) -> Result<bool, String> {
+    let is_slip =
+        |field: &&String| *field != "dry_run" && strsim::damerau_levenshtein(&field.to_lowercase(), "dry_run") <= 2;
+    match payload.as_object().and_then(|fields| fields.keys().find(is_slip)) {
+        Some(field) => Err(format!("{field:?} is not a field; did you mean dry_run?")),
+        None => switch("dry_run", &payload["dry_run"]),
+    }
+}
+
+/// Terraform and SSM turn booleans into text.
+fn switch(field: &str, value: &Value) -> Result<bool, String> {
+    let read = value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
+    read.or(value.is_null().then_some(false)).ok_or(format!("{field} is {value}, but it must be true or false"))
+}
+
+fn queued(body: &Value) -> Result<Trigger, String> {
+    if action(body).is_none() && dry_run(body)? { Err(NO_DRY_RUN_IN_A_QUEUE.into()) } else { trigger(body) }
+}
+
 fn trigger(event: &Value) -> Result<Trigger, String> {
     if let Some(typed) = event.get("action") {
         return match action(event).as_deref() {
+            Some("sync") if dry_run(event)? => Ok(Trigger::Plan),
             Some("sync") => Ok(Trigger::Sync),
             Some("plan") => Ok(Trigger::Plan),
             Some(action) if gate::ACTIONS.contains(&action) => {

@@ -23,7 +23,7 @@ fn summary(trigger: &Trigger) -> String {
 
 fn read_one(event: &Value) -> Result<Trigger, String> {
     match payload::read(&event.to_string())? {
-        Payload::Event(trigger) | Payload::Sweep(trigger) => Ok(trigger),
+        Payload::Event { trigger, .. } | Payload::Sweep(trigger) => Ok(trigger),
         other => panic!("{event} read as {other:?}"),
     }
 }
@@ -41,7 +41,7 @@ fn every_sample_event_is_understood() {
     let samples = std::fs::read_dir("events").unwrap().map(|entry| {
         let path = entry.unwrap().path();
         let meaning = match payload::read(&std::fs::read_to_string(&path).unwrap()).unwrap() {
-            Payload::Event(trigger) | Payload::Sweep(trigger) => summary(&trigger),
+            Payload::Event { trigger, .. } | Payload::Sweep(trigger) => summary(&trigger),
             Payload::Gate(request) => format!("ready {}, drain {}", request.ready.len(), request.drain.len()),
             Payload::Batch(messages) => messages.iter().map(|(_, each)| summary(each.as_ref().unwrap())).collect(),
         };
@@ -104,6 +104,9 @@ fn a_bad_payload_is_refused_with_its_cause() {
         (json!({"action": "drain", "instances": ["i-0123abcd"], "for": "30m"}), "number of seconds"),
         (json!({"action": "ready", "instances": ["i-0123abcd"], "timout": 5}), "timout"),
         (json!({"action": "gate", "instances": ["i-0123abcd"]}), "CRUD"),
+        (json!({"action": "sync", "DryRun": true}), "did you mean dry_run"),
+        (json!({"action": "sync", "dry_run": "yes"}), "true or false"),
+        (json!({"Records": [], "dry_run": true}), "one event alone"),
         (json!({"Records": 1}), "SQS"),
         (json!({"Records": [{"s3": {}}]}), "messageId"),
         (tagged("arn:aws:s3:::bucket"), "bucket"),
@@ -153,7 +156,7 @@ proptest! {
         if let Some(field) = event.pointer_mut(place) {
             *field = damage;
         }
-        if let Ok(Payload::Event(Trigger::Instance(event))) = payload::read(&event.to_string()) {
+        if let Ok(Payload::Event { trigger: Trigger::Instance(event), .. }) = payload::read(&event.to_string()) {
             prop_assert!(event.instance.to_string()[2..].chars().all(|c| c.is_ascii_hexdigit()));
         }
     }
@@ -187,6 +190,21 @@ async fn the_gate_takes_actions_and_no_events() {
     }
     assert!(sim.world().calls.is_empty());
     assert!(invoke(&sim, json!({"action": "plan"})).await.reply.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_of_a_sweep_or_an_event_writes_nothing() {
+    let sim = Sim::new();
+    sim.world().group("web", "shared");
+    let mut event = running(sim.world().instance("web"));
+    event["dry_run"] = " True".into();
+    for payload in
+        [json!({"action": "sync", "dry_run": true}), json!({"detail-type": "Scheduled Event", "dry_run": true}), event]
+    {
+        let reply = json!(invoke(&sim, payload).await.reply.unwrap());
+        assert_eq!((&reply["dry_run"], &reply["changes"][0]["code"]), (&json!(true), &json!("tagged")));
+    }
+    assert_eq!(sim.world().count(Action::Write), 0);
 }
 
 #[tokio::test(start_paused = true)]

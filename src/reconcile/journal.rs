@@ -100,7 +100,7 @@ impl<'a> Journal<'a> {
 
     /// `unfinished` is `None` if the sweep reached every group, and otherwise has the problems that every sweep sees.
     pub fn sweep_ended(&self, unfinished: Option<&BTreeSet<Problem>>) {
-        if self.scope.sweep != Some(Sweep::Sync) {
+        if self.scope.sweep != Some(Sweep::Sync) || self.scope.is_preview {
             return;
         }
         let report = &mut *self.report.borrow_mut();
