@@ -791,14 +791,36 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmDescription: A departure has waited over 90 seconds, of the 120 that a Spot warning gives.
-      Namespace: AWS/SQS
-      MetricName: ApproximateAgeOfOldestMessage
-      Dimensions:
-        - Name: QueueName
-          Value: !GetAtt DeparturesQueue.QueueName
-      Statistic: Maximum
-      Period: 60
-      EvaluationPeriods: 1
+      # SQS leaves a message out of its age once it has been received three times, so the function reports those.
+      Metrics:
+        - Id: failed
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Maximum
+            Metric:
+              Namespace: targetsync
+              MetricName: FailedDepartureAge
+              Dimensions:
+                - Name: FunctionName
+                  Value: !Ref Function
+        - Id: queued
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Maximum
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateAgeOfOldestMessage
+              Dimensions:
+                - Name: QueueName
+                  Value: !GetAtt DeparturesQueue.QueueName
+        - Id: age
+          Expression: MAX([FILL(queued, 0), FILL(failed, 0)])
+          ReturnData: true
+      # Two deliveries of one message can be more than a minute apart.
+      EvaluationPeriods: 3
+      DatapointsToAlarm: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 90
       TreatMissingData: notBreaching
@@ -849,6 +871,7 @@ Resources:
               ["AWS/Lambda", "Errors", "FunctionName", "${Function}"]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Oldest waiting event", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["targetsync", "FailedDepartureAge", "FunctionName", "${Function}"],
               ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${DeparturesQueue.QueueName}"],
               ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${ArrivalsQueue.QueueName}"]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {

@@ -15,12 +15,14 @@ pub fn document(handled: &Handled, settings: &Settings, function: &str, now: Sys
     let report = &handled.report;
     let kinds = || report.problems.iter().map(|problem| &problem.kind);
     let sweep = |value: usize| report.swept.then_some(value);
+    let departure_age = report.oldest_failed_departure.and_then(|happened| now.duration_since(happened).ok());
     let metrics = [
         ("Changes", "Count", Some(if report.dry_run { 0 } else { report.changes.len() })),
         ("Problems", "Count", Some(report.problems.len())),
         ("Holds", "Count", Some(kinds().filter(|kind| kind.is_hold()).count())),
         ("Failures", "Count", Some(report.failures.len() + handled.rejected)),
         ("EventToWrite", "Milliseconds", report.slowest.map(|delay| delay.as_millis() as usize)),
+        ("FailedDepartureAge", "Seconds", departure_age.map(|age| age.as_secs() as usize)),
         ("SweepCompleted", "Count", sweep(1)),
         ("SweepProblems", "Count", sweep(kinds().filter(|kind| !kind.is_routine()).count())),
         ("PartialSweepFaults", "Count", report.partial_sweep_faults),

@@ -208,6 +208,28 @@ async fn a_dry_run_of_a_sweep_or_an_event_writes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_departure_that_keeps_failing_reports_its_age_at_each_delivery() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let id = sim.world().serving(&web, 1, "web").remove(0);
+    let mut event = running(id);
+    (event["detail"]["state"], event["time"]) =
+        ("stopping".into(), humantime::format_rfc3339(sim.world().now()).to_string().into());
+    let batch = json!({"Records": [{"messageId": "m", "body": event.to_string()}]});
+    let mut ages = Vec::new();
+    for is_broken in [true, true, true, true, false] {
+        sim.world().weather.broken = is_broken.then_some((Action::Write, None, FaultKind::Other));
+        let next = Instant::now() + Duration::from_secs(60);
+        let handled = invoke(&sim, batch.clone()).await;
+        ages.push(
+            metrics::document(&handled, &Settings::default(), "f", sim.world().now())["FailedDepartureAge"].as_u64(),
+        );
+        tokio::time::sleep_until(next).await;
+    }
+    assert_eq!(ages, [Some(0), Some(60), Some(120), Some(180), None]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_huge_reply_is_cut_and_says_so() {
     let sim = Sim::new();
     sim.world().group("web", "shared");
@@ -230,6 +252,7 @@ async fn the_template_and_the_docs_use_exactly_the_metrics_that_are_emitted() {
     let records = [event, json!({"action": "sync"})].map(|body| json!({"messageId": "m", "body": body.to_string()}));
     let mut handled = invoke(&sim, json!({"Records": records})).await;
     handled.report.partial_sweep_faults = Some(0);
+    handled.report.oldest_failed_departure = Some(SystemTime::UNIX_EPOCH);
     let document =
         metrics::document(&handled, &Settings { dry_run: true, ..Settings::default() }, "f", SystemTime::now());
     assert_eq!(json!([document["Changes"], document["SweepProblems"], document["FunctionName"]]), json!([1, 1, "f"]));

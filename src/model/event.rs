@@ -21,6 +21,15 @@ pub struct InstanceEvent {
 }
 
 impl InstanceEvent {
+    /// Whether it comes by the departures queue.
+    pub fn is_departure(&self) -> bool {
+        match self.kind {
+            EventKind::Entered(state) => state.is_down(),
+            EventKind::SpotWarning | EventKind::ScaleIn { .. } => true,
+            _ => false,
+        }
+    }
+
     fn is_start(&self) -> bool {
         matches!(self.kind, EventKind::Entered(State::Running) | EventKind::InService)
     }

@@ -131,6 +131,9 @@ impl<'a> Journal<'a> {
             };
             report.outcomes.insert(id, outcome);
         }
+        let departures = self.scope.instances.values().flatten().filter(|event| event.is_departure());
+        let failed = departures.filter(|event| matches!(report.outcomes[&event.instance], Outcome::Failed(_)));
+        report.oldest_failed_departure = failed.filter_map(|event| event.time).min();
         report
     }
 }

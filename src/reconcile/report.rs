@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::trigger::Trigger;
 use crate::cloud::Fault;
@@ -26,6 +26,8 @@ pub struct Report {
     pub partial_sweep_faults: Option<usize>,
     /// The longest time from an event to a write for its instance.
     pub slowest: Option<Duration>,
+    /// When the oldest of the departures that failed had happened.
+    pub oldest_failed_departure: Option<SystemTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 locals {
   # What an alarm has unless it says otherwise. With no `datapoints`, every one of its `minutes` must breach.
+  # It watches either a `metric`, or an `expression` of its `inputs`.
   usual_alarm = {
     namespace  = "targetsync"
     dimensions = { FunctionName = local.function.function_name }
@@ -10,6 +11,8 @@ locals {
     threshold  = 0
     datapoints = null
     missing    = "notBreaching"
+    expression = null
+    inputs     = {}
   }
 
   alarms = {
@@ -55,14 +58,26 @@ locals {
       datapoints  = 1
     })
 
+    # SQS leaves a message out of its age once it has been received three times, so the function reports those.
     DeparturesAlarm = merge(local.usual_alarm, {
       description = "A departure has waited over 90 seconds, of the 120 that a Spot warning gives."
-      namespace   = "AWS/SQS"
-      metric      = "ApproximateAgeOfOldestMessage"
-      dimensions  = { QueueName = aws_sqs_queue.this["DeparturesQueue"].name }
-      statistic   = "Maximum"
-      threshold   = 90
-      minutes     = 1
+      namespace   = null
+      metric      = null
+      dimensions  = null
+      statistic   = null
+      expression  = "MAX([FILL(queued, 0), FILL(failed, 0)])"
+      inputs = {
+        failed = { namespace = "targetsync", metric = "FailedDepartureAge", dimensions = local.usual_alarm.dimensions }
+        queued = {
+          namespace  = "AWS/SQS"
+          metric     = "ApproximateAgeOfOldestMessage"
+          dimensions = { QueueName = aws_sqs_queue.this["DeparturesQueue"].name }
+        }
+      }
+      threshold = 90
+      # Two deliveries of one message can be more than a minute apart.
+      minutes    = 3
+      datapoints = 1
     })
 
     NoSweepAlarm = merge(local.usual_alarm, {
@@ -86,7 +101,7 @@ resource "aws_cloudwatch_metric_alarm" "this" {
   metric_name         = each.value.metric
   dimensions          = each.value.dimensions
   statistic           = each.value.statistic
-  period              = 60
+  period              = each.value.expression == null ? 60 : null
   evaluation_periods  = each.value.minutes
   datapoints_to_alarm = each.value.datapoints
   comparison_operator = each.value.comparison
@@ -95,6 +110,33 @@ resource "aws_cloudwatch_metric_alarm" "this" {
   alarm_actions       = compact([var.alarm_topic_arn])
   ok_actions          = compact([var.alarm_topic_arn])
   tags                = var.tags
+
+  dynamic "metric_query" {
+    for_each = compact([each.value.expression])
+
+    content {
+      id          = "age"
+      expression  = metric_query.value
+      return_data = true
+    }
+  }
+
+  dynamic "metric_query" {
+    for_each = each.value.inputs
+
+    content {
+      id          = metric_query.key
+      return_data = false
+
+      metric {
+        namespace   = metric_query.value.namespace
+        metric_name = metric_query.value.metric
+        dimensions  = metric_query.value.dimensions
+        stat        = "Maximum"
+        period      = 60
+      }
+    }
+  }
 
   lifecycle {
     precondition {

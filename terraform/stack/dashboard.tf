@@ -1,6 +1,6 @@
 locals {
   our_metric = {
-    for metric in ["Changes", "DryRun", "SweepCompleted", "Problems", "SweepProblems", "Holds", "EventToWrite", "Failures"] :
+    for metric in ["Changes", "DryRun", "SweepCompleted", "Problems", "SweepProblems", "Holds", "EventToWrite", "Failures", "FailedDepartureAge"] :
     metric => ["targetsync", metric, "FunctionName", local.function.function_name]
   }
 
@@ -28,10 +28,10 @@ locals {
     {
       title = "Oldest waiting event"
       stat  = "Maximum"
-      metrics = [
+      metrics = concat([local.our_metric.FailedDepartureAge], [
         for id in ["DeparturesQueue", "ArrivalsQueue"] :
         ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", aws_sqs_queue.this[id].name]
-      ]
+      ])
     },
     {
       title   = "Dead letters"

@@ -88,10 +88,24 @@ def invoke_config(key, name, p):
     yield "aws_lambda_function_event_invoke_config.sweep", attributes
 
 
+def dimensions(p):
+    return {each["Name"]: each["Value"] for each in p.pop("Dimensions", [])} or None
+
+
+def metric_query(p):
+    query = same(p, "Id", "Expression", "ReturnData")
+    if stat := p.pop("MetricStat", None):
+        metric = stat.pop("Metric")
+        named = same(metric, "Namespace", "MetricName") | {"dimensions": dimensions(metric)}
+        query["metric"] = [same(stat, "Period", "Stat") | named | stat | metric]
+    return query | p
+
+
 def alarm(key, name, p):
     attributes = same(p, "AlarmDescription", "Namespace", "MetricName", "Statistic", "Period", "EvaluationPeriods")
     attributes |= same(p, "DatapointsToAlarm", "ComparisonOperator", "Threshold", "TreatMissingData", "AlarmActions")
-    attributes["dimensions"] = {each["Name"]: each["Value"] for each in p.pop("Dimensions")}
+    attributes["dimensions"] = dimensions(p)
+    attributes["metric_query"] = [metric_query(each) for each in p.pop("Metrics", [])]
     attributes["ok_actions"] = p.pop("OKActions", None)
     yield f'aws_cloudwatch_metric_alarm.this["{key}"]', attributes | {"alarm_name": name}
 

@@ -46,6 +46,8 @@ def planned(plan):
     found = {}
     for resource in plan["resource_changes"]:
         names = set(written[f"{resource['type']}.{resource['name']}"]) - OWN_ATTRIBUTES
+        # A plan's list of what is written leaves out dynamic blocks.
+        names |= {"metric_query"}
         found[resource["address"]] = plain({name: resource["change"]["after"].get(name) for name in names})
         found[resource["address"]] |= chosen_by_aws(resource)
     return found
