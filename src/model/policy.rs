@@ -63,6 +63,14 @@ impl Policy {
         }
     }
 
+    /// A key that was probably meant to be the admit key. While it stands, nobody can tell whom the group admits.
+    pub fn misspelt_admit(&self) -> Option<&MisspeltKey> {
+        self.misspelt.iter().find(|key| {
+            let typed = key.typed.trim().to_lowercase();
+            key.nearest == ADMIT_KEY && (typed.contains("admi") || strsim::osa_distance(&typed, ADMIT_KEY) <= 2)
+        })
+    }
+
     pub fn selection(&self) -> Option<&Selection> {
         self.select.as_ref()?.as_ref().ok()
     }

@@ -212,6 +212,9 @@ impl<'a> Rules<'a> {
         decision.verdict = match (decision.verdict, unreadable_rules(self.policy).next()) {
             (Verdict::Change(Reason::Arrival(_)), Some(_)) if decision.health.is_none() => return None,
             (Verdict::Change(Reason::Arrival(_)), Some(_)) => Verdict::Leaving,
+            (Verdict::Change(Reason::Arrival(_)), None) if let Some(key) = self.policy.misspelt_admit() => {
+                Verdict::Problem(ProblemKind::MisspeltKey(key.clone()))
+            }
             (Verdict::Change(Reason::Removal(_)), Some((key, _))) => Verdict::held(Hold::UnreadableTag(key.into())),
             (verdict, _) if candidate.is_some_and(|candidate| contradicts_its_event(candidate, &verdict)) => {
                 Verdict::Unconfirmed

@@ -144,3 +144,21 @@ async fn a_selected_instance_keeps_a_port_that_its_hidden_spot_request_may_name(
     assert_eq!(codes(&sim.sweep().await), ["held_unseen_request"]);
     assert_eq!(sim.world().count(Action::Write), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_admit_key_admits_no_one_new_and_removes_no_one() {
+    for (key, is_admit) in [
+        ("targetsync:Admit", true),
+        ("targetsync:amdit", true),
+        ("targetsync:admitted", true),
+        ("targetsync:cost", false),
+    ] {
+        let sim = Sim::new();
+        let web = group_with(&sim, "shared", key, "blue");
+        sim.world().serving(&web, 1, "web");
+        let new = sim.world().fleet(1, "web");
+        assert_eq!(codes(&sim.started(&new).await), Vec::from_iter(is_admit.then_some("misspelt_key")));
+        sim.sweep().await;
+        assert_eq!(sim.world().members(&web).len(), if is_admit { 1 } else { 2 }, "{key}");
+    }
+}
