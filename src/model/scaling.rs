@@ -47,6 +47,10 @@ impl Lifecycle {
         }
     }
 
+    pub fn is_in_a_warm_pool(&self) -> bool {
+        self.0.starts_with("Warmed:") && self.phase() == Phase::SetAside
+    }
+
     /// Whether a termination hook can be what holds the instance.
     pub fn waits_on_a_hook(&self) -> bool {
         matches!(self.0.as_str(), "Terminating:Wait" | "Warmed:Pending:Wait" | "ReplacingRootVolume:Wait")

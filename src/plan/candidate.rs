@@ -226,11 +226,15 @@ fn phase(facts: &Facts) -> Phase {
 
 fn lag(facts: &Facts, tags_read: TagsRead, request_unseen: bool, events: Events) -> Lag {
     let tags_differ = tags_read >= TagsRead::DiffersInGroups && events.request().is_none();
-    let (instance, is_unlisted) = (&facts.instance, facts.scaling.found().is_some_and(|each| each.lifecycle.is_none()));
+    let instance = &facts.instance;
+    let is_before_service = facts.scaling.found().is_some_and(|scaling| match &scaling.lifecycle {
+        Some(state) => state.phase() == Phase::Launching || state.is_in_a_warm_pool(),
+        None => true,
+    });
     match instance.state {
         State::Pending if events.says_running() => Lag::Certain,
         State::Running if events.departure_since(instance.launched).is_some() => Lag::None,
-        State::Running if events.says_in_service() && (is_unlisted || phase(facts) == Phase::Launching) => Lag::Certain,
+        State::Running if events.says_in_service() && is_before_service => Lag::Certain,
         State::Running if events.says_in_service() && phase(facts) == Phase::SetAside => Lag::Possible,
         State::Running if tags_differ || (events.says_running() && request_unseen) => Lag::Possible,
         State::Stopping | State::Stopped if events.says_running() => Lag::Possible,

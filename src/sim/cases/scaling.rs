@@ -45,16 +45,18 @@ async fn each_state_has_its_meaning() {
 
 #[tokio::test(start_paused = true)]
 async fn a_launch_event_waits_out_a_state_that_lags() {
-    let sim = Sim::new();
-    let web = sim.world().group("web", "shared");
-    let ids = [scaled(&sim, Some("web"), "Pending:Proceed", None)];
-    assert!(sim.started(&ids).await.failures.is_empty() && sim.world().count(Action::Scaling) == 1);
-    let catches_up = async {
-        sleep(Duration::from_secs(3)).await;
-        sim.world().scale(&ids[0], "InService");
-    };
-    tokio::join!(sim.tell(&ids, EventKind::InService), catches_up);
-    assert_eq!(sim.world().members(&web), ids);
+    for (state, reads) in [("Pending:Proceed", 1), ("Warmed:Running", 2)] {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let ids = [scaled(&sim, Some("web"), state, None)];
+        assert!(sim.started(&ids).await.failures.is_empty() && sim.world().count(Action::Scaling) == reads);
+        let catches_up = async {
+            sleep(Duration::from_secs(3)).await;
+            sim.world().scale(&ids[0], "InService");
+        };
+        tokio::join!(sim.tell(&ids, EventKind::InService), catches_up);
+        assert_eq!(sim.world().members(&web), ids, "{state}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
