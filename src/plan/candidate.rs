@@ -12,6 +12,8 @@ use crate::model::{
 
 /// Several sweeps pass within this time.
 const FRESH_FOR: Duration = Duration::from_secs(15 * 60);
+/// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(60 * 60);
 const PROFILE_SHOWS_WITHIN: Duration = Duration::from_secs(2 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +91,7 @@ impl Candidate {
             just_started: events.says_running() || goal == Some(Goal::Serving),
             may_cancel_drain: !instance.can_be_taken() || events.says_running() || tags_read == TagsRead::ShowsChange,
             is_called_for: events.any_is_new(),
-            is_fresh: is_within(FRESH_FOR, instance.launched) || is_within(FRESH_FOR, drain_ended),
+            is_fresh: is_within(FRESH_FOR, instance.launched) || is_within(LONGEST_DELAY + FRESH_FOR, drain_ended),
             profile_in_doubt: instance.profile.is_none() && is_within(PROFILE_SHOWS_WITHIN, instance.launched),
             edited: events.edits_our_tags(),
             lost_its_tag: !tagging.tagged && events.touches_groups_key(),

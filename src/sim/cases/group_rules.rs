@@ -115,10 +115,12 @@ async fn a_manual_group_waits_for_a_new_event() {
 async fn a_manual_group_still_gets_a_new_launch_and_the_end_of_a_timed_drain() {
     let sim = Sim::new();
     let web = group_with(&sim, "shared", REJOIN_KEY, "manual");
-    let fleet = sim.world().fleet(3, "web");
-    let a_minute_ago = sim.world().stamp() - Duration::from_secs(60);
-    sim.world().edit(&fleet[0]).launched = a_minute_ago;
-    sim.world().retag(&fleet[1], DRAIN_KEY, Drain::Until(a_minute_ago).to_string().as_str());
+    let fleet = sim.world().fleet(4, "web");
+    let ago = |minutes: u64| sim.world().stamp() - Duration::from_secs(60 * minutes);
+    let (launched, drains) = (ago(1), [70, 80].map(|minutes| Drain::Until(ago(minutes)).to_string()));
+    sim.world().edit(&fleet[0]).launched = launched;
+    // The first may have been draining until ten minutes ago, under the longest delay.
+    fleet[1..].iter().zip(&drains).for_each(|(id, end)| _ = sim.world().retag(id, DRAIN_KEY, end.as_str()));
     sim.sweep().await;
     assert_eq!(sim.world().members(&web), fleet[..2]);
 }

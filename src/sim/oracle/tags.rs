@@ -97,8 +97,8 @@ impl<'a> Seen<'a> {
         let is_retagged =
             self.view.group_events.iter().any(|(id, time)| *id == self.view.group.id && self.view.is_new(*time));
         let drain_end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
-        let is_fresh = self.view.now
-            < drain_end.unwrap_or(self.machine.launched).max(self.machine.launched) + Duration::from_secs(900);
+        let is_within = |minutes: u64, time| self.view.now < time + Duration::from_secs(60 * minutes);
+        let is_fresh = is_within(15, self.machine.launched) || drain_end.is_some_and(|end| is_within(75, end));
         let is_called = is_retagged || self.new_events().next().is_some();
         self.view.tag("targetsync:rejoin") == Some("manual") && !is_called && (is_draining || !is_fresh)
     }
