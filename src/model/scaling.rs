@@ -53,6 +53,7 @@ impl Lifecycle {
 
     /// Whether a termination hook can be what holds the instance.
     pub fn waits_on_a_hook(&self) -> bool {
-        matches!(self.0.as_str(), "Terminating:Wait" | "Warmed:Pending:Wait" | "ReplacingRootVolume:Wait")
+        ["Terminating:Wait", "Warmed:Terminating:Wait", "Warmed:Pending:Wait", "ReplacingRootVolume:Wait"]
+            .contains(&self.0.as_str())
     }
 }

@@ -273,7 +273,7 @@ impl Cloud for Client {
 
     async fn complete_drain_hook(&self, _: &str, id: &InstanceId) -> Answer<bool> {
         self.call(Action::Hook, &[], |world| {
-            let is_held = world.machines[id].lifecycle == Some("Terminating:Wait");
+            let is_held = world.machines[id].lifecycle.is_some_and(|state| state.ends_with("Terminating:Wait"));
             if is_held {
                 world.consult(|oracle, world| oracle.check_hook(world, &self.told.borrow(), id));
                 world.scale(id, "Terminating:Proceed");

@@ -25,8 +25,8 @@ pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> A
             fills.insert(group.name, group.fills.into());
         }
     }
-    // A group does not list the instances in its warm pool.
-    let unlisted = instances.iter().filter(|each| each.state == State::Running && !states.contains_key(&each.id));
+    // A group does not list the instances in its warm pool. A hook can hold those while they are stopped, too.
+    let unlisted = instances.iter().filter(|each| each.state != State::Pending && !states.contains_key(&each.id));
     let unlisted: Vec<InstanceId> = unlisted.map(|instance| instance.id.clone()).collect();
     for ids in unlisted.chunks(SCALING_IDS_PER_CALL) {
         let read = |page| cloud.scaling_instances(ids, page);

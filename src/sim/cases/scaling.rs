@@ -142,3 +142,14 @@ async fn a_hook_waits_for_a_group_that_began_to_select_since_the_last_look() {
     assert_eq!(sim.world().members(&web), []);
     assert_eq!(sim.world().machines[&id].lifecycle, Some("Terminating:Wait"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_completes_the_hook_of_a_warm_instance_that_is_ended() {
+    for state in [State::Running, State::Stopped] {
+        let sim = Sim::new();
+        let id = scaled(&sim, Some(""), "Warmed:Terminating:Wait", None);
+        sim.world().edit(&id).state = state;
+        sim.sweep().await;
+        assert_eq!(sim.world().machines[&id].lifecycle, Some("Terminating:Proceed"), "{state}");
+    }
+}
