@@ -36,7 +36,7 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
         .collect()
 }
 
-/// The group's rules about who joins that cannot be read, by key. With any, only departures are written to it.
+/// The group's rules about who joins that cannot be read, by key. With any, only departures and timed drains are written to it.
 pub fn unreadable_rules(policy: &Policy) -> impl Iterator<Item = (&'static str, ProblemKind)> {
     let select =
         policy.select.clone().and_then(Result::err).map(|why| (SELECT_KEY, ProblemKind::UnreadableSelect(why)));

@@ -139,6 +139,7 @@ impl<'a> Rules<'a> {
         }
         match candidate.map(|candidate| &candidate.status) {
             Some(InstanceStatus::Departing(why)) => Verdict::Change(Reason::Departure(why.clone())),
+            Some(InstanceStatus::TimedDrain(end)) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
             Some(InstanceStatus::NotInService(_)) => {
                 candidate.and_then(denied_read).map_or(Verdict::Waiting, Verdict::Problem)
             }
@@ -215,7 +216,9 @@ impl<'a> Rules<'a> {
             (Verdict::Change(Reason::Arrival(_)), None) if let Some(key) = self.policy.misspelt_admit() => {
                 Verdict::Problem(ProblemKind::MisspeltKey(key.clone()))
             }
-            (Verdict::Change(Reason::Removal(_)), Some((key, _))) => Verdict::held(Hold::UnreadableTag(key.into())),
+            (Verdict::Change(Reason::Removal(why)), Some((key, _))) if !matches!(why, Removal::TimedDrain(_)) => {
+                Verdict::held(Hold::UnreadableTag(key.into()))
+            }
             (verdict, _) if candidate.is_some_and(|candidate| contradicts_its_event(candidate, &verdict)) => {
                 Verdict::Unconfirmed
             }

@@ -130,20 +130,23 @@ impl ProblemKind {
                 "set it to a device index such as 1, or delete it".into(),
             ),
             Self::UnreadableSelect(BadSelection::Unreadable(text)) => (
-                format!("{SELECT_KEY} is {text:?}, so only departures are written"),
+                format!("{SELECT_KEY} is {text:?}, so only departures and drains are written"),
                 "write it as KEY=VALUE, with a space between pairs, or delete it".into(),
             ),
             Self::UnreadableSelect(BadSelection::KeyNotAllowed(key)) => (
-                format!("{SELECT_KEY} uses the key {key:?}, which is not allowed, so only departures are written"),
+                format!(
+                    "{SELECT_KEY} uses the key {key:?}, which is not allowed, so only departures and drains are written"
+                ),
                 "correct the key, or add it to the stack's SelectKeys (TARGETSYNC_SELECT_KEYS)".into(),
             ),
             Self::UnreadableAdmit(text) => (
-                format!("{ADMIT_KEY} is {text:?}, so only departures are written"),
+                format!("{ADMIT_KEY} is {text:?}, so only departures and drains are written"),
                 "list instance profiles by name, with no path or ARN, and with a space between them".into(),
             ),
-            Self::UnreadableRejoin(text) => {
-                (format!("{REJOIN_KEY} is {text:?}, so only departures are written"), "set it to auto or manual".into())
-            }
+            Self::UnreadableRejoin(text) => (
+                format!("{REJOIN_KEY} is {text:?}, so only departures and drains are written"),
+                "set it to auto or manual".into(),
+            ),
             Self::NotAdmitted { profile: Some(profile), .. } => (
                 format!("{ADMIT_KEY} does not list its instance profile, {profile:?}"),
                 "ask the group's owner to add the profile, or launch with one that is listed".into(),

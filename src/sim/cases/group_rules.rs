@@ -164,3 +164,18 @@ async fn a_misspelt_admit_key_admits_no_one_new_and_removes_no_one() {
         assert_eq!(sim.world().members(&web).len(), if is_admit { 1 } else { 2 }, "{key}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_an_unreadable_rule_nor_a_missing_tag_holds_a_timed_drain() {
+    for (key, value) in [(SELECT_KEY, "Team=web"), (REJOIN_KEY, "never"), (REJOIN_KEY, "auto")] {
+        let sim = Sim::new();
+        let web = group_with(&sim, "exclusive", key, value);
+        let stay = [Some("web"), None, None].map(|list| sim.world().serving(&web, 1, list).remove(0));
+        for list in [Some("web"), None] {
+            let id = sim.world().serving(&web, 1, list).remove(0);
+            sim.world().retag(&id, DRAIN_KEY, "2099-01-01T00:00:00Z");
+        }
+        sim.sweep().await;
+        assert_eq!(sim.world().members(&web), stay, "{key} = {value}");
+    }
+}

@@ -115,10 +115,7 @@ impl View<'_> {
                 (*fate, staying) = (Fate::Stays(hold), staying + 1);
             }
         }
-        for (_, fate) in fates
-            .iter_mut()
-            .filter(|(_, fate)| self.has_unreadable_rule() && matches!(fate, Fate::Removed | Fate::TimedDrain))
-        {
+        for (_, fate) in fates.iter_mut().filter(|(_, fate)| self.has_unreadable_rule() && *fate == Fate::Removed) {
             *fate = Fate::Stays(Rule::HeldUnreadableTag);
         }
         fates
@@ -147,7 +144,7 @@ impl View<'_> {
             Some(owner) if owner.is_not_in_service() => Rule::NotInService,
             Some(owner) if owner.is_attached() && owner.is_leaving() && !owner.names_group() => Rule::Attached,
             Some(owner) if owner.departs() => return Fate::Departs,
-            Some(owner) if owner.has_timed_drain() && is_tagged => return Fate::TimedDrain,
+            Some(owner) if owner.has_timed_drain() => return Fate::TimedDrain,
             Some(owner) if owner.is_pending() && (is_tagged || !self.is_ip()) => Rule::Pending,
             Some(owner) if owner.is_admitted() && owner.asks_for().contains(&listed.target.endpoint) => Rule::Member,
             Some(owner) if owner.is_attached() && owner.belongs() => Rule::Attached,
