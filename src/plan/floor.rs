@@ -12,6 +12,8 @@ pub struct Weight {
     /// It may be departing, but a read that would tell has failed.
     pub in_doubt: bool,
     pub is_stranger: bool,
+    /// An address that no running instance holds. ELB calls it healthy until some checks have failed.
+    pub is_dead: bool,
 }
 
 /// The targets that get traffic once the departures have gone.
@@ -57,12 +59,13 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
     for (decision, weight) in decisions.iter_mut().zip(weights) {
         let is_in = |set: &BTreeSet<&Endpoint>| decision.endpoint().is_some_and(|endpoint| set.contains(endpoint));
         let (serves, may_serve) = (is_in(&serving.surely), is_in(&serving.perhaps));
+        let can_stay = serves && !weight.is_dead;
         strangers += usize::from((serves || may_serve) && weight.is_stranger);
         match decision.verdict {
             _ if !serves && !may_serve => {}
             Verdict::Change(Reason::Removal(Removal::TimedDrain(_))) => timed_drains.push(&mut decision.verdict),
-            Verdict::Change(Reason::Removal(_)) => removals.push((&mut decision.verdict, serves)),
-            _ if serves && !weight.in_doubt => {
+            Verdict::Change(Reason::Removal(_)) => removals.push((&mut decision.verdict, can_stay)),
+            _ if can_stay && !weight.in_doubt => {
                 staying += 1;
                 members += usize::from(!weight.is_stranger);
             }
@@ -73,9 +76,9 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
         (policy.floor.is_none() && strangers > members).then_some(Hold::StrangersOutnumber { strangers, members });
     let misspelt = policy.misspelt.first().map(|key| Hold::UnreadableTag(key.typed.clone()));
     if let Some(hold) = misspelt.or(floor_hold(policy, staying)).or(outnumber) {
-        for (verdict, serves) in removals {
+        for (verdict, can_stay) in removals {
             *verdict = Verdict::held(hold.clone());
-            staying += usize::from(serves);
+            staying += usize::from(can_stay);
         }
     }
     // The removals that were just held do stay, so they count for a timed drain.

@@ -9,7 +9,7 @@ use super::{
     Removal, Verdict, closed, denied_read, unreadable_rules,
 };
 use crate::model::{
-    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, TagsRead, Target,
+    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State, TagsRead, Target,
 };
 
 #[derive(Clone, Copy)]
@@ -243,12 +243,13 @@ fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
 
 fn weight(owner: Option<Owner>, Snapshot { directory, group, .. }: Snapshot) -> Weight {
     let Some(Owner { candidate, proof }) = owner else {
-        return Weight { departs: false, in_doubt: false, is_stranger: true };
+        return Weight { departs: false, in_doubt: false, is_stranger: true, is_dead: group.holds_addresses() };
     };
     let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(proof, Proof::AddressAlone { .. });
     Weight {
         departs: candidate.is_departing(),
         in_doubt: candidate.status == InstanceStatus::NotInService(Phase::Unknown),
         is_stranger: !is_surely_tagged && candidate.is_attached_to(group) != Some(true),
+        is_dead: group.holds_addresses() && candidate.instance.state != State::Running,
     }
 }

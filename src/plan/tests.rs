@@ -186,6 +186,22 @@ fn only_the_floor_holds_a_timed_drain() {
 }
 
 #[test]
+fn an_address_that_no_running_instance_holds_does_not_stay() {
+    let draining =
+        Instance { tags: tags(&[(GROUPS_KEY, "web"), (DRAIN_KEY, "2027-01-01T00:00:00Z")]), ..instance(1, None) };
+    let targets = [listed("10.0.0.1", 80, HEALTHY), listed("10.0.0.2", 80, HEALTHY)];
+    for (other, expected) in [
+        (None, "held_floor held_floor"),
+        (Some(State::Pending), "held_floor waiting"),
+        (Some(State::Running), "-timed_drain member"),
+    ] {
+        let others = other.map(|state| Instance { state, ..instance(2, Some("web")) });
+        let fleet = [draining.clone()].into_iter().chain(others).collect();
+        assert_eq!(words(&decide(Kind::Ip(Family::V4), &[(MODE_KEY, "exclusive")], fleet, &targets)), expected);
+    }
+}
+
+#[test]
 fn a_group_that_is_closed_gets_no_decision() {
     let (ip, lambda) = (Kind::Ip(Family::V4), Kind::Unsupported(Unsupported::TargetType("lambda".into())));
     for (kind, mode, code) in [

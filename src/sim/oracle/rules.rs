@@ -100,19 +100,23 @@ impl View<'_> {
         let mut fates: Vec<_> =
             rows.iter().map(|(listed, owner)| (*listed, self.fate(listed, *owner, &serving))).collect();
         let is_serving = |listed: &Registration| serving.contains(&listed.target.endpoint);
+        let is_alive = |listed: &Registration| {
+            !self.is_ip() || self.owner(&listed.target).is_some_and(|owner| owner.machine.state == State::Running)
+        };
         let (mut staying, mut members, mut strangers) = (0, 0, 0);
-        for ((_, owner), (_, fate)) in rows.iter().zip(&fates).filter(|((listed, _), _)| is_serving(listed)) {
+        for ((listed, owner), (_, fate)) in rows.iter().zip(&fates).filter(|((listed, _), _)| is_serving(listed)) {
             let is_member = owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
-            staying += usize::from(matches!(fate, Fate::Stays(_)));
-            members += usize::from(matches!(fate, Fate::Stays(_)) && is_member);
+            let stays = matches!(fate, Fate::Stays(_)) && is_alive(listed);
+            staying += usize::from(stays);
+            members += usize::from(stays && is_member);
             strangers += usize::from(!is_member);
         }
         let outnumber = (self.tag("targetsync:min-healthy").is_none() && strangers > members)
             .then_some(Rule::HeldStrangersOutnumber);
         for (kind, other_ground) in [(Fate::Removed, outnumber), (Fate::TimedDrain, None)] {
             let Some(hold) = self.floor_hold(staying).or(other_ground) else { continue };
-            for (_, fate) in fates.iter_mut().filter(|(listed, fate)| *fate == kind && is_serving(listed)) {
-                (*fate, staying) = (Fate::Stays(hold), staying + 1);
+            for (listed, fate) in fates.iter_mut().filter(|(listed, fate)| *fate == kind && is_serving(listed)) {
+                (*fate, staying) = (Fate::Stays(hold), staying + usize::from(is_alive(listed)));
             }
         }
         for (_, fate) in fates.iter_mut().filter(|(_, fate)| self.has_unreadable_rule() && *fate == Fate::Removed) {
