@@ -1,7 +1,7 @@
 //! Which groups an instance's event concerns, and what must be read about the region's groups to find them.
 
 use super::{Candidate, Departure, InstanceStatus};
-use crate::model::{Directory, Goal, Group, Selector};
+use crate::model::{Directory, Goal, Group, Policy, Selector};
 
 /// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
 const SEARCH_LIMIT: usize = 25;
@@ -27,9 +27,9 @@ pub fn is_searchable(directory: &Directory) -> bool {
 impl Candidate {
     /// Whether its event can lead to a write. If not, no group is read for it.
     pub fn concerns_groups(&self) -> bool {
-        (!matches!(self.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
-            || self.goal == Some(Goal::Drained))
-            && (self.tagging.tagged || self.tagging.selectable || self.edited)
+        let is_undecided = matches!(self.status, InstanceStatus::Pending | InstanceStatus::NotInService(_));
+        (!is_undecided || self.goal == Some(Goal::Drained))
+            && (self.may_be_tagged() || self.tagging.selectable || self.edited)
     }
 
     pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {
@@ -62,12 +62,29 @@ impl Candidate {
         let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory);
         let searched = searches.then(|| directory.opted_in()).into_iter().flatten();
         let asked_for = self.also_in.iter().filter_map(|id| directory.group(id));
-        self.groups(directory).chain(searched).chain(asked_for).collect()
+        self.groups(directory).chain(searched).chain(self.former_selectors(directory)).chain(asked_for).collect()
     }
 
     /// Whether its tags fail to tell where it is registered.
     fn may_be_anywhere(&self, directory: &Directory) -> bool {
         let unclear = || self.tagging.entries.is_empty() || self.mistake(directory).is_some();
-        self.edited || (self.tagging.tagged && self.is_leaving() && unclear())
+        self.edited || (self.may_be_tagged() && self.is_leaving() && unclear())
+    }
+
+    /// A misspelt groups key holds the instance in its groups, which must still hear that it leaves.
+    fn may_be_tagged(&self) -> bool {
+        self.tagging.tagged || (self.is_leaving() && !self.tagging.misspelt.is_empty())
+    }
+
+    /// The exclusive groups that may have selected a leaving instance, before their selector was changed or spoilt.
+    fn former_selectors<'a>(&self, directory: &'a Directory) -> Vec<&'a Group> {
+        if !self.is_leaving() || !self.tagging.selectable {
+            return Vec::new();
+        }
+        let are_few = is_searchable(directory);
+        let may_have = |policy: &Policy| {
+            policy.is_exclusive() && policy.select.as_ref().is_some_and(|read| are_few || read.is_err())
+        };
+        directory.groups().filter(|group| directory.policy(&group.id).is_some_and(may_have)).collect()
     }
 }

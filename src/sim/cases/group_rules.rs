@@ -179,3 +179,15 @@ async fn neither_an_unreadable_rule_nor_a_missing_tag_holds_a_timed_drain() {
         assert_eq!(sim.world().members(&web), stay, "{key} = {value}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_warning_reaches_a_group_behind_a_changed_selector_or_a_misspelt_key() {
+    for (selector, key) in [("role=web", ROLE), ("Role=db", ROLE), ("Role=web", "targetsync:group")] {
+        let sim = Sim::new();
+        let web = group_with(&sim, "exclusive", SELECT_KEY, selector);
+        let fleet = sim.world().serving(&web, 1, None);
+        sim.world().retag(&fleet[0], key, "web");
+        sim.tell(&fleet, EventKind::SpotWarning).await;
+        assert_eq!(sim.world().members(&web), [], "{selector}");
+    }
+}
