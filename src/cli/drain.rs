@@ -102,7 +102,7 @@ pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainAr
     }
     let (directory, mut done, mut ids) = (context.reconciler.directory(), String::new(), Vec::new());
     for candidate in candidates {
-        match candidate.request_unseen || candidate.asks_for_a_group(&directory) {
+        match candidate.is_request_unseen() || candidate.asks_for_a_group(&directory) {
             true => ids.push(candidate.id().clone()),
             false => done += &format!("{} is in no group, since its list is empty.\n", candidate.id()),
         }
@@ -139,7 +139,7 @@ async fn tagged_instances<C: Operator>(
     let (candidates, directory) = (find_instances(inspector, &ids).await?, inspector.directory().await?);
     // The Spot request of a pending instance is not read, and may carry its tags.
     let is_unknown = |each: &&Rc<Candidate>| !each.tagging.tagged && !each.asks_for_a_group(&directory);
-    if let Some(candidate) = candidates.iter().filter(is_unknown).find(|each| !each.request_unseen) {
+    if let Some(candidate) = candidates.iter().filter(is_unknown).find(|each| !each.is_request_unseen()) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
         return Err(Error::refused(format!(
             "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"

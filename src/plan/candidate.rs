@@ -36,6 +36,32 @@ pub enum Lag {
     Certain,
 }
 
+/// How strongly something new asks for the instance. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Call {
+    Nothing,
+    /// That puts it back even in a group that rejoins manually.
+    NewEvent,
+    /// It has just started, or someone waits for it to serve.
+    Start,
+}
+
+/// What an event says has been edited in our tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Edit {
+    Nothing,
+    GroupsKey,
+    OtherKey,
+}
+
+/// What is known of its Spot request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum RequestRead {
+    NotSpot,
+    Unseen,
+    Seen,
+}
+
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub instance: Instance,
@@ -46,61 +72,90 @@ pub struct Candidate {
     pub tags_read: TagsRead,
     /// What someone is waiting for it to do.
     pub goal: Option<Goal>,
-    /// ELB may not see it running yet.
-    pub just_started: bool,
-    pub may_cancel_drain: bool,
-    /// A new event, or someone who waits, asks for it. That puts it back even in a group that rejoins manually.
-    pub is_called_for: bool,
-    /// Its launch, or the end of its timed drain, is so recent that the event for it may have been lost.
-    pub is_fresh: bool,
-    /// It shows no instance profile, so soon after its launch that EC2 may not have caught up.
-    pub profile_in_doubt: bool,
-    /// An event says that our tags were edited, so it may be registered where they no longer point.
-    pub edited: bool,
-    pub lost_its_tag: bool,
-    /// It is a Spot instance with no groups key, and its request, which may have one, was not seen.
-    pub request_unseen: bool,
     /// Groups in which someone has asked to look for it.
     pub also_in: Box<[GroupId]>,
+    call: Call,
+    edit: Edit,
+    request: RequestRead,
+    judged_at: SystemTime,
 }
 
 impl Candidate {
     pub fn new(facts: Facts, events: Events) -> Self {
         let (instance, request) = (&facts.instance, facts.request.found());
         let mut tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
-        if let Some(assumed) = events.request().and_then(|request| request.assumed) {
+        match events.request().and_then(|request| request.assumed) {
+            Some(Drain::Off) => tagging.drain = Ok(Drain::Off),
             // A timed drain never replaces one that lasts longer.
-            let lasting = tagging.drain.clone().ok().filter(|_| assumed != Drain::Off);
-            tagging.drain = Ok(lasting.map_or(assumed, |lasting| lasting.max(assumed)));
+            Some(assumed) => tagging.drain = Ok(tagging.drain.clone().unwrap_or(assumed).max(assumed)),
+            None => {}
         }
         let drain = tagging.drain.clone().unwrap_or(Drain::Off).at(events.now);
-        let request_unseen = instance.spot && request.is_none() && !tagging.tagged;
         let goal = events.request().map(|request| request.goal);
         let tags_read = match goal {
             Some(goal) if (goal == Goal::Drained) == (drain != Drain::Off) => TagsRead::ShowsChange,
             Some(_) => TagsRead::DiffersInDrain,
             None => events.compare_tags(&instance.tags),
         };
-        let is_within = |span, time: Option<SystemTime>| time.is_some_and(|time| events.now < time + span);
-        let drain_ended = if let Ok(Drain::Until(end)) = tagging.drain { Some(end) } else { None };
+        let request = RequestRead::of(&facts);
         Self {
             status: status(&facts, drain, events),
-            lag: lag(&facts, tags_read, request_unseen, events),
+            lag: lag(&facts, tags_read, request == RequestRead::Unseen && !tagging.tagged, events),
             tags_read,
             goal,
-            just_started: events.says_running() || goal == Some(Goal::Serving),
-            may_cancel_drain: !instance.can_be_taken() || events.says_running() || tags_read == TagsRead::ShowsChange,
-            is_called_for: events.any_is_new(),
-            is_fresh: is_within(FRESH_FOR, instance.launched) || is_within(LONGEST_DELAY + FRESH_FOR, drain_ended),
-            profile_in_doubt: instance.profile.is_none() && is_within(PROFILE_SHOWS_WITHIN, instance.launched),
-            edited: events.edits_our_tags(),
-            lost_its_tag: !tagging.tagged && events.touches_groups_key(),
-            request_unseen,
             also_in: events.request().map(|request| request.also_in.as_slice().into()).unwrap_or_default(),
+            call: if goal == Some(Goal::Serving) { Call::Start } else { Call::of(events) },
+            edit: Edit::of(events),
+            request,
+            judged_at: events.now,
             tagging,
             instance: facts.instance,
             scaling: facts.scaling,
         }
+    }
+
+    /// ELB may not see it running yet.
+    pub fn has_just_started(&self) -> bool {
+        self.call == Call::Start
+    }
+
+    pub fn is_called_for(&self) -> bool {
+        self.call >= Call::NewEvent
+    }
+
+    /// The drain of an instance that AWS can take away may be AWS's own doing, so it takes news to cancel it.
+    pub fn may_cancel_drain(&self) -> bool {
+        !self.instance.can_be_taken() || self.has_just_started() || self.tags_read == TagsRead::ShowsChange
+    }
+
+    /// Its launch, or the end of its timed drain, is so recent that the event for it may have been lost.
+    pub fn is_fresh(&self) -> bool {
+        let has_just_drained =
+            matches!(self.tagging.drain, Ok(Drain::Until(end)) if self.judged_at < end + LONGEST_DELAY + FRESH_FOR);
+        self.was_launched_within(FRESH_FOR) || has_just_drained
+    }
+
+    /// It shows no instance profile, so soon after its launch that EC2 may not have caught up.
+    pub fn is_profile_in_doubt(&self) -> bool {
+        self.instance.profile.is_none() && self.was_launched_within(PROFILE_SHOWS_WITHIN)
+    }
+
+    pub fn was_launched_within(&self, span: Duration) -> bool {
+        self.instance.launched.is_some_and(|launched| self.judged_at < launched + span)
+    }
+
+    /// An event says that our tags were edited, so it may be registered where they no longer point.
+    pub fn was_edited(&self) -> bool {
+        self.edit != Edit::Nothing
+    }
+
+    pub fn has_lost_its_tag(&self) -> bool {
+        self.edit == Edit::GroupsKey && !self.tagging.tagged
+    }
+
+    /// It is a Spot instance with no groups key, and its request, which may have one, was not seen.
+    pub fn is_request_unseen(&self) -> bool {
+        self.request == RequestRead::Unseen && !self.tagging.tagged
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -194,6 +249,36 @@ impl Candidate {
         let entry = self.faulty_entries(directory).next().map(|entry| entry.text.clone());
         let key = self.tagging.misspelt.first().map(|key| key.typed.clone());
         entry.or(key).or_else(|| self.tagging.drain.clone().err())
+    }
+}
+
+impl Call {
+    fn of(events: Events) -> Self {
+        match (events.says_running(), events.any_is_new()) {
+            (true, _) => Self::Start,
+            (false, true) => Self::NewEvent,
+            (false, false) => Self::Nothing,
+        }
+    }
+}
+
+impl Edit {
+    fn of(events: Events) -> Self {
+        match (events.edits_our_tags(), events.touches_groups_key()) {
+            (true, true) => Self::GroupsKey,
+            (true, false) => Self::OtherKey,
+            (false, _) => Self::Nothing,
+        }
+    }
+}
+
+impl RequestRead {
+    fn of(facts: &Facts) -> Self {
+        match (facts.instance.spot, facts.request.found()) {
+            (false, _) => Self::NotSpot,
+            (true, None) => Self::Unseen,
+            (true, Some(_)) => Self::Seen,
+        }
     }
 }
 

@@ -3,7 +3,37 @@
 use std::collections::BTreeSet;
 
 use super::{Arrival, Candidate, InstanceStatus, ProblemKind, Reason, Snapshot, Verdict};
-use crate::model::{Endpoint, Group, Policy, Rejoin, Target, Unfit};
+use crate::model::{Directory, Endpoint, Group, Policy, Rejoin, Target, Unfit};
+
+/// What an instance's tags come to in one group, whatever state the instance is in.
+#[derive(Default)]
+pub struct Wish {
+    /// `None` is the group's own port.
+    pub ports: BTreeSet<Option<u16>>,
+    pub is_admitted: bool,
+    /// There are none unless it is admitted.
+    pub targets: BTreeSet<Target>,
+    pub unfit: BTreeSet<Unfit>,
+}
+
+impl Wish {
+    pub fn new(candidate: &Candidate, group: &Group, directory: &Directory) -> Self {
+        let mut wish = Self { ports: candidate.ports_in(group, directory), ..Self::default() };
+        let Some(policy) = directory.policy(&group.id) else { return wish };
+        wish.is_admitted = policy.admits(candidate.instance.profile.as_deref());
+        if wish.is_admitted
+            && let Some(interface) = interface(group, policy)
+        {
+            for port in &wish.ports {
+                match group.target_for(&candidate.instance, *port, interface) {
+                    Ok(target) => wish.targets.insert(target),
+                    Err(unfit) => wish.unfit.insert(unfit),
+                };
+            }
+        }
+        wish
+    }
+}
 
 pub struct Claim<'a> {
     pub candidate: &'a Candidate,
@@ -22,28 +52,21 @@ pub struct Claim<'a> {
 impl<'a> Claim<'a> {
     pub fn new(candidate: &'a Candidate, snapshot: Snapshot, policy: &Policy) -> Self {
         let Snapshot { directory, group, .. } = snapshot;
-        let ports = candidate.ports_in(group, directory);
-        let mut claim = Self {
+        let Wish { ports, is_admitted, mut targets, mut unfit } = Wish::new(candidate, group, directory);
+        if candidate.is_leaving() {
+            (targets, unfit) = Default::default();
+        }
+        let rejoins_manually = policy.rejoin == Ok(Rejoin::Manual);
+        Self {
             candidate,
             is_tagged: candidate.is_tagged_for(group, directory),
             names_group: !ports.is_empty(),
-            is_admitted: policy.admits(candidate.instance.profile.as_deref()),
-            targets: BTreeSet::new(),
-            unfit: BTreeSet::new(),
+            is_admitted,
+            targets,
+            unfit,
             is_selected: directory.selects(group, &candidate.instance),
-            waits_to_be_called: policy.rejoin == Ok(Rejoin::Manual)
-                && !candidate.is_called_for
-                && !snapshot.is_retagged,
-        };
-        if let Some(interface) = interface(group, policy).filter(|_| claim.is_admitted && !candidate.is_leaving()) {
-            for port in ports {
-                match group.target_for(&candidate.instance, port, interface) {
-                    Ok(target) => claim.targets.insert(target),
-                    Err(unfit) => claim.unfit.insert(unfit),
-                };
-            }
+            waits_to_be_called: rejoins_manually && !candidate.is_called_for() && !snapshot.is_retagged,
         }
-        claim
     }
 
     pub fn wanted(&self, endpoint: &Endpoint) -> Option<&Target> {
@@ -52,7 +75,7 @@ impl<'a> Claim<'a> {
 
     /// For a target that it should have, and that is not listed.
     pub fn when_absent(&self) -> Verdict {
-        if self.waits_to_be_called && !self.candidate.is_fresh {
+        if self.waits_to_be_called && !self.candidate.is_fresh() {
             return Verdict::Problem(ProblemKind::LeftOut);
         }
         Verdict::Change(Reason::Arrival(if self.is_selected { Arrival::Selected } else { Arrival::Tagged }))
@@ -62,7 +85,7 @@ impl<'a> Claim<'a> {
     pub fn when_draining(&self) -> Verdict {
         match self.candidate.status {
             InstanceStatus::Running if self.waits_to_be_called => Verdict::Problem(ProblemKind::LeftOut),
-            InstanceStatus::Running if !self.candidate.may_cancel_drain => {
+            InstanceStatus::Running if !self.candidate.may_cancel_drain() => {
                 Verdict::Problem(ProblemKind::DrainNotCancelled)
             }
             InstanceStatus::Running => Verdict::Change(Reason::Arrival(Arrival::DrainCancelled)),
@@ -71,7 +94,7 @@ impl<'a> Claim<'a> {
     }
 
     pub fn refusal(&self) -> Option<ProblemKind> {
-        let (profile, may_show_soon) = (self.candidate.instance.profile.clone(), self.candidate.profile_in_doubt);
+        let (profile, may_show_soon) = (self.candidate.instance.profile.clone(), self.candidate.is_profile_in_doubt());
         (self.names_group && !self.is_admitted).then_some(ProblemKind::NotAdmitted { profile, may_show_soon })
     }
 }

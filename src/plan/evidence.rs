@@ -173,7 +173,7 @@ fn directory_need(snapshot: Snapshot, decisions: &[Decision]) -> Option<Need> {
 }
 
 fn changes(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Change> {
-    let just_started = snapshot.candidates.iter().filter(|candidate| candidate.just_started);
+    let just_started = snapshot.candidates.iter().filter(|candidate| candidate.has_just_started());
     let just_started: BTreeSet<&InstanceId> = just_started.map(|candidate| candidate.id()).collect();
     let change = |decision: &Decision| {
         let (reason, target, instance) =

@@ -114,7 +114,7 @@ impl<'a> Rules<'a> {
             return None;
         }
         let removal = Verdict::Change(Reason::Removal(Removal::NotAdmitted));
-        Some(if claim.candidate.profile_in_doubt { Verdict::Waiting } else { removal })
+        Some(if claim.candidate.is_profile_in_doubt() { Verdict::Waiting } else { removal })
     }
 
     fn tagged(&self, listed: &Registration, claim: &Claim, may_be_a_twin: bool) -> Verdict {
@@ -124,7 +124,7 @@ impl<'a> Rules<'a> {
             InstanceStatus::TimedDrain(end) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
             _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
             // A selected instance counts as tagged even so, and its request may name this port.
-            _ if claim.candidate.request_unseen => Verdict::held(Hold::UnseenRequest),
+            _ if claim.candidate.is_request_unseen() => Verdict::held(Hold::UnseenRequest),
             _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
             _ if may_be_a_twin && listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
             _ if claim.names_group => self.moved(listed, claim),
@@ -134,7 +134,7 @@ impl<'a> Rules<'a> {
 
     fn untagged(&self, listed: &Registration, candidate: Option<&Candidate>) -> Verdict {
         if !self.policy.is_exclusive() {
-            let advise = candidate.is_some_and(|each| each.lost_its_tag && !each.instance.state.is_down());
+            let advise = candidate.is_some_and(|each| each.has_lost_its_tag() && !each.instance.state.is_down());
             return if advise { Verdict::Problem(ProblemKind::TagDeleted) } else { Verdict::Stranger };
         }
         match candidate.map(|candidate| &candidate.status) {
@@ -146,7 +146,7 @@ impl<'a> Rules<'a> {
             // A pending instance can have taken an address over, and must not get its traffic once it runs.
             Some(InstanceStatus::Pending) if !self.snapshot.group.holds_addresses() => Verdict::Waiting,
             _ if listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
-            _ if candidate.is_some_and(|candidate| candidate.request_unseen) => Verdict::held(Hold::UnseenRequest),
+            _ if candidate.is_some_and(|candidate| candidate.is_request_unseen()) => Verdict::held(Hold::UnseenRequest),
             _ if let Some(hold) = self.doubt_about_tags(candidate) => Verdict::held(hold),
             _ => Verdict::Change(Reason::Removal(Removal::Stranger)),
         }

@@ -2,9 +2,10 @@
 //!
 //! An instance ID names its owner. An address is unique only within one VPC, and passes on when its instance ends.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::claim::interface;
+use super::claim::Wish;
 use super::{Candidate, InstanceStatus};
 use crate::model::{Directory, Group, Host, Target};
 
@@ -56,14 +57,14 @@ impl<'a> Owners<'a> {
             holders.iter().filter(move |holder| holder.outside_vpc == outside_vpc).map(|holder| holder.candidate)
         };
         // The zone `all` proves that an address is outside the VPC. A real zone proves nothing.
-        let inside = holding(false).filter(|_| !target.is_outside_vpc());
+        let inside = if target.is_outside_vpc() { Vec::new() } else { Vec::from_iter(holding(false)) };
         let has_passed_on = |candidate: &Candidate| self.group.holds_addresses() && candidate.is_terminated();
-        let live = inside.clone().filter(|candidate| !has_passed_on(candidate));
+        let live = inside.iter().copied().filter(|candidate| !has_passed_on(candidate));
         if let Some(candidate) = live.min_by_key(|candidate| candidate.is_departing()) {
             return Some(Owner { candidate, proof: Proof::Unique });
         }
         let naming = holding(true).filter(|candidate| !candidate.ports_in(self.group, self.directory).is_empty());
-        if let Some(candidate) = naming.chain(inside).min_by_key(|candidate| self.rank(candidate, target)) {
+        if let Some(candidate) = naming.chain(inside).min_by_key(|candidate| Reverse(self.rank(candidate, target))) {
             return Some(Owner { candidate, proof: Proof::BestKnown });
         }
         // An instance that neither names the group nor shares its VPC can hold a removal, and never cause a departure.
@@ -71,20 +72,27 @@ impl<'a> Owners<'a> {
         let holds_removal = |candidate: &Candidate| {
             let is_starting = candidate.tagging.tagged && candidate.status == InstanceStatus::Pending;
             let is_undecided = matches!(candidate.status, InstanceStatus::NotInService(_));
-            is_starting || is_undecided || candidate.request_unseen || candidate.mistake(self.directory).is_some()
+            is_starting || is_undecided || candidate.is_request_unseen() || candidate.mistake(self.directory).is_some()
         };
-        let candidate = staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.edited))?;
+        let candidate =
+            staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.was_edited()))?;
         Some(Owner { candidate, proof: Proof::AddressAlone { has_twins: staying.len() > 1 } })
     }
 
-    /// Lowest is best: an instance that stays, then one that should have this very target, then one that asks for its port.
-    fn rank(&self, candidate: &Candidate, target: &Target) -> (bool, bool, bool) {
-        let (ports, profile) = (candidate.ports_in(self.group, self.directory), candidate.instance.profile.as_deref());
-        let admitting = self.directory.policy(&self.group.id).filter(|policy| policy.admits(profile));
-        let interface = admitting.and_then(|policy| interface(self.group, policy));
-        let mut wanted =
-            ports.iter().filter_map(|port| self.group.target_for(&candidate.instance, *port, interface?).ok());
-        let wants_port = ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port);
-        (candidate.is_leaving(), !wanted.any(|wanted| wanted.endpoint == target.endpoint), !wants_port)
+    fn rank(&self, candidate: &Candidate, target: &Target) -> Rank {
+        let wish = Wish::new(candidate, self.group, self.directory);
+        Rank {
+            stays: !candidate.is_leaving(),
+            wants_this_target: wish.targets.iter().any(|wanted| wanted.endpoint == target.endpoint),
+            wants_its_port: wish.ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port),
+        }
     }
+}
+
+/// How good an instance's title to a target is. An earlier field outweighs the later ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    stays: bool,
+    wants_this_target: bool,
+    wants_its_port: bool,
 }

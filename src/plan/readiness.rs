@@ -16,7 +16,7 @@ pub fn obstacle(candidate: &Candidate, directory: &Directory, problems: &BTreeSe
         }
         InstanceStatus::Departing(why) => Some(with_fix(why)),
         InstanceStatus::Pending => None,
-        _ if candidate.request_unseen => None,
+        _ if candidate.is_request_unseen() => None,
         _ if !candidate.asks_for_a_group(directory) => {
             let hint = own.next().map_or("list its groups in its groups tag".into(), Problem::explanation);
             Some(format!("it names no group; {hint}"))

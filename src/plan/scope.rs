@@ -29,7 +29,7 @@ impl Candidate {
     pub fn concerns_groups(&self) -> bool {
         let is_undecided = matches!(self.status, InstanceStatus::Pending | InstanceStatus::NotInService(_));
         (!is_undecided || self.goal == Some(Goal::Drained))
-            && (self.may_be_tagged() || self.tagging.selectable || self.edited)
+            && (self.may_be_tagged() || self.tagging.selectable || self.was_edited())
     }
 
     pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {
@@ -68,7 +68,7 @@ impl Candidate {
     /// Whether its tags fail to tell where it is registered.
     fn may_be_anywhere(&self, directory: &Directory) -> bool {
         let unclear = || self.tagging.entries.is_empty() || self.mistake(directory).is_some();
-        self.edited || (self.may_be_tagged() && self.is_leaving() && unclear())
+        self.was_edited() || (self.may_be_tagged() && self.is_leaving() && unclear())
     }
 
     /// A misspelt groups key holds the instance in its groups, which must still hear that it leaves.

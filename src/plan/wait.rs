@@ -27,7 +27,7 @@ impl Wait {
             Some(candidate) if candidate.is_not_yet_in_service() => {
                 Some(Self::InService(candidate.scaling.lifecycle().cloned()))
             }
-            Some(candidate) => candidate.request_unseen.then_some(Self::SpotRequest),
+            Some(candidate) => candidate.is_request_unseen().then_some(Self::SpotRequest),
         }
     }
 

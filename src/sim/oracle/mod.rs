@@ -109,10 +109,10 @@ impl Oracle {
     pub fn note_report(&mut self, world: &World, report: &Report) {
         self.reported.extend(report.problems.iter().filter_map(|each| each.group.clone().zip(each.endpoint.clone())));
         let pending = report.candidates.values().filter(|each| {
-            each.edited && matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
+            each.was_edited() && matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
         });
         self.edited_while_pending.extend(pending.map(|candidate| candidate.id().clone()));
-        let young = report.candidates.values().filter(|each| each.profile_in_doubt);
+        let young = report.candidates.values().filter(|each| each.is_profile_in_doubt());
         self.judged_too_young.extend(young.map(|candidate| candidate.id().clone()));
         for view in open_groups(world) {
             let judged = view.instances().filter(|each| report.candidates.contains_key(each.id));
