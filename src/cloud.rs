@@ -70,6 +70,11 @@ impl Fault {
     pub fn may_pass(&self) -> bool {
         matches!(self.kind, FaultKind::Throttled | FaultKind::Passing)
     }
+
+    /// Whether a later look may go better, though another try at once would not.
+    pub fn is_worth_waiting_out(&self) -> bool {
+        self.may_pass() || matches!(self.kind, FaultKind::OutOfTime | FaultKind::NotRunning | FaultKind::InstanceGone)
+    }
 }
 
 pub struct Page<T> {
@@ -138,7 +143,6 @@ pub trait Cloud {
 #[derive(Clone, Copy)]
 pub enum TagWrite<'a> {
     Set(&'a str),
-    Delete,
     /// Only where it has this value.
     DeleteIf(&'a str),
 }

@@ -11,10 +11,8 @@ use crate::model::{DRAIN_KEY, GroupId, InstanceId};
 impl Operator for Aws {
     async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
         let ids = Some(ids.iter().map(ToString::to_string).collect());
-        let tag = match write {
-            TagWrite::Set(value) | TagWrite::DeleteIf(value) => Tag::builder().key(DRAIN_KEY).value(value).build(),
-            TagWrite::Delete => Tag::builder().key(DRAIN_KEY).build(),
-        };
+        let (TagWrite::Set(value) | TagWrite::DeleteIf(value)) = write;
+        let tag = Tag::builder().key(DRAIN_KEY).value(value).build();
         if matches!(write, TagWrite::Set(_)) {
             self.answer("ec2:CreateTags", self.ec2().create_tags().set_resources(ids).tags(tag).send().await).map(drop)
         } else {

@@ -1,118 +1,104 @@
-//! `drain` and `undrain`: set the tag, and then take the path that its event would.
+//! `drain` and `undrain`: ask the gate, and print what it did.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::sleep;
-
 use super::args::{CommonDrainArgs, DrainArgs};
-use super::lookup::{distinct, find_instances, identify_all};
+use super::lookup::{find_instances, identify_all};
 use super::output::{Error, Output, count};
 use super::places::{Place, find_places, unmanaged_groups};
 use super::progress::Progress;
 use super::{Context, far_deadline, sweep};
-use crate::cloud::{Operator, TagWrite};
-use crate::gate::{Gate, GateError, TimedDrain, WhenHeld};
-use crate::model::{DRAIN_KEY, Drain, Goal, Health, InstanceId};
-use crate::plan::{Candidate, is_searchable};
+use crate::cloud::{Answer, Operator};
+use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use crate::model::{Group, Health, InstanceId};
+use crate::plan::{Candidate, Ground, Problem, Proof, Until};
 use crate::reconcile::{Inspector, Report};
 
-/// How often, a second apart, EC2 is asked whether it shows the new tag.
-const TAG_READS: usize = 15;
+/// How long a command that waits for nothing else gives EC2 to show its tag, and ELB to take its writes.
+const WRITES_WITHIN: Duration = Duration::from_secs(60);
 
 pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> Result<Output, Error> {
-    let (inspector, wait) = (context.inspector, args.common.wait && !args.dry_run);
-    let (ids, candidates) = tagged_instances(context, &args.common, args.dry_run).await?;
-    let directory = inspector.directory().await?;
-    // A caller who waits will stop the instance next, so then every opted-in group is searched, however many.
-    let searched = (wait || is_searchable(&directory)).then(|| directory.opted_in()).into_iter().flatten();
-    let named = candidates.iter().flat_map(|candidate| candidate.groups(&directory));
-    let places = find_places(inspector, &directory, named.chain(searched), &candidates).await?;
-    let stuck = places.iter().filter(|_| wait).find_map(stuck_error);
-
-    let progress = Progress::default();
+    let (progress, wait) = (Progress::default(), args.common.wait && !args.dry_run);
     let show = |lacking: &str| progress.show(lacking);
-    let mut gate = Gate::new(context.reconciler, Some(args.common.timeout), far_deadline(), &show);
-    gate.also_in = places.iter().map(|place| place.group.id.clone()).collect();
-    let error = take_out(&mut gate, inspector, &ids, args, wait && stuck.is_none()).await.err().or(stuck);
-    if error.is_some() || !gate.report.failures.is_empty() {
-        return Ok(conclude(&gate.report, error, None));
+    let timeout = if wait || args.lasts.is_some() { args.common.timeout } else { WRITES_WITHIN };
+    let mut gate = Gate::new(context.reconciler, Some(timeout), far_deadline(), &show);
+    let (ids, candidates) = tagged_instances(context, &args.common, args.dry_run).await?;
+    if let Err(error) = take_out(&mut gate, &ids, args).await {
+        return Ok(conclude(&gate.report, Some(error.into()), None));
     }
-
-    // This search can take minutes, so it does not come before the drain. An opted-in group can keep the instance too:
-    // as a stranger, or because Auto Scaling put it there.
-    let drained = places.iter().filter(|_| wait).map(|place| place.group);
-    let searched = unmanaged_groups(&directory, &candidates).chain(drained);
-    Ok(match find_places(inspector, &directory, searched, &candidates).await {
-        Ok(mut remaining) => {
-            remaining.retain(|place| place.listed.health != Health::Draining);
-            gate.report.problems.extend(remaining.iter().filter_map(Place::problem));
-            conclude(&gate.report, None, wait.then(|| how_far_out(ids.len(), &remaining)))
-        }
-        Err(fault) => conclude(&gate.report, Some(fault.into()), None),
-    })
+    // This search can take minutes, so it does not come before the drain.
+    match targets_in_other_peoples_groups(context.inspector, &candidates).await {
+        Ok(problems) => gate.report.problems.extend(problems),
+        Err(fault) => return Ok(conclude(&gate.report, Some(fault.into()), None)),
+    }
+    Ok(conclude(&gate.report, None, wait.then(|| how_far_out(ids.len(), &gate.report))))
 }
 
-fn how_far_out(instances: usize, remaining: &[Place]) -> String {
-    let groups = distinct(remaining.iter().map(|place| place.group));
-    let (instances, names) = (count(instances, "instance"), Vec::from_iter(groups.iter().map(|group| group.name())));
-    match names[..] {
-        [] => format!("{instances} out of every group.\n"),
-        _ => format!("{instances} drained, but traffic can still come from {}.\n", names.join(", ")),
+async fn take_out<C: Operator>(gate: &mut Gate<'_, C>, ids: &[InstanceId], args: &DrainArgs) -> Result<(), GateError> {
+    let (lasts, wait) = (args.lasts.map_or(Lasts::Indefinitely, Lasts::For), args.common.wait);
+    // A caller who waits will stop the instance next, so then every group of ours is searched, however many.
+    let request = |until| DrainRequest { lasts, is_last: false, until, searches_all: wait };
+    if args.dry_run {
+        return gate.preview_drain(ids, request(Until::Written)).await;
     }
-}
-
-async fn take_out<C: Operator>(
-    gate: &mut Gate<'_, C>,
-    inspector: &Inspector<'_, C>,
-    ids: &[InstanceId],
-    args: &DrainArgs,
-    wait: bool,
-) -> Result<(), Error> {
-    match (args.lasts, args.dry_run) {
-        (Some(_), true) => gate.report = gate.preview_drain(ids, args.lasts).await,
-        (None, true) => gate.report = gate.preview(ids, Goal::Drained, Some(Drain::Indefinite)).await,
-        (Some(_), false) => gate.drain(ids, TimedDrain { lasts: args.lasts, when_held: WhenHeld::Fail, wait }).await?,
-        (None, false) => {
-            set_tag(gate, inspector, ids, Drain::Indefinite).await?;
-            gate.apply(ids, Goal::Drained).await;
-            if wait && gate.report.failures.is_empty() {
-                gate.until_drained(ids).await?;
-            }
-        }
+    // A drain for good takes the instances out wherever it can, even if the wait is then refused.
+    if !wait || lasts == Lasts::Indefinitely {
+        gate.drain(ids, request(Until::Written)).await?;
+    }
+    if wait {
+        gate.report.problems.clear();
+        gate.drain(ids, request(Until::Settled)).await?;
     }
     Ok(())
 }
 
-/// For a target in a group that its instance names, and that cannot be written.
-fn stuck_error(place: &Place) -> Option<Error> {
-    let (reason, fix) = place.closed.as_ref().filter(|_| place.listed.health != Health::Draining)?.reason_and_fix();
-    Some(Error::refused(format!("{} stays in {}: {reason}; {fix}", place.listed.target.endpoint, place.group.name())))
+/// A group with no key of ours is none of the gate's business, but a person should hear of it.
+async fn targets_in_other_peoples_groups<C: Operator>(
+    inspector: &Inspector<'_, C>,
+    candidates: &[Rc<Candidate>],
+) -> Answer<Vec<Problem>> {
+    let directory = inspector.directory().await?;
+    let is_not_ours = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.has_a_key_of_ours);
+    let groups = unmanaged_groups(&directory, candidates).filter(is_not_ours);
+    let places = find_places(inspector, &directory, groups, candidates).await?;
+    Ok(places.iter().filter(|place| place.listed.health != Health::Draining).filter_map(Place::problem).collect())
+}
+
+/// After a drain, a problem with a target is one that its group keeps.
+fn how_far_out(instances: usize, report: &Report) -> String {
+    let kept = report.problems.iter().filter(|problem| problem.endpoint.is_some());
+    let names: BTreeSet<&str> = kept.filter_map(|problem| Some(problem.group.as_ref()?.name())).collect();
+    let instances = count(instances, "instance");
+    match names.is_empty() {
+        true => format!("{instances} out of every group.\n"),
+        false => {
+            format!("{instances} drained, but traffic can still come from {}.\n", Vec::from_iter(names).join(", "))
+        }
+    }
 }
 
 pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainArgs) -> Result<Output, Error> {
-    let (ids, candidates) = tagged_instances(context, args, false).await?;
     let progress = Progress::default();
     let show = |lacking: &str| progress.show(lacking);
-    let mut gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &show);
-    set_tag(&gate, context.inspector, &ids, Drain::Off).await?;
-    gate.apply(&ids, Goal::Serving).await;
-    if !args.wait || !gate.report.failures.is_empty() {
-        return Ok(sweep::output(&gate.report));
+    let (until, timeout) = if args.wait { (Until::Settled, args.timeout) } else { (Until::Written, WRITES_WITHIN) };
+    let mut gate = Gate::new(context.reconciler, Some(timeout), far_deadline(), &show);
+    let (ids, _) = tagged_instances(context, args, false).await?;
+    Ok(match gate.ready(&ids, ReadyRequest { until, is_a_persons: true }).await {
+        Ok(proof) => conclude(&gate.report, None, args.wait.then(|| how_far_in(&ids, &proof))),
+        Err(error) => conclude(&gate.report, Some(error.into()), None),
+    })
+}
+
+fn how_far_in(ids: &[InstanceId], proof: &[Proof]) -> String {
+    let (idle, serving): (Vec<_>, Vec<_>) =
+        ids.iter().partition(|id| proof.contains(&Proof::Of((*id).clone(), Ground::NoGroup)));
+    let mut text: String = idle.iter().map(|id| format!("{id} is in no group, since its list is empty.\n")).collect();
+    if !serving.is_empty() {
+        text += &format!("{} serving.\n", count(serving.len(), "instance"));
     }
-    let (directory, mut done, mut ids) = (context.reconciler.directory(), String::new(), Vec::new());
-    for candidate in candidates {
-        match candidate.is_request_unseen() || candidate.asks_for_a_group(&directory) {
-            true => ids.push(candidate.id().clone()),
-            false => done += &format!("{} is in no group, since its list is empty.\n", candidate.id()),
-        }
-    }
-    let mut served: Result<(), GateError> = Ok(());
-    if !ids.is_empty() {
-        served = gate.ready(&ids).await;
-        done += &format!("{} serving.\n", count(ids.len(), "instance"));
-    }
-    Ok(conclude(&gate.report, served.err().map(Error::from), Some(done)))
+    text
 }
 
 /// `done` is said only if nothing went wrong.
@@ -137,7 +123,7 @@ async fn tagged_instances<C: Operator>(
     }
     let ids = identify_all(inspector, &args.instances).await?;
     let (candidates, directory) = (find_instances(inspector, &ids).await?, inspector.directory().await?);
-    // The Spot request of a pending instance is not read, and may carry its tags.
+    // A Spot request that EC2 does not show yet may carry its tags.
     let is_unknown = |each: &&Rc<Candidate>| !each.tagging.tagged && !each.asks_for_a_group(&directory);
     if let Some(candidate) = candidates.iter().filter(is_unknown).find(|each| !each.is_request_unseen()) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
@@ -146,30 +132,4 @@ async fn tagged_instances<C: Operator>(
         )));
     }
     Ok((ids, candidates))
-}
-
-/// Returns once EC2 shows the change.
-async fn set_tag<C: Operator>(
-    gate: &Gate<'_, C>,
-    inspector: &Inspector<'_, C>,
-    ids: &[InstanceId],
-    drain: Drain,
-) -> Result<(), Error> {
-    gate.write_tag(ids, if drain == Drain::Off { TagWrite::Delete } else { TagWrite::Set("true") }).await?;
-    for _ in 0..TAG_READS {
-        let mut behind = find_instances(inspector, ids).await?;
-        behind.retain(|candidate| candidate.tagging.drain != Ok(drain));
-        if behind.is_empty() {
-            return Ok(());
-        }
-        // With its own tag gone, an instance takes its Spot request's. Only a tag of its own overrides that.
-        let inheriting = behind.iter().filter(|candidate| drain == Drain::Off && candidate.tagging.drain_inherited);
-        gate.write_tag(&Vec::from_iter(inheriting.map(|candidate| candidate.id().clone())), TagWrite::Set("false"))
-            .await?;
-        sleep(Duration::from_secs(1)).await;
-    }
-    Err(Error::new(
-        "GateTimedOut",
-        format!("{DRAIN_KEY} was changed, but EC2 does not show it yet: run the command again"),
-    ))
 }

@@ -85,7 +85,11 @@ async fn start(cli: &Cli) -> Result<Output, Error> {
             Ok(Output::text(String::from_utf8_lossy(&script).into_owned()))
         }
         Command::Invoke(args) => {
-            let payload = invoke::read_payload(args)?;
+            let mut payload = invoke::read_payload(args)?;
+            if args.dry_run && payload.get("action").is_some() {
+                // The setting alone would make the gate refuse, as a paused stack's does.
+                payload["dry_run"] = true.into();
+            }
             let (mut reconciler, _) = Box::pin(connect(cli)).await?;
             reconciler.settings.dry_run |= args.dry_run;
             crate::lambda::log_to(std::io::stderr);
@@ -117,7 +121,7 @@ async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) 
             Command::Explain { instance } => explain::run(context, instance).await,
             Command::Drain(args) => drain::drain(context, args).await,
             Command::Undrain(args) => drain::undrain(context, &args.common).await,
-            Command::Wait { group, healthy, timeout } => wait::run(inspector, group, *healthy, *timeout).await,
+            Command::Wait { group, healthy, timeout } => wait::run(context, group, *healthy, *timeout).await,
             Command::Adopt { groups, format } => adopt::run(context, groups, *format).await,
             Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),
         }

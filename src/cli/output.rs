@@ -9,7 +9,8 @@ use serde_json::json;
 use tabwriter::TabWriter;
 
 use crate::cloud::{Fault, FaultKind};
-use crate::gate::GateError;
+use crate::gate::{GateError, Stop};
+use crate::plan::Refusal;
 use crate::text::{inert, inert_json};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -78,9 +79,12 @@ impl From<Fault> for Error {
 
 impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
-        match error {
-            GateError::Failed(fault) => fault.into(),
-            other => Self::new(other.code(), other.to_string()),
+        match &error.stop {
+            Stop::Failed(fault) => Self::with_fix(&error, fault),
+            Stop::Refused(why) if matches!(**why, Refusal::Stays(_) | Refusal::Untagged(..)) => {
+                Self::refused(error.to_string())
+            }
+            _ => Self::new(error.code(), error.to_string()),
         }
     }
 }

@@ -1,208 +1,177 @@
-//! `drain`: sets a timed drain once no floor holds it, and waits until it is over.
-//!
-//! Parallel drains take turns with no lock. Each looks, writes its tag, and looks again. Of two that write at once, at
-//! least one sees the other's tag, and takes its own back if the floor cannot spare both.
+//! `drain`: sets the drain tag once it is the instances' turn, deregisters them, and waits until that is over.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::slice;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::tag::Written;
-use super::{Gate, GateError, lacking};
-use crate::cloud::{Answer, Operator, TagWrite};
-use crate::model::{DRAIN_KEY, Directory, Drain, Goal, GroupId, InstanceId};
-use crate::plan::{Candidate, Problem, is_member_on_its_way};
-use crate::reconcile::Report;
+use tokio::time::Instant;
+
+use super::tag::Claims;
+use super::{Gate, GateError, Passed};
+use crate::cloud::{Answer, FaultKind, Operator};
+use crate::model::{Drain, GroupId, InstanceId};
+use crate::plan::{
+    self, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, LONGEST_DELAY, Proof, Step, Turn, Until, Wait,
+};
+use crate::reconcile::{Inspector, Sighting};
 
 /// What a drain lasts by default, beyond its groups' deregistration delay: time for a reboot or a patch.
 const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
-/// A hold can come from another drain's tag that is about to be taken back. This many in a row are believed.
-const HOLDS_IN_A_ROW: usize = 3;
 
 #[derive(Clone, Copy)]
-pub struct TimedDrain {
-    pub lasts: Option<Duration>,
-    pub when_held: WhenHeld,
-    /// Whether to wait for the end of the deregistration delay too.
-    pub wait: bool,
+pub struct DrainRequest {
+    pub lasts: Lasts,
+    /// The instances are ended next in any case, so a floor must not block that.
+    pub is_last: bool,
+    pub until: Until,
+    pub searches_all: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WhenHeld {
-    Fail,
-    /// For Terraform, whose destroy the floor must never block.
-    LetThrough,
+pub enum Lasts {
+    /// The groups' longest deregistration delay, and time for the work.
+    LongEnough,
+    For(Duration),
+    Indefinitely,
 }
 
-enum Turn {
-    Done,
-    /// The floor holds the drain, and no tag is left behind.
-    Held,
-    /// Another drain wrote its tag at the same moment.
-    Collided,
-    /// A call failed in a way that may pass.
-    Unclear(Vec<String>),
+/// One drain on its way.
+struct Progress {
+    request: DrainRequest,
+    patient_until: Instant,
+    turn: Turn,
+    claims: Claims,
 }
 
 impl<C: Operator> Gate<'_, C> {
-    pub async fn drain(&mut self, ids: &[InstanceId], drain: TimedDrain) -> Result<(), GateError> {
-        let mut holds_in_a_row = 0;
-        loop {
-            let turn = self.take_turn(ids, drain).await?;
-            holds_in_a_row = if matches!(turn, Turn::Held) { holds_in_a_row + 1 } else { 0 };
-            let (may_pass_undrained, lacking) = match turn {
-                Turn::Done => return Ok(()),
-                Turn::Held | Turn::Collided => (
-                    drain.when_held == WhenHeld::LetThrough,
-                    holds(&self.report, ids).map(Problem::to_string).collect(),
-                ),
-                Turn::Unclear(lacking) => (false, lacking),
-            };
-            if may_pass_undrained && holds_in_a_row >= HOLDS_IN_A_ROW && !self.is_help_on_its_way(ids).await? {
-                return Ok(());
-            }
-            if let Err(timed_out) = self.polling.pause_for(self.reconciler.random_share(), &lacking).await {
-                return if may_pass_undrained { Ok(()) } else { Err(timed_out) };
-            }
+    pub async fn drain(&mut self, ids: &[InstanceId], request: DrainRequest) -> Passed {
+        let patient_until = self.polling.wake_halfway();
+        if request.is_last && ids.len() > 1 {
+            self.drain_those_that_can_be_spared(ids, request, patient_until).await?;
         }
+        self.see_through(ids, request, patient_until).await
     }
 
-    /// The drain that `drain` would set now.
-    pub async fn preview_drain(&self, ids: &[InstanceId], lasts: Option<Duration>) -> Report {
-        self.preview(ids, Goal::Drained, Some(self.ending_in(lasts.unwrap_or(TIME_FOR_THE_WORK)))).await
+    pub async fn preview_drain(&mut self, ids: &[InstanceId], request: DrainRequest) -> Result<(), GateError> {
+        let lasts = if request.lasts == Lasts::LongEnough { Lasts::For(TIME_FOR_THE_WORK) } else { request.lasts };
+        let drain = Progress::new(DrainRequest { lasts, ..request }, Instant::now());
+        self.preview(&Goal::Drained(ids, self.terms(&drain))).await
     }
 
-    async fn take_turn(&mut self, ids: &[InstanceId], drain: TimedDrain) -> Result<Turn, GateError> {
-        let first_look = self.preview_drain(ids, drain.lasts).await;
-        let unclear = lacking(&first_look, Goal::Drained)?;
-        if self.reconciler.settings.dry_run {
-            self.report.continue_with(first_look);
-            return Ok(Turn::Done);
-        }
-        if !first_look.failures.is_empty() {
-            return Ok(Turn::Unclear(unclear));
-        }
-        let in_groups = Vec::from_iter(
-            first_look
-                .candidates
-                .values()
-                .filter(|each| has_groups(each, &self.reconciler.directory(), &first_look))
-                .cloned(),
-        );
-        let ids = Vec::from_iter(in_groups.iter().map(|candidate| candidate.id().clone()));
-        let is_held = holds(&first_look, &ids).next().is_some();
-        self.report.problems = first_look.problems;
-        if is_held || ids.is_empty() {
-            return Ok(if is_held { Turn::Held } else { Turn::Done });
-        }
-
-        let lasts = match drain.lasts {
-            Some(lasts) => lasts,
-            None => self.longest_delay(&in_groups).await? + TIME_FOR_THE_WORK,
-        };
-        let (end, mut written) = (self.ending_in(lasts), Vec::new());
-        let second_look = self.set_tag_and_look(&ids, end, &mut written).await;
-        if !matches!(second_look, Ok(Turn::Done)) {
-            self.take_back(&written).await?;
-            return second_look;
-        }
-        let turn = self.see_through(&ids, end, drain.wait).await?;
-        if matches!(turn, Turn::Collided) {
-            self.take_back(&written).await?;
-            // It may have left some groups already. Its tag's event puts it back too, if this read still lags.
-            let held = std::mem::take(&mut self.report.problems);
-            self.apply(&ids, Goal::Serving).await;
-            self.report.problems = held;
-        }
-        Ok(turn)
-    }
-
-    async fn set_tag_and_look(
+    /// A floor holds a set of drains as one. So where it keeps them all, each asks again by itself.
+    async fn drain_those_that_can_be_spared(
         &mut self,
         ids: &[InstanceId],
-        end: Drain,
-        written: &mut Vec<Written>,
-    ) -> Result<Turn, GateError> {
-        let current = self.reconciler.inspect(self.look_deadline, async |reads| reads.candidates(ids).await).await?;
-        // A timed drain never replaces `true` or a later time.
-        let shorter =
-            Vec::from_iter(current.iter().filter(|each| !each.tagging.drain.as_ref().is_ok_and(|drain| *drain >= end)));
-        written.extend(shorter.iter().map(|candidate| Written::new(candidate, end.to_string())));
-        self.write_tag(&Vec::from_iter(shorter.iter().map(|each| each.id().clone())), TagWrite::Set(&end.to_string()))
-            .await?;
-        loop {
-            let look = self.preview(ids, Goal::Drained, None).await;
-            let lacking = lacking(&look, Goal::Drained)?;
-            if holds(&look, ids).next().is_some() {
-                self.report.problems = look.problems;
-                return Ok(Turn::Collided);
-            }
-            if look.failures.is_empty() && look.candidates.values().all(|candidate| candidate.shows_requested_drain()) {
-                return Ok(Turn::Done);
-            }
-            self.polling.pause(&lacking).await?;
+        request: DrainRequest,
+        patient_until: Instant,
+    ) -> Result<(), GateError> {
+        let (request, problems) = (DrainRequest { until: Until::Written, ..request }, self.report.problems.clone());
+        let proof = self.see_through(ids, request, patient_until).await?;
+        let is_kept =
+            |id: &&InstanceId| proof.iter().any(|each| matches!(each, Proof::Of(of, Ground::Kept(_)) if of == *id));
+        for id in ids.iter().filter(is_kept) {
+            self.see_through(slice::from_ref(id), request, Instant::now()).await?;
         }
+        self.report.problems = problems;
+        Ok(())
     }
 
-    /// Deregisters, and waits. If time runs out the tag stays, so that the drain goes on and a second call finds it.
-    async fn see_through(&mut self, ids: &[InstanceId], end: Drain, wait: bool) -> Result<Turn, GateError> {
-        loop {
-            self.apply(ids, Goal::Drained).await;
-            let lacking = lacking(&self.report, Goal::Drained)?;
-            if holds(&self.report, ids).next().is_some() {
-                return Ok(Turn::Collided);
-            }
-            if lacking.is_empty() || (!wait && self.report.failures.is_empty()) {
-                return Ok(Turn::Done);
-            }
-            if end.at(self.reconciler.cloud.now()) == Drain::Off {
-                return Err(GateError::Hopeless(format!(
-                    "{DRAIN_KEY} ran out at {end}, before the drain was over: drain for longer"
-                )));
-            }
-            self.polling.pause(&lacking).await?;
+    async fn see_through(&mut self, ids: &[InstanceId], request: DrainRequest, patient_until: Instant) -> Passed {
+        self.begin_goal();
+        let mut drain = Progress::new(request, patient_until);
+        if request.lasts == Lasts::Indefinitely {
+            // No floor holds it, so it waits for no turn.
+            self.keep_out(ids, &mut drain.claims).await.map_err(|fault| self.failed(fault))?;
+            drain.turn = Turn::Draining { since: self.reconciler.cloud.now() };
         }
+        let (last, end) = loop {
+            let sighting = self.look(&Goal::Drained(ids, self.terms(&drain))).await;
+            let wrote = self.take_step(&mut drain, &sighting).await;
+            if let Some(end) = self.end_or_pause(&sighting, wrote).await {
+                break (sighting.judgement, end);
+            }
+        };
+        if end.is_err() && !matches!(drain.turn, Turn::Draining { .. }) {
+            // The error names a tag that could not be taken back.
+            _ = self.take_back(&mut drain.claims).await;
+        }
+        let tags_left = drain.claims.left(self.reconciler.cloud.now());
+        self.conclude(last, end).map_err(|error| GateError { tags_left, ..error })
     }
 
-    /// In whole seconds, as the tag holds it.
-    fn ending_in(&self, lasts: Duration) -> Drain {
-        let end = (self.reconciler.cloud.now() + lasts).duration_since(UNIX_EPOCH).unwrap_or_default();
-        Drain::Until(UNIX_EPOCH + Duration::from_secs(end.as_secs() + 1))
+    fn terms<'d>(&self, drain: &'d Progress) -> DrainTerms<'d> {
+        let DrainRequest { is_last, until, searches_all, .. } = drain.request;
+        let is_patient = Instant::now() < drain.patient_until;
+        let kind = if is_last { DrainKind::Last { is_patient } } else { DrainKind::Plain };
+        DrainTerms { kind, until, tag: self.tag_for(drain), claimed: &drain.claims.claimed, searches_all }
     }
 
-    async fn longest_delay(&self, candidates: &[Rc<Candidate>]) -> Answer<Duration> {
-        let (directory, cloud) = (self.reconciler.directory(), &self.reconciler.cloud);
-        let named = candidates.iter().flat_map(|candidate| candidate.groups(&directory)).map(|group| &group.id);
-        let mut longest = None;
-        for group in named.chain(&self.also_in).collect::<BTreeSet<&GroupId>>() {
-            let read = self
-                .reconciler
-                .inspect(self.deadline, async |calls| calls.elb(|| cloud.deregistration_delay(group)).await);
-            longest = longest.max(read.await?);
+    /// Tells whether anything was set going.
+    async fn take_step(&mut self, drain: &mut Progress, sighting: &Sighting) -> Answer<bool> {
+        let judgement = &sighting.judgement;
+        let plan::Answer::Wait(waits) = &judgement.answer else { return Ok(false) };
+        let step;
+        (step, drain.turn) = drain.turn.next(waits, self.reconciler.cloud.now());
+        let has_begun = match step {
+            Step::SetTag => self.claim_or_step_back(drain, judgement).await?,
+            Step::Deregister => self.apply(&judgement.foreseen, sighting).await?,
+            Step::TakeBack => self.take_back(&mut drain.claims).await.map(|()| false)?,
+            Step::Pause => false,
+        };
+        if has_begun {
+            self.polling.hurry();
+        }
+        Ok(self.apply(&judgement.due, sighting).await? || has_begun)
+    }
+
+    /// A write that failed may have been made all the same.
+    async fn claim_or_step_back(&mut self, drain: &mut Progress, judgement: &Judgement) -> Answer<bool> {
+        let claimed = self.claim(drain, judgement).await;
+        if claimed.is_err() {
+            drain.turn = Turn::Asking;
+            self.take_back(&mut drain.claims).await?;
+        }
+        claimed.map(|()| true)
+    }
+
+    async fn claim(&self, drain: &mut Progress, judgement: &Judgement) -> Answer<()> {
+        if drain.request.lasts == Lasts::LongEnough {
+            drain.request.lasts = Lasts::For(self.longest_delay(judgement).await? + TIME_FOR_THE_WORK);
+        }
+        let needs_tag =
+            |wait: &Wait| if let Wait::Instance(id, InstanceWait::NeedsTag) = wait { Some(id.clone()) } else { None };
+        let ids = Vec::from_iter(judgement.waits().iter().filter_map(needs_tag));
+        self.set_tag(&ids, self.tag_for(drain), &mut drain.claims).await
+    }
+
+    /// In whole seconds, and later than any that this drain has set, so that no stale read is taken for it.
+    fn tag_for(&self, drain: &Progress) -> Drain {
+        let lasts = match drain.request.lasts {
+            Lasts::Indefinitely => return Drain::Indefinite,
+            Lasts::For(lasts) => lasts,
+            Lasts::LongEnough => LONGEST_DELAY + TIME_FOR_THE_WORK,
+        };
+        let end = (self.reconciler.cloud.now() + lasts).max(drain.claims.latest_end());
+        Drain::Until(UNIX_EPOCH + Duration::from_secs(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1))
+    }
+
+    async fn longest_delay(&self, judgement: &Judgement) -> Answer<Duration> {
+        let holding = judgement.problems.iter().filter(|each| each.kind.is_hold()).flat_map(|each| &each.group);
+        let groups: BTreeSet<&GroupId> = judgement.waits().iter().filter_map(Wait::group).chain(holding).collect();
+        let (cloud, mut longest) = (&self.reconciler.cloud, None);
+        for group in groups {
+            let read = async |calls: &Inspector<C>| calls.elb(|| cloud.deregistration_delay(group)).await;
+            match self.reconciler.inspect(self.look_deadline, read).await {
+                Err(fault) if fault.kind == FaultKind::GroupGone => {}
+                delay => longest = longest.max(delay?),
+            }
         }
         Ok(longest.unwrap_or_default())
     }
+}
 
-    /// Whether a group that holds the drain has another member that is about to serve.
-    async fn is_help_on_its_way(&self, ids: &[InstanceId]) -> Answer<bool> {
-        let directory = self.reconciler.directory();
-        let holding: BTreeSet<&GroupId> =
-            holds(&self.report, ids).filter_map(|problem| problem.group.as_ref()).collect();
-        let groups = Vec::from_iter(holding.into_iter().filter_map(|id| directory.group(id)));
-        let views = self.reconciler.inspect(self.deadline, async |reads| reads.views(&groups, None).await).await?;
-        Ok(views.iter().any(|view| is_member_on_its_way(&view.group, &directory, &view.candidates, &view.decisions)))
+impl Progress {
+    fn new(request: DrainRequest, patient_until: Instant) -> Self {
+        Self { request, patient_until, turn: Turn::Asking, claims: Claims::default() }
     }
-}
-
-/// An instance that is gone, or that no group wants or lists, needs no tag.
-fn has_groups(candidate: &Candidate, directory: &Directory, look: &Report) -> bool {
-    let is_listed = look.is_listed(candidate.id());
-    !candidate.instance.state.is_down() && (is_listed || candidate.asks_for_a_group(directory))
-}
-
-fn holds<'a>(report: &'a Report, ids: &'a [InstanceId]) -> impl Iterator<Item = &'a Problem> {
-    report
-        .problems
-        .iter()
-        .filter(|each| each.kind.is_hold() && each.instance.as_ref().is_some_and(|id| ids.contains(id)))
 }

@@ -1,8 +1,9 @@
 //! Waits until instances serve, or have drained. The function and the command line share it.
 //!
-//! Each look is one ordinary run of the reconciler, so the gate decides nothing about targets by itself.
+//! It looks, does what the judge has found due, and pauses. It decides nothing by itself.
 
 mod drain;
+mod error;
 mod polling;
 mod ready;
 mod tag;
@@ -11,47 +12,30 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use self::drain::{TimedDrain, WhenHeld};
-pub use self::polling::Polling;
-use crate::cloud::{Fault, FaultKind, Operator};
-use crate::model::{Drain, EventKind, Goal, GroupId, InstanceEvent, InstanceId, Request};
-use crate::reconcile::{Reconciler, Report, Trigger};
+pub use self::drain::{DrainRequest, Lasts};
+pub use self::error::{GateError, Stop};
+use self::polling::Polling;
+pub use self::ready::ReadyRequest;
+use crate::cloud::{Fault, Operator};
+use crate::model::GroupId;
+use crate::plan::{Answer, Change, Goal, Judgement, Proof, Refusal};
+use crate::reconcile::{Cause, Failure, Inspector, Reconciler, Report, Sighting, Watch, log_problem};
 
 /// Kept back from a deadline, for a last look and for taking a tag back.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
 /// A drain that should last longer is one with no end.
 pub const LONGEST_DRAIN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-#[derive(Debug, thiserror::Error)]
-pub enum GateError {
-    #[error("after {}, {lacking}", humantime::format_duration(*after))]
-    TimedOut { after: Duration, lacking: String },
-    /// Says why waiting cannot help, and what can.
-    #[error("{0}")]
-    Hopeless(String),
-    #[error(transparent)]
-    Failed(#[from] Fault),
-}
-
-impl GateError {
-    pub fn code(&self) -> &str {
-        match self {
-            Self::TimedOut { .. } => "GateTimedOut",
-            Self::Hopeless(_) => "GateRefused",
-            Self::Failed(fault) => &fault.code,
-        }
-    }
-}
+pub type Passed = Result<Vec<Proof>, GateError>;
 
 pub struct Gate<'a, C> {
     reconciler: &'a Reconciler<C>,
+    watch: Watch,
     polling: Polling<'a>,
     /// For a look. A tag can still be taken back after it.
     look_deadline: Instant,
     deadline: Instant,
-    /// Groups to look in, beside those that the instances name.
-    pub also_in: Vec<GroupId>,
-    /// Every change so far, with the problems and outcomes of the last look.
+    /// Every change so far, and the problems of each goal's last look.
     pub report: Report,
 }
 
@@ -67,47 +51,81 @@ impl<'a, C: Operator> Gate<'a, C> {
         let reserve = TIME_TO_FINISH.min(left / 3);
         let polling = Polling::new(timeout.unwrap_or(left).min(left - reserve), progress);
         let report = Report { dry_run: reconciler.settings.dry_run, ..Report::default() };
-        Self { reconciler, polling, look_deadline: deadline - reserve / 2, deadline, also_in: Vec::new(), report }
+        Self { reconciler, watch: reconciler.watch(), polling, look_deadline: deadline - reserve / 2, deadline, report }
     }
 
-    /// Applies the instances' tags once.
-    pub async fn apply(&mut self, ids: &[InstanceId], goal: Goal) {
-        let report = self.reconciler.run(&self.triggers(ids, goal, None), self.look_deadline).await;
-        self.report.continue_with(report);
-    }
-
-    /// What `apply` would do, if the drain tag were as assumed.
-    pub async fn preview(&self, ids: &[InstanceId], goal: Goal, assumed: Option<Drain>) -> Report {
-        self.reconciler.preview(&self.triggers(ids, goal, assumed), self.look_deadline).await
-    }
-
-    /// Applies the tags until no group lists the instances. Their drain tag must be set.
-    pub async fn until_drained(&mut self, ids: &[InstanceId]) -> Result<(), GateError> {
+    /// Waits until each group has this many healthy targets.
+    pub async fn healthy(&mut self, groups: &[GroupId], wanted: usize) -> Passed {
         loop {
-            self.apply(ids, Goal::Drained).await;
-            match lacking(&self.report, Goal::Drained)? {
-                lacking if lacking.is_empty() => return Ok(()),
-                lacking => self.polling.pause(&lacking).await?,
+            let sighting = self.look(&Goal::Healthy(groups, wanted)).await;
+            if let Some(end) = self.end_or_pause(&sighting, Ok(false)).await {
+                return self.conclude(sighting.judgement, end);
             }
         }
     }
 
-    fn triggers(&self, ids: &[InstanceId], goal: Goal, assumed: Option<Drain>) -> Vec<Trigger> {
-        let kind = EventKind::Requested(Request { goal, also_in: self.also_in.clone(), assumed });
-        ids.iter()
-            .map(|id| Trigger::Instance(InstanceEvent { instance: id.clone(), kind: kind.clone(), time: None }))
-            .collect()
+    fn begin_goal(&mut self) {
+        self.watch.begin_goal();
+        self.polling.hurry();
     }
-}
 
-/// In words, what a look found lacking. A failure that may pass is one more thing to wait out.
-fn lacking(report: &Report, goal: Goal) -> Result<Vec<String>, GateError> {
-    match report.failures.iter().find(|failure| !may_pass(&failure.fault)) {
-        Some(failure) => Err(failure.fault.clone().into()),
-        None => Ok(report.lacking(goal)),
+    async fn look(&mut self, goal: &Goal<'_>) -> Sighting {
+        self.reconciler.inspect(self.look_deadline, async |reads| self.watch.look(reads, goal).await).await
     }
-}
 
-fn may_pass(fault: &Fault) -> bool {
-    fault.may_pass() || matches!(fault.kind, FaultKind::OutOfTime | FaultKind::NotRunning | FaultKind::InstanceGone)
+    /// Reports what the goal would take, and why it would be refused. Only a failed read is an error.
+    async fn preview(&mut self, goal: &Goal<'_>) -> Result<(), GateError> {
+        let look = async |reads: &Inspector<C>| Box::pin(self.watch.preview(reads, goal)).await;
+        let judgement = self.reconciler.inspect(self.look_deadline, look).await;
+        self.report.dry_run = true;
+        if let Some(fault) = judgement.fault() {
+            return Err(self.failed(fault.clone()).into());
+        }
+        self.report.changes.extend(judgement.foreseen);
+        self.report.problems.extend(judgement.problems);
+        if let Answer::Refuse(refusal) = judgement.answer {
+            self.report.problems.insert(refusal.as_problem());
+        }
+        Ok(())
+    }
+
+    /// Tells whether anything new was written.
+    async fn apply(&mut self, changes: &[Change], sighting: &Sighting) -> Result<bool, Fault> {
+        if changes.is_empty() {
+            return Ok(false);
+        }
+        let Report { changes, problems, mut failures, .. } =
+            Box::pin(self.reconciler.apply(changes, sighting, self.look_deadline)).await;
+        let is_new = !changes.is_subset(&self.report.changes);
+        self.report.changes.extend(changes);
+        self.watch.note_refusals(problems);
+        failures.sort_by_key(|failure| failure.fault.is_worth_waiting_out());
+        failures.into_iter().next().map_or(Ok(is_new), |failure| Err(failure.fault))
+    }
+
+    /// Ends the wait if the answer is final or time is up, and otherwise pauses. `wrote` is how this round's writes went.
+    async fn end_or_pause(
+        &mut self,
+        sighting: &Sighting,
+        wrote: Result<bool, Fault>,
+    ) -> Option<Result<Vec<Proof>, Stop>> {
+        match (&sighting.judgement.answer, wrote) {
+            (Answer::Refuse(Refusal::Failed(fault)), _) => Some(Err(self.failed(fault.clone()))),
+            (Answer::Refuse(refusal), _) => Some(Err(Stop::Refused(Box::new(refusal.clone())))),
+            (_, Err(fault)) if !fault.is_worth_waiting_out() => Some(Err(self.failed(fault))),
+            (Answer::Done(proof), Ok(_)) => Some(Ok(proof.clone())),
+            (_, wrote) => self.polling.pause(sighting, wrote, self.reconciler.random_share()).await.err().map(Err),
+        }
+    }
+
+    fn failed(&mut self, fault: Fault) -> Stop {
+        self.report.failures.push(Failure { group: None, fault: fault.clone(), causes: [Cause::Request].into() });
+        Stop::Failed(fault)
+    }
+
+    fn conclude(&mut self, last: Judgement, end: Result<Vec<Proof>, Stop>) -> Passed {
+        last.problems.difference(&self.report.problems).for_each(log_problem);
+        self.report.problems.extend(last.problems);
+        Ok(end?)
+    }
 }

@@ -4,39 +4,88 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::GateError;
+use super::Stop;
+use crate::cloud::{Fault, FaultKind};
+use crate::plan::Wait;
+use crate::reconcile::Sighting;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-/// ELB's shortest health check interval. Each look also spends the account's shared rate.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Each look spends the account's ELB rate, which events need more.
+const USUAL_PAUSE: Duration = Duration::from_secs(10);
+/// A look at more groups than this is followed by a longer pause, so that a gate stays at a call in two seconds.
+const GROUPS_FOR_A_PAUSE: usize = 4;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Polling<'a> {
     timeout: Duration,
     give_up: Instant,
     next_pause: Duration,
+    /// The answer may change at this time, so no pause goes past it.
+    wake_at: Option<Instant>,
+    last_seen: Vec<String>,
     /// Is told what is being waited for, before each pause.
     progress: &'a dyn Fn(&str),
 }
 
 impl<'a> Polling<'a> {
     pub fn new(timeout: Duration, progress: &'a dyn Fn(&str)) -> Self {
-        Self { timeout, give_up: Instant::now() + timeout, next_pause: FIRST_PAUSE, progress }
-    }
-
-    /// Waits for the next look, or fails with what is still lacking.
-    pub async fn pause(&mut self, lacking: &[String]) -> Result<(), GateError> {
-        self.pause_for(1.0, lacking).await
-    }
-
-    /// The same, for a share of the usual time. Callers who choose it at random fall out of step with each other.
-    pub async fn pause_for(&mut self, share: f64, lacking: &[String]) -> Result<(), GateError> {
-        let lacking = lacking.join("; ");
-        if Instant::now() >= self.give_up {
-            return Err(GateError::TimedOut { after: Duration::from_secs(self.timeout.as_secs()), lacking });
+        Self {
+            timeout,
+            give_up: Instant::now() + timeout,
+            next_pause: FIRST_PAUSE,
+            wake_at: None,
+            last_seen: Vec::new(),
+            progress,
         }
-        (self.progress)(&lacking);
-        sleep_until(self.give_up.min(Instant::now() + self.next_pause.mul_f64(share))).await;
-        self.next_pause = LONGEST_PAUSE.min(self.next_pause * 2);
+    }
+
+    /// Something has just been set going, so the next looks come soon.
+    pub fn hurry(&mut self) {
+        self.next_pause = FIRST_PAUSE;
+    }
+
+    /// Returns the middle of the time that is left, and makes sure of a look then.
+    pub fn wake_halfway(&mut self) -> Instant {
+        *self.wake_at.insert(Instant::now() + self.give_up.duration_since(Instant::now()) / 2)
+    }
+
+    /// Waits for the next look, or fails with what is still lacking. `chance` is a random share.
+    pub async fn pause(&mut self, sighting: &Sighting, wrote: Result<bool, Fault>, chance: f64) -> Result<(), Stop> {
+        let (waits, now) = (sighting.judgement.waits(), Instant::now());
+        let lacking = self.lacking(waits, wrote.as_ref().err());
+        if now >= self.give_up {
+            return Err(Stop::TimedOut { after: Duration::from_secs(self.timeout.as_secs()), lacking });
+        }
+        if wrote != Ok(true) {
+            (self.progress)(&lacking);
+        }
+        let mut faults = waits.iter().filter_map(Wait::fault).chain(wrote.as_ref().err());
+        let is_throttled = faults.any(|fault| fault.kind == FaultKind::Throttled);
+        let longest = USUAL_PAUSE * sighting.groups_read.div_ceil(GROUPS_FOR_A_PAUSE).max(1) as u32;
+        let pause = if is_throttled { self.next_pause * 2 } else { self.next_pause.min(longest) }.min(LONGEST_PAUSE);
+        self.next_pause = pause * 2;
+
+        // Gates that wait for the same thing fall out of step with each other.
+        let is_contended = is_throttled || waits.iter().any(Wait::is_a_hold);
+        let wake = now + if is_contended { pause.mul_f64(0.75 + chance / 2.0) } else { pause };
+        sleep_until(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await;
         Ok(())
     }
+
+    /// A look that fails does not hide what the one before it was waiting for.
+    fn lacking(&mut self, waits: &[Wait], failed_write: Option<&Fault>) -> String {
+        let failed_reads = in_words(waits.iter().filter(|wait| wait.fault().is_some()));
+        let slow = in_words(waits.iter().filter(|wait| wait.takes_time() && wait.fault().is_none()));
+        let to_do = in_words(waits.iter().filter(|wait| !wait.takes_time() && !matches!(wait, Wait::NotRead(_))));
+        let seen = if slow.is_empty() { to_do } else { slow };
+        if !seen.is_empty() || failed_reads.is_empty() {
+            self.last_seen = seen;
+        }
+        let failed_write = Vec::from_iter(failed_write.map(|fault| format!("a write failed: {fault}")));
+        [&self.last_seen[..], &failed_reads, &failed_write].concat().join("; ")
+    }
+}
+
+fn in_words<'w>(waits: impl Iterator<Item = &'w Wait>) -> Vec<String> {
+    waits.map(ToString::to_string).collect()
 }

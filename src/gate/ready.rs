@@ -1,46 +1,49 @@
-//! `ready`: ends a timed drain, and waits until the instances are healthy in every group.
+//! `ready`: ends a drain, applies the tags, and waits until the instances are healthy in every group.
 
 use std::collections::BTreeSet;
 
-use super::{Gate, GateError, lacking};
-use crate::cloud::{Answer, Operator, TagWrite};
-use crate::model::{DRAIN_KEY, Drain, Goal, InstanceId};
-use crate::plan::{Candidate, obstacle};
+use super::{Gate, GateError, Passed};
+use crate::cloud::{Answer, Operator};
+use crate::model::InstanceId;
+use crate::plan::{Goal, ReadyTerms, Until};
+use crate::reconcile::Sighting;
+
+#[derive(Clone, Copy)]
+pub struct ReadyRequest {
+    pub until: Until,
+    /// As in `undrain`, which ends `true` too, and passes an instance that is in no group.
+    pub is_a_persons: bool,
+}
+
+impl ReadyRequest {
+    pub const GATE: Self = Self { until: Until::Settled, is_a_persons: false };
+
+    fn terms(self, back: &BTreeSet<InstanceId>) -> ReadyTerms<'_> {
+        ReadyTerms { until: self.until, ends_any_drain: self.is_a_persons, allows_no_group: self.is_a_persons, back }
+    }
+}
 
 impl<C: Operator> Gate<'_, C> {
-    pub async fn ready(&mut self, ids: &[InstanceId]) -> Result<(), GateError> {
-        if self.reconciler.settings.dry_run {
-            self.report.continue_with(self.preview(ids, Goal::Serving, None).await);
-            return lacking(&self.report, Goal::Serving).map(drop);
-        }
-        // Only the drain that an instance has when it is first seen is ended. A later one is someone else's.
-        let mut seen = BTreeSet::new();
+    pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest) -> Passed {
+        self.begin_goal();
+        let mut back = BTreeSet::new();
         loop {
-            self.apply(ids, Goal::Serving).await;
-            let lacking = lacking(&self.report, Goal::Serving)?;
-            // After a failed read, an instance may only seem to have no group.
-            for candidate in self.report.candidates.values().filter(|_| self.report.failures.is_empty()) {
-                if let Some(obstacle) = obstacle(candidate, &self.reconciler.directory(), &self.report.problems) {
-                    return Err(GateError::Hopeless(format!("{} cannot serve: {obstacle}", candidate.id())));
-                }
+            let sighting = self.look(&Goal::Ready(ids, request.terms(&back))).await;
+            back.extend(ids.iter().filter(|id| sighting.judgement.shows_back(id)).cloned());
+            let wrote = self.put_back(&sighting).await;
+            if let Some(end) = self.end_or_pause(&sighting, wrote).await {
+                return self.conclude(sighting.judgement, end);
             }
-            for candidate in self.report.candidates.values().filter(|each| seen.insert(each.id().clone())) {
-                self.end_timed_drain(candidate).await?;
-            }
-            if lacking.is_empty() {
-                return Ok(());
-            }
-            self.polling.pause(&lacking).await?;
         }
     }
 
-    async fn end_timed_drain(&self, candidate: &Candidate) -> Answer<()> {
-        let write = match (&candidate.tagging.drain, candidate.instance.tags.get(DRAIN_KEY)) {
-            (Ok(Drain::Until(_)), Some(own)) => TagWrite::DeleteIf(own),
-            // The tag is its Spot request's, which only a tag of its own overrides.
-            (Ok(Drain::Until(_)), None) if candidate.is_leaving() => TagWrite::Set("false"),
-            _ => return Ok(()),
-        };
-        self.write_tag(std::slice::from_ref(candidate.id()), write).await
+    pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest) -> Result<(), GateError> {
+        self.preview(&Goal::Ready(ids, request.terms(&BTreeSet::new()))).await
+    }
+
+    async fn put_back(&mut self, sighting: &Sighting) -> Answer<bool> {
+        let judgement = &sighting.judgement;
+        self.release(&judgement.releases).await?;
+        Ok(self.apply(&judgement.due, sighting).await? || !judgement.releases.is_empty())
     }
 }

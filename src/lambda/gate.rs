@@ -7,12 +7,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::cloud::Operator;
-use crate::gate::{Gate, GateError, LONGEST_DRAIN, TimedDrain, WhenHeld};
+use crate::gate::{DrainRequest, Gate, GateError, LONGEST_DRAIN, Lasts, ReadyRequest};
 use crate::model::InstanceId;
+use crate::plan::Until;
 use crate::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
-const FIELDS: [&str; 5] = ["action", "instances", "timeout", "for", "tf"];
+const FIELDS: [&str; 6] = ["action", "instances", "timeout", "for", "dry_run", "tf"];
 /// A group's default quota of targets.
 const MOST_INSTANCES: usize = 1000;
 
@@ -24,9 +25,10 @@ pub struct GateRequest {
     pub from_terraform: bool,
     pub lasts: Option<Duration>,
     pub timeout: Option<Duration>,
+    pub dry_run: bool,
 }
 
-pub fn read(action: &str, payload: &Value) -> Result<GateRequest, String> {
+pub fn read(action: &str, payload: &Value, dry_run: bool) -> Result<GateRequest, String> {
     let mut fields = payload.as_object().into_iter().flat_map(|object| object.keys());
     if let Some(unknown) = fields.find(|field| !FIELDS.contains(&field.as_str())) {
         return Err(format!("{unknown:?} is not a field of this payload, which has {}", FIELDS.join(", ")));
@@ -48,7 +50,7 @@ pub fn read(action: &str, payload: &Value) -> Result<GateRequest, String> {
         }
     };
     let (lasts, timeout) = (seconds(payload, "for")?, seconds(payload, "timeout")?);
-    Ok(GateRequest { ready, drain, from_terraform: action == "gate", lasts, timeout })
+    Ok(GateRequest { ready, drain, from_terraform: action == "gate", lasts, timeout, dry_run })
 }
 
 fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
@@ -80,14 +82,21 @@ pub async fn run<C: Operator>(
     deadline: Instant,
 ) -> (Report, Result<(), GateError>) {
     let mut gate = Gate::new(reconciler, request.timeout, deadline, &|_| ());
-    let when_held = if request.from_terraform { WhenHeld::LetThrough } else { WhenHeld::Fail };
-    let passed = async {
-        gate.ready(&request.ready).await?;
-        if request.drain.is_empty() {
-            return Ok(());
-        }
-        gate.drain(&request.drain, TimedDrain { lasts: request.lasts, when_held, wait: true }).await
-    };
-    let result = passed.await;
+    let result = pass(&mut gate, request).await;
     (gate.report, result)
+}
+
+async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
+    let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
+    let drain = DrainRequest { lasts, is_last: request.from_terraform, until: Until::Settled, searches_all: false };
+    match (&request.ready[..], request.dry_run) {
+        ([], _) => {}
+        (ids, true) => gate.preview_ready(ids, ReadyRequest::GATE).await?,
+        (ids, false) => _ = gate.ready(ids, ReadyRequest::GATE).await?,
+    }
+    match (&request.drain[..], request.dry_run) {
+        ([], _) => Ok(()),
+        (ids, true) => gate.preview_drain(ids, drain).await,
+        (ids, false) => gate.drain(ids, drain).await.map(drop),
+    }
 }

@@ -48,7 +48,7 @@ pub fn read(text: &str) -> Result<Payload, String> {
         let payload = json(text)?;
         return match action(&payload) {
             Some(action) if gate::ACTIONS.contains(&action.as_str()) => {
-                gate::read(&action, &payload).map(Payload::Gate)
+                gate::read(&action, &payload, dry_run(&payload)?).map(Payload::Gate)
             }
             Some(_) => trigger(&payload).map(Payload::Sweep),
             None => Ok(Payload::Event { trigger: trigger(&payload)?, dry_run: dry_run(&payload)? }),
@@ -85,7 +85,7 @@ fn action(payload: &Value) -> Option<String> {
 }
 
 /// Whether the payload asks for a preview. Taking a slip for "no" would write what someone meant to spare.
-pub fn dry_run(payload: &Value) -> Result<bool, String> {
+fn dry_run(payload: &Value) -> Result<bool, String> {
     let is_slip =
         |field: &&String| *field != "dry_run" && strsim::damerau_levenshtein(&field.to_lowercase(), "dry_run") <= 2;
     match payload.as_object().and_then(|fields| fields.keys().find(is_slip)) {

@@ -66,7 +66,7 @@ impl Directory {
         self.policies.insert(id.clone(), policy);
     }
 
-    fn forget_policy(&mut self, id: &GroupId) {
+    pub fn forget_policy(&mut self, id: &GroupId) {
         self.selecting.remove(id);
         for label in self.policies.remove(id).into_iter().flat_map(|policy| policy.labels) {
             self.by_label.entry(label).or_default().remove(id);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{DRAIN_HOOK, DRAIN_KEY, Drain, GroupId, InstanceId, Keys, State, Tags};
+use super::{DRAIN_HOOK, DRAIN_KEY, InstanceId, Keys, State, Tags};
 
 /// EC2's reads catch up with an event well within this time. After it, a read is trusted over the event.
 const NEW_FOR: Duration = Duration::from_secs(5 * 60);
@@ -48,23 +48,6 @@ pub enum EventKind {
         hook: String,
     },
     TagsChanged(TagChange),
-    /// Someone has set or cleared the drain tag, and waits for the result.
-    Requested(Request),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Request {
-    pub goal: Goal,
-    /// Groups to look in, beside those that the instance names.
-    pub also_in: Vec<GroupId>,
-    /// For a preview: judge as if the drain tag had been changed to this.
-    pub assumed: Option<Drain>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Serving,
-    Drained,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +132,7 @@ impl<'a> Events<'a> {
             EventKind::TagsChanged(change) => !change.is_edit(),
             _ => false,
         };
-        self.request().is_some() || self.recent().filter(is_early).count() == self.events.len()
+        self.recent().filter(is_early).count() == self.events.len()
     }
 
     /// The most final of the departures that a read of `running`, with this launch time, cannot yet show.
@@ -190,13 +173,6 @@ impl<'a> Events<'a> {
         // Where it cannot be told which change was last, a read that shows any of them is believed.
         let last_changes = changes().filter(|(time, change)| Some((*time, change.version)) == last);
         last_changes.map(|(_, change)| compare(change)).min().unwrap_or(TagsRead::NoNewChange)
-    }
-
-    pub fn request(self) -> Option<&'a Request> {
-        self.events.iter().find_map(|event| match &event.kind {
-            EventKind::Requested(request) => Some(request),
-            _ => None,
-        })
     }
 
     pub fn earliest(self) -> Option<SystemTime> {

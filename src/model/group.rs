@@ -99,14 +99,26 @@ impl Group {
         Ok(Target { endpoint: Endpoint { host, port: port.or(self.port) }, zone })
     }
 
+    /// Whether ELB would let the instance be among its targets.
+    pub fn could_hold(&self, instance: &Instance) -> bool {
+        match self.kind {
+            Kind::Ip(_) | Kind::Unsupported(Unsupported::Quic) => true,
+            Kind::Instance(_) | Kind::Classic => self.vpc.is_none() || self.vpc == instance.vpc,
+            Kind::Unsupported(Unsupported::TargetType(_)) => false,
+        }
+    }
+
     /// Each host under which an instance can be listed here, and whether that host lies outside the group's VPC.
     pub fn hosts_of(&self, instance: &Instance) -> Vec<(Host, bool)> {
-        if !self.holds_addresses() {
-            return vec![(Host::Instance(instance.id.clone()), false)];
-        }
+        let by_id = (Host::Instance(instance.id.clone()), false);
         let addresses =
             instance.interfaces.iter().flat_map(|each| each.addresses().map(move |address| (address, each)));
-        addresses.map(|(address, interface)| (Host::Address(address), self.is_outside(interface))).collect()
+        let by_address = addresses.map(|(address, interface)| (Host::Address(address), self.is_outside(interface)));
+        match self.kind {
+            Kind::Ip(_) => by_address.collect(),
+            Kind::Unsupported(Unsupported::Quic) => by_address.chain([by_id]).collect(),
+            _ => vec![by_id],
+        }
     }
 
     fn takes_by_id(&self, instance: &Instance, port: Option<u16>) -> Result<(), Unfit> {

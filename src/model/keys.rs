@@ -85,13 +85,17 @@ impl MisspeltKey {
 
     pub fn on_group(tags: &Tags) -> impl Iterator<Item = Self> {
         let is_known = |key: &str| KEYS_OF_A_GROUP.contains(&key) || Keys::default().is_ours(key);
-        let misspelt = tags.keys().filter(move |key| has_our_prefix(&key.trim().to_lowercase()) && !is_known(key));
+        let misspelt = tags.keys().filter(move |key| resembles_our_keys(key) && !is_known(key));
         misspelt.map(|key| Self::among(key, &KEYS_OF_A_GROUP))
     }
 }
 
 fn is_or_extends(key: &str, base: &str) -> bool {
     key.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+}
+
+pub(super) fn resembles_our_keys(key: &str) -> bool {
+    has_our_prefix(&key.trim().to_lowercase())
 }
 
 /// Allows one slip in the prefix itself, as in `targetsnyc:` or `targetsync-`. The key must be in lower case.

@@ -16,7 +16,7 @@ mod target;
 pub use directory::{Directory, Unresolved};
 pub use drain::Drain;
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
-pub use event::{EventKind, Events, Goal, InstanceEvent, Request, TagChange, TagsRead, is_new};
+pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 #[cfg_attr(not(test), allow(unused_imports))]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::keys::resembles_our_keys;
 use super::{
     ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
     Selection, Tags, Typed, read_word,
@@ -35,6 +36,8 @@ pub struct Policy {
     pub admit: Option<Typed<BTreeSet<String>>>,
     pub rejoin: Typed<Rejoin>,
     pub misspelt: Vec<MisspeltKey>,
+    /// Even one that is misspelt, or that says `off`.
+    pub has_a_key_of_ours: bool,
 }
 
 impl Policy {
@@ -51,6 +54,7 @@ impl Policy {
             admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),
             rejoin: tags.get(REJOIN_KEY).map_or(Ok(Rejoin::Auto), |text| read_word(text)),
             misspelt: MisspeltKey::on_group(tags).collect(),
+            has_a_key_of_ours: tags.keys().any(|key| resembles_our_keys(key)),
         }
     }
 

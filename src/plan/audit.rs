@@ -25,8 +25,7 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
         return misspelt.map(problem).collect();
     }
     let floor = policy.floor.clone().and_then(Result::err).map(ProblemKind::UnreadableFloor);
-    let interface = policy.interface.clone().err().filter(|_| group.holds_addresses());
-    let kinds = [closed(group, policy), floor, interface.map(ProblemKind::UnreadableInterface)];
+    let kinds = [closed(group, policy), floor, unreadable_interface(group, policy)];
     kinds
         .into_iter()
         .flatten()
@@ -34,6 +33,18 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
         .chain(misspelt)
         .map(problem)
         .collect()
+}
+
+/// The tag of the group's that keeps everyone from joining it.
+pub fn bar_to_joining(group: &Group, policy: &Policy) -> Option<ProblemKind> {
+    unreadable_rules(policy).next().map(|(_, kind)| kind).or(unreadable_interface(group, policy))
+}
+
+fn unreadable_interface(group: &Group, policy: &Policy) -> Option<ProblemKind> {
+    match &policy.interface {
+        Err(text) if group.holds_addresses() => Some(ProblemKind::UnreadableInterface(text.clone())),
+        _ => None,
+    }
 }
 
 /// The group's rules about who joins that cannot be read, by key. With any, only departures and timed drains are written to it.

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::{Departure, Facts, Lookup};
 use crate::cloud::{Fault, FaultKind};
 use crate::model::{
-    Directory, Drain, Entry, EventKind, Events, Goal, Group, GroupId, Instance, InstanceId, Lifecycle, Phase, Scaling,
-    State, Tagging, TagsRead,
+    Directory, Drain, Entry, EventKind, Events, Group, Instance, InstanceId, Lifecycle, Phase, Scaling, State, Tagging,
+    TagsRead,
 };
 
 /// Several sweeps pass within this time.
@@ -59,7 +59,9 @@ enum Edit {
 enum RequestRead {
     NotSpot,
     Unseen,
-    Seen,
+    /// It has a drain tag that has not run out, or its tags may have been left out of the reply.
+    MayDrain,
+    DoesNotDrain,
 }
 
 #[derive(Clone, Debug)]
@@ -70,10 +72,6 @@ pub struct Candidate {
     pub scaling: Lookup<Scaling>,
     pub lag: Lag,
     pub tags_read: TagsRead,
-    /// What someone is waiting for it to do.
-    pub goal: Option<Goal>,
-    /// Groups in which someone has asked to look for it.
-    pub also_in: Box<[GroupId]>,
     call: Call,
     edit: Edit,
     request: RequestRead,
@@ -83,28 +81,14 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(facts: Facts, events: Events) -> Self {
         let (instance, request) = (&facts.instance, facts.request.found());
-        let mut tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
-        match events.request().and_then(|request| request.assumed) {
-            Some(Drain::Off) => tagging.drain = Ok(Drain::Off),
-            // A timed drain never replaces one that lasts longer.
-            Some(assumed) => tagging.drain = Ok(tagging.drain.clone().unwrap_or(assumed).max(assumed)),
-            None => {}
-        }
+        let tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
         let drain = tagging.drain.clone().unwrap_or(Drain::Off).at(events.now);
-        let goal = events.request().map(|request| request.goal);
-        let tags_read = match goal {
-            Some(goal) if (goal == Goal::Drained) == (drain != Drain::Off) => TagsRead::ShowsChange,
-            Some(_) => TagsRead::DiffersInDrain,
-            None => events.compare_tags(&instance.tags),
-        };
-        let request = RequestRead::of(&facts);
+        let (tags_read, request) = (events.compare_tags(&instance.tags), RequestRead::of(&facts, events));
         Self {
             status: status(&facts, drain, events),
             lag: lag(&facts, tags_read, request == RequestRead::Unseen && !tagging.tagged, events),
             tags_read,
-            goal,
-            also_in: events.request().map(|request| request.also_in.as_slice().into()).unwrap_or_default(),
-            call: if goal == Some(Goal::Serving) { Call::Start } else { Call::of(events) },
+            call: Call::of(events),
             edit: Edit::of(events),
             request,
             judged_at: events.now,
@@ -112,6 +96,61 @@ impl Candidate {
             instance: facts.instance,
             scaling: facts.scaling,
         }
+    }
+
+    /// As it counts while someone waits for it to serve.
+    pub fn called_for(&self) -> Self {
+        Self { call: Call::Start, ..self.clone() }
+    }
+
+    /// As it would be with this drain tag. A drain never replaces one that lasts longer.
+    pub fn drained(&self, tag: Drain) -> Self {
+        let (mut drained, tag) = (self.clone(), tag.max(self.drain()));
+        drained.tagging.drain = Ok(tag);
+        drained.status = match (drained.status, tag) {
+            (status @ (InstanceStatus::Pending | InstanceStatus::Departing(_)), _) => status,
+            (_, Drain::Indefinite) => InstanceStatus::Departing(Departure::Drained),
+            (InstanceStatus::Running | InstanceStatus::TimedDrain(_), Drain::Until(end)) => {
+                InstanceStatus::TimedDrain(end)
+            }
+            (status, _) => status,
+        };
+        drained
+    }
+
+    /// As it would be with no drain tag.
+    pub fn undrained(&self) -> Self {
+        let mut undrained = self.clone();
+        undrained.tagging.drain = Ok(Drain::Off);
+        if matches!(self.status, InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained)) {
+            undrained.status = InstanceStatus::Running;
+        }
+        undrained
+    }
+
+    /// Whether another read of the instance says the same. One that departs may not have been read to the end.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let has_same_status = self.status == other.status || (self.is_departing() && other.is_departing());
+        has_same_status && (self.instance.state, &self.instance.tags) == (other.instance.state, &other.instance.tags)
+    }
+
+    /// The drain that is in force.
+    pub fn drain(&self) -> Drain {
+        self.tagging.drain.clone().unwrap_or(Drain::Off).at(self.judged_at)
+    }
+
+    /// Whether its Spot request's drain tag may apply, once it has none of its own.
+    pub fn may_hide_a_drain(&self) -> bool {
+        matches!(self.request, RequestRead::Unseen | RequestRead::MayDrain)
+    }
+
+    /// Whether the groups' names are not enough to tell where it belongs.
+    pub fn depends_on_groups_tags(&self) -> bool {
+        self.tagging.uses_labels() || self.tagging.selectable
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.status == InstanceStatus::Pending
     }
 
     /// ELB may not see it running yet.
@@ -169,10 +208,6 @@ impl Candidate {
     /// Whether it belongs in no group for now.
     pub fn is_leaving(&self) -> bool {
         matches!(self.status, InstanceStatus::Departing(_) | InstanceStatus::TimedDrain(_))
-    }
-
-    pub fn shows_requested_drain(&self) -> bool {
-        self.tags_read != TagsRead::DiffersInDrain || self.instance.state.is_down()
     }
 
     /// Whether its Auto Scaling group registers it in this group by itself. `None` if that has not been read.
@@ -273,11 +308,14 @@ impl Edit {
 }
 
 impl RequestRead {
-    fn of(facts: &Facts) -> Self {
+    fn of(facts: &Facts, events: Events) -> Self {
+        let is_off =
+            |tags| Tagging::read(events.keys, tags, None).drain.is_ok_and(|drain| drain.at(events.now) == Drain::Off);
         match (facts.instance.spot, facts.request.found()) {
             (false, _) => Self::NotSpot,
             (true, None) => Self::Unseen,
-            (true, Some(_)) => Self::Seen,
+            (true, Some(request)) if !request.tags_in_doubt && is_off(&request.tags) => Self::DoesNotDrain,
+            (true, Some(_)) => Self::MayDrain,
         }
     }
 }
@@ -312,7 +350,7 @@ fn phase(facts: &Facts) -> Phase {
 }
 
 fn lag(facts: &Facts, tags_read: TagsRead, request_unseen: bool, events: Events) -> Lag {
-    let tags_differ = tags_read >= TagsRead::DiffersInGroups && events.request().is_none();
+    let tags_differ = tags_read >= TagsRead::DiffersInGroups;
     let instance = &facts.instance;
     let is_before_service = facts.scaling.found().is_some_and(|scaling| match &scaling.lifecycle {
         Some(state) => state.phase() == Phase::Launching || state.is_in_a_warm_pool(),

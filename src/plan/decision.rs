@@ -128,6 +128,11 @@ impl Decision {
         self.target.as_ref().map(|target| &target.endpoint)
     }
 
+    pub fn change(&self, group: &GroupId) -> Option<Change> {
+        let (reason, target, instance) = (self.verdict.reason()?, self.target.clone()?, self.instance.clone());
+        Some(Change { group: group.clone(), target, instance, reason, elb_may_lag: false })
+    }
+
     pub fn problem(&self, group: &GroupId) -> Option<Problem> {
         let Verdict::Problem(kind) = &self.verdict else { return None };
         Some(Problem {

@@ -175,14 +175,10 @@ fn directory_need(snapshot: Snapshot, decisions: &[Decision]) -> Option<Need> {
 fn changes(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Change> {
     let just_started = snapshot.candidates.iter().filter(|candidate| candidate.has_just_started());
     let just_started: BTreeSet<&InstanceId> = just_started.map(|candidate| candidate.id()).collect();
-    let change = |decision: &Decision| {
-        let (reason, target, instance) =
-            (decision.verdict.reason()?, decision.target.clone()?, decision.instance.clone());
-        let elb_may_lag =
-            matches!(reason, Reason::Arrival(_)) && instance.as_ref().is_some_and(|id| just_started.contains(id));
-        Some(Change { group: snapshot.group.id.clone(), target, instance, reason, elb_may_lag })
-    };
-    let mut changes: Vec<Change> = decisions.iter().filter_map(change).collect();
+    let mut changes: Vec<Change> = decisions.iter().filter_map(|each| each.change(&snapshot.group.id)).collect();
+    for change in changes.iter_mut().filter(|change| matches!(change.reason, Reason::Arrival(_))) {
+        change.elb_may_lag = change.instance.as_ref().is_some_and(|id| just_started.contains(id));
+    }
     changes.sort_by(|a, b| a.reason.cmp(&b.reason));
     changes
 }

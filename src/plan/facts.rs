@@ -59,6 +59,8 @@ pub enum Purpose {
     Group,
     /// The same, and to find the instances that a hook holds.
     Sweep,
+    /// To prove that it is ready or drained. Nothing is left unread.
+    Proof,
 }
 
 impl From<Instance> for Facts {
@@ -78,6 +80,10 @@ impl Facts {
         }
         let has_own_list = events.keys.any_lists_groups(&instance.tags);
         match &self.request {
+            Lookup::NotRead if purpose == Purpose::Proof && instance.spot => Some(InstanceNeed::SpotRequest),
+            Lookup::Found(request) if purpose == Purpose::Proof && request.tags_in_doubt => {
+                Some(InstanceNeed::SpotRequestTags)
+            }
             _ if instance.state == State::Pending => None,
             Lookup::NotRead if instance.spot && (!has_own_list || !self.departs_by_ec2_alone(events)) => {
                 Some(InstanceNeed::SpotRequest)
@@ -107,7 +113,7 @@ impl Facts {
             Purpose::Group => {
                 !instance.state.is_down() && !is_reclaimed && events.departure_since(instance.launched).is_none()
             }
-            Purpose::Sweep => !matches!(instance.state, State::ShuttingDown | State::Terminated),
+            Purpose::Sweep | Purpose::Proof => !matches!(instance.state, State::ShuttingDown | State::Terminated),
         }
     }
 

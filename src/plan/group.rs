@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::claim::{Claim, interface};
 use super::floor::{self, Serving, Weight};
 use super::{
-    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Proof, Reason,
-    Removal, Verdict, closed, denied_read, unreadable_rules,
+    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Reason, Removal,
+    Title, Verdict, bar_to_joining, closed, denied_read, unreadable_rules,
 };
 use crate::model::{
     Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State, TagsRead, Target,
@@ -66,7 +66,7 @@ impl<'a> Rules<'a> {
     fn listed(&self, listed: &Registration, owner: Option<Owner>) -> Decision {
         let claim = owner.map(|owner| &self.claims[owner.candidate.id()]);
         let wanted = claim.and_then(|claim| claim.wanted(&listed.target.endpoint));
-        let may_be_a_twin = owner.is_some_and(|owner| matches!(owner.proof, Proof::AddressAlone { .. }));
+        let may_be_a_twin = owner.is_some_and(|owner| matches!(owner.title, Title::AddressAlone { .. }));
         let verdict = match (listed.health, claim) {
             (Health::Draining, Some(claim)) if wanted.is_some() => claim.when_draining(),
             (Health::Draining, _) => Verdict::Leaving,
@@ -77,7 +77,7 @@ impl<'a> Rules<'a> {
         };
         // A target is registered in the zone that its instance calls for, and deregistered exactly as it is listed.
         let target = wanted.filter(|_| listed.health == Health::Draining).unwrap_or(&listed.target);
-        let is_unique = owner.is_some_and(|owner| owner.proof == Proof::Unique);
+        let is_unique = owner.is_some_and(|owner| owner.title == Title::Unique);
         Decision {
             target: Some(target.clone()),
             health: Some(listed.health),
@@ -198,13 +198,11 @@ impl<'a> Rules<'a> {
     }
 
     fn why_it_cannot_join(&self, claim: &Claim) -> Vec<ProblemKind> {
-        let interface = self.policy.interface.clone().err().filter(|_| self.snapshot.group.holds_addresses());
-        let rule = unreadable_rules(self.policy).next().map(|(_, kind)| kind);
-        match rule.or(interface.map(ProblemKind::UnreadableInterface)) {
-            // A sweep reports the group's own problem once. Whoever waits for this instance needs to hear it too.
-            Some(kind) => Vec::from_iter((claim.names_group && claim.candidate.goal.is_some()).then_some(kind)),
-            None => claim.unfit.iter().cloned().map(ProblemKind::Unfit).chain(claim.refusal()).collect(),
+        // A sweep reports the group's own problem once, and not for each instance.
+        if bar_to_joining(self.snapshot.group, self.policy).is_some() {
+            return Vec::new();
         }
+        claim.unfit.iter().cloned().map(ProblemKind::Unfit).chain(claim.refusal()).collect()
     }
 
     /// Withholds a write that rests on a tag that cannot be trusted.
@@ -242,10 +240,10 @@ fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
 }
 
 fn weight(owner: Option<Owner>, Snapshot { directory, group, .. }: Snapshot) -> Weight {
-    let Some(Owner { candidate, proof }) = owner else {
+    let Some(Owner { candidate, title }) = owner else {
         return Weight { departs: false, in_doubt: false, is_stranger: true, is_dead: group.holds_addresses() };
     };
-    let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(proof, Proof::AddressAlone { .. });
+    let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(title, Title::AddressAlone { .. });
     Weight {
         departs: candidate.is_departing(),
         in_doubt: candidate.status == InstanceStatus::NotInService(Phase::Unknown),

@@ -8,23 +8,26 @@ mod evidence;
 mod facts;
 mod floor;
 mod group;
+mod judge;
 mod owner;
 mod problem;
-mod readiness;
 mod scope;
 #[cfg(test)]
 mod tests;
-mod wait;
 mod wording;
 
-pub use audit::{audit, audit_entry, audit_group, audit_instance, closed, denied_read, unreadable_rules};
-pub use candidate::{Candidate, InstanceStatus, Lag};
+pub use audit::{
+    audit, audit_entry, audit_group, audit_instance, bar_to_joining, closed, denied_read, unreadable_rules,
+};
+pub use candidate::{Candidate, InstanceStatus, LONGEST_DELAY, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
 pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide};
-pub use owner::{Owner, Owners, Proof};
+pub use judge::{
+    Answer, Depth, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Listing, Look, LookNeed, Proof,
+    ReadyTerms, Refusal, Release, Step, Turn, Until, Wait, judge,
+};
+pub use owner::{Owner, Owners, Title};
 pub use problem::{Hold, Problem, ProblemKind};
-pub use readiness::{is_member_on_its_way, obstacle};
 pub use scope::{DirectoryNeed, is_searchable};
-pub use wait::Wait;

@@ -12,11 +12,11 @@ use crate::model::{Directory, Group, Host, Target};
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
     pub candidate: &'a Candidate,
-    pub proof: Proof,
+    pub title: Title,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Proof {
+pub enum Title {
     /// The target is its ID, or an address that it holds in the group's VPC. No other instance can have that.
     Unique,
     /// It is the best of the instances that were read, and one that was not read may be a better.
@@ -61,11 +61,11 @@ impl<'a> Owners<'a> {
         let has_passed_on = |candidate: &Candidate| self.group.holds_addresses() && candidate.is_terminated();
         let live = inside.iter().copied().filter(|candidate| !has_passed_on(candidate));
         if let Some(candidate) = live.min_by_key(|candidate| candidate.is_departing()) {
-            return Some(Owner { candidate, proof: Proof::Unique });
+            return Some(Owner { candidate, title: Title::Unique });
         }
         let naming = holding(true).filter(|candidate| !candidate.ports_in(self.group, self.directory).is_empty());
         if let Some(candidate) = naming.chain(inside).min_by_key(|candidate| Reverse(self.rank(candidate, target))) {
-            return Some(Owner { candidate, proof: Proof::BestKnown });
+            return Some(Owner { candidate, title: Title::BestKnown });
         }
         // An instance that neither names the group nor shares its VPC can hold a removal, and never cause a departure.
         let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_leaving()).collect();
@@ -76,7 +76,7 @@ impl<'a> Owners<'a> {
         };
         let candidate =
             staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.was_edited()))?;
-        Some(Owner { candidate, proof: Proof::AddressAlone { has_twins: staying.len() > 1 } })
+        Some(Owner { candidate, title: Title::AddressAlone { has_twins: staying.len() > 1 } })
     }
 
     fn rank(&self, candidate: &Candidate, target: &Target) -> Rank {

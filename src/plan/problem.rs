@@ -62,6 +62,10 @@ pub enum ProblemKind {
     TagDeleted,
     AutoScalingDenied(String),
     UnknownInstance,
+    NoHealthChecks,
+    OtherManager,
+    /// Carries the refusal, with its fix.
+    WouldBeRefused(String),
     SweepIncomplete {
         left: usize,
         of: usize,
@@ -123,7 +127,14 @@ impl ProblemKind {
 
     /// Whether a healthy account can show it at every sweep, so that it must not raise an alarm.
     pub fn is_routine(&self) -> bool {
-        matches!(self, Self::DrainNotCancelled | Self::LeftOut | Self::SweepIncomplete { .. })
+        matches!(
+            self,
+            Self::DrainNotCancelled
+                | Self::LeftOut
+                | Self::SweepIncomplete { .. }
+                | Self::NoHealthChecks
+                | Self::OtherManager
+        )
     }
 
     /// Whether it ends by itself, as soon as ELB has made its first health checks or EC2 has caught up.

@@ -1,7 +1,7 @@
 //! Which groups an instance's event concerns, and what must be read about the region's groups to find them.
 
 use super::{Candidate, Departure, InstanceStatus};
-use crate::model::{Directory, Goal, Group, Policy, Selector};
+use crate::model::{Directory, Group, Policy, Selector};
 
 /// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
 const SEARCH_LIMIT: usize = 25;
@@ -28,8 +28,7 @@ impl Candidate {
     /// Whether its event can lead to a write. If not, no group is read for it.
     pub fn concerns_groups(&self) -> bool {
         let is_undecided = matches!(self.status, InstanceStatus::Pending | InstanceStatus::NotInService(_));
-        (!is_undecided || self.goal == Some(Goal::Drained))
-            && (self.may_be_tagged() || self.tagging.selectable || self.was_edited())
+        !is_undecided && (self.may_be_tagged() || self.tagging.selectable || self.was_edited())
     }
 
     pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {
@@ -37,7 +36,7 @@ impl Candidate {
         let unresolved = || self.faulty_entries(directory).flat_map(|entry| &entry.meaning);
         if unresolved().any(|(selector, _)| matches!(selector, Selector::Label(_))) {
             DirectoryNeed::FreshLabels
-        } else if self.tagging.uses_labels() || self.tagging.selectable {
+        } else if self.depends_on_groups_tags() {
             DirectoryNeed::Labels
         } else if self.may_be_anywhere(directory) {
             DirectoryNeed::OptIns
@@ -48,7 +47,7 @@ impl Candidate {
         }
     }
 
-    /// A hook is completed only once, so no sweep can make up for a group that was missed.
+    /// A hook holds its instance until every group has drained it, so none is left to a later sweep.
     pub fn may_rely_on_remembered_groups(&self) -> bool {
         self.held_in().is_none() && !matches!(self.status, InstanceStatus::Departing(Departure::OutOfService(None)))
     }
@@ -61,8 +60,7 @@ impl Candidate {
         }
         let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory);
         let searched = searches.then(|| directory.opted_in()).into_iter().flatten();
-        let asked_for = self.also_in.iter().filter_map(|id| directory.group(id));
-        self.groups(directory).chain(searched).chain(self.former_selectors(directory)).chain(asked_for).collect()
+        self.groups(directory).chain(searched).chain(self.former_selectors(directory)).collect()
     }
 
     /// Whether its tags fail to tell where it is registered.

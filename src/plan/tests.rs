@@ -8,11 +8,11 @@ use crate::sim::tags;
 
 const HEALTHY: Health = Health::Healthy;
 
-fn at(seconds: u64) -> SystemTime {
+pub fn at(seconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(seconds)
 }
 
-fn instance(number: u8, groups: Option<&str>) -> Instance {
+pub fn instance(number: u8, groups: Option<&str>) -> Instance {
     let ipv4 = Some([10, 0, 0, number].into());
     Instance {
         id: format!("i-{number:08x}").parse().unwrap(),
@@ -33,7 +33,7 @@ fn judged(instance: Instance) -> Candidate {
     Candidate::new(instance.into(), Events { events: &[], keys: &Keys::default(), now: at(0) })
 }
 
-fn group(name: &str, kind: Kind) -> Group {
+pub fn group(name: &str, kind: Kind) -> Group {
     let arn = format!("arn:aws:elasticloadbalancing:here:111:targetgroup/{name}/1");
     let (id, port) = match kind {
         Kind::Classic => (GroupId::Classic(name.into()), None),
@@ -54,7 +54,7 @@ fn directory(web: &Group, group_tags: &[(&str, &str)]) -> Directory {
     directory
 }
 
-fn listed(host: &str, port: u16, health: Health) -> Registration {
+pub fn listed(host: &str, port: u16, health: Health) -> Registration {
     Registration {
         target: Target { endpoint: Endpoint { host: host.into(), port: Some(port) }, zone: None },
         health,
@@ -404,5 +404,67 @@ fn a_spot_status_tells_a_reclaim_unless_it_is_from_before_the_launch() {
         let candidate =
             Candidate::new(Facts { request: Some(request.clone()).into(), ..instance(1, Some("web")).into() }, events);
         assert_eq!(candidate.is_departing(), departs, "{request:?}");
+    }
+}
+
+/// Plans a group, giving it whatever it asks for, and tells each round: its changes, and then its needs.
+fn rounds(extent: Extent, tags_known: bool, rows: &[(Option<&str>, Option<Health>)]) -> String {
+    let web = group("web", Kind::Instance(Family::V4));
+    let make = |(number, (groups, _)): (u8, &(Option<&str>, _))| match groups {
+        Some("stop") => judged(Instance { state: State::Stopping, ..instance(number, Some("web")) }),
+        _ => judged(instance(number, *groups)),
+    };
+    let fleet = Vec::from_iter((1..).zip(rows).map(make));
+    let seated =
+        fleet.iter().zip(rows).filter_map(|(each, (_, health))| Some(listed(&each.id().to_string(), 80, (*health)?)));
+    let (directory, targets) = (directory(&web, &[(MODE_KEY, "exclusive")]), Vec::from_iter(seated));
+    let mut evidence = Evidence { extent, tags_known, met: Vec::new(), events_in_batch: 1, elb_is_throttling: false };
+    let mut told = Vec::new();
+    loop {
+        // An event is about the first instance alone.
+        let knows_all = extent == Extent::Group || matches!(evidence.met.last(), Some(Need::WholeGroup(_)));
+        let candidates = Vec::from_iter(fleet.iter().take(if knows_all { fleet.len() } else { 1 }));
+        let plan = plan(
+            Snapshot {
+                directory: &directory,
+                group: &web,
+                is_retagged: false,
+                targets: &targets,
+                candidates: &candidates,
+            },
+            &evidence,
+        );
+        let needs = plan.needs.iter().map(|need| format!("{need:?}").split('(').next().unwrap().to_owned());
+        let codes =
+            plan.changes.iter().map(|each| each.reason.code()).chain(plan.problems.iter().map(|each| each.kind.code()));
+        told.push(Vec::from_iter(codes.map(String::from).chain(needs)).join(" "));
+        if plan.needs.is_empty() {
+            return told.join(" > ");
+        }
+        evidence.met.extend(plan.needs);
+    }
+}
+
+#[test]
+fn a_plan_allows_a_write_only_once_it_has_the_evidence() {
+    let (member, absent, stopped) = ((Some("web"), Some(HEALTHY)), (Some("web"), None), (Some("stop"), Some(HEALTHY)));
+    let (leaver, stranger) = ((Some("api"), Some(HEALTHY)), (None, Some(HEALTHY)));
+    for (extent, tags_known, rows, expected) in [
+        (Extent::Instances, false, &[absent][..], "GroupTags > Targets > tagged"),
+        (Extent::Instances, true, &[absent], "Targets > GroupTags > tagged"),
+        (Extent::Instances, false, &[member, stranger], "GroupTags > Targets > "),
+        (Extent::Instances, false, &[stopped, member], "GroupTags > Targets > not_running"),
+        (Extent::Instances, false, &[leaver, member], "GroupTags > Targets > GroupNames WholeGroup > not_named"),
+        (Extent::Instances, false, &[leaver], "GroupTags > Targets > GroupNames WholeGroup > held_floor"),
+        (Extent::Group, true, &[member], "Targets > "),
+        (Extent::Group, true, &[stopped, absent], "Targets > GroupTags Instances > not_running tagged"),
+        (
+            Extent::Group,
+            true,
+            &[member, absent, stranger],
+            "Targets > GroupTags Instances > tagged WholeGroup > stranger",
+        ),
+    ] {
+        assert_eq!(rounds(extent, tags_known, rows), expected, "{extent:?} {rows:?}");
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal, Verdict, Wait};
+use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
-    ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, Host, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle,
-    MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
+    ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY,
+    MisspeltKey, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
 };
 
 impl fmt::Display for Departure {
@@ -187,6 +187,15 @@ impl ProblemKind {
                 "EC2 does not list the instance".into(),
                 "check the ID, account and region; if it ended long ago, do nothing".into(),
             ),
+            Self::NoHealthChecks => (
+                "no load balancer uses the group, so the target is registered and its health is not checked".into(),
+                "if a listener is meant to use the group, create it before the gate".into(),
+            ),
+            Self::OtherManager => (
+                "it is another manager's target here, so the drain leaves it".into(),
+                "have that manager take it out, or name the group in the instance's tags".into(),
+            ),
+            Self::WouldBeRefused(why) => (format!("the gate would refuse: {why}"), "mend that first".into()),
             Self::SweepIncomplete { left, of } => (
                 format!("time ran out with {left} of {of} groups left"),
                 "none is needed: later sweeps take them in turn".into(),
@@ -249,39 +258,5 @@ fn hold_words(hold: &Hold) -> (String, String) {
             format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
         ),
         Hold::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),
-    }
-}
-
-impl Wait {
-    pub fn describe(&self, instance: &InstanceId) -> String {
-        match self {
-            Self::Unseen => format!("EC2 does not list {instance}"),
-            Self::Pending => format!("{instance} is pending"),
-            Self::InService(Some(Lifecycle(state))) => format!("{instance} is {state} in Auto Scaling"),
-            Self::InService(None) => format!("Auto Scaling does not show {instance}"),
-            Self::SpotRequest => format!("EC2 does not list the Spot request of {instance}"),
-            Self::DrainTag => format!("EC2 does not show the change to {DRAIN_KEY} on {instance}"),
-            Self::Target(group, decision) => {
-                let target = match decision.endpoint() {
-                    Some(endpoint) if matches!(endpoint.host, Host::Instance(_)) => endpoint.to_string(),
-                    Some(endpoint) => format!("{endpoint} ({instance})"),
-                    None => instance.to_string(),
-                };
-                let state = match (&decision.verdict, decision.health) {
-                    (Verdict::Change(Reason::Arrival(_)), _) => "being registered".to_owned(),
-                    (Verdict::Change(_) | Verdict::Leaving, _) => "still draining".to_owned(),
-                    (_, Some(health)) => health.to_string(),
-                    (_, None) => "not registered".to_owned(),
-                };
-                let has_news = matches!(decision.verdict, Verdict::Member);
-                let why = decision
-                    .elb_reason
-                    .as_ref()
-                    .filter(|_| has_news)
-                    .map(|why| format!(" ({why})"))
-                    .unwrap_or_default();
-                format!("{target} is {state} in {}{why}", group.name())
-            }
-        }
     }
 }

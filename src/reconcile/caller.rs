@@ -67,6 +67,8 @@ pub struct Caller<'a, C> {
     pub deadline: Instant,
     traffic: &'a Traffic,
     paced: bool,
+    /// A throttled call is not tried again, so that the rate is left to events.
+    yields: bool,
     retry: Retry,
 }
 
@@ -80,11 +82,15 @@ impl<C> Clone for Caller<'_, C> {
 
 impl<'a, C: Cloud> Caller<'a, C> {
     pub fn new(cloud: &'a C, traffic: &'a Traffic, deadline: Instant) -> Self {
-        Self { cloud, deadline, traffic, paced: false, retry: Retry::WhatMayPass }
+        Self { cloud, deadline, traffic, paced: false, yields: false, retry: Retry::WhatMayPass }
     }
 
     pub fn paced(self) -> Self {
         Self { paced: true, ..self }
+    }
+
+    pub fn yielding(self) -> Self {
+        Self { yields: true, ..self }
     }
 
     pub fn retrying(self, retry: Retry) -> Self {
@@ -147,10 +153,11 @@ impl<'a, C: Cloud> Caller<'a, C> {
         }
     }
 
-    fn is_worth_retrying(&self, api: Api, fault: &Fault) -> bool {
+    pub fn is_worth_retrying(&self, api: Api, fault: &Fault) -> bool {
         // A write follows a read that showed the opt-in tag, which IAM can take some seconds to see.
         let iam_may_lag = api == Api::ElbWrite && fault.kind == FaultKind::Denied;
         match self.retry {
+            _ if self.yields && fault.kind == FaultKind::Throttled => false,
             Retry::WhatMayPass => fault.may_pass() || iam_may_lag,
             Retry::Throttling => fault.kind == FaultKind::Throttled,
             Retry::Nothing => false,

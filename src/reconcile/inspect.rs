@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::caller::Api;
 use super::read::{Fleet, Reader};
 use crate::cloud::{Answer, Cloud, Instances};
-use crate::model::{Directory, Group, Instance, InstanceId, Registration};
+use crate::model::{DRAIN_KEY, Directory, Group, Instance, InstanceId, Registration};
 use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, below_floor, decide};
 
 const GROUPS_AT_ONCE: usize = 8;
@@ -47,7 +47,14 @@ impl<C: Cloud> Inspector<'_, C> {
     }
 
     pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
-        self.reader.instances().candidates(ids).await
+        self.reader.instances().for_proof().candidates(ids).await
+    }
+
+    /// Each instance's own drain tag, if it has one.
+    pub async fn drain_tags(&self, ids: &[InstanceId]) -> Answer<Vec<Option<String>>> {
+        let ids = Vec::from_iter(ids.iter().map(ToString::to_string));
+        let mut found = self.reader.instances().tags(&ids).await?;
+        Ok(ids.iter().map(|id| found.remove(id)?.remove(DRAIN_KEY)).collect())
     }
 
     pub async fn search(&self, which: Instances<'_>) -> Answer<Vec<Instance>> {

@@ -1,70 +1,35 @@
 //! Builds a run's report. Each change and problem is logged as it happens, so a killed run leaves its trail.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use super::entries::{log_change, log_problem};
-use super::report::{Cause, Failure, Outcome, Report};
+use super::report::{Cause, Failure, Report};
 use super::trigger::{Scope, Sweep};
 use crate::cloud::Fault;
-use crate::model::{Endpoint, Group, GroupId, InstanceId};
-use crate::plan::{Candidate, Change, Plan, Problem, Wait};
-
-/// Each task's last word on each of an instance's targets. Two tasks of one run can judge the same target, and a stale
-/// read in one must not hide what the other saw.
-type Waits = BTreeMap<(GroupId, Option<Endpoint>, TaskNumber), Option<Wait>>;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TaskNumber(usize);
+use crate::model::{GroupId, InstanceId};
+use crate::plan::{Change, Plan, Problem, Verdict};
 
 pub struct Journal<'a> {
     scope: &'a Scope<'a>,
     report: RefCell<Report>,
-    waits: RefCell<BTreeMap<InstanceId, Waits>>,
-    tasks: Cell<usize>,
 }
 
 impl<'a> Journal<'a> {
     pub fn new(scope: &'a Scope<'a>) -> Self {
         let dry_run = scope.is_dry() || scope.sweep == Some(Sweep::Plan);
-        let waits = scope.instances.keys().map(|id| (id.clone(), Waits::new())).collect();
-        let report = RefCell::new(Report { dry_run, ..Report::default() });
-        Self { scope, report, waits: RefCell::new(waits), tasks: Cell::new(0) }
+        Self { scope, report: RefCell::new(Report { dry_run, ..Report::default() }) }
     }
 
-    pub fn begin_task(&self) -> TaskNumber {
-        TaskNumber(self.tasks.replace(self.tasks.get() + 1))
-    }
-
-    pub fn candidates(&self, candidates: &[Rc<Candidate>]) {
-        let by_id = candidates.iter().map(|candidate| (candidate.id().clone(), candidate.clone()));
-        self.report.borrow_mut().candidates.extend(by_id);
-    }
-
-    /// Keeps track of these instances too, as of those that an event names.
-    pub fn follow<'i>(&self, ids: impl IntoIterator<Item = &'i InstanceId>) {
-        for id in ids {
-            self.waits.borrow_mut().entry(id.clone()).or_default();
-        }
-    }
-
-    /// Whether every group of the instance was read, and none lists it.
-    pub fn is_unlisted(&self, id: &InstanceId) -> bool {
-        let has_failed =
-            self.report.borrow().failures.iter().any(|each| each.causes.contains(&Cause::Instance(id.clone())));
-        !has_failed && self.waits.borrow()[id].values().all(Option::is_none)
-    }
-
-    pub fn plan(&self, task: TaskNumber, group: &Group, plan: &Plan) {
+    pub fn plan(&self, plan: &Plan) {
         self.problems(plan.problems.iter().cloned());
-        let mut waits = self.waits.borrow_mut();
-        for decision in &plan.decisions {
-            if let Some(waits) = decision.instance.as_ref().and_then(|id| waits.get_mut(id)) {
-                waits.insert((group.id.clone(), decision.endpoint().cloned(), task), Wait::of_target(group, decision));
-            }
-        }
+        let unconfirmed = plan.decisions.iter().filter(|decision| decision.verdict == Verdict::Unconfirmed);
+        self.report.borrow_mut().unconfirmed.extend(unconfirmed.filter_map(|decision| decision.instance.clone()));
+    }
+
+    pub fn has_changed(&self, id: &InstanceId) -> bool {
+        self.report.borrow().changes.iter().any(|change| change.instance.as_ref() == Some(id))
     }
 
     /// `written` is when they were written, or `None` in a dry run.
@@ -107,7 +72,7 @@ impl<'a> Journal<'a> {
         let is_the_sweeps = |cause: &Cause| match cause {
             Cause::Sweep => true,
             Cause::Instance(id) => !self.scope.instances.contains_key(id),
-            Cause::Group(_) => false,
+            Cause::Group(_) | Cause::Request => false,
         };
         let failures = report.failures.iter().filter(|failure| failure.causes.iter().any(is_the_sweeps)).count();
         let is_lasting = |problem: &&Problem| !problem.kind.is_routine() && !problem.kind.is_passing();
@@ -118,21 +83,8 @@ impl<'a> Journal<'a> {
 
     pub fn finish(self) -> Report {
         let mut report = self.report.into_inner();
-        for (id, at_targets) in
-            self.waits.into_inner().into_iter().filter(|(id, _)| self.scope.instances.contains_key(id))
-        {
-            let cause = Cause::Instance(id.clone());
-            let own = Wait::of_instance(report.candidates.get(&id).map(Rc::as_ref));
-            let waits: Vec<Wait> = own.into_iter().chain(at_targets.into_values().flatten()).collect();
-            let outcome = match report.failures.iter().find(|failure| failure.causes.contains(&cause)) {
-                Some(failure) => Outcome::Failed(failure.fault.clone()),
-                None if waits.is_empty() => Outcome::Done,
-                None => Outcome::NotYet(waits),
-            };
-            report.outcomes.insert(id, outcome);
-        }
         let departures = self.scope.instances.values().flatten().filter(|event| event.is_departure());
-        let failed = departures.filter(|event| matches!(report.outcomes[&event.instance], Outcome::Failed(_)));
+        let failed = departures.filter(|event| report.has_failed(&Cause::Instance(event.instance.clone())));
         report.oldest_failed_departure = failed.filter_map(|event| event.time).min();
         report
     }

@@ -14,30 +14,29 @@ mod report;
 
 mod inspect;
 mod journal;
+mod looker;
 mod task;
 
 mod find;
+mod watch;
 mod write;
-
-use std::rc::Rc;
 
 use futures_util::future::join3;
 use tokio::time::Instant;
 
 use self::caller::{Caller, Traffic};
-pub use self::entries::{ChangeEntry, ProblemEntry};
+pub use self::entries::{ChangeEntry, ProblemEntry, log_problem};
 pub use self::inspect::{Inspector, View};
 use self::journal::Journal;
 use self::read::{GroupCache, Reader, Shared};
-#[cfg(test)]
-pub use self::report::Outcome;
-pub use self::report::{Cause, Report};
+pub use self::report::{Cause, Failure, Report};
 use self::task::{Task, TaskResult};
 use self::trigger::Scope;
 pub use self::trigger::{Focus, Trigger};
+pub use self::watch::{Sighting, Watch};
 use self::write::{Refusals, Writer};
 use crate::cloud::{Cloud, Fault, FaultKind};
-use crate::model::Directory;
+use crate::plan::Change;
 use crate::settings::Settings;
 
 /// A group needs seven rounds at most, unless its instances change again each time that they are read.
@@ -90,13 +89,23 @@ impl<C: Cloud> Reconciler<C> {
         journal.finish()
     }
 
+    /// Writes the changes that a look has found due, as far as the planner still allows them.
+    pub async fn apply(&self, changes: &[Change], sighting: &Sighting, deadline: Instant) -> Report {
+        let scope = Scope::of(&[], &self.settings, self.cloud.now());
+        let shared = Shared::new(&scope, &self.cache);
+        let reader = Reader { caller: Caller::new(&self.cloud, &self.traffic, deadline).paced(), shared: &shared };
+        let journal = Journal::new(&scope);
+        let reconcile = async |task| Box::pin(self.reconcile_group(task, &journal)).await;
+        find::due_changes(changes, &sighting.instances, reader, &journal, &reconcile).await;
+        journal.finish()
+    }
+
     /// Plans, applies and reads what the planner needs next, until there is nothing more to do.
     async fn reconcile_group<'a>(&'a self, mut task: Task<'a, C>, journal: &'a Journal<'a>) -> TaskResult {
         let mut writer = Writer::new(&task, journal, &self.refusals);
-        let number = journal.begin_task();
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
-            journal.plan(number, &task.group, &plan);
+            journal.plan(&plan);
             let wrote = writer.apply(plan.changes).await;
             if plan.needs.is_empty() && !wrote {
                 break;
@@ -111,9 +120,9 @@ impl<C: Cloud> Reconciler<C> {
         task.conclude(writer.finish().await)
     }
 
-    /// The groups as the last run saw them.
-    pub fn directory(&self) -> Rc<Directory> {
-        self.cache.directory()
+    /// Starts a request that waits. Nothing that was read before now will count for it.
+    pub fn watch(&self) -> Watch {
+        Watch::new(self.cache.this_moment(), self.cloud.now())
     }
 
     pub fn random_share(&self) -> f64 {

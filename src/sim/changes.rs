@@ -8,9 +8,9 @@ use super::Sim;
 use super::oracle::Told;
 use super::story::Story;
 use super::world::{Machine, SCALING_GROUP};
-use crate::gate::{Gate, TimedDrain, WhenHeld};
-use crate::model::{DRAIN_HOOK, EventKind, Goal, InstanceEvent, InstanceId, Request, State};
-use crate::reconcile::Trigger;
+use crate::gate::{DrainRequest, Gate, Lasts, ReadyRequest};
+use crate::model::{DRAIN_HOOK, EventKind, InstanceId, State};
+use crate::plan::Until;
 
 /// The longest that a story's timed drain lasts.
 pub const LONGEST_TIMED_DRAIN: Duration = Duration::from_secs(400);
@@ -60,20 +60,22 @@ impl Story {
 
     async fn patch(self, id: InstanceId) {
         let sim = Sim::in_world(self.world.clone());
-        let kind = EventKind::Requested(Request { goal: Goal::Serving, also_in: Vec::new(), assumed: None });
-        let request = InstanceEvent { instance: id.clone(), kind, time: None };
-        sim.function.cloud.told.replace(Told::new(&[Trigger::Instance(request)], self.world.borrow().now()));
+        let ids = [id];
+        sim.function.cloud.told.replace(Told::for_a_gate(&ids, self.world.borrow().now()));
 
         let gate = || {
             Gate::new(&sim.function, Some(Duration::from_secs(15)), Instant::now() + Duration::from_secs(60), &|_| ())
         };
-        let when_held = self.pick(&[WhenHeld::Fail, WhenHeld::LetThrough]);
-        let lasts = Some(self.pick(&[LONGEST_TIMED_DRAIN / 10, LONGEST_TIMED_DRAIN]));
-        let ids = [id];
-        if gate().drain(&ids, TimedDrain { lasts, when_held, wait: self.chance(0.3) }).await.is_ok() {
+        let lasts = Lasts::For(self.pick(&[LONGEST_TIMED_DRAIN / 10, LONGEST_TIMED_DRAIN]));
+        let until = if self.chance(0.3) { Until::Settled } else { Until::Written };
+        if gate()
+            .drain(&ids, DrainRequest { lasts, is_last: self.chance(0.5), until, searches_all: false })
+            .await
+            .is_ok()
+        {
             self.change(|world| world.consult(|oracle, _| oracle.tally.count("gate: a drain succeeded")));
             sleep(self.up_to(20)).await;
-            _ = gate().ready(&ids).await;
+            _ = gate().ready(&ids, ReadyRequest::GATE).await;
         }
     }
 }

@@ -43,6 +43,9 @@ impl Client {
     ) -> Answer<T> {
         self.travel().await;
         let answer = self.world.borrow_mut().answer(action, groups, work);
+        if answer.is_ok() {
+            self.world.borrow_mut().consult(|oracle, world| oracle.note_obstacles(world, &self.told.borrow()));
+        }
         if answer.as_ref().is_err_and(|fault| fault.kind == FaultKind::OutOfTime) {
             std::future::pending::<()>().await;
         }
@@ -322,7 +325,12 @@ impl Cloud for Client {
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()> {
         self.call(Action::Write, std::slice::from_ref(group), |world| {
             world.consult(|oracle, world| oracle.check_write(world, &self.told.borrow(), write, group, targets));
-            world.write(write, group, targets)
+            let written = world.write(write, group, targets);
+            if let ([target], Err(Fault { kind: FaultKind::Refused | FaultKind::NotRunning, .. })) = (targets, &written)
+            {
+                world.consult(|oracle, _| oracle.note_refusal(group, target));
+            }
+            written
         })
         .await
     }
@@ -336,7 +344,6 @@ impl Operator for Client {
                 let new = match write {
                     TagWrite::Set(value) => Some(value),
                     TagWrite::DeleteIf(value) => current.as_deref().filter(|current| *current != value),
-                    TagWrite::Delete => None,
                 };
                 let event = (new != current.as_deref()).then(|| world.retag(id, DRAIN_KEY, new));
                 world.raised.extend(event);

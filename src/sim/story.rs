@@ -95,8 +95,7 @@ impl Story {
         let sim = self.environment();
         let life = if self.chance(0.08) { self.up_to(1) } else { Duration::from_secs(60) };
         let report = timeout(life, sim.run(&triggers)).await;
-        if let Ok(report) = &report {
-            self.change(|world| world.consult(|oracle, world| oracle.note_report(world, report)));
+        if report.is_ok() {
             self.idle.borrow_mut().insert(0, sim);
         }
         for (trigger, delivery) in triggers.into_iter().zip(deliveries) {
@@ -153,9 +152,10 @@ impl Story {
 /// Returns once every event has been handled and the weather has cleared.
 pub async fn tell(seed: u64, narrate: bool) -> Story {
     let mut world = World::new(seed);
-    (world.narrate, world.oracle) = (narrate, Some(Oracle::default()));
+    let events_alone = world.chance(0.25);
+    (world.narrate, world.oracle) = (narrate, Some(Oracle::new(events_alone)));
     let story = Story {
-        events_alone: world.chance(0.25),
+        events_alone,
         world: Rc::new(RefCell::new(world)),
         due: Rc::default(),
         idle: Rc::default(),

@@ -14,7 +14,7 @@ use super::lookup::find_all_groups;
 use super::output::{Error, Output};
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Tags};
-use crate::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Proof};
+use crate::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Title};
 
 #[derive(Default, Serialize)]
 struct Adoption {
@@ -57,7 +57,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
         let owners = Owners::new(&directory, group, candidates.iter().map(AsRef::as_ref));
         for listed in targets {
             match owners.of(&listed.target) {
-                Some(Owner { proof: Proof::AddressAlone { has_twins: true }, .. }) => adoption.warnings.push(format!(
+                Some(Owner { title: Title::AddressAlone { has_twins: true }, .. }) => adoption.warnings.push(format!(
                     "instances in several VPCs have {} of {}: tag the right one yourself",
                     listed.target.endpoint,
                     group.name()

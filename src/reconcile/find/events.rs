@@ -9,7 +9,7 @@ use strum::VariantArray;
 
 use super::groups_of::reconcile_groups_of;
 use super::handoff::find_and_work;
-use super::hooks::complete_hooks;
+use super::hooks::{Held, complete_hooks};
 use crate::cloud::{Cloud, Fault, FaultKind, IDS_PER_CALL};
 use crate::model::InstanceId;
 use crate::plan::{Candidate, Facts, InstanceNeed, Lag, Problem, ProblemKind};
@@ -30,15 +30,11 @@ pub async fn instance_events<'a, C: Cloud>(
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
     let work = async |candidates: Vec<Rc<Candidate>>| {
-        journal.candidates(&candidates);
         reconcile_groups_of(candidates.clone(), reader, journal, reconcile).await;
-        let hook = |candidate: &Candidate| reader.shared.scope.events(candidate.id()).drain_hook();
-        complete_hooks(
-            candidates.iter().filter_map(|each| Some((each.as_ref(), hook(each)?))).collect(),
-            reader,
-            journal,
-        )
-        .await;
+        let held = candidates.iter().filter_map(|each| {
+            Some(Held { id: each.id(), scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
+        });
+        Box::pin(complete_hooks(held.collect(), reader, journal)).await;
     };
     find_and_work(async |pass_on| read_instances(reader, journal, pass_on).await, work).await;
 }

@@ -1,29 +1,62 @@
-//! Completes the hook `targetsync-drain`, once no group lists the instance that it holds.
+//! Completes the hook `targetsync-drain`, once the judge says that the instance which it holds is drained.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::slice;
+
+use futures_util::future::join_all;
 
 use super::groups_of::reconcile_groups_of;
-use crate::cloud::{Answer, Cloud};
-use crate::model::InstanceId;
-use crate::plan::Candidate;
+use crate::cloud::Cloud;
+use crate::model::{Drain, InstanceId};
+use crate::plan::{Answer, Candidate, DrainKind, DrainTerms, Goal, Until};
 use crate::reconcile::caller::Api;
 use crate::reconcile::journal::Journal;
+use crate::reconcile::looker::Looker;
 use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 
-/// Takes the instances whose groups have been reconciled, each with the Auto Scaling group that holds it.
-pub async fn complete_hooks<C: Cloud>(held: Vec<(&Candidate, &str)>, reader: Reader<'_, C>, journal: &Journal<'_>) {
-    let (caller, is_dry) = (reader.caller, reader.shared.scope.is_dry());
-    for (candidate, group) in
-        held.into_iter().filter(|(each, _)| !is_dry && each.is_departing() && journal.is_unlisted(each.id()))
-    {
-        match caller.call(Api::AutoScaling, || caller.cloud.complete_drain_hook(group, candidate.id())).await {
-            Ok(true) => tracing::info!(kind = "hook", instance = %candidate.id(), auto_scaling_group = group),
-            Ok(false) => {}
-            Err(fault) => journal.failure(None, fault, [Cause::Instance(candidate.id().clone())]),
+/// An instance, and the Auto Scaling group whose hook holds it.
+pub struct Held<'a> {
+    pub id: &'a InstanceId,
+    pub scaling_group: &'a str,
+}
+
+/// Takes the instances whose groups have been reconciled.
+pub async fn complete_hooks<C: Cloud>(mut held: Vec<Held<'_>>, reader: Reader<'_, C>, journal: &Journal<'_>) {
+    // A drain that this run has begun is not over yet.
+    held.retain(|each| !journal.has_changed(each.id));
+    if held.is_empty() || reader.shared.scope.is_dry() {
+        return;
+    }
+    let ids = Vec::from_iter(held.iter().map(|each| each.id.clone()));
+    let mut looker = match Looker::begin(reader.paced(), reader.this_run(), &ids).await {
+        Ok(looker) => looker,
+        Err(fault) => return journal.failure(None, fault, ids.into_iter().map(Cause::Instance)),
+    };
+    let claimed = &BTreeMap::new();
+    let terms =
+        DrainTerms { kind: DrainKind::Hook, until: Until::Settled, tag: Drain::Off, claimed, searches_all: false };
+    let mut drained = Vec::new();
+    for each in held {
+        let judgement = looker.judge(&Goal::Drained(slice::from_ref(each.id), terms), |_| true).await;
+        match (judgement.fault(), &judgement.answer) {
+            (Some(fault), _) => journal.failure(None, fault.clone(), [Cause::Instance(each.id.clone())]),
+            (_, Answer::Refuse(refusal)) => journal.problems([refusal.as_problem()]),
+            (_, Answer::Done(_)) => drained.push(each),
+            (_, Answer::Wait(_)) => {}
         }
+    }
+    join_all(drained.into_iter().map(|each| complete(each, reader, journal))).await;
+}
+
+async fn complete<C: Cloud>(Held { id, scaling_group }: Held<'_>, reader: Reader<'_, C>, journal: &Journal<'_>) {
+    let caller = reader.caller;
+    match caller.call(Api::AutoScaling, || caller.cloud.complete_drain_hook(scaling_group, id)).await {
+        Ok(true) => tracing::info!(kind = "hook", instance = %id, auto_scaling_group = scaling_group),
+        Ok(false) => {}
+        Err(fault) => journal.failure(None, fault, [Cause::Instance(id.clone())]),
     }
 }
 
@@ -34,22 +67,19 @@ pub async fn release_held<'a, C: Cloud>(
     journal: &Journal<'_>,
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
-    match held_by_our_hook(fleet, reader).await {
-        Ok(held) => {
-            journal.follow(held.iter().map(|candidate| candidate.id()));
-            reconcile_groups_of(held.clone(), reader, journal, reconcile).await;
-            complete_hooks(
-                held.iter().filter_map(|each| Some((each.as_ref(), each.held_in()?))).collect(),
-                reader,
-                journal,
-            )
-            .await;
-        }
-        Err(fault) => journal.failure(None, fault, [Cause::Sweep]),
-    }
+    let ids = held_by_our_hook(fleet, reader, journal).await;
+    // No write rests on the fleet's listing.
+    let candidates: Vec<Rc<Candidate>> = match reader.instances().for_sweep().candidates(&ids).await {
+        Ok(candidates) => candidates,
+        Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
+    };
+    reconcile_groups_of(candidates.clone(), reader, journal, reconcile).await;
+    let held = candidates.iter().filter_map(|each| Some(Held { id: each.id(), scaling_group: each.held_in()? }));
+    complete_hooks(held.collect(), reader, journal).await;
 }
 
-async fn held_by_our_hook<C: Cloud>(fleet: &Fleet, reader: Reader<'_, C>) -> Answer<Vec<Rc<Candidate>>> {
+/// An Auto Scaling group whose hooks cannot be read is a failure, and holds up no other.
+async fn held_by_our_hook<C: Cloud>(fleet: &Fleet, reader: Reader<'_, C>, journal: &Journal<'_>) -> Vec<InstanceId> {
     let mut by_group: BTreeMap<&str, Vec<InstanceId>> = BTreeMap::new();
     for candidate in &fleet.candidates {
         if let Some(group) = candidate.held_in() {
@@ -57,11 +87,13 @@ async fn held_by_our_hook<C: Cloud>(fleet: &Fleet, reader: Reader<'_, C>) -> Ans
         }
     }
     let (caller, mut ids) = (reader.caller, Vec::new());
-    for (group, waiting) in by_group {
-        if caller.call(Api::AutoScaling, || caller.cloud.has_drain_hook(group)).await? {
-            ids.extend(waiting);
+    let reads = by_group.keys().map(|group| caller.call(Api::AutoScaling, || caller.cloud.has_drain_hook(group)));
+    for (answer, waiting) in join_all(reads).await.into_iter().zip(by_group.values()) {
+        match answer {
+            Ok(true) => ids.extend_from_slice(waiting),
+            Ok(false) => {}
+            Err(fault) => journal.failure(None, fault, [Cause::Sweep]),
         }
     }
-    // No write rests on the fleet's listing.
-    reader.instances().for_sweep().candidates(&ids).await
+    ids
 }

@@ -67,6 +67,15 @@ impl GroupCache {
         self.directory.borrow().clone()
     }
 
+    /// The directory, without the tags that are not new enough.
+    pub fn read_since(&self, since: Since) -> Rc<Directory> {
+        let mut directory = self.directory();
+        for (id, _) in self.tags_read.borrow().iter().filter(|(_, stamp)| !since.accepts(Some(**stamp))) {
+            Rc::make_mut(&mut directory).forget_policy(id);
+        }
+        directory
+    }
+
     pub fn stamp(&self, time: SystemTime) -> Stamp {
         Stamp { tick: self.tick(), time }
     }

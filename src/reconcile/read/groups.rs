@@ -81,7 +81,7 @@ impl<C: Cloud> GroupReader<'_, C> {
             if due.iter().any(|id| self.cache.has_tags(id, since)) {
                 backoff = self.caller.backoff();
             }
-            if !fault.may_pass() || !backoff.wait().await {
+            if !self.caller.is_worth_retrying(Api::ElbRead, fault) || !backoff.wait().await {
                 return Err(fault.clone());
             }
         }

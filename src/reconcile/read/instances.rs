@@ -48,6 +48,10 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Self { purpose: Purpose::Sweep, ..*self }
     }
 
+    pub fn for_proof(&self) -> Self {
+        Self { purpose: Purpose::Proof, ..*self }
+    }
+
     /// IDs that EC2 does not know are left out.
     pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
         self.complete(self.facts(ids).await?).await
@@ -206,18 +210,24 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
 
     /// Takes each resource's ID, its tags and whether they are in doubt.
     async fn fill_tags(&self, resources: Vec<(String, &mut Tags, &mut bool)>) -> Answer<()> {
-        let (cloud, mut found) = (self.caller.cloud, BTreeMap::<String, Tags>::new());
-        for ids in Vec::from_iter(resources.iter().map(|(id, ..)| id.clone())).chunks(IDS_PER_CALL) {
-            let rows = self.caller.pages(Api::Ec2, "DescribeTags", |page| cloud.resource_tags(ids, page), identity);
-            for (id, key, value) in rows.await? {
-                found.entry(id).or_default().insert(key, value);
-            }
-        }
+        let found = self.tags(&Vec::from_iter(resources.iter().map(|(id, ..)| id.clone()))).await?;
         for (id, tags, in_doubt) in resources {
             (*tags, *in_doubt) = (found.get(&id).cloned().unwrap_or_default(), false);
             self.scope.settings.keys.drop_unused(tags);
         }
         Ok(())
+    }
+
+    /// The tags of instances or Spot requests, by their IDs.
+    pub async fn tags(&self, ids: &[String]) -> Answer<BTreeMap<String, Tags>> {
+        let (cloud, mut found) = (self.caller.cloud, BTreeMap::<String, Tags>::new());
+        for ids in ids.chunks(IDS_PER_CALL) {
+            let rows = self.caller.pages(Api::Ec2, "DescribeTags", |page| cloud.resource_tags(ids, page), identity);
+            for (id, key, value) in rows.await? {
+                found.entry(id).or_default().insert(key, value);
+            }
+        }
+        Ok(found)
     }
 
     pub async fn list(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Facts>> {

@@ -48,6 +48,10 @@ impl<'a, C: Cloud> Reader<'a, C> {
         Self { caller: self.caller.paced(), ..self }
     }
 
+    pub fn yielding(self) -> Self {
+        Self { caller: self.caller.yielding(), ..self }
+    }
+
     pub fn groups(self) -> GroupReader<'a, C> {
         GroupReader { caller: self.caller, cache: self.shared.cache, scope: self.shared.scope }
     }

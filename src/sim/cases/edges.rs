@@ -10,8 +10,7 @@ use crate::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, MODE_KEY,
     State,
 };
-use crate::plan::Wait;
-use crate::reconcile::{Cause, Outcome, Trigger};
+use crate::reconcile::{Cause, Trigger};
 use crate::sim::world::{DRAIN_TIME, TWIN_VPC, World};
 use crate::sim::{Action, Request, Sim};
 
@@ -250,22 +249,4 @@ async fn a_throttled_write_is_followed_by_one_for_every_reclaim() {
         sim.tell(&warned, EventKind::SpotWarning).await;
         assert_eq!(sim.world().members(&web).len(), left);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_run_says_of_each_instance_whether_it_is_done() {
-    let sim = Sim::new();
-    let [web, broken] = ["web", "broken"].map(|name| sim.world().group(name, "shared"));
-    let serving = sim.world().serving(&web, 1, "web").remove(0);
-    let [new, pending, failing] = ["web", "web", "broken"].map(|list| sim.world().instance(list));
-    sim.world().edit(&pending).state = State::Pending;
-    sim.world().weather.broken = Some((Action::Targets, Some(broken), FaultKind::Denied));
-    let ids = [serving, new, pending, failing];
-    let outcomes = sim.tell(&ids, EventKind::SpotFulfilled).await.outcomes;
-    assert_eq!(outcomes[&ids[0]], Outcome::Done);
-    assert!(
-        matches!(&outcomes[&ids[1]], Outcome::NotYet(waits) if matches!(&waits[..], [Wait::Target(id, _)] if *id == web))
-    );
-    assert_eq!(outcomes[&ids[2]], Outcome::NotYet(vec![Wait::Pending]));
-    assert!(matches!(&outcomes[&ids[3]], Outcome::Failed(fault) if fault.kind == FaultKind::Denied));
 }

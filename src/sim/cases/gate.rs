@@ -6,13 +6,17 @@ use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::codes;
-use crate::gate::{Gate, GateError, TimedDrain, WhenHeld};
-use crate::model::{DRAIN_KEY, Drain, FLOOR_KEY, GroupId, Health, InstanceId, State};
+use crate::cloud::FaultKind;
+use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use crate::model::{DRAIN_KEY, Drain, FLOOR_KEY, GROUPS_KEY, GroupId, Health, InstanceId, LABELS_KEY, State};
+use crate::plan::Until;
 use crate::sim::world::{DRAIN_TIME, WARM_UP};
-use crate::sim::{Action, Sim};
+use crate::sim::{Action, Sim, World};
 
-const PLAIN: TimedDrain = TimedDrain { lasts: None, when_held: WhenHeld::Fail, wait: true };
-const DESTROY: TimedDrain = TimedDrain { when_held: WhenHeld::LetThrough, ..PLAIN };
+const READY: ReadyRequest = ReadyRequest::GATE;
+const PLAIN: DrainRequest =
+    DrainRequest { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_all: false };
+const DESTROY: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
 
 fn gate(sim: &Sim) -> Gate<'_, crate::sim::Client> {
     Gate::new(&sim.function, None, Instant::now() + Duration::from_secs(900), &|_| ())
@@ -41,8 +45,8 @@ async fn drain_returns_once_the_target_is_gone_and_ready_once_it_is_healthy() {
     let end = Drain::Until(sim.world().stamp() + DRAIN_TIME + Duration::from_secs(901));
     gate(&sim).drain(&fleet[..1], PLAIN).await.unwrap();
     assert_eq!((count(&sim, &web, None), drain_tag(&sim, &fleet[0])), (1, Some(end.to_string())));
-    assert!(sim.world().count(Action::Targets) <= 70, "one look every 5 seconds");
-    gate(&sim).ready(&fleet[..1]).await.unwrap();
+    assert!(sim.world().count(Action::Targets) <= 40, "one look every 10 seconds");
+    gate(&sim).ready(&fleet[..1], READY).await.unwrap();
     assert_eq!((count(&sim, &web, Some(Health::Healthy)), drain_tag(&sim, &fleet[0])), (2, None));
 }
 
@@ -52,7 +56,7 @@ async fn parallel_drains_take_turns_and_keep_the_floor() {
     let patch = async |id: &InstanceId| {
         let (own, id) = (Sim::in_world(sim.world.clone()), std::slice::from_ref(id));
         gate(&own).drain(id, PLAIN).await.unwrap();
-        gate(&own).ready(id).await.unwrap();
+        gate(&own).ready(id, READY).await.unwrap();
     };
     let watch = async {
         for _ in 0..9000 {
@@ -131,8 +135,8 @@ async fn ready_fails_at_once_where_waiting_cannot_help() {
     let others = [None, Some(""), Some("web wbe"), Some("closed")].map(|list| sim.world().instance(list));
     let fixes = ["start it", "undrain", "names no group", "names no group", "\"wbe\"", "not opted in"];
     for (id, fix) in fleet.into_iter().chain(others).zip(fixes) {
-        let error = timeout(Duration::from_secs(1), gate(&sim).ready(&[id])).await.unwrap().unwrap_err();
-        assert!(matches!(&error, GateError::Hopeless(why) if why.contains(fix)), "{error}");
+        let error = timeout(Duration::from_secs(1), gate(&sim).ready(&[id], READY)).await.unwrap().unwrap_err();
+        assert!(error.code() == "GateRefused" && error.to_string().contains(fix), "{error}");
     }
 }
 
@@ -141,21 +145,144 @@ async fn ready_gives_elbs_reason_before_its_deadline_and_needs_no_load_balancer(
     let (sim, web, fleet) = service(1, "1");
     sim.world().edit(&fleet[0]).sick = true;
     let start = Instant::now();
-    let error = gate(&sim).ready(&fleet).await.unwrap_err().to_string();
+    let error = gate(&sim).ready(&fleet, READY).await.unwrap_err().to_string();
     assert!(error.ends_with(&format!("{}:80 is unhealthy in web (Target.FailedHealthChecks)", fleet[0])), "{error}");
     assert!(start.elapsed() < Duration::from_secs(900));
     sim.world().pool(&web).group.has_balancer = false;
-    timeout(WARM_UP, gate(&Sim::in_world(sim.world.clone())).ready(&fleet)).await.unwrap().unwrap();
+    timeout(WARM_UP, gate(&Sim::in_world(sim.world.clone())).ready(&fleet, READY)).await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dry_run_writes_nothing_and_waits_for_nothing() {
+async fn a_preview_writes_nothing_and_waits_for_nothing() {
+    let (sim, _, fleet) = service(2, "1");
+    let new = [Some("web"), None].map(|list| sim.world().instance(list));
+    let (start, mut gate) = (Instant::now(), gate(&sim));
+    gate.preview_ready(&new, READY).await.unwrap();
+    gate.preview_drain(&fleet[..1], PLAIN).await.unwrap();
+    assert_eq!((gate.report.changes.len(), start.elapsed() < Duration::from_secs(1)), (2, true));
+    assert_eq!(codes(&gate.report), ["would_be_refused"]);
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_stack_opens_no_gate_that_needs_a_write() {
     let (mut sim, _, fleet) = service(2, "1");
     sim.function.settings.dry_run = true;
-    let new = sim.world().fleet(1, "web");
-    let (start, mut gate) = (Instant::now(), gate(&sim));
-    gate.ready(&new).await.unwrap();
-    gate.drain(&fleet[..1], PLAIN).await.unwrap();
-    assert_eq!((gate.report.changes.len(), start.elapsed() < Duration::from_secs(1)), (2, true));
+    let (new, start) = (sim.world().fleet(1, "web"), Instant::now());
+    for refused in [gate(&sim).ready(&new, READY).await, gate(&sim).drain(&fleet[..1], DESTROY).await] {
+        assert!(refused.unwrap_err().to_string().contains("dry run"));
+    }
+    gate(&sim).ready(&fleet, READY).await.unwrap();
+    assert!(start.elapsed() < Duration::from_secs(2));
     assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_take_back_outlasts_throttling_and_spares_a_tag_that_someone_has_set_since() {
+    for (since, expected) in [(None, "2027-01-15T08:05:00Z"), (Some("true"), "true")] {
+        let (sim, _, fleet) = service(2, "1");
+        sim.world().retag(&fleet[1], DRAIN_KEY, "2027-01-15T08:05:00Z");
+        let (rival, own) = (fleet[0].clone(), fleet[1].clone());
+        let collide = move |world: &mut World| {
+            world.retag(&rival, DRAIN_KEY, "2099-01-01T00:00:00Z");
+            let someone =
+                move |world: &mut World| since.into_iter().for_each(|tag| _ = world.retag(&own, DRAIN_KEY, tag));
+            world.weather.before = Some((Action::InstanceTags, Box::new(someone)));
+        };
+        sim.world().weather.before = Some((Action::TagWrite, Box::new(collide)));
+        sim.world().weather.script = Some((Action::InstanceTags, vec![Some(FaultKind::Throttled); 30]));
+        let mut gate =
+            Gate::new(&sim.function, Some(Duration::from_secs(2)), Instant::now() + Duration::from_secs(900), &|_| ());
+        assert!(gate.drain(&fleet[1..], PLAIN).await.is_err());
+        assert_eq!(drain_tag(&sim, &fleet[1]).as_deref(), Some(expected));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_drain_fails_only_if_no_longer_tag_stands() {
+    for (standing, error) in [(None, Some("GateRefused")), (Some("2099-01-01T00:00:00Z"), None)] {
+        let (sim, _, fleet) = service(2, "1");
+        sim.world().retag(&fleet[0], DRAIN_KEY, standing);
+        let short = DrainRequest { lasts: Lasts::For(Duration::from_secs(30)), ..PLAIN };
+        assert_eq!(gate(&sim).drain(&fleet[..1], short).await.as_ref().err().map(GateError::code), error);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_runs_out_of_time_names_the_tag_that_stays_and_a_second_call_goes_on() {
+    let (sim, web, fleet) = service(2, "1");
+    let mut hasty =
+        Gate::new(&sim.function, Some(Duration::from_secs(60)), Instant::now() + Duration::from_secs(900), &|_| ());
+    let error = hasty.drain(&fleet[..1], PLAIN).await.unwrap_err().to_string();
+    assert!(error.ends_with(&format!("= {} stays on {}", drain_tag(&sim, &fleet[0]).unwrap(), fleet[0])), "{error}");
+    gate(&sim).drain(&fleet[..1], PLAIN).await.unwrap();
+    assert_eq!((count(&sim, &web, None), sim.world().count(Action::Write)), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_of_a_whole_fleet_drains_those_that_the_floor_can_spare() {
+    let (sim, web, fleet) = service(3, "1");
+    let mut gate = gate(&sim);
+    gate.drain(&fleet, DESTROY).await.unwrap();
+    assert_eq!((count(&sim, &web, None), codes(&gate.report)), (1, vec!["held_floor"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_does_not_wait_for_a_member_that_elb_refuses() {
+    let (sim, _, fleet) = service(1, "1");
+    let refused = sim.world().instance("web");
+    sim.world().edit(&refused).unsupported = true;
+    timeout(Duration::from_secs(5), gate(&sim).drain(&fleet, DESTROY)).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_sees_a_label_that_is_newer_than_the_cache_or_than_its_own_first_look() {
+    for is_added_later in [false, true] {
+        let (sim, web, fleet) = service(1, "1");
+        (0..50).for_each(|number| _ = sim.world().group(&format!("g{number}"), ""));
+        let edge = sim.world().group("edge", "shared");
+        sim.world().tag_group(&web, LABELS_KEY, "site");
+        sim.world().retag(&fleet[0], GROUPS_KEY, "@site");
+        sim.world().seat(&web, &fleet[0], None).checked += Duration::from_secs(if is_added_later { 100 } else { 0 });
+        sim.sweep().await;
+        let label = async {
+            sleep(Duration::from_secs(if is_added_later { 30 } else { 0 })).await;
+            sim.world().tag_group(&edge, LABELS_KEY, "site");
+        };
+        join(label, gate(&sim).ready(&fleet, READY)).await.1.unwrap();
+        assert_eq!(count(&sim, &edge, Some(Health::Healthy)), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ready_leaves_a_drain_that_someone_sets_while_it_waits() {
+    let (sim, _, fleet) = service(2, "1");
+    sim.world().edit(&fleet[0]).sick = true;
+    let someone = async {
+        sleep(Duration::from_secs(5)).await;
+        sim.world().retag(&fleet[0], DRAIN_KEY, "2099-01-01T00:00:00Z");
+    };
+    let error = join(someone, gate(&sim).ready(&fleet[..1], READY)).await.1.unwrap_err().to_string();
+    assert!(error.contains("someone else") && drain_tag(&sim, &fleet[0]).is_some(), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_gate_is_cheap_among_many_groups_and_cheaper_when_it_is_throttled() {
+    for (floor, throttled, most) in [("2", None, 10), ("1", None, 10), ("2", Some(Action::Targets), 4)] {
+        let (sim, web, fleet) = service(2, floor);
+        (0..400)
+            .for_each(|number| _ = sim.world().group(&format!("g{number}"), if number < 90 { "shared" } else { "" }));
+        sim.world().tag_group(&web, LABELS_KEY, "site");
+        sim.world().retag(&fleet[0], GROUPS_KEY, "@site");
+        let count = async {
+            sleep(Duration::from_secs(50)).await;
+            sim.world().weather.broken = throttled.map(|action| (action, None, FaultKind::Throttled));
+            for _ in 0..10 {
+                sim.world().calls.clear();
+                sleep(Duration::from_secs(20)).await;
+                assert!(sim.world().calls.iter().filter(|call| call.action.is_elb()).count() <= most);
+            }
+        };
+        _ = join(count, gate(&sim).drain(&fleet[..1], PLAIN)).await;
+    }
 }

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{blamed, codes};
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_HOOK, DRAIN_KEY, EventKind, GroupId, InstanceId, SELECT_KEY, State};
+use crate::model::{DRAIN_HOOK, DRAIN_KEY, EventKind, GroupId, Instance, InstanceId, SELECT_KEY, State};
 use crate::reconcile::Cause;
 use crate::sim::world::{DRAIN_TIME, SCALING_GROUP};
 use crate::sim::{Action, ROLE, Sim};
@@ -152,4 +152,31 @@ async fn a_sweep_completes_the_hook_of_a_warm_instance_that_is_ended() {
         sim.sweep().await;
         assert_eq!(sim.world().machines[&id].lifecycle, Some("Terminating:Proceed"), "{state}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_waits_for_a_group_that_the_instance_is_leaving_or_that_is_off() {
+    for (mode, problems) in [("shared", &[][..]), ("off", &["not_opted_in"])] {
+        let sim = Sim::new();
+        let old = sim.world().group("old", mode);
+        sim.world().group("new", "shared");
+        let ids = [scaled(&sim, Some("new"), "Terminating:Wait", Some(&old))];
+        assert_eq!(codes(&sim.tell(&ids, hook(DRAIN_HOOK)).await), problems);
+        sim.sweep().await;
+        assert_eq!(sim.world().count(Action::Hook), 0);
+        sim.world().pool(&old).seats.clear();
+        sim.sweep().await;
+        assert_eq!(sim.world().count(Action::Hook), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_auto_scaling_group_whose_hooks_cannot_be_read_holds_up_no_other() {
+    let sim = Sim::new();
+    let ids = [(); 2].map(|()| scaled(&sim, Some(""), "Terminating:Wait", None));
+    sim.world().retag(&ids[0], Instance::AUTO_SCALING_KEY, "broken");
+    // The first read gives the states. The second is for the hooks of the group whose name comes first.
+    sim.world().weather.script = Some((Action::Scaling, vec![Some(FaultKind::Other), None]));
+    assert_eq!(blamed(&sim.sweep().await), [Cause::Sweep]);
+    assert_eq!(ids.map(|id| sim.world().machines[&id].lifecycle.unwrap()), ["Terminating:Wait", "Terminating:Proceed"]);
 }

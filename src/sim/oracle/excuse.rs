@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::view::{Fact, View};
-use crate::model::{GroupId, InstanceEvent};
+use crate::model::{GroupId, InstanceEvent, InstanceId};
 use crate::reconcile::Trigger;
 use crate::sim::world::World;
 
@@ -31,6 +31,8 @@ pub enum Excuse {
 pub struct Told {
     events: Vec<InstanceEvent>,
     group_events: Vec<(GroupId, Option<SystemTime>)>,
+    /// The instances that a gate waits for.
+    called: Vec<InstanceId>,
     began: Option<SystemTime>,
     reads: Vec<(Fact, Excuse, SystemTime)>,
 }
@@ -48,6 +50,10 @@ impl Told {
         told
     }
 
+    pub fn for_a_gate(called: &[InstanceId], began: SystemTime) -> Self {
+        Self { called: called.to_vec(), ..Self::new(&[], began) }
+    }
+
     pub fn read(&mut self, world: &World, fact: Fact) {
         if world.oracle.is_some() {
             let excuse = if fact == fact.truth(world) { Excuse::Race } else { Excuse::StaleRead };
@@ -60,6 +66,7 @@ impl Told {
     pub fn truth<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {
         View {
             events: &self.events,
+            called: &self.called,
             group_events: &self.group_events,
             run_began: self.began.unwrap_or(world.now()),
             ..View::truth(world, group)

@@ -1,5 +1,6 @@
 //! Judges every write, and how a story ends, from the world's true state.
 
+mod answers;
 mod excuse;
 mod rules;
 mod tags;
@@ -8,6 +9,7 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use self::answers::Word;
 use self::excuse::Excuse;
 pub use self::excuse::Told;
 use self::rules::{Fate, Rule};
@@ -16,7 +18,7 @@ pub use self::view::{Fact, View};
 use super::world::World;
 use crate::cloud::Write;
 use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
-use crate::plan::{InstanceStatus, Problem};
+use crate::plan::Problem;
 use crate::reconcile::Report;
 
 /// Counts by what was counted, in words.
@@ -47,10 +49,12 @@ impl fmt::Display for Tally {
 #[derive(Default)]
 pub struct Oracle {
     pub tally: Tally,
+    /// Whether the story must converge with no sweep.
+    events_alone: bool,
     /// The targets that an excused write has left wrong.
     damaged: BTreeSet<(GroupId, Endpoint)>,
-    /// The targets that some run has reported a problem with.
-    reported: BTreeSet<(GroupId, Endpoint)>,
+    /// The targets that a run met while a rule held them or kept them out, or that ELB refused.
+    obstructed: BTreeSet<(GroupId, Endpoint)>,
     /// The instances whose tag edit was handled while they were pending, when nothing is written.
     edited_while_pending: BTreeSet<InstanceId>,
     /// Instances that a run judged before their profile had to show.
@@ -60,6 +64,10 @@ pub struct Oracle {
 }
 
 impl Oracle {
+    pub fn new(events_alone: bool) -> Self {
+        Self { events_alone, ..Self::default() }
+    }
+
     /// Judges a write just before it is tried.
     pub fn check_write(&mut self, world: &World, told: &Told, write: Write, id: &GroupId, targets: &[Target]) {
         if !world.pools.contains_key(id) {
@@ -76,14 +84,12 @@ impl Oracle {
         }
     }
 
-    /// No hook is completed while one of its instance's groups lists it.
+    /// No hook is completed while a group of ours lists its instance.
     pub fn check_hook(&mut self, world: &World, told: &Told, id: &InstanceId) {
         self.tally.count("write: CompleteLifecycleAction");
         for group in world.pools.keys() {
             let what = format!("completing the hook of {id}, which is in {},", group.name());
-            self.judge(world, told, &told.truth(world, group), &what, |view| {
-                view.still_lists(id).then_some(Rule::HookWhileListed)
-            });
+            self.judge(world, told, &told.truth(world, group), &what, |view| view.objection_to(Word::Hook, id));
         }
     }
 
@@ -106,19 +112,45 @@ impl Oracle {
         true
     }
 
-    pub fn note_report(&mut self, world: &World, report: &Report) {
-        self.reported.extend(report.problems.iter().filter_map(|each| each.group.clone().zip(each.endpoint.clone())));
-        let pending = report.candidates.values().filter(|each| {
-            each.was_edited() && matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
-        });
-        self.edited_while_pending.extend(pending.map(|candidate| candidate.id().clone()));
-        let young = report.candidates.values().filter(|each| each.is_profile_in_doubt());
-        self.judged_too_young.extend(young.map(|candidate| candidate.id().clone()));
-        for view in open_groups(world) {
-            let judged = view.instances().filter(|each| report.candidates.contains_key(each.id));
-            let disowned = judged.filter(|each| view.has_disowned_its_address(*each));
-            self.disowned.extend(disowned.map(|each| (view.group.id.clone(), each.id.clone())));
+    /// Notes, from the world alone, what keeps a run from putting right the targets that its events are about.
+    pub fn note_obstacles(&mut self, world: &World, told: &Told) {
+        if !self.events_alone {
+            return;
         }
+        for view in world.pools.keys().map(|id| told.truth(world, id)).filter(|view| view.mode().is_some()) {
+            let group = &view.group.id;
+            let is_whole = view.group_events.iter().any(|(id, _)| id == group);
+            let concerned = Vec::from_iter(view.instances().filter(|each| is_whole || each.has_an_event()));
+            if concerned.is_empty() {
+                continue;
+            }
+            let is_concerned =
+                |endpoint: &Endpoint| is_whole || concerned.iter().any(|each| each.has_or_had(&endpoint.host));
+            let held =
+                view.fates().into_iter().filter(|(_, fate)| matches!(fate, Fate::Stays(rule) if rule.is_a_hold()));
+            let held = held.map(|(listed, _)| listed.target.endpoint.clone());
+            let is_barred = |endpoint: &Endpoint| {
+                view.objection(Write::Register, &Target { endpoint: endpoint.clone(), zone: None }).is_some()
+            };
+            for endpoint in held.chain(missing(&view).into_iter().filter(is_barred)).filter(is_concerned) {
+                self.obstructed.insert((group.clone(), endpoint));
+            }
+            for each in concerned {
+                if each.has_a_tag_event() && (each.is_pending() || each.is_not_in_service()) {
+                    self.edited_while_pending.insert(each.id.clone());
+                }
+                if each.may_yet_show_a_profile() {
+                    self.judged_too_young.insert(each.id.clone());
+                }
+                if view.has_disowned_its_address(each) {
+                    self.disowned.insert((group.clone(), each.id.clone()));
+                }
+            }
+        }
+    }
+
+    pub fn note_refusal(&mut self, group: &GroupId, target: &Target) {
+        self.obstructed.insert((group.clone(), target.endpoint.clone()));
     }
 
     /// With no event lost and no sweep, a target can be wrong only for a cause that was recorded about that target.
@@ -141,8 +173,8 @@ impl Oracle {
 
     fn known_cause(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
         let key = (view.group.id.clone(), endpoint.clone());
-        let reported = self.reported.contains(&key).then_some("a reported problem");
-        reported.or(self.damaged.contains(&key).then_some("an excused write"))
+        let obstructed = self.obstructed.contains(&key).then_some("a hold or a refusal");
+        obstructed.or(self.damaged.contains(&key).then_some("an excused write"))
     }
 
     /// An address outlives its instance, so the cause may lie with one that has ended since.
@@ -169,9 +201,12 @@ impl Oracle {
         for each in view.instances() {
             assert!(!each.has_timed_drain(), "{} is still drained", each.id);
             let is_held = each.machine.lifecycle == Some("Terminating:Wait") && each.machine.state != State::Terminated;
-            assert!(!is_held || !each.has_list(), "the hook still holds {}\n{}", each.id, describe(&view));
-            if is_held {
-                self.tally.count("left to the hook's time-out: an untagged instance");
+            let stays = |group| View::truth(world, group).objection_to(Word::Hook, each.id).is_some();
+            match (is_held, each.has_list(), world.pools.keys().any(stays)) {
+                (false, ..) => {}
+                (_, false, _) => self.tally.count("left to the hook's time-out: an untagged instance"),
+                (_, _, true) => self.tally.count("left to the hook's time-out: a group keeps the instance"),
+                _ => panic!("the hook still holds {}\n{}", each.id, describe(&view)),
             }
         }
     }
@@ -185,9 +220,9 @@ impl Oracle {
                     each.kind.code() == "left_out"
                         && (each.group.as_ref(), each.endpoint.as_ref()) == (Some(id), Some(&endpoint))
                 };
-                let is_manual = view.tag("targetsync:rejoin") == Some("manual");
+                let is_barred = view.objection(Write::Register, &Target { endpoint: endpoint.clone(), zone: None });
                 assert!(
-                    is_manual && report.problems.iter().any(is_left_out),
+                    is_barred == Some(Rule::LeftOut) && report.problems.iter().any(is_left_out),
                     "convergence: {endpoint} is missing from {}\n{state}",
                     id.name()
                 );

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::tags::{MISSPELT_ON_GROUP, Seen};
 use super::view::View;
 use crate::cloud::Write;
-use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target};
+use crate::model::{Endpoint, Health, Host, Registration, State, Target};
 use crate::sim::world::VPC;
 
 /// A rule that a write can break.
@@ -32,6 +32,12 @@ pub enum Rule {
     HeldStrangersOutnumber,
     HeldUnreadableTag,
     HookWhileListed,
+}
+
+impl Rule {
+    pub fn is_a_hold(self) -> bool {
+        self.to_string().starts_with("held_")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -130,13 +136,6 @@ impl View<'_> {
             Ok(floor) if self.tag(MISSPELT_ON_GROUP).is_none() => (staying < floor).then_some(Rule::HeldFloor),
             _ => Some(Rule::HeldUnreadableTag),
         }
-    }
-
-    /// Whether the instance names this group, and the group still has a target of it.
-    pub fn still_lists(&self, id: &InstanceId) -> bool {
-        let is_its_own =
-            |listed: &Registration| self.owner(&listed.target).is_some_and(|each| each.id == id && each.names_group());
-        self.mode().is_some() && self.targets.iter().any(is_its_own)
     }
 
     fn fate(&self, listed: &Registration, owner: Option<Seen>, serving: &BTreeSet<&Endpoint>) -> Fate {

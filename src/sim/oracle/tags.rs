@@ -99,7 +99,7 @@ impl<'a> Seen<'a> {
         let drain_end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
         let is_within = |minutes: u64, time| self.view.now < time + Duration::from_secs(60 * minutes);
         let is_fresh = is_within(15, self.machine.launched) || drain_end.is_some_and(|end| is_within(75, end));
-        let is_called = is_retagged || self.new_events().next().is_some();
+        let is_called = is_retagged || self.has_a_new_event() || self.view.called.contains(self.id);
         self.view.tag("targetsync:rejoin") == Some("manual") && !is_called && (is_draining || !is_fresh)
     }
 
@@ -130,7 +130,11 @@ impl<'a> Seen<'a> {
         let leads_nowhere = |word| !self.view.groups.iter().any(|group| self.view.answers_to(group, word));
         self.entries().any(|(word, port)| port.is_err() || leads_nowhere(word))
             || self.tag("targetsync:drain") == Some(UNREADABLE_DRAIN)
-            || self.tag(MISSPELT_ON_INSTANCE).is_some()
+            || self.has_misspelt_key()
+    }
+
+    pub fn has_misspelt_key(self) -> bool {
+        self.tag(MISSPELT_ON_INSTANCE).is_some()
     }
 
     /// Whether it names the group in a way that no target can satisfy.
@@ -214,15 +218,25 @@ impl<'a> Seen<'a> {
     pub fn may_cancel_drain(self) -> bool {
         let can_be_taken = self.machine.request.is_some() || self.is_scaled();
         let is_reason = |event: &InstanceEvent| {
-            matches!(
-                event.kind,
-                EventKind::Entered(State::Running)
-                    | EventKind::InService
-                    | EventKind::TagsChanged(_)
-                    | EventKind::Requested(_)
-            )
+            matches!(event.kind, EventKind::Entered(State::Running) | EventKind::InService | EventKind::TagsChanged(_))
         };
-        !can_be_taken || self.new_events().any(is_reason)
+        !can_be_taken || self.new_events().any(is_reason) || self.view.called.contains(self.id)
+    }
+
+    fn has_a_new_event(self) -> bool {
+        self.new_events().next().is_some()
+    }
+
+    /// Whether the run has an event about it, however old.
+    pub fn has_an_event(self) -> bool {
+        self.view.events.iter().any(|event| event.instance == *self.id)
+    }
+
+    pub fn has_a_tag_event(self) -> bool {
+        self.view
+            .events
+            .iter()
+            .any(|event| event.instance == *self.id && matches!(event.kind, EventKind::TagsChanged(_)))
     }
 
     fn new_events(self) -> impl Iterator<Item = &'a InstanceEvent> {

@@ -71,6 +71,8 @@ pub struct View<'a> {
     pub run_began: SystemTime,
     /// The events of the run whose write is judged.
     pub events: &'a [InstanceEvent],
+    /// The instances that its gate waits for.
+    pub called: &'a [InstanceId],
     pub group_events: &'a [(GroupId, Option<SystemTime>)],
     pub machines: BTreeMap<InstanceId, Machine>,
     pub hidden_requests: BTreeSet<InstanceId>,
@@ -89,6 +91,7 @@ impl<'a> View<'a> {
             now: world.now(),
             run_began: world.now(),
             events: &[],
+            called: &[],
             group_events: &[],
             machines: world.machines.clone(),
             hidden_requests: BTreeSet::new(),

@@ -1,0 +1,51 @@
+//! Why a gate did not open.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::cloud::Fault;
+use crate::model::{DRAIN_KEY, Drain, InstanceId};
+use crate::plan::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{stop}{tags_left}")]
+pub struct GateError {
+    pub stop: Stop,
+    pub tags_left: TagsLeft,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error("after {}, {lacking}", humantime::format_duration(*after))]
+    TimedOut { after: Duration, lacking: String },
+    #[error("{0}")]
+    Refused(Box<Refusal>),
+    #[error(transparent)]
+    Failed(Fault),
+}
+
+/// The timed drains that the gate has set, and leaves behind.
+#[derive(Debug, Default)]
+pub struct TagsLeft(pub Vec<(InstanceId, Drain)>);
+
+impl fmt::Display for TagsLeft {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|(id, end)| write!(f, "; {DRAIN_KEY} = {end} stays on {id}"))
+    }
+}
+
+impl From<Stop> for GateError {
+    fn from(stop: Stop) -> Self {
+        Self { stop, tags_left: TagsLeft::default() }
+    }
+}
+
+impl GateError {
+    pub fn code(&self) -> &str {
+        match &self.stop {
+            Stop::TimedOut { .. } => "GateTimedOut",
+            Stop::Refused(_) => "GateRefused",
+            Stop::Failed(fault) => &fault.code,
+        }
+    }
+}

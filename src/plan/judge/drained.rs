@@ -1,0 +1,344 @@
+//! Drained: no group of ours lists the instance, even as draining, and its tag keeps it out.
+
+use std::collections::BTreeSet;
+
+use super::findings::Findings;
+use super::held::Floor;
+use super::look::Assumed;
+use super::{Depth, DrainKind, DrainTerms, Ground, InstanceWait, Listing, Refusal, TargetWait, Until, Wait};
+use crate::model::{Directory, Drain, Group, GroupId, Health, Host, InstanceId, Registration, State};
+use crate::plan::{
+    Candidate, Decision, Hold, Lookup, Owner, Owners, Problem, ProblemKind, Title, Verdict, audit, closed,
+};
+
+/// The most groups that are searched for an instance whose tags are sound. Each costs a call.
+const SEARCH_LIMIT: usize = 100;
+
+pub fn examine(ids: &[InstanceId], terms: &DrainTerms, findings: &mut Findings) {
+    let (look, mut own, mut unseen) = (findings.look, Assumed::new(), Vec::new());
+    for id in ids {
+        match look.instances.get(id) {
+            Some(found) if found.instance.state >= State::ShuttingDown => findings.prove(id, Ground::Gone),
+            Some(found) if terms.kind == DrainKind::Hook && !found.is_departing() => {
+                findings.wait_for(id, InstanceWait::NotLeaving);
+            }
+            Some(found) if terms.kind == DrainKind::Hook => _ = own.insert(id.clone(), found.as_ref().clone()),
+            Some(found) => _ = own.insert(id.clone(), found.drained(terms.tag)),
+            None => unseen.push(id),
+        }
+    }
+    let mut drain = Examination { terms, own: &own, to_keep_out: BTreeSet::new(), findings };
+    if !own.is_empty() {
+        drain.examine_groups();
+    }
+    own.keys().for_each(|id| drain.examine_tag(&look.instances[id]));
+    if !unseen.is_empty() {
+        examine_unseen(&unseen, findings);
+    }
+}
+
+/// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.
+fn examine_unseen(ids: &[&InstanceId], findings: &mut Findings) {
+    let look = findings.look;
+    if !findings.has_every_groups_tags() {
+        return;
+    }
+    let by_id = Vec::from_iter(groups_of_ours(&look.directory).filter(|group| !group.holds_addresses()));
+    for group in if by_id.len() <= SEARCH_LIMIT { by_id } else { Vec::new() } {
+        let due = Vec::from_iter(ids.iter().filter(|id| !look.cleared.contains(&(group.id.clone(), (**id).clone()))));
+        if due.is_empty() {
+            continue;
+        }
+        let Some(listing) = findings.listing(&group.id, Depth::Targets) else { continue };
+        for &id in due {
+            let is_up = |listed: &Registration| {
+                listed.target.endpoint.host == Host::Instance(id.clone())
+                    && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
+            };
+            match listing.targets.iter().any(is_up) {
+                true => findings.wait_for(id, InstanceWait::Unseen),
+                false => findings.cleared.push((group.id.clone(), id.clone())),
+            }
+        }
+    }
+    ids.iter().for_each(|id| findings.prove(id, Ground::Gone));
+}
+
+fn groups_of_ours(directory: &Directory) -> impl Iterator<Item = &Group> {
+    directory.groups().filter(|group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours))
+}
+
+struct Examination<'a, 'l> {
+    terms: &'a DrainTerms<'a>,
+    own: &'a Assumed,
+    /// The instances that some group would keep or take, if they had no drain tag.
+    to_keep_out: BTreeSet<&'a InstanceId>,
+    findings: &'a mut Findings<'l>,
+}
+
+impl<'a> Examination<'a, '_> {
+    fn examine_groups(&mut self) {
+        let (look, own) = (self.findings.look, self.own);
+        let is_hook = self.terms.kind == DrainKind::Hook;
+        let needs_tags_first = !is_hook || own.values().any(Candidate::depends_on_groups_tags);
+        if needs_tags_first && !self.findings.has_every_groups_tags() && self.findings.has_needs() {
+            return;
+        }
+        let named =
+            BTreeSet::from_iter(own.values().flat_map(|each| each.groups(&look.directory)).map(|group| &group.id));
+        for group in named.iter().filter_map(|id| look.directory.group(id)) {
+            self.examine_group(group, Vec::from_iter(own.values()));
+        }
+        // Each sweep asks about a hook, and remembers no search. So that comes last.
+        if is_hook && (self.findings.is_waiting() || !self.findings.has_every_groups_tags()) {
+            return;
+        }
+        let ours = Vec::from_iter(groups_of_ours(&look.directory));
+        let searches = Vec::from_iter(own.values().map(|each| (each, self.groups_to_search(each, &ours))));
+        for group in ours.into_iter().filter(|group| !named.contains(&group.id)) {
+            let is_due = |id: &InstanceId| !look.cleared.contains(&(group.id.clone(), id.clone()));
+            let sought = searches.iter().filter(|(each, groups)| groups.contains(&group.id) && is_due(each.id()));
+            self.examine_group(group, sought.map(|(candidate, _)| *candidate).collect());
+        }
+        for candidate in own.values() {
+            // A group that cannot be written matters only if it lists the instance, which has been reported above.
+            let problems = audit(candidate, &look.directory).into_iter().filter(|problem| problem.group.is_none());
+            self.findings.problems.extend(problems);
+            self.findings.prove(candidate.id(), Ground::NoOtherGroup);
+        }
+    }
+
+    /// It may be on its way out of a group that it does not name, or be there despite a typo.
+    fn groups_to_search<'g>(&self, candidate: &Candidate, ours: &[&'g Group]) -> BTreeSet<&'g GroupId> {
+        let (directory, tagging) = (&self.findings.look.directory, &candidate.tagging);
+        let mut groups = Vec::from_iter(ours.iter().copied().filter(|group| group.could_hold(&candidate.instance)));
+        let is_emptied = tagging.tagged && tagging.entries.is_empty();
+        let is_sound = !is_emptied && !candidate.is_request_unseen() && candidate.mistake(directory).is_none();
+        if groups.len() > SEARCH_LIMIT && is_sound && !self.terms.searches_all {
+            // No tag of its own shows that a selector has been changed or spoilt.
+            let has_selector =
+                |group: &Group| directory.policy(&group.id).is_some_and(|policy| policy.select.is_some());
+            groups.retain(|group| tagging.selectable && has_selector(group));
+        }
+        groups.into_iter().map(|group| &group.id).collect()
+    }
+
+    fn examine_group(&mut self, group: &Group, sought: Vec<&'a Candidate>) {
+        if sought.is_empty() {
+            return;
+        }
+        let directory = &self.findings.look.directory;
+        let Some(listing) = self.findings.listing(&group.id, Depth::Tags) else { return };
+        let everyone = listing.with(self.own);
+        let owners = Owners::new(directory, group, everyone.iter().copied());
+        let places =
+            Vec::from_iter(sought.into_iter().map(|each| (each, targets_of(each, group, listing, &owners, directory))));
+        let has_a_member = places.iter().flat_map(|(_, targets)| targets).any(|each| each.health != Health::Draining);
+        if has_a_member && self.findings.listing(&group.id, Depth::Members).is_none() {
+            return;
+        }
+        let decisions = if has_a_member { listing.decide(group, directory, &everyone) } else { Vec::new() };
+        let mut floor = Floor::new(group, &everyone, &decisions, self.own);
+        for (candidate, targets) in places {
+            let (id, names_it) = (candidate.id(), !candidate.ports_in(group, directory).is_empty());
+            if targets.is_empty() {
+                self.findings.prove(id, Ground::NotListed(group.id.clone()));
+                self.findings.cleared.extend((!names_it).then(|| (group.id.clone(), id.clone())));
+            }
+            let mut is_let_through = false;
+            for listed in targets {
+                let decision = decisions.iter().find(|each| each.endpoint() == Some(&listed.target.endpoint));
+                is_let_through |= self.examine_target(Seat { group, candidate, listed, decision }, &mut floor);
+            }
+            if names_it && !is_let_through {
+                self.to_keep_out.insert(id);
+            }
+        }
+    }
+
+    /// Returns whether a floor keeps the target, and lets the drain pass all the same.
+    fn examine_target(&mut self, seat: Seat<'a, '_>, floor: &mut Floor) -> bool {
+        let Seat { group, candidate, listed, decision } = seat;
+        let (id, directory) = (candidate.id(), &self.findings.look.directory);
+        if listed.health == Health::Draining {
+            self.wait_until_it_is_gone(seat);
+            return false;
+        }
+        let is_untagged = !candidate.tagging.tagged && !candidate.asks_for_a_group(directory);
+        if self.terms.kind == DrainKind::Plain
+            && is_untagged
+            && !candidate.is_request_unseen()
+            && self.findings.has_every_groups_tags()
+        {
+            self.findings.refuse(Refusal::Untagged(id.clone(), group.id.clone()));
+        }
+        let Some(decision) = decision else {
+            self.examine_closed(seat);
+            return false;
+        };
+        match &decision.verdict {
+            Verdict::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != id) => {
+                let (group, endpoint) = (group.id.clone(), listed.target.endpoint.clone());
+                match self.terms.until {
+                    Until::Written => self.findings.prove(id, Ground::NothingToWrite),
+                    Until::Settled => {
+                        self.findings.refuse(Refusal::Twin { group, instance: id.clone(), endpoint, twin })
+                    }
+                }
+            }
+            Verdict::Attached => self.keep(seat, ProblemKind::OtherManager),
+            Verdict::Stranger | Verdict::Problem(ProblemKind::TagDeleted) => self.examine_stranger(seat),
+            Verdict::Change(_) => self.examine_change(seat, decision),
+            // No floor holds such a drain. This is an address that may be another's, and so counts as a stranger.
+            Verdict::Problem(kind) if kind.is_hold() && self.terms.tag == Drain::Indefinite => {
+                self.findings.problems.insert(seat.problem(kind.clone()));
+                self.wait_until_it_is_gone(seat);
+            }
+            Verdict::Problem(ProblemKind::Held(hold @ Hold::Floor { .. })) => {
+                return floor.examine(seat.problem(ProblemKind::Held(hold.clone())), self.terms.kind, self.findings);
+            }
+            Verdict::Problem(kind @ ProblemKind::Held(Hold::UnreadableTag(_))) => {
+                self.findings.problems.insert(seat.problem(kind.clone()));
+                self.findings.refuse(Refusal::Stays(seat.problem(kind.clone())));
+            }
+            Verdict::Problem(kind) if kind.is_hold() => {
+                self.findings.problems.insert(seat.problem(kind.clone()));
+                self.findings.wait(Wait::Held { problem: seat.problem(kind.clone()), has_turn: false });
+            }
+            Verdict::Waiting | Verdict::Problem(ProblemKind::AutoScalingDenied(_))
+                if self.terms.until == Until::Settled =>
+            {
+                self.findings.wait_until_it_is_up(candidate);
+            }
+            _ => self.wait_until_it_is_gone(seat),
+        }
+        false
+    }
+
+    fn examine_change(&mut self, seat: Seat<'a, '_>, decision: &Decision) {
+        let (group, id) = (&seat.group.id, seat.candidate.id());
+        self.to_keep_out.insert(id);
+        match (self.findings.refusal_by_elb(group, &seat.listed.target.endpoint), decision.change(group)) {
+            (Some(problem), _) => self.cannot_write(seat, problem.kind.clone()),
+            (None, Some(change)) if change.instance.as_ref() == Some(id) => {
+                self.findings.wait(Wait::for_change(&change, id));
+                self.findings.foreseen.push(change);
+            }
+            // An address that cannot be proved to be the instance's is a stranger, which a sweep removes.
+            (None, _) => self.wait_until_it_is_gone(seat),
+        }
+    }
+
+    fn wait_until_it_is_gone(&mut self, seat: Seat) {
+        match self.terms.until {
+            Until::Written => self.findings.prove(seat.candidate.id(), Ground::NothingToWrite),
+            Until::Settled => self.findings.wait(seat.still_listed()),
+        }
+    }
+
+    /// The planner writes nothing to this group.
+    fn examine_closed(&mut self, seat: Seat) {
+        let policy = self.findings.look.directory.policy(&seat.group.id);
+        let why = policy.and_then(|policy| closed(seat.group, policy)).unwrap_or(ProblemKind::NotOptedIn);
+        match &seat.candidate.scaling {
+            Lookup::Failed(fault) => self.findings.fail(Some(&seat.group.id), fault),
+            _ if seat.candidate.is_attached_to(seat.group) == Some(true) => self.keep(seat, ProblemKind::OtherManager),
+            _ => self.cannot_write(seat, why),
+        }
+    }
+
+    /// A shared group keeps a stranger. But the instance is someone else's there only if no tag is in doubt.
+    fn examine_stranger(&mut self, seat: Seat) {
+        let (candidate, directory) = (seat.candidate, &self.findings.look.directory);
+        let selector = directory.policy(&seat.group.id).and_then(|policy| policy.select.clone()?.err());
+        let misspelt = candidate.tagging.misspelt.first().cloned().map(ProblemKind::MisspeltKey);
+        match misspelt.or(selector.map(ProblemKind::UnreadableSelect)) {
+            _ if candidate.is_request_unseen() && self.terms.until == Until::Settled => {
+                self.findings.wait_for(candidate.id(), InstanceWait::SpotRequest);
+            }
+            Some(doubt) => self.cannot_write(seat, doubt),
+            None => self.keep(seat, ProblemKind::OtherManager),
+        }
+    }
+
+    fn cannot_write(&mut self, seat: Seat, why: ProblemKind) {
+        if self.terms.until == Until::Settled {
+            self.findings.refuse(Refusal::Stays(seat.problem(why.clone())));
+        }
+        self.keep(seat, why);
+    }
+
+    fn keep(&mut self, seat: Seat, why: ProblemKind) {
+        self.findings.problems.insert(seat.problem(why));
+        self.findings.prove(seat.candidate.id(), Ground::Kept(seat.group.id.clone()));
+    }
+
+    /// Takes the instance as it was read. Without its tag, the next sweep would put it back.
+    fn examine_tag(&mut self, candidate: &Candidate) {
+        let (id, terms) = (candidate.id(), self.terms);
+        if terms.kind == DrainKind::Hook || candidate.instance.state.is_down() {
+            return;
+        }
+        let needs_no_request = terms.tag == Drain::Indefinite && terms.until == Until::Written;
+        if candidate.is_request_unseen() && !needs_no_request {
+            return self.findings.wait_for(id, InstanceWait::SpotRequest);
+        }
+        let shown = candidate.tagging.drain.clone().unwrap_or(Drain::Off);
+        match terms.claimed.get(id) {
+            None if !self.to_keep_out.contains(id) => {}
+            None if shown < terms.tag => self.findings.wait_for(id, InstanceWait::NeedsTag),
+            Some(claimed) if shown < *claimed => self.findings.wait_for(id, InstanceWait::TagNotShown),
+            _ if shown.at(self.findings.look.now) == Drain::Off => self.findings.refuse(Refusal::RanOut(shown)),
+            _ => {}
+        }
+    }
+}
+
+/// One target that is, or may be, an instance's.
+#[derive(Clone, Copy)]
+struct Seat<'a, 'g> {
+    group: &'g Group,
+    candidate: &'a Candidate,
+    listed: &'g Registration,
+    /// `None` in a group that must not be written.
+    decision: Option<&'g Decision>,
+}
+
+impl Seat<'_, '_> {
+    fn still_listed(&self) -> Wait {
+        let (group, instance) = (self.group.id.clone(), self.candidate.id().clone());
+        let state = TargetWait::Listed(self.listed.health, None);
+        Wait::Target { group, instance, endpoint: self.listed.target.endpoint.clone(), state }
+    }
+
+    fn problem(&self, kind: ProblemKind) -> Problem {
+        let endpoint = Some(self.listed.target.endpoint.clone());
+        Problem { endpoint, ..Problem::new(kind).of(self.candidate.id()).within(&self.group.id) }
+    }
+}
+
+/// An address outside the group's VPC may be the instance's though the owners' rule cannot prove it, or gives it to
+/// a twin that names the group as well. Doubt opens no gate.
+fn targets_of<'g>(
+    candidate: &Candidate,
+    group: &Group,
+    listing: &'g Listing,
+    owners: &Owners,
+    directory: &Directory,
+) -> Vec<&'g Registration> {
+    let is_open = directory.policy(&group.id).is_some_and(|policy| closed(group, policy).is_none());
+    let hosts = group.hosts_of(&candidate.instance);
+    let may_be_its = |listed: &&Registration| {
+        let Some((_, is_outside)) = hosts.iter().find(|(host, _)| *host == listed.target.endpoint.host) else {
+            return false;
+        };
+        match owners.of(&listed.target) {
+            Some(Owner { candidate: owner, title: Title::Unique }) => owner.id() == candidate.id(),
+            Some(Owner { title: Title::BestKnown, .. }) => {
+                *is_outside && !candidate.ports_in(group, directory).is_empty()
+            }
+            _ => *is_outside && (is_open || listed.target.is_outside_vpc()),
+        }
+    };
+    listing.targets.iter().filter(may_be_its).collect()
+}

@@ -1,0 +1,124 @@
+//! Collects what the judge finds, and turns it into one answer.
+
+use std::collections::BTreeSet;
+
+use super::{Answer, Depth, Ground, InstanceWait, Judgement, Listing, Look, LookNeed, Proof, Refusal, Release, Wait};
+use crate::cloud::Fault;
+use crate::model::{Endpoint, GroupId, InstanceId};
+use crate::plan::{Candidate, Change, Lookup, Problem};
+
+pub struct Findings<'a> {
+    pub look: &'a Look,
+    pub proofs: Vec<Proof>,
+    pub releases: Vec<(InstanceId, Release)>,
+    pub due: Vec<Change>,
+    pub foreseen: Vec<Change>,
+    pub problems: BTreeSet<Problem>,
+    pub cleared: Vec<(GroupId, InstanceId)>,
+    waits: Vec<Wait>,
+    refusal: Option<Refusal>,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(look: &'a Look) -> Self {
+        let (proofs, releases, due, foreseen, problems, cleared, waits) = Default::default();
+        Self { look, proofs, releases, due, foreseen, problems, cleared, waits, refusal: None }
+    }
+
+    pub fn prove(&mut self, id: &InstanceId, ground: Ground) {
+        self.proofs.push(Proof::Of(id.clone(), ground));
+    }
+
+    pub fn wait(&mut self, wait: Wait) {
+        self.waits.push(wait);
+    }
+
+    pub fn wait_for(&mut self, id: &InstanceId, why: InstanceWait) {
+        self.wait(Wait::Instance(id.clone(), why));
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.waits.is_empty()
+    }
+
+    pub fn has_needs(&self) -> bool {
+        self.waits.iter().any(|wait| matches!(wait, Wait::NotRead(_)))
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.refusal.get_or_insert(refusal);
+    }
+
+    pub fn fail(&mut self, group: Option<&GroupId>, fault: &Fault) {
+        let wait = Wait::Failed { group: group.cloned(), fault: fault.clone() };
+        if !fault.is_worth_waiting_out() {
+            self.refuse(Refusal::Failed(fault.clone()));
+        } else if !self.waits.contains(&wait) {
+            self.wait(wait);
+        }
+    }
+
+    /// For an instance that is pending, or that Auto Scaling does not show in service.
+    pub fn wait_until_it_is_up(&mut self, candidate: &Candidate) {
+        match &candidate.scaling {
+            _ if candidate.is_pending() => self.wait_for(candidate.id(), InstanceWait::Pending),
+            Lookup::Failed(fault) => self.fail(None, fault),
+            read => self.wait_for(candidate.id(), InstanceWait::NotInService(read.lifecycle().cloned())),
+        }
+    }
+
+    /// The only way to a group's targets. If they have not been read to this depth, that is a reason to wait.
+    pub fn listing(&mut self, group: &GroupId, depth: Depth) -> Option<&'a Listing> {
+        match self.look.groups.get(group) {
+            Some(Ok(listing)) if listing.depth >= depth => return Some(listing),
+            Some(Err(fault)) => self.fail(Some(group), fault),
+            _ => self.wait(Wait::NotRead(LookNeed::Group(group.clone(), depth))),
+        }
+        None
+    }
+
+    /// Whether every group's tags have been read. If not, that is a reason to wait.
+    pub fn has_every_groups_tags(&mut self) -> bool {
+        let Look { directory, groups, .. } = self.look;
+        let unread = Vec::from_iter(directory.groups().filter(|group| directory.policy(&group.id).is_none()));
+        for group in &unread {
+            match groups.get(&group.id) {
+                Some(Err(fault)) => self.fail(Some(&group.id), fault),
+                _ => {
+                    self.wait(Wait::NotRead(LookNeed::EveryGroupsTags));
+                    break;
+                }
+            }
+        }
+        unread.is_empty()
+    }
+
+    pub fn refusal_by_elb(&self, group: &GroupId, endpoint: &Endpoint) -> Option<&'a Problem> {
+        self.look
+            .refused
+            .iter()
+            .find(|each| each.group.as_ref() == Some(group) && each.endpoint.as_ref() == Some(endpoint))
+    }
+
+    pub fn conclude(mut self, instances: &[InstanceId]) -> Judgement {
+        let need = |wait: &Wait| if let Wait::NotRead(need) = wait { Some(need.clone()) } else { None };
+        let needs = self.waits.iter().filter_map(need).collect();
+        if self.look.is_paused {
+            (self.releases, self.due) = Default::default();
+            if let Some(wait) = self.waits.iter().find(|wait| wait.leads_to_a_write()) {
+                self.refuse(Refusal::Paused(Box::new(wait.clone())));
+            }
+        }
+        let proved = self.proofs.iter().filter_map(|proof| if let Proof::Of(id, _) = proof { Some(id) } else { None });
+        let proved: BTreeSet<&InstanceId> = proved.collect();
+        let answer = match (self.refusal, instances.iter().find(|id| !proved.contains(id))) {
+            (Some(refusal), _) => Answer::Refuse(refusal),
+            _ if !self.waits.is_empty() => Answer::Wait(self.waits),
+            // Having found nothing to wait for is no proof.
+            (None, Some(id)) => Answer::Refuse(Refusal::NoGroup(id.clone(), None)),
+            (None, None) => Answer::Done(self.proofs),
+        };
+        let Self { releases, due, foreseen, problems, cleared, .. } = self;
+        Judgement { answer, needs, releases, due, foreseen, problems, cleared }
+    }
+}

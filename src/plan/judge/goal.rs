@@ -1,0 +1,63 @@
+//! What someone waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{Drain, GroupId, InstanceId};
+
+pub enum Goal<'a> {
+    /// Some group wants each instance, and each that does lists a healthy target of its own.
+    Ready(&'a [InstanceId], ReadyTerms<'a>),
+    /// No group of ours lists any of the instances, and none is about to.
+    Drained(&'a [InstanceId], DrainTerms<'a>),
+    /// Each group has this many healthy targets.
+    Healthy(&'a [GroupId], usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    /// The targets have been registered or deregistered. Such an answer claims nothing about traffic.
+    Written,
+    /// Their health checks have passed, or their drains are over.
+    Settled,
+}
+
+#[derive(Clone, Copy)]
+pub struct ReadyTerms<'a> {
+    pub until: Until,
+    /// A person may end any drain. A machine ends only a timed one.
+    pub ends_any_drain: bool,
+    pub allows_no_group: bool,
+    /// The instances whose drain this request has seen end. A drain that they have now is someone else's.
+    pub back: &'a BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Copy)]
+pub struct DrainTerms<'a> {
+    pub kind: DrainKind,
+    pub until: Until,
+    /// The tag that would be set now. One that lasts at least as long will do.
+    pub tag: Drain,
+    /// The tags that this request has set, or has found to last long enough.
+    pub claimed: &'a BTreeMap<InstanceId, Drain>,
+    /// Whether to search every group of ours, however many there are.
+    pub searches_all: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrainKind {
+    /// The instance is meant to come back, so a floor holds the drain for as long as it must.
+    Plain,
+    /// The instance is about to be ended in any case. While it is patient, it waits for a floor that may yet spare it.
+    Last { is_patient: bool },
+    /// Auto Scaling is ending the instance, which therefore needs no tag.
+    Hook,
+}
+
+impl Goal<'_> {
+    pub fn instances(&self) -> &[InstanceId] {
+        match self {
+            Self::Ready(ids, _) | Self::Drained(ids, _) => ids,
+            Self::Healthy(..) => &[],
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A drain that a group's floor holds: whose turn it is, and whether a last drain has anything left to wait for.
+
+use std::time::Duration;
+
+use super::findings::Findings;
+use super::look::Assumed;
+use super::{Depth, DrainKind, Ground, Wait};
+use crate::model::{Drain, Group, Health, InstanceId};
+use crate::plan::claim::Wish;
+use crate::plan::{Candidate, Decision, Hold, InstanceStatus, Lookup, Problem, ProblemKind, Reason, Verdict};
+
+/// A member that fails its health checks this soon after its launch may still be booting.
+const BOOTS_WITHIN: Duration = Duration::from_secs(15 * 60);
+
+pub struct Floor<'a> {
+    group: &'a Group,
+    /// In the order of their IDs.
+    everyone: &'a [&'a Candidate],
+    decisions: &'a [Decision],
+    own: &'a Assumed,
+    /// It is the same for each target that the floor holds.
+    outlook: Option<Outlook>,
+}
+
+#[derive(Clone, Copy)]
+enum Outlook {
+    Wait {
+        has_turn: bool,
+    },
+    /// The floor stands, and a last drain goes on without this group.
+    LetThrough,
+    /// The hold may rest on a read that failed, or has not been made.
+    Unclear,
+}
+
+impl<'a> Floor<'a> {
+    pub fn new(group: &'a Group, everyone: &'a [&'a Candidate], decisions: &'a [Decision], own: &'a Assumed) -> Self {
+        Self { group, everyone, decisions, own, outlook: None }
+    }
+
+    /// Takes the hold of one target. Returns whether the drain passes despite it.
+    pub fn examine(&mut self, problem: Problem, kind: DrainKind, findings: &mut Findings) -> bool {
+        let outlook = self.outlook.unwrap_or_else(|| self.assess(kind, findings));
+        self.outlook = Some(outlook);
+        findings.problems.insert(problem.clone());
+        match (outlook, &problem.instance) {
+            (Outlook::LetThrough, Some(id)) => findings.prove(id, Ground::Kept(self.group.id.clone())),
+            (Outlook::Wait { has_turn }, _) => findings.wait(Wait::Held { problem, has_turn }),
+            _ => {}
+        }
+        matches!(outlook, Outlook::LetThrough)
+    }
+
+    fn assess(&self, kind: DrainKind, findings: &mut Findings) -> Outlook {
+        // A member whose Auto Scaling state could not be read does not count as staying, though it probably does.
+        let failed = self.everyone.iter().find_map(|each| match &each.scaling {
+            Lookup::Failed(fault) => Some(fault),
+            _ => None,
+        });
+        if let Some(fault) = failed {
+            findings.fail(Some(&self.group.id), fault);
+            return Outlook::Unclear;
+        }
+        let queue = self.queue();
+        let wait = Outlook::Wait { has_turn: queue.has_turn() };
+        match kind {
+            DrainKind::Plain | DrainKind::Hook => wait,
+            DrainKind::Last { is_patient: false } => Outlook::LetThrough,
+            DrainKind::Last { .. } if queue.may_get_shorter() => wait,
+            DrainKind::Last { .. } if findings.listing(&self.group.id, Depth::Newcomers).is_none() => Outlook::Unclear,
+            DrainKind::Last { .. } if self.has_a_member_on_its_way(findings) => wait,
+            DrainKind::Last { .. } => Outlook::LetThrough,
+        }
+    }
+
+    fn queue(&self) -> Queue {
+        let (mut waiting, mut room) = (Vec::new(), 0);
+        for decision in self.decisions {
+            if let Verdict::Problem(ProblemKind::Held(Hold::Floor { staying, floor })) = decision.verdict
+                && let Some(candidate) = self.candidate_of(decision)
+                && matches!(candidate.status, InstanceStatus::TimedDrain(_))
+            {
+                waiting.push(candidate.id());
+                room = (staying + waiting.len()).saturating_sub(floor);
+            }
+        }
+        waiting.sort();
+        Queue { is_own: waiting.into_iter().map(|id| self.own.contains_key(id)).collect(), room }
+    }
+
+    /// A member that is not registered yet is registered here, since only ELB can tell whether it takes it.
+    fn has_a_member_on_its_way(&self, findings: &mut Findings) -> bool {
+        let (group, look) = (self.group, findings.look);
+        let is_starting = |each: &&Candidate| {
+            let wish = Wish::new(each, group, &look.directory);
+            let may_be_admitted = wish.is_admitted || each.is_profile_in_doubt();
+            let is_wanted =
+                !wish.ports.is_empty() && may_be_admitted && (wish.unfit.is_empty() || group.holds_addresses());
+            matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
+                && !self.own.contains_key(each.id())
+                && each.drain() == Drain::Off
+                && is_wanted
+        };
+        let mut is_on_its_way = self.everyone.iter().any(is_starting);
+        for decision in self.decisions {
+            let Some(member) = self.candidate_of(decision) else { continue };
+            match (&decision.verdict, decision.health) {
+                (Verdict::Member, Some(Health::Initial)) => is_on_its_way = true,
+                (Verdict::Member, Some(Health::Unhealthy)) => is_on_its_way |= member.was_launched_within(BOOTS_WITHIN),
+                (Verdict::Change(Reason::Arrival(_)), _) => {
+                    let change = decision.change(&group.id);
+                    let change =
+                        change.filter(|each| findings.refusal_by_elb(&group.id, &each.target.endpoint).is_none());
+                    is_on_its_way |= change.is_some();
+                    findings.due.extend(change);
+                }
+                _ => {}
+            }
+        }
+        is_on_its_way
+    }
+
+    fn candidate_of(&self, decision: &Decision) -> Option<&Candidate> {
+        let id: &InstanceId = decision.instance.as_ref()?;
+        Some(self.everyone[self.everyone.binary_search_by_key(&id, |each| each.id()).ok()?])
+    }
+}
+
+/// The serving targets whose timed drains the floor holds, in the order of their instance IDs.
+struct Queue {
+    /// For each, whether it is one of the goal's own.
+    is_own: Vec<bool>,
+    /// How many of them the floor can spare.
+    room: usize,
+}
+
+impl Queue {
+    fn has_turn(&self) -> bool {
+        self.is_own.iter().rposition(|is_own| *is_own).is_some_and(|last| last < self.room)
+    }
+
+    /// Whether the floor could spare the goal's own, if the other drains that have not begun were taken back.
+    fn may_get_shorter(&self) -> bool {
+        (1..=self.room).contains(&self.is_own.iter().filter(|is_own| **is_own).count())
+    }
+}

@@ -1,0 +1,381 @@
+//! Tables of looks and what the judge makes of them. Each *done* has a row beside it in which it would be false.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::*;
+use crate::cloud::FaultKind;
+use crate::model::*;
+use crate::plan::tests::{at, group, instance, listed};
+use crate::plan::{Candidate, Facts, Lookup};
+use crate::sim::tags;
+
+const NOW: u64 = 10_000;
+const TAG: &str = "1970-01-01T04:00:00Z";
+const HEALTHY: Option<Health> = Some(Health::Healthy);
+const LAST: DrainKind = DrainKind::Last { is_patient: true };
+
+/// Instance 1 is the one that is asked about. It and instance 2 name `web`, and serve in it.
+#[derive(Clone)]
+struct Account {
+    fleet: BTreeMap<u8, Facts>,
+    groups: BTreeMap<&'static str, (Group, Tags, Vec<Registration>)>,
+}
+
+type Edit = fn(&mut Account);
+
+fn id(number: u8) -> InstanceId {
+    instance(number, None).id
+}
+
+impl Account {
+    fn with(edit: Edit) -> Self {
+        let mut account = Self { fleet: BTreeMap::new(), groups: BTreeMap::new() };
+        account.group("web", &[(MODE_KEY, "shared")]);
+        account.member(1, HEALTHY).member(2, HEALTHY);
+        edit(&mut account);
+        account
+    }
+
+    fn group(&mut self, name: &'static str, pairs: &[(&str, &str)]) -> &mut Self {
+        let new = || (group(name, Kind::Instance(Family::V4)), Tags::new(), Vec::new());
+        self.groups.entry(name).or_insert_with(new).1.extend(tags(pairs));
+        self
+    }
+
+    fn member(&mut self, number: u8, health: Option<Health>) -> &mut Self {
+        self.fleet.insert(number, instance(number, Some("web")).into());
+        self.seat("web", number, health)
+    }
+
+    fn seat(&mut self, name: &str, number: u8, health: Option<Health>) -> &mut Self {
+        let (targets, host) = (&mut self.groups.get_mut(name).unwrap().2, id(number).to_string());
+        targets.retain(|each| each.target.endpoint.host.to_string() != host);
+        targets.extend(health.map(|health| listed(&host, 80, health)));
+        self
+    }
+
+    fn tag(&mut self, number: u8, key: &str, value: &str) -> &mut Self {
+        self.host(number).tags.insert(key.into(), value.into());
+        self
+    }
+
+    fn untag(&mut self) -> &mut Self {
+        self.host(1).tags.remove(GROUPS_KEY);
+        self
+    }
+
+    fn host(&mut self, number: u8) -> &mut Instance {
+        &mut self.fleet.get_mut(&number).unwrap().instance
+    }
+
+    fn scaling(&mut self, number: u8, read: Lookup<Scaling>) -> &mut Self {
+        self.fleet.get_mut(&number).unwrap().scaling = read;
+        self.tag(number, Instance::AUTO_SCALING_KEY, "fleet")
+    }
+
+    /// Makes `web` an `ip` group that lists one healthy address, and moves these instances to other VPCs with it.
+    fn twins(&mut self, zone: &str, far: &[u8]) -> &mut Self {
+        let mut target = listed("10.0.0.2", 80, Health::Healthy);
+        target.target.zone = Some(zone.into());
+        self.groups.insert("web", (group("web", Kind::Ip(Family::V4)), tags(&[(MODE_KEY, "exclusive")]), vec![target]));
+        for number in far {
+            let interface = &mut self.host(*number).interfaces[0];
+            (interface.vpc, interface.ipv4) = (format!("far-{number}"), Some([10, 0, 0, 2].into()));
+        }
+        self
+    }
+
+    /// A look that has read everything.
+    fn look(&self) -> Look {
+        let keys = Keys { select: ["Role".into()].into(), ..Keys::default() };
+        let judged =
+            |facts: &Facts| Rc::new(Candidate::new(facts.clone(), Events { events: &[], keys: &keys, now: at(NOW) }));
+        let candidates = Vec::from_iter(self.fleet.values().map(judged));
+        let mut directory = Directory::new("here", false, self.groups.values().map(|each| each.0.clone()).collect());
+        let mut groups = BTreeMap::new();
+        for (group, tags, targets) in self.groups.values() {
+            directory.set_policy(&group.id, Policy::read(tags, &keys));
+            let listing = Listing { depth: Depth::Newcomers, targets: targets.clone(), candidates: candidates.clone() };
+            groups.insert(group.id.clone(), Ok(listing));
+        }
+        let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();
+        let (cleared, refused) = Default::default();
+        Look { now: at(NOW), is_paused: false, directory: Rc::new(directory), instances, groups, cleared, refused }
+    }
+}
+
+fn fault(kind: FaultKind) -> Fault {
+    Fault::new(kind, &format!("{kind:?}"), "autoscaling:DescribeAutoScalingGroups")
+}
+
+fn scaled(state: &str, fills: &[&str]) -> Lookup<Scaling> {
+    let fills = fills.iter().map(|name| group(name, Kind::Instance(Family::V4)).id).collect();
+    Some(Scaling { lifecycle: Some(Lifecycle(state.into())), fills }).into()
+}
+
+fn ready(look: &Look) -> Judgement {
+    let terms =
+        ReadyTerms { until: Until::Settled, ends_any_drain: false, allows_no_group: false, back: &BTreeSet::new() };
+    judge(&Goal::Ready(&[id(1)], terms), look)
+}
+
+fn drained(look: &Look, kind: DrainKind) -> Judgement {
+    let (tag, claimed) = (Drain::Until(at(NOW + 60)), &BTreeMap::new());
+    judge(&Goal::Drained(&[id(1)], DrainTerms { kind, until: Until::Settled, tag, claimed, searches_all: false }), look)
+}
+
+/// The answer's kind, and then its words or, for *done*, the codes of its problems.
+#[track_caller]
+fn expect(judgement: Judgement, expected: &str) {
+    let said = match &judgement.answer {
+        Answer::Done(_) => format!(
+            "done:{}",
+            String::from_iter(judgement.problems.iter().map(|each| format!(" {}", each.kind.code())))
+        ),
+        Answer::Wait(waits) => format!("wait: {}", Vec::from_iter(waits.iter().map(ToString::to_string)).join("; ")),
+        Answer::Refuse(why) => format!("refuse: {why}"),
+    };
+    let (kind, words) = expected.split_once(':').unwrap();
+    let is_right =
+        if kind == "done" { said == expected } else { said.starts_with(kind) && said.contains(words.trim()) };
+    assert!(is_right, "expected {expected:?}, and the judge said {said:?}");
+}
+
+#[test]
+fn ready_needs_a_healthy_target_of_its_own_in_each_group_that_wants_it() {
+    let rows: [(Edit, &str); _] = [
+        (|_| (), "done:"),
+        (|a| _ = a.seat("web", 1, Some(Health::Initial)), "wait: is initial in web"),
+        (|a| _ = a.seat("web", 1, Some(Health::Unreached)), "wait: is unused in web"),
+        (|a| _ = a.seat("web", 1, None), "wait: to be registered in web"),
+        (|a| _ = a.seat("web", 1, Some(Health::Draining)), "wait: to be registered in web"),
+        (|a| _ = a.tag(1, GROUPS_KEY, "web web:81"), "wait: :81 is to be registered"),
+        (
+            |a| _ = a.group("api", &[(MODE_KEY, "shared"), (LABELS_KEY, "x")]).tag(1, GROUPS_KEY, "web @x"),
+            "wait: in api",
+        ),
+        (
+            |a| a.seat("web", 1, Some(Health::Unreached)).groups.get_mut("web").unwrap().0.has_balancer = false,
+            "done: no_health_checks",
+        ),
+        (|a| _ = a.fleet.remove(&1), "wait: EC2 does not list"),
+        (|a| a.host(1).state = State::Pending, "wait: is pending"),
+        (|a| a.host(1).state = State::Stopped, "refuse: start it"),
+        (|a| a.untag().host(1).spot = true, "wait: Spot request"),
+        (|a| _ = a.untag(), "refuse: names no group"),
+        (|a| _ = a.tag(1, GROUPS_KEY, "web wbe"), "refuse: \"wbe\" names no group"),
+        (|a| _ = a.tag(1, DRAIN_KEY, "true"), "refuse: undrain"),
+        (|a| _ = a.tag(1, DRAIN_KEY, TAG), "wait: does not show the change"),
+        (|a| _ = a.group("web", &[(MODE_KEY, "off")]), "refuse: not opted in"),
+        (|a| _ = a.group("web", &[(REJOIN_KEY, "manul")]), "refuse: manul"),
+        (|a| _ = a.group("web", &[(ADMIT_KEY, "blue")]), "refuse: instance profile"),
+        (|a| _ = a.scaling(1, scaled("Standby", &[])), "wait: is Standby"),
+        (|a| _ = a.scaling(1, Lookup::Failed(fault(FaultKind::Throttled).into())), "wait: Throttled"),
+        (|a| _ = a.scaling(1, Lookup::Failed(fault(FaultKind::Denied).into())), "refuse: DescribeAutoScalingGroups"),
+        (|a| _ = a.twins("a", &[1]), "refuse: also the address of i-00000002"),
+        (|a| _ = a.twins("all", &[1, 2]), "refuse: also the address of i-00000002"),
+        (|a| _ = a.twins("all", &[1]).fleet.remove(&2), "done:"),
+        (
+            |a| {
+                _ = a
+                    .twins("a", &[])
+                    .group("web", &[(MODE_KEY, "shared"), (SELECT_KEY, "Role=x")])
+                    .untag()
+                    .tag(1, "Role", "x")
+            },
+            "refuse: cannot be shared",
+        ),
+        (|a| _ = a.twins("a", &[]).group("web", &[(INTERFACE_KEY, "1")]), "refuse: no interface"),
+        (
+            |a| a.twins("a", &[]).group("web", &[(INTERFACE_KEY, "1")]).host(1).launched = Some(at(NOW - 60)),
+            "wait: no interface",
+        ),
+    ];
+    rows.into_iter().for_each(|(edit, expected)| expect(ready(&Account::with(edit).look()), expected));
+}
+
+#[test]
+fn ready_ends_a_timed_drain_and_uncovers_no_other() {
+    let request = |pairs| {
+        let (id, status, tags) = ("sir-1".into(), "fulfilled".into(), tags(pairs));
+        Lookup::from(Some(SpotRequest { id, instance: None, status, updated: None, tags, tags_in_doubt: false }))
+    };
+    for (spot, expected) in [
+        (None, Release::Delete(TAG.into())),
+        (Some(request(&[])), Release::Delete(TAG.into())),
+        (Some(request(&[(DRAIN_KEY, "true")])), Release::Override),
+        (Some(Lookup::Absent), Release::Override),
+    ] {
+        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
+        account.host(1).spot = spot.is_some();
+        account.fleet.get_mut(&1).unwrap().request = spot.unwrap_or_default();
+        let judgement = ready(&account.look());
+        assert_eq!(
+            (judgement.releases, judgement.due.len(), judgement.foreseen.len()),
+            (vec![(id(1), expected)], 0, 1)
+        );
+    }
+}
+
+#[test]
+fn drained_needs_every_group_of_ours_to_have_let_it_go() {
+    let rows: [(Edit, &str); _] = [
+        (|_| (), "done:"),
+        (|a| _ = a.host(1).tags.remove(DRAIN_KEY), "wait: is to get targetsync:drain"),
+        (|a| _ = a.seat("web", 1, HEALTHY), "wait: to be deregistered from web"),
+        (|a| _ = a.seat("web", 1, Some(Health::Draining)), "wait: still draining in web"),
+        (|a| _ = a.seat("web", 1, HEALTHY).tag(1, GROUPS_KEY, "wbe"), "wait: from web"),
+        (
+            |a| _ = a.group("old", &[(MODE_KEY, "shared")]).seat("old", 1, Some(Health::Draining)),
+            "wait: draining in old",
+        ),
+        (|a| _ = a.group("old", &[(MODE_KEY, "off")]).seat("old", 1, HEALTHY), "refuse: stays in old"),
+        (|a| _ = a.group("old", &[("targetsync:mdoe", "shared")]).seat("old", 1, HEALTHY), "refuse: stays in old"),
+        (|a| _ = a.group("old", &[]).seat("old", 1, HEALTHY), "done:"),
+        (|a| _ = a.group("old", &[]).seat("old", 1, HEALTHY).tag(1, GROUPS_KEY, "old"), "refuse: stays in old"),
+        (
+            |a| {
+                _ = a
+                    .group("own", &[(MODE_KEY, "off")])
+                    .seat("own", 1, HEALTHY)
+                    .scaling(1, scaled("InService", &["own"]))
+            },
+            "done: other_manager",
+        ),
+        (|a| _ = a.seat("web", 1, HEALTHY).untag(), "done: other_manager"),
+        (|a| _ = a.seat("web", 1, HEALTHY).untag().tag(1, "targetsync:group", "web"), "refuse: rename it"),
+        (
+            |a| _ = a.seat("web", 1, HEALTHY).untag().group("web", &[(SELECT_KEY, "role=x")]),
+            "refuse: targetsync:select",
+        ),
+        (|a| _ = a.seat("web", 1, HEALTHY).untag().group("web", &[(MODE_KEY, "exclusive")]), "wait: from web"),
+        (|a| a.untag().host(1).spot = true, "wait: Spot request"),
+        (|a| _ = a.seat("web", 1, HEALTHY).group("web", &[(FLOOR_KEY, "two")]), "refuse: cannot be read"),
+        (|a| a.seat("web", 1, HEALTHY).host(1).state = State::Terminated, "done:"),
+        (|a| _ = a.fleet.remove(&1), "done:"),
+        (|a| _ = a.seat("web", 1, HEALTHY).fleet.remove(&1), "wait: EC2 does not list"),
+        (|a| _ = a.twins("a", &[1]), "done:"),
+        (|a| _ = a.twins("all", &[1, 2]), "refuse: also the address of i-00000002"),
+        (
+            |a| _ = a.twins("all", &[1]).tag(1, GROUPS_KEY, "").group("web", &[(FLOOR_KEY, "0")]).fleet.remove(&2),
+            "wait: is healthy in web",
+        ),
+    ];
+    for (edit, expected) in rows {
+        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
+        edit(&mut account);
+        expect(drained(&account.look(), LAST), expected);
+    }
+    expect(drained(&Account::with(|a| _ = a.untag()).look(), DrainKind::Plain), "refuse: web lists i-00000001");
+}
+
+#[test]
+fn only_a_floor_with_nothing_on_its_way_lets_a_last_drain_through() {
+    let (through, held) = ("done: held_floor", "wait: min-healthy is 2");
+    let rows: [(Edit, &str); _] = [
+        (|_| (), through),
+        (|a| _ = a.member(3, Some(Health::Initial)), held),
+        (|a| _ = a.member(3, None), held),
+        (|a| a.member(3, None).host(3).state = State::Pending, held),
+        (|a| a.member(3, None).tag(3, GROUPS_KEY, "").host(3).state = State::Pending, through),
+        (|a| _ = a.member(3, Some(Health::Unhealthy)), through),
+        (|a| a.member(3, Some(Health::Unhealthy)).host(3).launched = Some(at(NOW - 60)), held),
+        (|a| _ = a.member(3, HEALTHY).tag(3, DRAIN_KEY, TAG), held),
+        (|a| _ = a.tag(2, DRAIN_KEY, TAG), through),
+        (
+            |a| _ = a.member(3, HEALTHY).scaling(3, Lookup::Failed(fault(FaultKind::Throttled).into())),
+            "wait: Throttled",
+        ),
+        (|a| _ = a.group("api", &[(MODE_KEY, "shared"), (FLOOR_KEY, "0")]).seat("api", 1, HEALTHY), "wait: from api"),
+    ];
+    for (edit, expected) in rows {
+        let mut account = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]));
+        edit(&mut account);
+        expect(drained(&account.look(), LAST), expected);
+    }
+    let mut look = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]).member(3, None)).look();
+    expect(drained(&look, DrainKind::Plain), held);
+    expect(drained(&look, DrainKind::Last { is_patient: false }), through);
+    let change = drained(&look, LAST).due.remove(0);
+    let refusal = Problem::new(ProblemKind::TargetRefused("no".into())).within(&change.group);
+    look.refused.insert(Problem { endpoint: Some(change.target.endpoint), ..refusal });
+    expect(drained(&look, LAST), through);
+}
+
+#[test]
+fn a_group_that_was_not_read_is_no_empty_group() {
+    let account =
+        Account::with(|a| _ = a.group("old", &[(MODE_KEY, "shared")]).tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
+    let old = &account.groups["old"].0.id;
+    for (read, expected) in [
+        (None, "wait: old has not been read"),
+        (Some(FaultKind::Passing), "wait: old could not"),
+        (Some(FaultKind::Denied), "refuse: Denied"),
+    ] {
+        let mut look = account.look();
+        look.groups.remove(old);
+        look.groups.extend(read.map(|kind| (old.clone(), Err(fault(kind)))));
+        expect(drained(&look, DrainKind::Plain), expected);
+    }
+    let mut look = account.look();
+    Rc::make_mut(&mut look.directory).forget_policy(old);
+    expect(drained(&look, DrainKind::Plain), "wait: tags have not been read");
+    let mut look = Account::with(|_| ()).look();
+    look.groups.clear();
+    expect(ready(&look), "wait: web has not been read");
+    expect(judge(&Goal::Healthy(std::slice::from_ref(old), 0), &look), "wait: old has not been read");
+}
+
+#[test]
+fn past_a_hundred_groups_only_an_instance_with_doubtful_tags_is_searched_for() {
+    for (groups, list, searched) in [(100, "web", 99), (101, "web", 0), (101, "wbe", 101), (101, "", 101)] {
+        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG));
+        (1..groups).for_each(|number| _ = account.group(format!("g{number}").leak(), &[(MODE_KEY, "shared")]));
+        let mut look = account.tag(1, GROUPS_KEY, list).look();
+        look.groups.retain(|id, _| id.name() == list);
+        assert_eq!(drained(&look, DrainKind::Plain).needs.len(), searched, "{groups} {list:?}");
+    }
+}
+
+#[test]
+fn the_lowest_ids_have_the_turn_as_far_as_the_floor_can_spare_them() {
+    for (floor, turns) in [("3", [false; 3]), ("2", [true, false, false]), ("1", [true, true, false])] {
+        let mut account = Account::with(|a| {
+            _ = a.member(3, HEALTHY).tag(1, DRAIN_KEY, TAG).tag(2, DRAIN_KEY, TAG).tag(3, DRAIN_KEY, TAG)
+        });
+        let look = account.group("web", &[(FLOOR_KEY, floor)]).look();
+        let (tag, claimed) = (Drain::Until(at(NOW + 60)), &BTreeMap::new());
+        let terms = DrainTerms { kind: DrainKind::Plain, until: Until::Settled, tag, claimed, searches_all: false };
+        let has_turn = |number| {
+            matches!(judge(&Goal::Drained(&[id(number)], terms), &look).waits(), [Wait::Held { has_turn: true, .. }])
+        };
+        assert_eq!([1, 2, 3].map(has_turn), turns, "{floor}");
+    }
+}
+
+#[test]
+fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
+    let (now, long_ago) = (at(NOW), at(NOW) - Duration::from_secs(100));
+    let (claimed, draining) = (Turn::Claimed { since: now }, Turn::Draining { since: now });
+    let held = |has_turn| Wait::Held { problem: Problem::new(ProblemKind::LeftOut), has_turn };
+    let [needs_tag, not_shown] =
+        [InstanceWait::NeedsTag, InstanceWait::TagNotShown].map(|why| Wait::Instance(id(1), why));
+    let failed = Wait::Failed { group: None, fault: fault(FaultKind::Passing) };
+    let member = drained(&Account::with(|_| ()).look(), DrainKind::Plain).waits()[0].clone();
+    for (turn, other, expected) in [
+        (Turn::Asking, vec![needs_tag.clone()], (Step::SetTag, claimed)),
+        (Turn::Asking, vec![needs_tag.clone(), held(true)], (Step::Pause, Turn::Asking)),
+        (Turn::Asking, vec![needs_tag, failed.clone()], (Step::Pause, Turn::Asking)),
+        (claimed, vec![not_shown.clone()], (Step::Pause, claimed)),
+        (claimed, vec![failed], (Step::Pause, claimed)),
+        (claimed, vec![held(true)], (Step::Pause, claimed)),
+        (claimed, vec![held(true), held(false)], (Step::TakeBack, Turn::Asking)),
+        (claimed, vec![], (Step::Deregister, draining)),
+        (draining, vec![held(true)], (Step::Pause, claimed)),
+        (Turn::Claimed { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
+    ] {
+        assert_eq!(turn.next(&[other.clone(), vec![member.clone()]].concat(), now), expected, "{turn:?} {other:?}");
+    }
+}

@@ -1,0 +1,78 @@
+//! How parallel drains take turns with no lock.
+//!
+//! A drain looks first, writes its tag if no floor would hold it, looks again, and only then deregisters. Of two that
+//! write at once, at least one sees the other's tag. The lowest instance IDs then keep theirs, and the rest step back.
+
+use std::time::{Duration, SystemTime};
+
+use super::{InstanceWait, TargetWait, Wait};
+
+/// EC2's reads catch up well within this time. A tag that still does not show has been removed by someone else.
+const TAG_SHOWS_WITHIN: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// No tag of ours stands.
+    Asking,
+    /// Our tag stands, and the drain has not begun. Whoever gives up here takes the tag back.
+    Claimed { since: SystemTime },
+    /// The drain is under way. Whoever gives up here leaves the tag, so that a second call finds the drain going on.
+    Draining { since: SystemTime },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    SetTag,
+    Deregister,
+    TakeBack,
+    Pause,
+}
+
+/// What a look's reasons to wait come to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Seen {
+    OnlyDraining,
+    Members,
+    NoTag,
+    Doubt,
+    TagNotShown,
+    HeldWithTurn,
+    Held,
+}
+
+impl Seen {
+    fn of(wait: &Wait) -> Self {
+        match wait {
+            Wait::Held { has_turn: false, .. } => Self::Held,
+            Wait::Held { has_turn: true, .. } => Self::HeldWithTurn,
+            Wait::Instance(_, InstanceWait::TagNotShown) => Self::TagNotShown,
+            Wait::Failed { .. } | Wait::Instance(_, InstanceWait::SpotRequest | InstanceWait::Unseen) => Self::Doubt,
+            Wait::Instance(_, InstanceWait::NeedsTag) => Self::NoTag,
+            Wait::Target { state: TargetWait::ToDeregister, .. } => Self::Members,
+            _ => Self::OnlyDraining,
+        }
+    }
+}
+
+impl Turn {
+    /// The step to take after a look that says to wait, and where the drain then stands.
+    pub fn next(self, waits: &[Wait], now: SystemTime) -> (Step, Self) {
+        let gravest = waits.iter().map(Seen::of).max().unwrap_or(Seen::OnlyDraining);
+        match (self, gravest) {
+            (Self::Asking, Seen::Held | Seen::HeldWithTurn) => (Step::Pause, self),
+            (_, Seen::Held) => (Step::TakeBack, Self::Asking),
+            (_, Seen::HeldWithTurn) => (Step::Pause, Self::Claimed { since: now }),
+
+            (Self::Claimed { since } | Self::Draining { since }, Seen::TagNotShown)
+                if now > since + TAG_SHOWS_WITHIN =>
+            {
+                (Step::TakeBack, Self::Asking)
+            }
+            (_, Seen::TagNotShown | Seen::Doubt) => (Step::Pause, self),
+
+            (_, Seen::NoTag) => (Step::SetTag, Self::Claimed { since: now }),
+            (_, Seen::Members) => (Step::Deregister, Self::Draining { since: now }),
+            (_, Seen::OnlyDraining) => (Step::Pause, Self::Draining { since: now }),
+        }
+    }
+}

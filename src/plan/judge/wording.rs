@@ -1,0 +1,88 @@
+//! The judge's reasons in words.
+
+use std::fmt;
+
+use super::{InstanceWait, LookNeed, Refusal, TargetWait, Wait};
+use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle};
+use crate::plan::Problem;
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NotRead(LookNeed::EveryGroupsTags) => f.write_str("the groups' tags have not been read"),
+            Self::NotRead(LookNeed::Group(group, _)) => write!(f, "{} has not been read", group.name()),
+            Self::Failed { group: Some(group), fault } => write!(f, "{} could not be read: {fault}", group.name()),
+            Self::Failed { group: None, fault } => write!(f, "a call failed: {fault}"),
+            Self::Instance(id, why) => f.write_str(&instance_words(id, why)),
+            Self::Target { group, instance, endpoint, state } => {
+                let (target, group) = (target_words(endpoint, instance), group.name());
+                match state {
+                    TargetWait::ToRegister => write!(f, "{target} is to be registered in {group}"),
+                    TargetWait::ToDeregister => write!(f, "{target} is to be deregistered from {group}"),
+                    TargetWait::Listed(Health::Draining, _) => write!(f, "{target} is still draining in {group}"),
+                    TargetWait::Listed(health, Some(why)) => write!(f, "{target} is {health} in {group} ({why})"),
+                    TargetWait::Listed(health, None) => write!(f, "{target} is {health} in {group}"),
+                }
+            }
+            Self::Held { problem, .. } | Self::Passing(problem) => problem.fmt(f),
+            Self::TooFew { group, healthy, wanted } => write!(f, "{} has {healthy} of {wanted} healthy", group.name()),
+        }
+    }
+}
+
+fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
+    match why {
+        InstanceWait::Unseen => format!("EC2 does not list {id}"),
+        InstanceWait::Pending => format!("{id} is pending"),
+        InstanceWait::NotInService(Some(Lifecycle(state))) => format!("{id} is {state} in Auto Scaling"),
+        InstanceWait::NotInService(None) => format!("Auto Scaling does not show {id}"),
+        InstanceWait::SpotRequest => format!("EC2 does not list the Spot request of {id}"),
+        InstanceWait::NeedsTag => format!("{id} is to get {DRAIN_KEY}"),
+        InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
+        InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
+        InstanceWait::NotLeaving => format!("no read shows that {id} is leaving"),
+    }
+}
+
+fn target_words(endpoint: &Endpoint, id: &InstanceId) -> String {
+    if matches!(endpoint.host, Host::Instance(_)) { endpoint.to_string() } else { format!("{endpoint} ({id})") }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Failed(fault) => fault.fmt(f),
+            Self::Departing(id, why) => write!(f, "{id} cannot serve: {why}; {}", why.fix(id)),
+            Self::NoGroup(id, hint) => {
+                let hint = hint.as_ref().map_or("list its groups in its groups tag".into(), Problem::explanation);
+                write!(f, "{id} cannot serve: it names no group; {hint}")
+            }
+            Self::CannotServe(problem) => {
+                problem.instance.iter().try_for_each(|id| write!(f, "{id} cannot serve: "))?;
+                f.write_str(&problem.explanation())
+            }
+            Self::Twin { group, instance, endpoint, twin } => write!(
+                f,
+                "{instance}: in {}, {endpoint} is also the address of {twin} in another VPC, and may be its target; give one of them another address, or take the group out of its tags",
+                group.name()
+            ),
+            Self::Stays(problem) => {
+                if let (Some(endpoint), Some(id), Some(group)) = (&problem.endpoint, &problem.instance, &problem.group)
+                {
+                    write!(f, "{} stays in {}: ", target_words(endpoint, id), group.name())?;
+                }
+                let (reason, fix) = problem.kind.reason_and_fix();
+                write!(f, "{reason}; {fix}")
+            }
+            Self::Untagged(id, group) => write!(
+                f,
+                "{} lists {id}, which has no groups tag, so nothing would put it back: tag it first (`targetsync adopt`)",
+                group.name()
+            ),
+            Self::RanOut(end) => write!(f, "{DRAIN_KEY} ran out at {end}, before the drain was over: drain for longer"),
+            Self::Paused(wait) => {
+                write!(f, "the stack is in a dry run and writes nothing, but {wait}: turn DryRun off")
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Takes one look: reads what the judge needs, and asks it again.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use futures_util::future::{join, join_all};
+use futures_util::{StreamExt, stream};
+
+use super::read::{Reader, Since, Unread, batches};
+use crate::cloud::{Answer, Cloud, Fault, FaultKind};
+use crate::model::{GroupId, InstanceId, Registration};
+use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, judge};
+
+const GROUPS_AT_ONCE: usize = 8;
+
+pub struct Looker<'a, C> {
+    pub look: Look,
+    reader: Reader<'a, C>,
+    /// The listing of the groups, and their labels, must be newer than this.
+    request_began: Since,
+    /// The tags of a group whose targets are read must be newer than this.
+    look_began: Since,
+}
+
+impl<'a, C: Cloud> Looker<'a, C> {
+    /// Lists the groups, and reads the instances.
+    pub async fn begin(reader: Reader<'a, C>, request_began: Since, ids: &[InstanceId]) -> Answer<Self> {
+        let (groups, now) = (reader.groups(), reader.caller.cloud.now());
+        let look_began = groups.cache.this_moment();
+        let (listed, found) = join(groups.list(request_began), reader.instances().for_proof().candidates(ids)).await;
+        listed?;
+        let look = Look {
+            now,
+            is_paused: false,
+            directory: groups.cache.read_since(request_began),
+            instances: found?.into_iter().map(|candidate| (candidate.id().clone(), candidate)).collect(),
+            groups: BTreeMap::new(),
+            cleared: BTreeSet::new(),
+            refused: BTreeSet::new(),
+        };
+        Ok(Self { look, reader, request_began, look_began })
+    }
+
+    /// Judges, and reads what the judge needs, until it needs nothing but groups that are not `wanted`.
+    pub async fn judge(&mut self, goal: &Goal<'_>, wanted: impl Fn(&GroupId) -> bool) -> Judgement {
+        loop {
+            let judgement = judge(goal, &self.look);
+            let mut due = BTreeMap::new();
+            for need in &judgement.needs {
+                if let LookNeed::Group(id, depth) = need
+                    && (wanted(id) || self.look.groups.contains_key(id))
+                {
+                    due.insert(id.clone(), *depth);
+                }
+            }
+            if judgement.needs.contains(&LookNeed::EveryGroupsTags) {
+                match self.reader.groups().scan(self.request_began, |_| false).await {
+                    Ok(unread) => self.note_failures(unread),
+                    Err(fault) => return Judgement::failed(fault),
+                }
+            } else if due.is_empty() {
+                return judgement;
+            } else {
+                Box::pin(self.read_groups(due)).await;
+            }
+            self.look.directory = self.reader.groups().cache.read_since(self.request_began);
+        }
+    }
+
+    async fn read_groups(&mut self, due: BTreeMap<GroupId, Depth>) {
+        let groups = self.reader.groups();
+        let lacks_tags =
+            |(id, depth): &(&GroupId, &Depth)| **depth >= Depth::Tags && !groups.cache.has_tags(id, self.look_began);
+        let untagged = Vec::from_iter(due.iter().filter(lacks_tags).map(|(id, _)| id.clone()));
+        let tags = join_all(batches(&untagged).map(|batch| groups.try_tags(batch)));
+
+        let throttled = RefCell::new(None);
+        let reads = due.iter().map(async |(id, depth)| (id.clone(), self.read_group(id, *depth, &throttled).await));
+        let (unread, listings) = join(tags, stream::iter(reads).buffered(GROUPS_AT_ONCE).collect::<Vec<_>>()).await;
+        for (id, listing) in listings {
+            if listing.as_ref().is_err_and(|fault| fault.kind == FaultKind::GroupGone) {
+                groups.cache.forget(&id);
+            }
+            self.look.groups.insert(id, listing);
+        }
+        unread.into_iter().for_each(|unread| self.note_failures(unread));
+    }
+
+    async fn read_group(&self, id: &GroupId, depth: Depth, throttled: &RefCell<Option<Fault>>) -> Answer<Listing> {
+        let (instances, directory) = (self.reader.instances(), &self.look.directory);
+        let (targets, mut candidates) = match self.look.groups.get(id) {
+            Some(Ok(known)) => (known.targets.clone(), known.candidates.clone()),
+            _ => (self.read_targets(id, throttled).await?, Vec::new()),
+        };
+        if depth >= Depth::Members && candidates.is_empty() {
+            candidates = instances.behind(&targets).await?;
+            self.check_that_reads_agree(&candidates)?;
+        }
+        if let (Depth::Newcomers, Some(group)) = (depth, directory.group(id)) {
+            let members: BTreeSet<InstanceId> = candidates.iter().map(|each| each.id().clone()).collect();
+            let naming = instances.tagged_fleet().await?.around(group, directory.policy(id), &[]);
+            candidates.extend(naming.into_iter().filter(|each| !members.contains(each.id())));
+        }
+        Ok(Listing { depth, targets, candidates })
+    }
+
+    /// The goal's instances are among a group's members too. If that later read differs, neither is believed.
+    fn check_that_reads_agree(&self, members: &[Rc<Candidate>]) -> Answer<()> {
+        let differs =
+            |later: &&Rc<Candidate>| self.look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
+        members.iter().find(differs).map_or(Ok(()), |changed| {
+            Err(Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {} differ", changed.id())))
+        })
+    }
+
+    /// Once ELB has throttled one read, the others are left for the next look.
+    async fn read_targets(&self, id: &GroupId, throttled: &RefCell<Option<Fault>>) -> Answer<Vec<Registration>> {
+        if let Some(fault) = throttled.borrow().clone() {
+            return Err(fault);
+        }
+        self.reader.groups().targets(id).await.inspect_err(|fault| {
+            if fault.kind == FaultKind::Throttled {
+                throttled.replace(Some(fault.clone()));
+            }
+        })
+    }
+
+    fn note_failures(&mut self, unread: Unread) {
+        self.look.groups.extend(unread.into_iter().map(|(id, fault)| (id, Err(fault))));
+    }
+}
