@@ -27,7 +27,7 @@ impl<'a, C: Cloud> Looker<'a, C> {
     /// Lists the groups, and reads the instances.
     pub async fn begin(reader: Reader<'a, C>, request_began: Since, ids: &[InstanceId]) -> Answer<Self> {
         let (groups, now) = (reader.groups(), reader.caller.cloud.now());
-        let look_began = groups.cache.this_moment();
+        let look_began = groups.cache.henceforth();
         let (listed, found) = join(groups.list(request_began), reader.instances().for_proof().candidates(ids)).await;
         listed?;
         let look = Look {

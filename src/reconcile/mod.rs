@@ -122,7 +122,7 @@ impl<C: Cloud> Reconciler<C> {
 
     /// Starts a request that waits. Nothing that was read before now will count for it.
     pub fn watch(&self) -> Watch {
-        Watch::new(self.cache.this_moment(), self.cloud.now())
+        Watch::new(self.cache.henceforth(), self.cloud.now())
     }
 
     pub fn random_share(&self) -> f64 {

@@ -71,7 +71,7 @@ impl Watch {
         if !was_listed_before || !is_outdated {
             return sighting;
         }
-        (self.groups_since, self.groups_read) = (reader.groups().cache.this_moment(), now);
+        (self.groups_since, self.groups_read) = (reader.groups().cache.henceforth(), now);
         Box::pin(self.look_once(reader, goal)).await
     }
 

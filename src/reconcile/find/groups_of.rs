@@ -11,7 +11,7 @@ use crate::cloud::{Answer, Cloud, GROUPS_PER_CALL};
 use crate::model::{Group, GroupId, InstanceId};
 use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
-use crate::reconcile::read::{Reader, Since, Unread, batches};
+use crate::reconcile::read::{Moment, Reader, Since, Unread, batches};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 
@@ -49,7 +49,7 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
 struct Search<'a, C> {
     reader: Reader<'a, C>,
     candidates: &'a [Rc<Candidate>],
-    began: Since,
+    began: Moment,
     unread: Unread,
     visited: BTreeSet<(GroupId, InstanceId)>,
 }
@@ -83,7 +83,7 @@ impl<C: Cloud> Search<'_, C> {
         let (groups, scope) = (self.reader.groups(), self.reader.shared.scope);
         let last_event = self.candidates.iter().map(|candidate| scope.events(candidate.id()).all_over_by()).max();
         let after_events = match self.candidates.iter().all(|candidate| candidate.may_rely_on_remembered_groups()) {
-            true => self.reader.remembered().remembered_only_after(last_event.unwrap_or(scope.started)),
+            true => self.reader.remembered_after(last_event.unwrap_or(scope.started)),
             false => self.reader.this_run(),
         };
         groups.list(after_events).await?;
@@ -105,7 +105,7 @@ impl<C: Cloud> Search<'_, C> {
                 visit((group.clone(), new[id].clone(), tags_fresh));
             }
         };
-        let just_now = self.began.but_after(self.reader.caller.cloud.now() - JUST_READ);
+        let just_now = Since::JustNow { asked: self.began, after: self.reader.caller.cloud.now() - JUST_READ };
         let mut due = Vec::new();
         for id in new.keys() {
             match (self.unread.contains_key(id), groups.cache.has_tags(id, just_now)) {

@@ -6,7 +6,9 @@ mod groups;
 mod instances;
 mod scaling;
 
-pub use cache::{GroupCache, Since};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub use cache::{GroupCache, Moment, Since};
 pub use fleet::Fleet;
 pub use groups::{GroupReader, Unread, batches};
 pub use instances::{InstanceReader, Listings};
@@ -16,12 +18,15 @@ use super::trigger::Scope;
 use crate::cloud::Cloud;
 use crate::plan::Purpose;
 
+/// One sweep's interval: whatever an outdated label hides, the sweep finds no later.
+const REMEMBER_FOR: Duration = Duration::from_secs(60);
+
 /// What the reads of one run share.
 pub struct Shared<'a> {
     pub scope: &'a Scope<'a>,
     cache: &'a GroupCache,
     listings: Listings,
-    began: Since,
+    began: Moment,
 }
 
 impl<'a> Shared<'a> {
@@ -63,11 +68,16 @@ impl<'a, C: Cloud> Reader<'a, C> {
 
     /// Accepts only what this run has read.
     pub fn this_run(self) -> Since {
-        self.shared.began
+        Since::Moment(self.shared.began)
     }
 
     /// Also accepts what earlier runs have read lately.
     pub fn remembered(self) -> Since {
-        self.shared.began.or_remembered(self.shared.scope.started)
+        self.remembered_after(UNIX_EPOCH)
+    }
+
+    /// The same, if they read it after this time.
+    pub fn remembered_after(self, time: SystemTime) -> Since {
+        Since::Remembered { run_began: self.shared.began, after: time.max(self.shared.scope.started - REMEMBER_FOR) }
     }
 }
