@@ -19,7 +19,7 @@ pub const TARGETS_PER_CALL: usize = 200;
 
 pub type Answer<T> = Result<T, Fault>;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{code}: {message}")]
 pub struct Fault {
     pub kind: FaultKind,
@@ -28,7 +28,7 @@ pub struct Fault {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FaultKind {
     Throttled,
     /// A 5xx, a time-out, a broken connection or a read that lags.

@@ -1,6 +1,6 @@
 //! Instance events: reads the instances, and passes each on as soon as enough is known of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::rc::Rc;
 
@@ -17,7 +17,6 @@ use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{InstanceReader, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
-use crate::reconcile::trigger::Scope;
 
 /// How often a read that may lag is repeated before it is believed.
 const SECOND_LOOKS: usize = 2;
@@ -36,92 +35,80 @@ pub async fn instance_events<'a, C: Cloud>(
         });
         Box::pin(complete_hooks(held.collect(), reader, journal)).await;
     };
-    find_and_work(async |pass_on| read_instances(reader, journal, pass_on).await, work).await;
+    find_and_work(async |pass_on| Finder::new(reader, journal, pass_on).run().await, work).await;
 }
 
-/// Each read is tried once in a round, so that no instance waits for the retries of another.
-async fn read_instances<C: Cloud>(reader: Reader<'_, C>, journal: &Journal<'_>, pass_on: &dyn Fn(Vec<Rc<Candidate>>)) {
-    let scope = reader.shared.scope;
-    let mut left = Left { unread: scope.instances.keys().cloned().collect(), ..Left::default() };
-    let mut backoff = reader.caller.backoff();
-    for round in 0.. {
-        let failed_before = left.failed_reads();
-        let mut next = Round { instances: reader.instances().for_events(), scope, journal, left: Left::default() };
-        next.run(left, round, pass_on).await;
-        left = next.left;
-        if !failed_before.is_subset(&left.failed_reads()) {
-            backoff = reader.caller.backoff();
-        }
-        if left.is_empty() || !backoff.wait().await {
-            break;
-        }
-    }
-    let message = "AWS does not show the instance running and in service yet, though its event says so";
-    let lag = Fault::new(FaultKind::Passing, "InstanceNotReady", message);
-    journal.failure(None, lag, left.lagging.into_iter().map(Cause::Instance));
-    for Failed { fault, instances, .. } in left.failed {
-        journal.failure(None, fault, instances.into_iter().map(Cause::Instance));
-    }
-    pass_on(left.doubtful);
+/// Why an instance is left for the next round.
+enum Unfinished {
+    NotRead,
+    ReadFailed(Fault),
+    FurtherReadFailed {
+        facts: Box<Facts>,
+        need: InstanceNeed,
+        fault: Fault,
+    },
+    /// The read is behind its event.
+    Lags,
+    /// The read may be behind its event, and is believed if no other can be made.
+    MayLag(Rc<Candidate>),
 }
 
-/// The instances that have not been passed on yet.
-#[derive(Default)]
-struct Left {
-    unread: Vec<InstanceId>,
-    /// The read is behind their event.
-    lagging: Vec<InstanceId>,
-    /// The read may be behind their event, and is believed if no other can be made.
-    doubtful: Vec<Rc<Candidate>>,
-    /// A further read has failed for these.
-    incomplete: Vec<Facts>,
-    failed: Vec<Failed>,
-}
-
-struct Failed {
-    /// `None` for the read of the instances themselves.
-    read: Option<InstanceNeed>,
-    fault: Fault,
-    instances: Vec<InstanceId>,
-}
-
-impl Left {
-    fn is_empty(&self) -> bool {
-        self.lagging.is_empty() && self.doubtful.is_empty() && self.failed.is_empty()
-    }
-
-    fn failed_reads(&self) -> BTreeSet<Option<InstanceNeed>> {
-        self.failed.iter().map(|failed| failed.read).collect()
-    }
-}
-
-struct Round<'a, C> {
+/// Reads the instances in rounds. Each read is tried once in a round, so that no instance waits for another's retries.
+struct Finder<'a, C> {
+    reader: Reader<'a, C>,
     instances: InstanceReader<'a, C>,
-    scope: &'a Scope<'a>,
     journal: &'a Journal<'a>,
-    left: Left,
+    pass_on: &'a dyn Fn(Vec<Rc<Candidate>>),
+    rounds: usize,
+    unfinished: BTreeMap<InstanceId, Unfinished>,
 }
 
-impl<C: Cloud> Round<'_, C> {
-    async fn run(&mut self, before: Left, number: usize, pass_on: &dyn Fn(Vec<Rc<Candidate>>)) {
-        let may_be_a_zone =
-            before.failed.iter().any(|each| each.read.is_none() && each.fault.kind == FaultKind::Passing);
-        let doubtful = before.doubtful.iter().map(|candidate| candidate.id().clone());
-        let ids = Vec::from_iter(before.unread.into_iter().chain(before.lagging).chain(doubtful));
-        let mut waiting = self.read(&ids, if may_be_a_zone { PARTS_AFTER_A_FAILURE } else { 1 }).await;
-        waiting.extend(before.incomplete);
+impl<'a, C: Cloud> Finder<'a, C> {
+    fn new(reader: Reader<'a, C>, journal: &'a Journal<'a>, pass_on: &'a dyn Fn(Vec<Rc<Candidate>>)) -> Self {
+        let unfinished = reader.shared.scope.instances.keys().map(|id| (id.clone(), Unfinished::NotRead)).collect();
+        Self { reader, instances: reader.instances().for_events(), journal, pass_on, rounds: 0, unfinished }
+    }
+
+    async fn run(mut self) {
+        let mut backoff = self.reader.caller.backoff();
+        loop {
+            let failed_before = self.failed_reads();
+            self.round().await;
+            let has_got_further = !failed_before.is_subset(&self.failed_reads());
+            if has_got_further {
+                backoff = self.reader.caller.backoff();
+            }
+            if self.unfinished.is_empty() || !backoff.wait().await {
+                return self.give_up();
+            }
+        }
+    }
+
+    async fn round(&mut self) {
+        let (mut to_read, mut waiting, mut parts) = (Vec::new(), Vec::new(), 1);
+        for (id, why) in take(&mut self.unfinished) {
+            if matches!(&why, Unfinished::ReadFailed(fault) if fault.kind == FaultKind::Passing) {
+                parts = PARTS_AFTER_A_FAILURE;
+            }
+            match why {
+                Unfinished::FurtherReadFailed { facts, .. } => waiting.push(*facts),
+                _ => to_read.push(id),
+            }
+        }
+        waiting.extend(self.read(&to_read, parts).await);
 
         // Departures wait for no read that they do not need. Arrivals wait for one try, so as to share their writes.
         let mut arrivals = Vec::new();
         for need in InstanceNeed::VARIANTS {
-            let (departures, others) =
-                self.take_ready(&mut waiting, number).into_iter().partition(|each| each.is_departing());
-            arrivals.extend::<Vec<_>>(others);
-            pass_on(departures);
-            self.fetch(*need, &mut waiting).await;
+            let (departures, others): (Vec<_>, Vec<_>) =
+                self.take_complete(&mut waiting).into_iter().partition(|each| each.is_departing());
+            (self.pass_on)(departures);
+            arrivals.extend(others);
+            self.read_further(*need, &mut waiting).await;
         }
-        arrivals.extend(self.take_ready(&mut waiting, number));
-        pass_on(arrivals);
+        arrivals.extend(self.take_complete(&mut waiting));
+        (self.pass_on)(arrivals);
+        self.rounds += 1;
     }
 
     async fn read(&mut self, ids: &[InstanceId], parts: usize) -> Vec<Facts> {
@@ -132,56 +119,82 @@ impl<C: Cloud> Round<'_, C> {
             match answer {
                 Ok(found) => {
                     let seen: BTreeSet<&InstanceId> = found.iter().map(|facts| &facts.instance.id).collect();
-                    part.iter().filter(|id| !seen.contains(id)).for_each(|id| self.unseen(id));
+                    part.iter().filter(|id| !seen.contains(id)).for_each(|id| self.note_unseen(id));
                     all.extend(found);
                 }
-                Err(fault) if self.will_retry(None, &fault, part) => self.left.unread.extend_from_slice(part),
-                Err(_) => {}
+                Err(fault) if fault.may_pass() => {
+                    self.unfinished.extend(part.iter().map(|id| (id.clone(), Unfinished::ReadFailed(fault.clone()))));
+                }
+                Err(fault) => self.journal.failure(None, fault, part.iter().cloned().map(Cause::Instance)),
             }
         }
         all
     }
 
-    fn unseen(&mut self, id: &InstanceId) {
-        let events = self.scope.events(id);
+    fn note_unseen(&mut self, id: &InstanceId) {
+        let events = self.reader.shared.scope.events(id);
         if events.says_running() {
-            self.left.lagging.push(id.clone());
+            self.unfinished.insert(id.clone(), Unfinished::Lags);
         } else if !events.may_precede_visibility() {
             self.journal.problems([Problem::new(ProblemKind::UnknownInstance).of(id)]);
         }
     }
 
-    async fn fetch(&mut self, need: InstanceNeed, waiting: &mut Vec<Facts>) {
+    /// If the read fails, the instances that need it leave `waiting`.
+    async fn read_further(&mut self, need: InstanceNeed, waiting: &mut Vec<Facts>) {
         let Err(fault) = self.instances.fetch(need, waiting).await else { return };
-        let needy: Vec<Facts> = waiting.extract_if(.., |facts| self.instances.need_of(facts) == Some(need)).collect();
-        if self.will_retry(Some(need), &fault, &Vec::from_iter(needy.iter().map(|facts| facts.instance.id.clone()))) {
-            self.left.incomplete.extend(needy);
+        let needy = waiting.extract_if(.., |facts| self.instances.need_of(facts) == Some(need));
+        if !fault.may_pass() {
+            return self.journal.failure(None, fault, needy.map(|facts| Cause::Instance(facts.instance.id)));
+        }
+        for facts in needy.map(Box::new) {
+            self.unfinished
+                .insert(facts.instance.id.clone(), Unfinished::FurtherReadFailed { facts, need, fault: fault.clone() });
         }
     }
 
-    /// Keeps a fault that may pass for the next round, and reports any other at once.
-    fn will_retry(&mut self, read: Option<InstanceNeed>, fault: &Fault, instances: &[InstanceId]) -> bool {
-        if fault.may_pass() {
-            self.left.failed.push(Failed { read, fault: fault.clone(), instances: instances.to_vec() });
-        } else {
-            self.journal.failure(None, fault.clone(), instances.iter().cloned().map(Cause::Instance));
-        }
-        fault.may_pass()
-    }
-
-    /// Judges the instances that need no further read, and returns those whose read has caught up.
-    fn take_ready(&mut self, waiting: &mut Vec<Facts>, round: usize) -> Vec<Rc<Candidate>> {
-        let (complete, incomplete) =
-            take(waiting).into_iter().partition(|facts| self.instances.need_of(facts).is_none());
-        *waiting = incomplete;
-        let mut ready = Vec::new();
-        for candidate in Vec::into_iter(complete).map(|facts| self.instances.judge(facts)) {
+    /// Judges the instances that need no further read, and returns those whose read has caught up with their events.
+    fn take_complete(&mut self, waiting: &mut Vec<Facts>) -> Vec<Rc<Candidate>> {
+        let mut caught_up = Vec::new();
+        for facts in waiting.extract_if(.., |facts| self.instances.need_of(facts).is_none()) {
+            let candidate = self.instances.judge(facts);
             match candidate.lag {
-                Lag::Certain => self.left.lagging.push(candidate.id().clone()),
-                Lag::Possible if round < SECOND_LOOKS => self.left.doubtful.push(candidate),
-                Lag::Possible | Lag::None => ready.push(candidate),
+                Lag::Certain => _ = self.unfinished.insert(candidate.id().clone(), Unfinished::Lags),
+                Lag::Possible if self.rounds < SECOND_LOOKS => {
+                    self.unfinished.insert(candidate.id().clone(), Unfinished::MayLag(candidate));
+                }
+                Lag::Possible | Lag::None => caught_up.push(candidate),
             }
         }
-        ready
+        caught_up
+    }
+
+    /// `None` stands for the read of the instances themselves.
+    fn failed_reads(&self) -> BTreeSet<Option<InstanceNeed>> {
+        let failed = |why: &Unfinished| match why {
+            Unfinished::ReadFailed(_) => Some(None),
+            Unfinished::FurtherReadFailed { need, .. } => Some(Some(*need)),
+            _ => None,
+        };
+        self.unfinished.values().filter_map(failed).collect()
+    }
+
+    fn give_up(self) {
+        let message = "AWS does not show the instance running and in service yet, though its event says so";
+        let lag = Fault::new(FaultKind::Passing, "InstanceNotReady", message);
+        let (mut failed, mut believed) = (BTreeMap::<Fault, Vec<Cause>>::new(), Vec::new());
+        for (id, why) in self.unfinished {
+            match why {
+                Unfinished::MayLag(candidate) => believed.push(candidate),
+                Unfinished::NotRead | Unfinished::Lags => {
+                    failed.entry(lag.clone()).or_default().push(Cause::Instance(id))
+                }
+                Unfinished::ReadFailed(fault) | Unfinished::FurtherReadFailed { fault, .. } => {
+                    failed.entry(fault).or_default().push(Cause::Instance(id));
+                }
+            }
+        }
+        failed.into_iter().for_each(|(fault, causes)| self.journal.failure(None, fault, causes));
+        (self.pass_on)(believed);
     }
 }
