@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use super::handoff::find_and_work;
 use crate::cloud::{Answer, Cloud, GROUPS_PER_CALL};
-use crate::model::{Group, GroupId, InstanceId};
+use crate::model::{GroupId, InstanceId};
 use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Moment, Reader, Since, Unread, batches};
@@ -20,8 +20,12 @@ const FEW_GROUPS: usize = 2 * GROUPS_PER_CALL;
 /// A group's tags are not read twice within this time for the same instances.
 const JUST_READ: Duration = Duration::from_secs(1);
 
-/// A group, the instances that concern it, and whether its tags have just been read.
-type Visit = (Group, Vec<Rc<Candidate>>, bool);
+/// One group to reconcile, for the instances that concern it.
+struct Visit {
+    group: GroupId,
+    candidates: Vec<Rc<Candidate>>,
+    tags_are_fresh: bool,
+}
 
 pub async fn reconcile_groups_of<'a, C: Cloud>(
     candidates: Vec<Rc<Candidate>>,
@@ -34,58 +38,77 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
     if candidates.is_empty() {
         return;
     }
-    let work = async |(group, candidates, tags_fresh): Visit| {
-        let (id, everyone) = (group.id.clone(), BTreeSet::from_iter(candidates.iter().map(|each| each.id().clone())));
-        for (fault, concerned) in reconcile(Task::for_instances(reader, group, tags_fresh, candidates)).await.faults {
+    let work = async |visit: Visit| {
+        let Some(group) = reader.groups().directory().group(&visit.group).cloned() else { return };
+        let everyone = BTreeSet::from_iter(visit.candidates.iter().map(|each| each.id().clone()));
+        let task = Task::for_instances(reader, group, visit.tags_are_fresh, visit.candidates);
+        for (fault, concerned) in reconcile(task).await.faults {
             let concerned = if concerned.is_disjoint(&everyone) { everyone.clone() } else { concerned };
-            journal.failure(Some(&id), fault, concerned.into_iter().map(Cause::Instance));
+            journal.failure(Some(&visit.group), fault, concerned.into_iter().map(Cause::Instance));
         }
     };
-    let began = reader.groups().cache.this_moment();
-    let mut search = Search { reader, candidates: &candidates, began, unread: Unread::new(), visited: BTreeSet::new() };
-    find_and_work(async |visit| search.run(journal, visit).await, work).await;
+    find_and_work(async |pass_on| Search::new(reader, &candidates, pass_on).run(journal).await, work).await;
 }
 
-struct Search<'a, C> {
+struct Search<'a, 's, C> {
     reader: Reader<'a, C>,
-    candidates: &'a [Rc<Candidate>],
+    candidates: &'s [Rc<Candidate>],
+    pass_on: &'s dyn Fn(Visit),
     began: Moment,
+    /// How much has been read about the region's groups.
+    met: DirectoryNeed,
+    /// The groups whose tags that read has left out.
     unread: Unread,
     visited: BTreeSet<(GroupId, InstanceId)>,
 }
 
-impl<C: Cloud> Search<'_, C> {
-    /// Starts from what is remembered, and reads more for as long as the planner needs it.
-    async fn run(&mut self, journal: &Journal<'_>, visit: &dyn Fn(Visit)) {
-        let groups = self.reader.groups();
-        if let Err(fault) = groups.list(self.reader.remembered()).await {
-            return journal.failure(None, fault, self.candidates.iter().map(|each| Cause::Instance(each.id().clone())));
+impl<'a, 's, C: Cloud> Search<'a, 's, C> {
+    fn new(reader: Reader<'a, C>, candidates: &'s [Rc<Candidate>], pass_on: &'s dyn Fn(Visit)) -> Self {
+        let (began, met) = (reader.groups().cache.this_moment(), DirectoryNeed::Nothing);
+        Self { reader, candidates, pass_on, began, met, unread: Unread::new(), visited: BTreeSet::new() }
+    }
+
+    async fn run(mut self, journal: &Journal<'_>) {
+        let blame = |candidate: &Rc<Candidate>| Cause::Instance(candidate.id().clone());
+        if let Err(fault) = self.reader.groups().list(self.reader.remembered()).await {
+            return journal.failure(None, fault, self.candidates.iter().map(blame));
         }
-        let (mut met, mut read) = (DirectoryNeed::Nothing, Ok(()));
-        loop {
-            // After a failed read, each instance still visits the groups that are known.
-            self.visit_new_groups(if read.is_ok() { met } else { met.max(DirectoryNeed::Names) }, visit).await;
-            let need = self.candidates.iter().map(|candidate| candidate.directory_need(&groups.directory())).max();
-            let Some(need) = need.filter(|need| *need > met && read.is_ok()) else { break };
-            read = self.fetch(need).await;
-            met = if read.is_ok() { need } else { met };
-        }
-        let directory = groups.directory();
+        let outcome = self.visit_all().await;
+        let directory = self.reader.groups().directory();
         let (found, lost): (Vec<_>, Vec<_>) =
-            self.candidates.iter().partition(|each| each.directory_need(&directory) <= met);
+            self.candidates.iter().partition(|each| each.directory_need(&directory) <= self.met);
         journal.problems(found.into_iter().flat_map(|candidate| audit(candidate, &directory)));
-        if let Err(fault) = read {
-            journal.failure(None, fault, lost.into_iter().map(|candidate| Cause::Instance(candidate.id().clone())));
+        if let Err(fault) = outcome {
+            journal.failure(None, fault, lost.into_iter().map(blame));
         }
     }
 
-    async fn fetch(&mut self, need: DirectoryNeed) -> Answer<()> {
-        let (groups, scope) = (self.reader.groups(), self.reader.shared.scope);
-        let last_event = self.candidates.iter().map(|candidate| scope.events(candidate.id()).all_over_by()).max();
-        let after_events = match self.candidates.iter().all(|candidate| candidate.may_rely_on_remembered_groups()) {
-            true => self.reader.remembered_after(last_event.unwrap_or(scope.started)),
-            false => self.reader.this_run(),
-        };
+    /// Starts from what is remembered, and reads more for as long as the planner needs it.
+    async fn visit_all(&mut self) -> Answer<()> {
+        self.visit_new_groups(self.met).await;
+        while let Some(need) = self.next_need() {
+            if let Err(fault) = self.read(need).await {
+                // Each instance still visits the groups that are known.
+                self.visit_new_groups(self.met.max(DirectoryNeed::Names)).await;
+                return Err(fault);
+            }
+            self.met = need;
+            self.visit_new_groups(need).await;
+        }
+        Ok(())
+    }
+
+    fn next_need(&self) -> Option<DirectoryNeed> {
+        let directory = self.reader.groups().directory();
+        self.candidates
+            .iter()
+            .map(|candidate| candidate.directory_need(&directory))
+            .max()
+            .filter(|need| *need > self.met)
+    }
+
+    async fn read(&mut self, need: DirectoryNeed) -> Answer<()> {
+        let (groups, after_events) = (self.reader.groups(), self.after_the_events());
         groups.list(after_events).await?;
         let are_few = groups.directory().groups().nth(FEW_GROUPS).is_none();
         let since = if are_few || need == DirectoryNeed::FreshLabels { after_events } else { self.reader.remembered() };
@@ -97,40 +120,54 @@ impl<C: Cloud> Search<'_, C> {
         Ok(())
     }
 
+    fn after_the_events(&self) -> Since {
+        if !self.candidates.iter().all(|candidate| candidate.may_rely_on_remembered_groups()) {
+            return self.reader.this_run();
+        }
+        let scope = self.reader.shared.scope;
+        let last_event = self.candidates.iter().map(|candidate| scope.events(candidate.id()).all_over_by()).max();
+        self.reader.remembered_after(last_event.unwrap_or(scope.started))
+    }
+
     /// Reads the groups' tags afresh, twenty to a call. That also shows which remembered groups are gone.
-    async fn visit_new_groups(&mut self, met: DirectoryNeed, visit: &dyn Fn(Visit)) {
-        let (groups, new) = (self.reader.groups(), self.new_pairs(met));
-        let hand_over = |id: &GroupId, tags_fresh| {
-            if let Some(group) = groups.directory().group(id) {
-                visit((group.clone(), new[id].clone(), tags_fresh));
-            }
+    async fn visit_new_groups(&mut self, met: DirectoryNeed) {
+        let (groups, new) = (self.reader.groups(), self.new_visits(met));
+        let visit = |group: &GroupId, tags_are_fresh| {
+            (self.pass_on)(Visit { group: group.clone(), candidates: new[group].clone(), tags_are_fresh });
         };
         let just_now = Since::JustNow { asked: self.began, after: self.reader.caller.cloud.now() - JUST_READ };
         let mut due = Vec::new();
         for id in new.keys() {
-            match (self.unread.contains_key(id), groups.cache.has_tags(id, just_now)) {
-                (false, false) => due.push(id.clone()),
-                (_, tags_fresh) => hand_over(id, tags_fresh),
+            let tags_are_fresh = groups.cache.has_tags(id, just_now);
+            // Tags that could not be read with the others are left to the group's own task.
+            if tags_are_fresh || self.unread.contains_key(id) {
+                visit(id, tags_are_fresh)
+            } else {
+                due.push(id.clone())
             }
         }
         join_all(batches(&due).map(async |batch| {
             let unread = groups.try_tags(batch).await;
-            batch.iter().for_each(|id| hand_over(id, !unread.contains_key(id)));
+            batch.iter().for_each(|id| visit(id, !unread.contains_key(id)));
         }))
         .await;
     }
 
-    fn new_pairs(&mut self, met: DirectoryNeed) -> BTreeMap<GroupId, Vec<Rc<Candidate>>> {
-        let (directory, mut pairs) = (self.reader.groups().directory(), BTreeMap::<_, Vec<_>>::new());
+    /// Each group, with the instances that have not been there yet.
+    fn new_visits(&mut self, met: DirectoryNeed) -> BTreeMap<GroupId, Vec<Rc<Candidate>>> {
+        let (directory, mut visits) = (self.reader.groups().directory(), BTreeMap::<_, Vec<_>>::new());
         for candidate in self.candidates {
+            let mut ids = Vec::from_iter(candidate.groups_to_visit(&directory, met).into_iter().map(|group| &group.id));
             // A group whose tags could not be read may have any label, and may have opted in.
-            let unread = self.unread.keys().filter(|_| candidate.directory_need(&directory) >= DirectoryNeed::OptIns);
-            for id in candidate.groups_to_visit(&directory, met).into_iter().map(|group| &group.id).chain(unread) {
+            if !self.unread.is_empty() && candidate.directory_need(&directory) >= DirectoryNeed::OptIns {
+                ids.extend(self.unread.keys());
+            }
+            for id in ids {
                 if self.visited.insert((id.clone(), candidate.id().clone())) {
-                    pairs.entry(id.clone()).or_default().push(candidate.clone());
+                    visits.entry(id.clone()).or_default().push(candidate.clone());
                 }
             }
         }
-        pairs
+        visits
     }
 }
