@@ -1,7 +1,9 @@
 //! What has been read about one instance, and what must still be read before it can be judged.
 
 use crate::cloud::Fault;
-use crate::model::{Drain, Events, Instance, Lifecycle, Scaling, SpotRequest, State, Tagging};
+use crate::model::{
+    Directory, Drain, Events, GroupId, Instance, Keys, Lifecycle, Scaling, Selector, SpotRequest, State, Tagging,
+};
 
 #[derive(Clone, Debug, Default)]
 pub enum Lookup<T> {
@@ -91,6 +93,26 @@ impl Facts {
             Lookup::Found(request) if request.tags_in_doubt && !has_own_list => Some(InstanceNeed::SpotRequestTags),
             _ => self.needs_scaling(events, purpose).then_some(InstanceNeed::AutoScaling),
         }
+    }
+
+    /// Whether its event and its own tags say that it joins some group, and only a further read could say otherwise.
+    pub fn is_expected_to_arrive(&self, events: Events) -> bool {
+        let instance = &self.instance;
+        let has_started =
+            if instance.scaling_group().is_some() { events.says_in_service() } else { events.says_running() };
+        has_started
+            && instance.state == State::Running
+            && events.keys.any_lists_groups(&instance.tags)
+            && self.need(events, Purpose::OwnEvent).is_some()
+    }
+
+    /// The groups that its own tags give by name or ARN.
+    pub fn groups_by_name(&self, keys: &Keys, directory: &Directory) -> Vec<GroupId> {
+        let entries = Tagging::read(keys, &self.instance.tags, None).entries;
+        let selectors = entries.iter().flat_map(|entry| &entry.meaning).map(|(selector, _)| selector);
+        let names = selectors.filter(|selector| !matches!(selector, Selector::Label(_)));
+        let groups = names.flat_map(|name| directory.resolve(name, Some(&self.instance.account))).flatten();
+        groups.map(|group| group.id.clone()).collect()
     }
 
     fn needs_scaling(&self, events: Events, purpose: Purpose) -> bool {

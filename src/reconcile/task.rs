@@ -15,6 +15,8 @@ pub struct Task<'a, C> {
     pub group: Group,
     pub dry_run: bool,
     targets: Vec<Registration>,
+    /// A read that was made beside that of the tags, in case the planner needs it.
+    targets_in_hand: Option<Answer<Vec<Registration>>>,
     candidates: Vec<Rc<Candidate>>,
     evidence: Evidence,
 }
@@ -38,7 +40,15 @@ impl<'a, C: Cloud> Task<'a, C> {
             events_in_batch: scope.event_count(),
             elb_is_throttling: reader.caller.elb_is_throttling(),
         };
-        Self { reader, group, dry_run: scope.is_dry(), targets: Vec::new(), candidates: Vec::new(), evidence }
+        Self {
+            reader,
+            group,
+            dry_run: scope.is_dry(),
+            targets: Vec::new(),
+            targets_in_hand: None,
+            candidates: Vec::new(),
+            evidence,
+        }
     }
 
     /// `tags_fresh` says whether the group's tags have been read just now.
@@ -52,6 +62,10 @@ impl<'a, C: Cloud> Task<'a, C> {
         task.evidence.extent = Extent::Instances;
         task.evidence.met.extend(tags_fresh.then_some(Need::GroupTags));
         task
+    }
+
+    pub fn with_targets(self, targets_in_hand: Option<Answer<Vec<Registration>>>) -> Self {
+        Self { targets_in_hand, ..self }
     }
 
     pub fn dry_if(self, dry_run: bool) -> Self {
@@ -103,6 +117,7 @@ impl<'a, C: Cloud> Task<'a, C> {
         let (groups, instances, id) = (self.reader.groups(), self.reader.instances(), &self.group.id);
         match need {
             Need::GroupTags => groups.tags(id).await?,
+            Need::Targets if let Some(read) = self.targets_in_hand.take() => self.targets = read?,
             Need::Targets if self.evidence.extent == Extent::Instances => self.targets = groups.targets(id).await?,
             Need::Targets => {
                 let fleet = instances.tagged_fleet().await?;

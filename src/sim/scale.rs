@@ -10,7 +10,7 @@ use super::weather::Call;
 use super::world::DRAIN_TIME;
 use super::{Action, Request, Sim};
 use crate::cloud::{Cloud, FaultKind, Instances, Write};
-use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceId, LABELS_KEY, Target};
+use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceId, LABELS_KEY, State, Target};
 
 fn spot_fleet(sim: &Sim, size: usize, groups: &str) -> Vec<InstanceId> {
     let fleet = sim.world().fleet(size, groups);
@@ -43,6 +43,32 @@ async fn events_stay_within_their_budgets() {
 
     assert_eq!(sim.started(&spot_fleet(&sim, 1000, "g1 g2 g3")).await.changes.len(), 3000);
     assert_eq!(calls_since_last_asked(&sim), 29);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_takes_three_round_trips_when_warm_and_four_when_cold() {
+    let running = EventKind::Entered(State::Running);
+    for (event, is_spot) in [
+        (running.clone(), false),
+        (running, true),
+        (EventKind::InService, false),
+        (EventKind::Entered(State::Stopping), false),
+        (EventKind::SpotWarning, true),
+    ] {
+        let sim = Sim::new();
+        let groups = ["a", "b", "c"].map(|name| sim.world().group(name, "shared"));
+        for trips in [4, 3] {
+            let fleet = if is_spot { spot_fleet(&sim, 1, "a b c") } else { sim.world().fleet(1, "a b c") };
+            match event {
+                EventKind::InService => sim.world().scale(&fleet[0], "InService"),
+                EventKind::Entered(State::Running) => {}
+                _ => groups.iter().for_each(|group| _ = sim.world().seat(group, &fleet[0], None)),
+            }
+            let start = Instant::now();
+            assert_eq!(sim.tell(&fleet, event.clone()).await.changes.len(), 3);
+            assert_eq!(start.elapsed().as_millis() / 50, trips, "a call takes 50 virtual ms; {event:?} {is_spot}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

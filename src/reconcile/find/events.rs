@@ -9,6 +9,7 @@ use strum::VariantArray;
 
 use super::groups_of::reconcile_groups_of;
 use super::handoff::find_and_work;
+use super::head_start::HeadStarts;
 use super::hooks::{Held, complete_hooks};
 use crate::cloud::{Cloud, Fault, FaultKind, IDS_PER_CALL};
 use crate::model::InstanceId;
@@ -28,14 +29,24 @@ pub async fn instance_events<'a, C: Cloud>(
     journal: &Journal<'_>,
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
-    let work = async |candidates: Vec<Rc<Candidate>>| {
-        reconcile_groups_of(candidates.clone(), reader, journal, reconcile).await;
-        let held = candidates.iter().filter_map(|each| {
-            Some(Held { id: each.id(), scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
-        });
-        Box::pin(complete_hooks(held.collect(), reader, journal)).await;
+    let head_starts = HeadStarts::default();
+    let work = async |found| match found {
+        Found::Expected(arrivals) => head_starts.prepare(reader, &arrivals).await,
+        Found::Judged(candidates) => {
+            reconcile_groups_of(candidates.clone(), reader, &head_starts, journal, reconcile).await;
+            let held = candidates.iter().filter_map(|each| {
+                Some(Held { id: each.id(), scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
+            });
+            Box::pin(complete_hooks(held.collect(), reader, journal)).await;
+        }
     };
     find_and_work(async |pass_on| Finder::new(reader, journal, pass_on).run().await, work).await;
+}
+
+enum Found {
+    /// These will probably join their groups, once a further read has been made.
+    Expected(Vec<Facts>),
+    Judged(Vec<Rc<Candidate>>),
 }
 
 /// Why an instance is left for the next round.
@@ -58,13 +69,13 @@ struct Finder<'a, C> {
     reader: Reader<'a, C>,
     instances: InstanceReader<'a, C>,
     journal: &'a Journal<'a>,
-    pass_on: &'a dyn Fn(Vec<Rc<Candidate>>),
+    pass_on: &'a dyn Fn(Found),
     rounds: usize,
     unfinished: BTreeMap<InstanceId, Unfinished>,
 }
 
 impl<'a, C: Cloud> Finder<'a, C> {
-    fn new(reader: Reader<'a, C>, journal: &'a Journal<'a>, pass_on: &'a dyn Fn(Vec<Rc<Candidate>>)) -> Self {
+    fn new(reader: Reader<'a, C>, journal: &'a Journal<'a>, pass_on: &'a dyn Fn(Found)) -> Self {
         let unfinished = reader.shared.scope.instances.keys().map(|id| (id.clone(), Unfinished::NotRead)).collect();
         Self { reader, instances: reader.instances().for_events(), journal, pass_on, rounds: 0, unfinished }
     }
@@ -96,18 +107,24 @@ impl<'a, C: Cloud> Finder<'a, C> {
             }
         }
         waiting.extend(self.read(&to_read, parts).await);
+        let is_expected =
+            |facts: &&Facts| facts.is_expected_to_arrive(self.reader.shared.scope.events(&facts.instance.id));
+        let expected = Vec::from_iter(waiting.iter().filter(is_expected).cloned());
+        if self.rounds == 0 && !expected.is_empty() {
+            (self.pass_on)(Found::Expected(expected));
+        }
 
         // Departures wait for no read that they do not need. Arrivals wait for one try, so as to share their writes.
         let mut arrivals = Vec::new();
         for need in InstanceNeed::VARIANTS {
             let (departures, others): (Vec<_>, Vec<_>) =
                 self.take_complete(&mut waiting).into_iter().partition(|each| each.is_departing());
-            (self.pass_on)(departures);
+            (self.pass_on)(Found::Judged(departures));
             arrivals.extend(others);
             self.read_further(*need, &mut waiting).await;
         }
         arrivals.extend(self.take_complete(&mut waiting));
-        (self.pass_on)(arrivals);
+        (self.pass_on)(Found::Judged(arrivals));
         self.rounds += 1;
     }
 
@@ -195,6 +212,6 @@ impl<'a, C: Cloud> Finder<'a, C> {
             }
         }
         failed.into_iter().for_each(|(fault, causes)| self.journal.failure(None, fault, causes));
-        (self.pass_on)(believed);
+        (self.pass_on)(Found::Judged(believed));
     }
 }

@@ -2,34 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::handoff::find_and_work;
+use super::head_start::{GroupRead, HeadStart, HeadStarts, JUST_READ};
 use crate::cloud::{Answer, Cloud, GROUPS_PER_CALL};
 use crate::model::{GroupId, InstanceId};
 use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
-use crate::reconcile::read::{Moment, Reader, Since, Unread, batches};
+use crate::reconcile::read::{Moment, Reader, Since, Unread};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 
 /// With no more groups than this, all of their tags cost so little that none is taken from before an event.
 const FEW_GROUPS: usize = 2 * GROUPS_PER_CALL;
-/// A group's tags are not read twice within this time for the same instances.
-const JUST_READ: Duration = Duration::from_secs(1);
 
 /// One group to reconcile, for the instances that concern it.
-struct Visit {
+struct Visit<'a> {
     group: GroupId,
     candidates: Vec<Rc<Candidate>>,
-    tags_are_fresh: bool,
+    tags: Tags<'a>,
+}
+
+enum Tags<'a> {
+    JustRead,
+    UnderWay(HeadStart<'a>),
+    /// They could not be read with the others', so the group's own task tries.
+    Unread,
 }
 
 pub async fn reconcile_groups_of<'a, C: Cloud>(
     candidates: Vec<Rc<Candidate>>,
     reader: Reader<'a, C>,
+    head_starts: &HeadStarts<'a>,
     journal: &Journal<'_>,
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
@@ -38,22 +44,29 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
     if candidates.is_empty() {
         return;
     }
-    let work = async |visit: Visit| {
+    let work = async |visit: Visit<'a>| {
+        let GroupRead { tags_are_fresh, targets } = match visit.tags {
+            Tags::JustRead => GroupRead { tags_are_fresh: true, targets: None },
+            Tags::UnderWay(reads) => reads.finish(&visit.group).await,
+            Tags::Unread => GroupRead::default(),
+        };
         let Some(group) = reader.groups().directory().group(&visit.group).cloned() else { return };
         let everyone = BTreeSet::from_iter(visit.candidates.iter().map(|each| each.id().clone()));
-        let task = Task::for_instances(reader, group, visit.tags_are_fresh, visit.candidates);
+        let task = Task::for_instances(reader, group, tags_are_fresh, visit.candidates).with_targets(targets);
         for (fault, concerned) in reconcile(task).await.faults {
             let concerned = if concerned.is_disjoint(&everyone) { everyone.clone() } else { concerned };
             journal.failure(Some(&visit.group), fault, concerned.into_iter().map(Cause::Instance));
         }
     };
-    find_and_work(async |pass_on| Search::new(reader, &candidates, pass_on).run(journal).await, work).await;
+    find_and_work(async |pass_on| Search::new(reader, head_starts, &candidates, pass_on).run(journal).await, work)
+        .await;
 }
 
 struct Search<'a, 's, C> {
     reader: Reader<'a, C>,
+    head_starts: &'s HeadStarts<'a>,
     candidates: &'s [Rc<Candidate>],
-    pass_on: &'s dyn Fn(Visit),
+    pass_on: &'s dyn Fn(Visit<'a>),
     began: Moment,
     /// How much has been read about the region's groups.
     met: DirectoryNeed,
@@ -63,9 +76,14 @@ struct Search<'a, 's, C> {
 }
 
 impl<'a, 's, C: Cloud> Search<'a, 's, C> {
-    fn new(reader: Reader<'a, C>, candidates: &'s [Rc<Candidate>], pass_on: &'s dyn Fn(Visit)) -> Self {
+    fn new(
+        reader: Reader<'a, C>,
+        head_starts: &'s HeadStarts<'a>,
+        candidates: &'s [Rc<Candidate>],
+        pass_on: &'s dyn Fn(Visit<'a>),
+    ) -> Self {
         let (began, met) = (reader.groups().cache.this_moment(), DirectoryNeed::Nothing);
-        Self { reader, candidates, pass_on, began, met, unread: Unread::new(), visited: BTreeSet::new() }
+        Self { reader, head_starts, candidates, pass_on, began, met, unread: Unread::new(), visited: BTreeSet::new() }
     }
 
     async fn run(mut self, journal: &Journal<'_>) {
@@ -129,28 +147,22 @@ impl<'a, 's, C: Cloud> Search<'a, 's, C> {
         self.reader.remembered_after(last_event.unwrap_or(scope.started))
     }
 
-    /// Reads the groups' tags afresh, twenty to a call. That also shows which remembered groups are gone.
+    /// Waits for the groups' tags, which show which of the remembered groups are gone.
     async fn visit_new_groups(&mut self, met: DirectoryNeed) {
-        let (groups, new) = (self.reader.groups(), self.new_visits(met));
-        let visit = |group: &GroupId, tags_are_fresh| {
-            (self.pass_on)(Visit { group: group.clone(), candidates: new[group].clone(), tags_are_fresh });
-        };
+        let (cache, new) = (self.reader.groups().cache, self.new_visits(met));
         let just_now = Since::JustNow { asked: self.began, after: self.reader.caller.cloud.now() - JUST_READ };
-        let mut due = Vec::new();
-        for id in new.keys() {
-            let tags_are_fresh = groups.cache.has_tags(id, just_now);
-            // Tags that could not be read with the others are left to the group's own task.
-            if tags_are_fresh || self.unread.contains_key(id) {
-                visit(id, tags_are_fresh)
-            } else {
-                due.push(id.clone())
-            }
+        let is_due =
+            |id: &&GroupId| self.head_starts.has(id) || !(cache.has_tags(id, just_now) || self.unread.contains_key(id));
+        let under_way = self.head_starts.take(self.reader, &Vec::from_iter(new.keys().filter(is_due).cloned()));
+        for (group, candidates) in new {
+            let tags = match under_way.get(&group) {
+                Some(reads) => Tags::UnderWay(reads.clone()),
+                None if cache.has_tags(&group, just_now) => Tags::JustRead,
+                None => Tags::Unread,
+            };
+            (self.pass_on)(Visit { group, candidates, tags });
         }
-        join_all(batches(&due).map(async |batch| {
-            let unread = groups.try_tags(batch).await;
-            batch.iter().for_each(|id| visit(id, !unread.contains_key(id)));
-        }))
-        .await;
+        join_all(under_way.values().map(HeadStart::tags)).await;
     }
 
     /// Each group, with the instances that have not been there yet.

@@ -7,6 +7,7 @@ use std::slice;
 use futures_util::future::join_all;
 
 use super::groups_of::reconcile_groups_of;
+use super::head_start::HeadStarts;
 use crate::cloud::Cloud;
 use crate::model::{Drain, InstanceId};
 use crate::plan::{Answer, Candidate, DrainKind, DrainTerms, Goal, Until};
@@ -73,7 +74,7 @@ pub async fn release_held<'a, C: Cloud>(
         Ok(candidates) => candidates,
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
     };
-    reconcile_groups_of(candidates.clone(), reader, journal, reconcile).await;
+    reconcile_groups_of(candidates.clone(), reader, &HeadStarts::default(), journal, reconcile).await;
     let held = candidates.iter().filter_map(|each| Some(Held { id: each.id(), scaling_group: each.held_in()? }));
     complete_hooks(held.collect(), reader, journal).await;
 }

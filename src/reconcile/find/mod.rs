@@ -4,6 +4,7 @@ mod due;
 mod events;
 mod groups_of;
 mod handoff;
+mod head_start;
 mod hooks;
 mod retagged;
 mod sweep;
