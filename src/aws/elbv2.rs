@@ -6,7 +6,7 @@ use aws_sdk_elasticloadbalancingv2::types as sdk;
 
 use super::Aws;
 use crate::cloud::{Answer, Page, Write};
-use crate::model::{Endpoint, Family, Group, GroupId, Health, Kind, Registration, Tags, Target, Unsupported};
+use crate::model::{Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported};
 
 /// The most that ELB allows.
 pub(super) const PAGE: i32 = 400;
@@ -78,7 +78,7 @@ fn registration(found: &sdk::TargetHealthDescription) -> Option<Registration> {
     let reason = told.and_then(sdk::TargetHealth::reason).map(sdk::TargetHealthReasonEnum::as_str);
     let host = target.id()?.into();
     // ELB refuses a zone on any target but an address.
-    let zone = target.availability_zone.clone().filter(|_| matches!(host, crate::model::Host::Address(_)));
+    let zone = if matches!(host, Host::Address(_)) { target.availability_zone.clone() } else { None };
     let endpoint = Endpoint { host, port: target.port.and_then(|port| port.try_into().ok()) };
     Some(Registration {
         target: Target { endpoint, zone },

@@ -158,7 +158,7 @@ fn unmanaged(group: &Group, listed: &Registration) -> Row {
 }
 
 fn decided(group: &Group, decision: &Decision) -> Row {
-    let health = decision.health.filter(|_| decision.verdict == Verdict::Member);
+    let health = if decision.verdict == Verdict::Member { decision.health } else { None };
     Row {
         entry: None,
         group: Some(group.name().to_owned()),

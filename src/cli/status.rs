@@ -118,7 +118,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let judged = view.decisions.iter();
     let judged = judged
         .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Membership::of(each), cause(each)));
-    let unmanaged = view.targets.iter().filter(|_| closed(group, policy).is_some()).map(|listed| {
+    let unmanaged = view.targets.iter().map(|listed| {
         let instance = if let Host::Instance(id) = &listed.target.endpoint.host { Some(id) } else { None };
         row(Some(&listed.target), instance, Some(listed.health), Membership::Unmanaged, None)
     });
@@ -126,13 +126,15 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let is_out = |each: &&Rc<Candidate>| {
         !decided.contains(each.id()) && !each.is_terminated() && !each.ports_in(group, directory).is_empty()
     };
-    let out = view.candidates.iter().filter(|_| closed(group, policy).is_none()).filter(is_out);
+    let out = view.candidates.iter().filter(is_out);
     let out = out.map(|each| row(None, Some(each.id()), None, Membership::of_absent(each), status_note(each)));
-    let mut targets: Vec<Row> = judged.chain(unmanaged).chain(out).collect();
+    let mut targets: Vec<Row> =
+        if closed(group, policy).is_some() { unmanaged.collect() } else { judged.chain(out).collect() };
     targets.sort_by_cached_key(|row| (row.name.clone(), row.target.clone(), row.port));
 
     let kinds = audit_group(group, policy).into_iter().map(|problem| problem.kind);
-    let kinds = kinds.chain(closed(group, policy).filter(|_| policy.is_off())).chain(view.shortfall.clone());
+    let why_off = if policy.is_off() { closed(group, policy) } else { None };
+    let kinds = kinds.chain(why_off).chain(view.shortfall.clone());
     Some(GroupStatus {
         name: group.name().to_owned(),
         arn: group.id.arn().map(str::to_owned),

@@ -100,9 +100,8 @@ impl Directory {
     pub fn selects(&self, group: &Group, instance: &Instance) -> bool {
         // A terminated instance no longer shows its VPC.
         let is_in_vpc = instance.vpc.is_none() || instance.vpc == group.vpc;
-        let selection =
-            self.policy(&group.id).and_then(Policy::selection).filter(|_| self.selecting.contains(&group.id));
-        is_in_vpc && selection.is_some_and(|selection| selection.matches(&instance.tags))
+        let selection = self.policy(&group.id).and_then(Policy::selection);
+        is_in_vpc && self.selecting.contains(&group.id) && selection.is_some_and(|each| each.matches(&instance.tags))
     }
 
     pub fn selecting(&self, instance: &Instance) -> impl Iterator<Item = &Group> {

@@ -67,12 +67,17 @@ pub fn audit(candidate: &Candidate, directory: &Directory) -> Vec<Problem> {
 
 /// The part of that which takes no knowledge of any group.
 pub fn audit_instance(candidate: &Candidate) -> Vec<Problem> {
+    if candidate.instance.state.is_down() {
+        return Vec::new();
+    }
     let tagging = &candidate.tagging;
-    let drain =
-        tagging.drain.clone().err().filter(|_| tagging.tagged || tagging.selectable).map(ProblemKind::UnreadableDrain);
+    let drain = match &tagging.drain {
+        Err(text) if tagging.tagged || tagging.selectable => Some(ProblemKind::UnreadableDrain(text.clone())),
+        _ => None,
+    };
     let kinds =
         tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey).chain(drain).chain(denied_read(candidate));
-    kinds.filter(|_| !candidate.instance.state.is_down()).map(|kind| Problem::new(kind).of(candidate.id())).collect()
+    kinds.map(|kind| Problem::new(kind).of(candidate.id())).collect()
 }
 
 pub fn denied_read(candidate: &Candidate) -> Option<ProblemKind> {

@@ -234,7 +234,7 @@ impl Candidate {
 
     /// The Auto Scaling group in which, by its state, some termination hook may hold it.
     pub fn held_in(&self) -> Option<&str> {
-        self.instance.scaling_group().filter(|_| self.scaling.lifecycle().is_some_and(Lifecycle::waits_on_a_hook))
+        if self.scaling.lifecycle()?.waits_on_a_hook() { self.instance.scaling_group() } else { None }
     }
 
     pub fn is_reclaimed(&self) -> bool {

@@ -76,7 +76,10 @@ impl<'a> Rules<'a> {
             _ => self.untagged(listed, owner.map(|owner| owner.candidate)),
         };
         // A target is registered in the zone that its instance calls for, and deregistered exactly as it is listed.
-        let target = wanted.filter(|_| listed.health == Health::Draining).unwrap_or(&listed.target);
+        let target = match wanted {
+            Some(wanted) if listed.health == Health::Draining => wanted,
+            _ => &listed.target,
+        };
         let is_unique = owner.is_some_and(|owner| owner.title == Title::Unique);
         Decision {
             target: Some(target.clone()),
@@ -95,9 +98,12 @@ impl<'a> Rules<'a> {
             InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained) => !claim.names_group,
             _ => false,
         };
-        match claim.candidate.is_attached_to(self.snapshot.group).filter(|_| is_by_tags) {
+        if !is_by_tags {
+            return None;
+        }
+        match claim.candidate.is_attached_to(self.snapshot.group) {
             Some(true) => Some(Verdict::Attached),
-            None if is_by_tags && matches!(claim.candidate.scaling, Lookup::Failed(_)) => Some(Verdict::Waiting),
+            None if matches!(claim.candidate.scaling, Lookup::Failed(_)) => Some(Verdict::Waiting),
             _ => None,
         }
     }

@@ -68,9 +68,9 @@ impl Client {
         for (id, machine) in world.as_of(lag, ids) {
             if !is_listing && world.machines.contains_key(id) {
                 self.tell(world, Fact::record(id, machine));
-                machine
-                    .filter(|_| !drops_tags)
-                    .inspect(|machine| self.tell(world, Fact::Tags(id.clone(), machine.tags.clone())));
+                if !drops_tags && let Some(machine) = machine {
+                    self.tell(world, Fact::Tags(id.clone(), machine.tags.clone()));
+                }
             }
             match machine {
                 Some(machine) if matches(which, machine) => found.push(describe(id, machine, drops_tags)),
@@ -95,7 +95,7 @@ impl Client {
         let (drops_tags, lag, mut random) = (world.chance(world.weather.drops_tags), world.lag(), world.random.fork());
         let mut found = Vec::new();
         for (id, machine) in world.as_of(lag, ids.as_deref()) {
-            let machine = machine.filter(|_| random.f64() >= world.weather.hides_requests);
+            let machine = if random.f64() < world.weather.hides_requests { None } else { machine };
             if !matches!(which, Requests::All) {
                 self.tell(world, Fact::spot_status(id, machine));
             }

@@ -214,10 +214,9 @@ async fn bench() {
             let sim = Sim::new();
             let groups: Vec<GroupId> = names.split(' ').map(|name| sim.world().group(name, "shared")).collect();
             let (fleet, start) = (spot_fleet(&sim, size, names), Instant::now());
-            fleet
-                .iter()
-                .filter(|_| write == Write::Deregister)
-                .for_each(|id| _ = sim.world().seat(&groups[0], id, None));
+            if write == Write::Deregister {
+                fleet.iter().for_each(|id| _ = sim.world().seat(&groups[0], id, None));
+            }
             sim.world().weather.limit_rates();
             match (batched, write) {
                 (true, Write::Register) => _ = sim.started(&fleet).await,

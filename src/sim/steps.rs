@@ -73,7 +73,8 @@ const STEPS_WITHOUT_EVENTS: [(usize, Step); 8] = [
 
 impl Story {
     pub fn step(&self) {
-        let steps = STEPS_WITH_EVENTS.iter().chain(STEPS_WITHOUT_EVENTS.iter().filter(|_| !self.events_alone));
+        let silent = if self.events_alone { &[][..] } else { &STEPS_WITHOUT_EVENTS };
+        let steps = STEPS_WITH_EVENTS.iter().chain(silent);
         self.pick(&Vec::from_iter(steps.flat_map(|(weight, step)| vec![*step; *weight])))(self);
     }
 
@@ -114,7 +115,7 @@ impl Story {
             self.pick(&[Some("blue"), Some("blue"), Some("green"), None]),
         );
         let ended = self.any(|each| each.state == State::Terminated);
-        let original = self.any(|each| each.vpc != TWIN_VPC);
+        let original = if kind == 10 { self.any(|each| each.vpc != TWIN_VPC) } else { None };
         self.change(|world| {
             let id = world.instance((kind > 2).then_some(list.as_str()));
             if matches!(kind, 0 | 7 | 9) {
@@ -123,7 +124,7 @@ impl Story {
             let freed = ended.map(|old| &world.machines[&old]).filter(|old| old.vpc == world.machines[&id].vpc);
             let freed =
                 freed.map(|old| old.addresses[0]).filter(|old| world.holder(&Host::Address((*old).into())).is_none());
-            let twinned = original.map(|original| world.machines[&original].addresses[0]).filter(|_| kind == 10);
+            let twinned = original.map(|original| world.machines[&original].addresses[0]);
             let machine = world.machines.get_mut(&id).unwrap();
             (machine.state, machine.profile) = (state, profile);
             machine.tags.extend(role.map(|role| (ROLE.into(), role.into())));
@@ -137,7 +138,7 @@ impl Story {
                 }
                 6 => machine.sick = true,
                 8 => machine.unsupported = true,
-                10 if twinned.is_some() => machine.vpc = TWIN_VPC,
+                _ if twinned.is_some() => machine.vpc = TWIN_VPC,
                 _ => {}
             }
             id
@@ -223,7 +224,7 @@ impl Story {
     /// One bad change to a module edits the whole fleet at once.
     fn edit_whole_fleet(&self) -> Option<()> {
         let value = self.pick(&[Some(""), Some("api"), None]);
-        self.all(|_| true).iter().filter(|_| self.chance(0.8)).try_for_each(|id| self.retag(id, GROUPS_KEY, value))
+        self.some_of(self.all(|_| true), 0.8).iter().try_for_each(|id| self.retag(id, GROUPS_KEY, value))
     }
 
     fn retag_group(&self, key: &str, values: &[Option<&str>]) -> Option<()> {
@@ -293,7 +294,7 @@ impl Story {
 
     fn lose_zone(&self) -> Option<()> {
         let (story, lasts) = (self.clone(), self.up_to(40));
-        let in_zone = self.running().into_iter().filter(|_| self.chance(0.3)).collect();
+        let in_zone = self.some_of(self.running(), 0.3);
         self.change(|world| world.weather.in_failed_zone = in_zone);
         self.spawn(async move {
             sleep(lasts).await;

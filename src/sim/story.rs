@@ -57,6 +57,12 @@ impl Story {
         items[self.world.borrow_mut().random.usize(..items.len())].clone()
     }
 
+    /// Each item is kept with this chance.
+    pub fn some_of<T>(&self, mut items: Vec<T>, share: f64) -> Vec<T> {
+        items.retain(|_| self.chance(share));
+        items
+    }
+
     pub fn up_to(&self, seconds: u64) -> Duration {
         Duration::from_millis(self.world.borrow_mut().random.u64(1..seconds * 1000))
     }

@@ -117,7 +117,7 @@ impl Adoption {
         let mut new = Vec::new();
         for (group, listed) in seats {
             let endpoint = &listed.target.endpoint;
-            let port = endpoint.port.filter(|_| endpoint.port != group.port);
+            let port = if endpoint.port == group.port { None } else { endpoint.port };
             let interface = directory.policy(&group.id).and_then(|policy| policy.interface.clone().ok()).unwrap_or(0);
             if !group.target_for(&candidate.instance, port, interface).is_ok_and(|target| target.endpoint == *endpoint)
             {

@@ -98,7 +98,7 @@ async fn survey<'a, C: Cloud>(reader: Reader<'a, C>) -> Answer<Survey<'a>> {
     };
     let (unread, fleet) = try_join(scan, instances.tagged_fleet()).await?;
     let directory = groups.directory();
-    let policy = |group: &Group| directory.policy(&group.id).filter(|_| !unread.contains_key(&group.id));
+    let policy = |group: &Group| if unread.contains_key(&group.id) { None } else { directory.policy(&group.id) };
     let focus = reader.shared.scope.focus;
     let is_asked_for = |id: &GroupId| focus.is_none_or(|focus| focus.groups.contains(id));
     let asked_for = || directory.groups().filter(|group| is_asked_for(&group.id));

@@ -187,7 +187,7 @@ impl View<'_> {
         };
         let (inside, outside): (Vec<_>, Vec<_>) =
             self.instances().filter(holds).partition(|each| each.machine.vpc == VPC);
-        let inside = inside.into_iter().filter(|_| target.zone.is_none()).min_by_key(|each| each.departs());
+        let inside = if target.zone.is_none() { inside.into_iter().min_by_key(|each| each.departs()) } else { None };
         let naming = outside.iter().filter(|each| each.names_group());
         let naming = naming.min_by_key(|each| {
             let wanted = each.asks_for();

@@ -57,7 +57,7 @@ impl View<'_> {
 
 impl<'a> Seen<'a> {
     fn request(self) -> Option<&'a Request> {
-        self.machine.request.as_ref().filter(|_| !self.view.hidden_requests.contains(self.id))
+        if self.view.hidden_requests.contains(self.id) { None } else { self.machine.request.as_ref() }
     }
 
     fn tag(self, key: &str) -> Option<&'a str> {
