@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Sim;
 use super::oracle::Told;
 use super::story::Story;
 use super::world::{Machine, SCALING_GROUP};
@@ -59,7 +58,7 @@ impl Story {
     }
 
     async fn patch(self, id: InstanceId) {
-        let sim = Sim::in_world(self.world.clone());
+        let sim = self.cold_environment();
         let ids = [id];
         sim.function.cloud.told.replace(Told::for_a_gate(&ids, self.world.borrow().now()));
 
@@ -73,7 +72,7 @@ impl Story {
             .await
             .is_ok()
         {
-            self.change(|world| world.consult(|oracle, _| oracle.tally.count("gate: a drain succeeded")));
+            self.consult(|oracle, _| oracle.tally.count("gate: a drain succeeded"));
             sleep(self.up_to(20)).await;
             _ = gate().ready(&ids, ReadyRequest::GATE).await;
         }

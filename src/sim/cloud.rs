@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
-use super::oracle::{Fact, Told};
+use super::oracle::{Fact, Oracle, Told};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, DRAIN_TIME, Machine, Pool, REGION, SCALING_GROUP, World, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
@@ -19,12 +19,20 @@ use crate::model::{
 /// One execution environment's connection to the world.
 pub struct Client {
     world: Rc<RefCell<World>>,
+    /// Only a story has one.
+    oracle: Option<Rc<RefCell<Oracle>>>,
     pub told: RefCell<Told>,
 }
 
 impl Client {
-    pub fn new(world: Rc<RefCell<World>>) -> Self {
-        Self { world, told: RefCell::default() }
+    pub fn new(world: Rc<RefCell<World>>, oracle: Option<Rc<RefCell<Oracle>>>) -> Self {
+        Self { world, oracle, told: RefCell::default() }
+    }
+
+    fn consult(&self, ask: impl FnOnce(&mut Oracle, &Told)) {
+        if let Some(oracle) = &self.oracle {
+            ask(&mut oracle.borrow_mut(), &self.told.borrow());
+        }
     }
 
     async fn travel(&self) {
@@ -43,8 +51,8 @@ impl Client {
     ) -> Answer<T> {
         self.travel().await;
         let answer = self.world.borrow_mut().answer(action, groups, work);
-        if answer.is_ok() {
-            self.world.borrow_mut().consult(|oracle, world| oracle.note_obstacles(world, &self.told.borrow()));
+        if answer.is_ok() && matches!(action, Action::Instances | Action::Scaling | Action::Targets) {
+            self.consult(|oracle, told| oracle.note_obstacles(&self.world.borrow(), told));
         }
         if answer.as_ref().is_err_and(|fault| fault.kind == FaultKind::OutOfTime) {
             std::future::pending::<()>().await;
@@ -54,7 +62,9 @@ impl Client {
     }
 
     fn tell(&self, world: &World, fact: Fact) {
-        self.told.borrow_mut().read(world, fact);
+        if self.oracle.is_some() {
+            self.told.borrow_mut().read(world, fact);
+        }
     }
 
     fn list_instances(&self, world: &mut World, which: Instances) -> Answer<Vec<Instance>> {
@@ -278,7 +288,7 @@ impl Cloud for Client {
         self.call(Action::Hook, &[], |world| {
             let is_held = world.machines[id].lifecycle.is_some_and(|state| state.ends_with("Terminating:Wait"));
             if is_held {
-                world.consult(|oracle, world| oracle.check_hook(world, &self.told.borrow(), id));
+                self.consult(|oracle, told| oracle.check_hook(world, told, id));
                 world.scale(id, "Terminating:Proceed");
             }
             Ok(is_held)
@@ -324,11 +334,11 @@ impl Cloud for Client {
 
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()> {
         self.call(Action::Write, std::slice::from_ref(group), |world| {
-            world.consult(|oracle, world| oracle.check_write(world, &self.told.borrow(), write, group, targets));
+            self.consult(|oracle, told| oracle.check_write(world, told, write, group, targets));
             let written = world.write(write, group, targets);
             if let ([target], Err(Fault { kind: FaultKind::Refused | FaultKind::NotRunning, .. })) = (targets, &written)
             {
-                world.consult(|oracle, _| oracle.note_refusal(group, target));
+                self.consult(|oracle, _| oracle.note_refusal(group, target));
             }
             written
         })

@@ -49,10 +49,14 @@ impl Sim {
 
     /// Another execution environment, cold.
     pub fn in_world(world: Rc<RefCell<World>>) -> Self {
+        Self::with_client(Client::new(world.clone(), None), world)
+    }
+
+    fn with_client(client: Client, world: Rc<RefCell<World>>) -> Self {
         let keys = Keys { select: [ROLE.into()].into(), ..Keys::default() };
         let (settings, random) =
             (Settings { classic: true, keys, ..Settings::default() }, world.borrow_mut().random.fork());
-        Self { function: Reconciler::new(Client::new(world.clone()), settings, random), world }
+        Self { function: Reconciler::new(client, settings, random), world }
     }
 
     pub fn world(&self) -> RefMut<'_, World> {

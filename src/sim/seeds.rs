@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::Action;
 use super::changes::LONGEST_TIMED_DRAIN;
 use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
-use super::{Action, Sim};
 use crate::cloud::FaultKind;
 use crate::model::REJOIN_KEY;
 
@@ -24,14 +24,14 @@ impl Story {
         sleep(Duration::from_secs(60)).await;
         let report = sim.sweep().await;
         assert_eq!(report.failures, [], "a sweep failed in fair weather");
-        sim.world().consult(|oracle, world| oracle.check_converged(world, &report));
+        self.consult(|oracle, world| oracle.check_converged(world, &report));
 
         sleep(DRAIN_TIME).await;
         sim.world().calls.clear();
         let report = sim.sweep().await;
         let wrote = sim.world().calls.iter().any(|call| call.action == Action::Write && call.fault.is_none());
         assert!(!wrote, "stability: a third sweep made {:?}", report.changes);
-        sim.world().consult(|oracle, world| oracle.check_nothing_is_left_waiting(world));
+        self.consult(|oracle, world| oracle.check_nothing_is_left_waiting(world));
     }
 
     /// Empties every group, breaks one, and expects the others full long before its retries end.
@@ -51,7 +51,7 @@ impl Story {
             world.machines.values_mut().for_each(|machine| machine.unsupported = false);
         });
         sleep(Duration::from_secs(1)).await;
-        let sim = Sim::in_world(self.world.clone());
+        let sim = self.cold_environment();
         sim.world().weather.broken = Some((action, Some(broken.clone()), kind));
         let running = self.running();
         let run = async { if sweep { sim.sweep().await } else { sim.started(&running).await } };
@@ -66,11 +66,11 @@ impl Story {
 async fn judge(seed: u64, narrate: bool) -> Tally {
     let story = tell(seed, narrate).await;
     if story.events_alone {
-        story.change(|world| world.consult(|oracle, world| oracle.check_events_converged(world)));
+        story.consult(|oracle, world| oracle.check_events_converged(world));
     }
     story.check_settling().await;
     story.check_isolation().await;
-    story.world.borrow().oracle.as_ref().unwrap().tally.clone()
+    story.consult(|oracle, _| oracle.tally.clone())
 }
 
 /// Fails with its own seed.

@@ -8,10 +8,10 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Sim;
 use super::oracle::Oracle;
 use super::weather::Weather;
 use super::world::{WARM_UP, World};
+use super::{Client, Sim};
 use crate::model::{Family, Kind, LABELS_KEY, State};
 use crate::reconcile::Trigger;
 
@@ -23,6 +23,7 @@ const DELIVERIES: u8 = 5;
 #[derive(Clone)]
 pub struct Story {
     pub world: Rc<RefCell<World>>,
+    oracle: Rc<RefCell<Oracle>>,
     /// No event is lost, no sweep runs, and nothing changes that raises no event.
     pub events_alone: bool,
     due: Rc<RefCell<Vec<(Trigger, u8)>>>,
@@ -46,7 +47,15 @@ impl Story {
 
     /// A warm one, if one is idle.
     pub fn environment(&self) -> Sim {
-        self.idle.borrow_mut().pop().unwrap_or_else(|| Sim::in_world(self.world.clone()))
+        self.idle.borrow_mut().pop().unwrap_or_else(|| self.cold_environment())
+    }
+
+    pub fn cold_environment(&self) -> Sim {
+        Sim::with_client(Client::new(self.world.clone(), Some(self.oracle.clone())), self.world.clone())
+    }
+
+    pub fn consult<T>(&self, ask: impl FnOnce(&mut Oracle, &World) -> T) -> T {
+        ask(&mut self.oracle.borrow_mut(), &self.world.borrow())
     }
 
     pub fn chance(&self, share: f64) -> bool {
@@ -130,7 +139,7 @@ impl Story {
         self.change(|world| world.attached = attached);
         (0..self.pick(&[3, 6, 9])).for_each(|_| _ = self.add_instance(State::Running));
         sleep(Duration::from_secs(1)).await;
-        Sim::in_world(self.world.clone()).sweep().await;
+        self.cold_environment().sweep().await;
         sleep(2 * WARM_UP).await;
         self.world.borrow_mut().weather = self.any_weather();
     }
@@ -159,10 +168,11 @@ impl Story {
 pub async fn tell(seed: u64, narrate: bool) -> Story {
     let mut world = World::new(seed);
     let events_alone = world.chance(0.25);
-    (world.narrate, world.oracle) = (narrate, Some(Oracle::new(events_alone)));
+    world.narrate = narrate;
     let story = Story {
         events_alone,
         world: Rc::new(RefCell::new(world)),
+        oracle: Rc::new(RefCell::new(Oracle::new(events_alone))),
         due: Rc::default(),
         idle: Rc::default(),
         slots: Rc::new(Semaphore::new(RUNS_AT_ONCE)),

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::oracle::Oracle;
 use super::tags;
 use super::weather::{Call, Weather};
 use crate::cloud::{Answer, Fault, FaultKind, Write};
@@ -97,7 +96,6 @@ pub struct World {
     pub attached: Option<GroupId>,
     pub weather: Weather,
     pub calls: Vec<Call>,
-    pub oracle: Option<Oracle>,
     /// The events that calls have caused, until a story delivers them.
     pub raised: Vec<Trigger>,
     pub on_raise: Rc<Notify>,
@@ -117,7 +115,6 @@ impl World {
             attached: None,
             weather: Weather::default(),
             calls: Vec::new(),
-            oracle: None,
             raised: Vec::new(),
             on_raise: Rc::default(),
             random: fastrand::Rng::with_seed(seed),
@@ -130,14 +127,6 @@ impl World {
     pub fn say(&self, what: std::fmt::Arguments) {
         if self.narrate {
             println!("{:8.3} {what}", self.epoch.elapsed().as_secs_f64());
-        }
-    }
-
-    /// Lends the oracle, if there is one, a look at the world.
-    pub fn consult(&mut self, look: impl FnOnce(&mut Oracle, &Self)) {
-        if let Some(mut oracle) = self.oracle.take() {
-            look(&mut oracle, self);
-            self.oracle = Some(oracle);
         }
     }
 

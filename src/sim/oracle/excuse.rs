@@ -55,12 +55,10 @@ impl Told {
     }
 
     pub fn read(&mut self, world: &World, fact: Fact) {
-        if world.oracle.is_some() {
-            let excuse = if fact == fact.truth(world) { Excuse::Race } else { Excuse::StaleRead };
-            let now = world.now();
-            self.reads.retain(|(known, _, time)| *time + LONGEST_RUN > now && *known != fact);
-            self.reads.push((fact, excuse, now));
-        }
+        let excuse = if fact == fact.truth(world) { Excuse::Race } else { Excuse::StaleRead };
+        let now = world.now();
+        self.reads.retain(|(known, _, time)| *time + LONGEST_RUN > now && *known != fact);
+        self.reads.push((fact, excuse, now));
     }
 
     pub fn truth<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {

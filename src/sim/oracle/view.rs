@@ -1,5 +1,6 @@
 //! All that bears on one group: as it truly is, or with some facts as a run was told them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
@@ -74,7 +75,7 @@ pub struct View<'a> {
     /// The instances that its gate waits for.
     pub called: &'a [InstanceId],
     pub group_events: &'a [(GroupId, Option<SystemTime>)],
-    pub machines: BTreeMap<InstanceId, Machine>,
+    pub machines: Cow<'a, BTreeMap<InstanceId, Machine>>,
     pub hidden_requests: BTreeSet<InstanceId>,
     pub groups: BTreeSet<GroupId>,
     pub group_tags: BTreeMap<GroupId, Tags>,
@@ -93,7 +94,7 @@ impl<'a> View<'a> {
             events: &[],
             called: &[],
             group_events: &[],
-            machines: world.machines.clone(),
+            machines: Cow::Borrowed(&world.machines),
             hidden_requests: BTreeSet::new(),
             groups: world.pools.keys().cloned().collect(),
             group_tags: world.pools.iter().map(|(id, pool)| (id.clone(), pool.tags.clone())).collect(),
@@ -111,7 +112,7 @@ impl<'a> View<'a> {
 
     fn believe(&mut self, fact: Fact) -> Option<()> {
         match fact {
-            Fact::Record(id, None) => _ = self.machines.remove(&id),
+            Fact::Record(id, None) => _ = self.machines.to_mut().remove(&id),
             Fact::Record(id, Some(Record { state, launched, addresses })) => {
                 // A read that shows an instance alive is from before its address passed on.
                 let vpc = self.machines.get(&id)?.vpc;
@@ -119,18 +120,19 @@ impl<'a> View<'a> {
                     *other > id && each.vpc == vpc && each.addresses.contains(&addresses[0])
                 };
                 self.machines
+                    .to_mut()
                     .retain(|other, each| state == State::Terminated || vpc == TWIN_VPC || !is_heir(other, each));
-                let machine = self.machines.get_mut(&id)?;
+                let machine = self.machines.to_mut().get_mut(&id)?;
                 (machine.state, machine.launched, machine.addresses) = (state, launched, addresses);
             }
-            Fact::Tags(id, tags) => self.machines.get_mut(&id)?.tags = tags,
+            Fact::Tags(id, tags) => self.machines.to_mut().get_mut(&id)?.tags = tags,
             Fact::SpotStatus(id, None) => _ = self.hidden_requests.insert(id),
             Fact::SpotStatus(id, Some(status)) => {
-                let request = self.machines.get_mut(&id)?.request.as_mut()?;
+                let request = self.machines.to_mut().get_mut(&id)?.request.as_mut()?;
                 (request.status, request.updated) = status;
             }
-            Fact::Warned(id, warned) => self.machines.get_mut(&id)?.warned = warned,
-            Fact::Lifecycle(id, state) => self.machines.get_mut(&id)?.lifecycle = state,
+            Fact::Warned(id, warned) => self.machines.to_mut().get_mut(&id)?.warned = warned,
+            Fact::Lifecycle(id, state) => self.machines.to_mut().get_mut(&id)?.lifecycle = state,
             Fact::Clock(time) => self.now = time,
             Fact::Groups(groups) => self.groups = groups,
             Fact::GroupTags(id, tags) => _ = self.group_tags.insert(id, tags),
