@@ -1,0 +1,107 @@
+//! With no event lost and no sweep, a target may be left wrong only for a cause that concerns that very target.
+
+use std::collections::BTreeSet;
+
+use super::rules::Fate;
+use super::{Oracle, Told, View, describe, missing, open_groups};
+use crate::cloud::Write;
+use crate::model::{Endpoint, GroupId, InstanceId, Target};
+use crate::sim::world::World;
+
+#[derive(Default)]
+pub struct Causes {
+    /// The targets that an excused write has left wrong.
+    pub damaged: BTreeSet<(GroupId, Endpoint)>,
+    /// The targets that a run met while a rule held them or kept them out, or that ELB refused.
+    obstructed: BTreeSet<(GroupId, Endpoint)>,
+    /// The instances whose tag edit was handled while they were pending, when nothing is written.
+    edited_while_pending: BTreeSet<InstanceId>,
+    /// Instances that a run judged before their profile had to show.
+    judged_too_young: BTreeSet<InstanceId>,
+    /// The instances that a run judged while a group could not tell that their address was theirs.
+    disowned: BTreeSet<(GroupId, InstanceId)>,
+}
+
+impl Oracle {
+    /// Notes, from the world alone, what keeps a run from putting right the targets that its events are about.
+    pub fn note_obstacles(&mut self, world: &World, told: &Told) {
+        if !self.events_alone {
+            return;
+        }
+        for view in world.pools.keys().map(|id| told.truth(world, id)).filter(|view| view.mode().is_some()) {
+            let group = &view.group.id;
+            let is_whole = view.group_events.iter().any(|(id, _)| id == group);
+            let concerned = Vec::from_iter(view.instances().filter(|each| is_whole || each.has_an_event()));
+            if concerned.is_empty() {
+                continue;
+            }
+            let is_concerned =
+                |endpoint: &Endpoint| is_whole || concerned.iter().any(|each| each.has_or_had(&endpoint.host));
+            let held =
+                view.fates().into_iter().filter(|(_, fate)| matches!(fate, Fate::Stays(rule) if rule.is_a_hold()));
+            let held = held.map(|(listed, _)| listed.target.endpoint.clone());
+            let is_barred = |endpoint: &Endpoint| {
+                view.objection(Write::Register, &Target { endpoint: endpoint.clone(), zone: None }).is_some()
+            };
+            for endpoint in held.chain(missing(&view).into_iter().filter(is_barred)).filter(is_concerned) {
+                self.causes.obstructed.insert((group.clone(), endpoint));
+            }
+            for each in concerned {
+                if each.has_a_tag_event() && (each.is_pending() || each.is_not_in_service()) {
+                    self.causes.edited_while_pending.insert(each.id.clone());
+                }
+                if each.may_yet_show_a_profile() {
+                    self.causes.judged_too_young.insert(each.id.clone());
+                }
+                if view.has_disowned_its_address(each) {
+                    self.causes.disowned.insert((group.clone(), each.id.clone()));
+                }
+            }
+        }
+    }
+
+    pub fn note_refusal(&mut self, group: &GroupId, target: &Target) {
+        self.causes.obstructed.insert((group.clone(), target.endpoint.clone()));
+    }
+
+    pub fn check_events_converged(&mut self, world: &World) {
+        self.tally.count("story: events alone");
+        for view in open_groups(world) {
+            let absent = missing(&view).into_iter().map(|endpoint| (self.known_cause(&view, &endpoint), endpoint));
+            let extra = view.fates().into_iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
+            let extra = extra.map(|(listed, _)| listed.target.endpoint.clone()).map(|endpoint| {
+                (self.known_cause(&view, &endpoint).or_else(|| self.why_it_stayed(&view, &endpoint)), endpoint)
+            });
+            for (cause, endpoint) in Vec::from_iter(absent.chain(extra)) {
+                let Some(cause) = cause else {
+                    panic!("events alone left {endpoint} wrong in {}\n{}", view.group.id.name(), describe(&view));
+                };
+                self.tally.count(format_args!("left to the sweep: {cause}"));
+            }
+        }
+    }
+
+    fn known_cause(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
+        let key = (view.group.id.clone(), endpoint.clone());
+        let obstructed = self.causes.obstructed.contains(&key).then_some("a hold or a refusal");
+        obstructed.or(self.causes.damaged.contains(&key).then_some("an excused write"))
+    }
+
+    /// An address outlives its instance, so the cause may lie with one that has ended since.
+    fn why_it_stayed(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
+        view.instances().filter(|each| each.has_or_had(&endpoint.host)).find_map(|holder| {
+            let id = holder.id;
+            if holder.is_attached() {
+                Some("a target that Auto Scaling manages")
+            } else if self.causes.edited_while_pending.contains(id) {
+                Some("an edit met a pending instance")
+            } else if !holder.is_admitted() && self.causes.judged_too_young.contains(id) {
+                Some("a profile that might yet have shown")
+            } else {
+                let was_disowned = self.causes.disowned.contains(&(view.group.id.clone(), id.clone()));
+                (was_disowned || view.has_disowned_its_address(holder))
+                    .then_some("an address whose owner cannot be proved")
+            }
+        })
+    }
+}
