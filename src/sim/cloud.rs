@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
-use super::oracle::{Fact, Oracle, Told};
+use super::oracle::{Fact, Oracle, Read, Told};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, DRAIN_TIME, Machine, Pool, REGION, SCALING_GROUP, World, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
@@ -22,11 +22,13 @@ pub struct Client {
     /// Only a story has one.
     oracle: Option<Rc<RefCell<Oracle>>>,
     pub told: RefCell<Told>,
+    /// What the reply that is being written will say.
+    in_reply: RefCell<Vec<Read>>,
 }
 
 impl Client {
     pub fn new(world: Rc<RefCell<World>>, oracle: Option<Rc<RefCell<Oracle>>>) -> Self {
-        Self { world, oracle, told: RefCell::default() }
+        Self { world, oracle, told: RefCell::default(), in_reply: RefCell::default() }
     }
 
     fn consult(&self, ask: impl FnOnce(&mut Oracle, &Told)) {
@@ -51,6 +53,7 @@ impl Client {
     ) -> Answer<T> {
         self.travel().await;
         let answer = self.world.borrow_mut().answer(action, groups, work);
+        let reads = self.in_reply.take();
         if answer.is_ok() && matches!(action, Action::Instances | Action::Scaling | Action::Targets) {
             self.consult(|oracle, told| oracle.note_obstacles(&self.world.borrow(), told));
         }
@@ -58,12 +61,22 @@ impl Client {
             std::future::pending::<()>().await;
         }
         self.travel().await;
+        // A reply that is lost, or that nobody waits for any more, tells the run nothing.
+        match (&answer, groups) {
+            (Err(Fault { kind: FaultKind::GroupGone, .. }), [id]) => {
+                self.told
+                    .borrow_mut()
+                    .hear([Read::new(&self.world.borrow(), Fact::NameIsFree(id.name().into(), true))]);
+            }
+            (Ok(_) | Err(Fault { kind: FaultKind::InstanceGone, .. }), _) => self.told.borrow_mut().hear(reads),
+            (Err(_), _) => {}
+        }
         answer
     }
 
     fn tell(&self, world: &World, fact: Fact) {
         if self.oracle.is_some() {
-            self.told.borrow_mut().read(world, fact);
+            self.in_reply.borrow_mut().push(Read::new(world, fact));
         }
     }
 
@@ -92,6 +105,7 @@ impl Client {
         if unknown.is_empty() {
             Ok(found)
         } else {
+            self.in_reply.borrow_mut().retain(|read| matches!(read.fact, Fact::Record(_, None)));
             Err(Fault::new(FaultKind::InstanceGone, "InvalidInstanceID.NotFound", message))
         }
     }
@@ -128,7 +142,9 @@ impl Client {
     }
 
     fn list_groups(&self, world: &mut World, classic: bool, page: Option<String>) -> Answer<Page<Group>> {
-        self.tell(world, Fact::Groups(world.pools.keys().cloned().collect()));
+        if page.is_none() {
+            self.tell(world, Fact::groups(world, classic));
+        }
         let groups = world
             .pools
             .values()
@@ -309,14 +325,7 @@ impl Cloud for Client {
             (1..=20).contains(&groups.len()) && groups.iter().all(|id| id.arn().is_some() == groups[0].arn().is_some())
         );
         let read = |world: &World, id: &GroupId| {
-            let Some(Pool { tags, .. }) = world.pools.get(id) else {
-                // To a run that listed the groups before this one was replaced, its name is now free.
-                self.tell(
-                    world,
-                    Fact::Groups(world.pools.keys().filter(|each| each.name() != id.name()).cloned().collect()),
-                );
-                return Err(gone());
-            };
+            let Pool { tags, .. } = world.pools.get(id).ok_or_else(gone)?;
             self.tell(world, Fact::GroupTags(id.clone(), tags.clone()));
             Ok((id.clone(), tags.clone()))
         };

@@ -103,6 +103,7 @@ pub fn check(seeds: std::ops::Range<u64>) {
     assert!(writes > 10 * count && tally.total("hold") > count / 3, "the stories have gone quiet");
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
     assert!(tally.total("excused: race") * 100 <= writes * 3 && tally.total("excused") * 100 <= writes * 7);
+    assert!(tally.total("excused: overtaken") * 1000 <= writes * 2);
     assert!(tally.total("left to the sweep") <= tally.total("story: events alone"));
 }
 

@@ -1,16 +1,18 @@
 //! Ties a write that breaks a rule to the very reads that misled its run, if there are such reads.
 //!
-//! A write is excused only if it breaks no rule once some facts are taken as the run read them. A listing of the
+//! A write is excused only if it breaks no rule once some facts are taken as the run last read them. A listing of the
 //! fleet, or anything remembered from an earlier run, is no excuse: no write may rest on those.
 
 use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
 
 use super::view::{Fact, View};
 use crate::model::{GroupId, InstanceEvent, InstanceId};
 use crate::reconcile::Trigger;
 use crate::sim::world::World;
 
-/// A gate makes many runs, and a read excuses only the run that it was made in.
+/// No run, and no look of a gate's, takes longer.
 const LONGEST_RUN: Duration = Duration::from_secs(60);
 /// Enough to hit any few facts among the dozens that can be in doubt.
 const TRIES: usize = 4000;
@@ -24,6 +26,20 @@ pub enum Excuse {
     StaleRead,
     /// A Spot warning went to another run, and no read shows it yet.
     UnseenWarning,
+    /// The run read the fact again for another group, while this write was on its way.
+    Overtaken,
+}
+
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub fact: Fact,
+    was_stale: bool,
+}
+
+impl Read {
+    pub fn new(world: &World, fact: Fact) -> Self {
+        Self { was_stale: fact != fact.truth(world), fact }
+    }
 }
 
 /// All that one run has been told.
@@ -34,7 +50,10 @@ pub struct Told {
     /// The instances that a gate waits for.
     called: Vec<InstanceId>,
     began: Option<SystemTime>,
-    reads: Vec<(Fact, Excuse, SystemTime)>,
+    last_reads: Vec<Read>,
+    /// Those that a different one has replaced, with the time of that.
+    replaced: Vec<(Read, Instant)>,
+    groups_read: usize,
 }
 
 impl Told {
@@ -54,11 +73,13 @@ impl Told {
         Self { called: called.to_vec(), ..Self::new(&[], began) }
     }
 
-    pub fn read(&mut self, world: &World, fact: Fact) {
-        let excuse = if fact == fact.truth(world) { Excuse::Race } else { Excuse::StaleRead };
-        let now = world.now();
-        self.reads.retain(|(known, _, time)| *time + LONGEST_RUN > now && *known != fact);
-        self.reads.push((fact, excuse, now));
+    pub fn hear(&mut self, reads: impl IntoIterator<Item = Read>) {
+        for read in reads {
+            let replaced = self.last_reads.extract_if(.., |last| read.fact.replaces(&last.fact));
+            self.replaced.extend(replaced.filter(|last| last.fact != read.fact).map(|last| (last, Instant::now())));
+            self.groups_read += usize::from(matches!(read.fact, Fact::Targets(..)));
+            self.last_reads.push(read);
+        }
     }
 
     pub fn truth<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {
@@ -71,8 +92,33 @@ impl Told {
         }
     }
 
-    /// The fewest misleading reads under which `is_right` holds.
+    /// The fewest of the last reads under which `is_right` holds.
     pub fn excuse(&self, world: &World, truth: &View, is_right: impl Fn(&View) -> bool) -> Option<Vec<(Fact, Excuse)>> {
+        self.excuse_among(&[], world, truth, is_right)
+    }
+
+    /// A run works on its groups side by side, and cannot call a write back when its work on another group reads
+    /// something newer. So there, and for a write alone, the read before the last may have been the one that counted.
+    pub fn excuse_as_overtaken(
+        &self,
+        world: &World,
+        truth: &View,
+        is_right: impl Fn(&View) -> bool,
+    ) -> Option<Vec<(Fact, Excuse)>> {
+        if self.groups_read < 2 {
+            return None;
+        }
+        let earlier = self.replaced.iter().filter(|(_, when)| when.elapsed() < LONGEST_RUN).map(|(read, _)| read);
+        self.excuse_among(&Vec::from_iter(earlier), world, truth, is_right)
+    }
+
+    fn excuse_among(
+        &self,
+        earlier: &[&Read],
+        world: &World,
+        truth: &View,
+        is_right: impl Fn(&View) -> bool,
+    ) -> Option<Vec<(Fact, Excuse)>> {
         let warned = world.machines.iter().filter(|(_, machine)| machine.warned);
         let unseen = warned.map(|(id, _)| (Fact::Warned(id.clone(), false), Excuse::UnseenWarning));
         let run_time =
@@ -80,9 +126,13 @@ impl Told {
         let launched_since = world.past.iter().filter(|(_, past)| past[0].0.elapsed() <= run_time);
         let unseen = unseen.chain(launched_since.map(|(id, _)| (Fact::Record(id.clone(), None), Excuse::Race)));
         let unseen = unseen.chain([(Fact::Clock(world.now() - run_time), Excuse::Race)]);
-        let misleading = self.reads.iter().filter(|(fact, ..)| *fact != fact.truth(world) && bears_on(fact, truth));
-        let mut misleading: Vec<(Fact, Excuse)> =
-            misleading.map(|(fact, excuse, _)| (fact.clone(), *excuse)).chain(unseen).collect();
+        let last = self
+            .last_reads
+            .iter()
+            .map(|read| (read.fact.clone(), if read.was_stale { Excuse::StaleRead } else { Excuse::Race }));
+        let all = last.chain(earlier.iter().map(|read| (read.fact.clone(), Excuse::Overtaken)));
+        let mut misleading =
+            Vec::from_iter(all.filter(|(fact, _)| *fact != fact.truth(world) && bears_on(fact, truth)).chain(unseen));
         let excuses = |reads: &[(Fact, Excuse)]| is_right(&truth.believing(reads.iter().map(|(fact, _)| fact)));
 
         let mut random = fastrand::Rng::with_seed(0);

@@ -11,7 +11,7 @@ mod view;
 use self::answers::Word;
 use self::causes::Causes;
 use self::excuse::Excuse;
-pub use self::excuse::Told;
+pub use self::excuse::{Read, Told};
 use self::rules::{Fate, Rule};
 pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 pub use self::tally::Tally;
@@ -70,7 +70,10 @@ impl Oracle {
         objection: impl Fn(&View) -> Option<Rule>,
     ) -> bool {
         let Some(rule) = objection(truth) else { return false };
-        let Some(reads) = told.excuse(world, truth, |view| objection(view).is_none()) else {
+        let is_right = |view: &View| objection(view).is_none();
+        let Some(reads) =
+            told.excuse(world, truth, is_right).or_else(|| told.excuse_as_overtaken(world, truth, is_right))
+        else {
             panic!("{what} breaks the rule {rule}, and no read misled it\n{}", describe(truth));
         };
         world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));

@@ -27,7 +27,13 @@ pub enum Fact {
     Lifecycle(InstanceId, Option<&'static str>),
     /// The time by which a run tells whether a timed drain is over.
     Clock(SystemTime),
-    Groups(BTreeSet<GroupId>),
+    /// The target groups or the Classic Load Balancers, as they were when their listing began.
+    Groups {
+        are_classic: bool,
+        ids: BTreeSet<GroupId>,
+    },
+    /// To a run that finds a group gone, its name is free, though a namesake may have replaced it.
+    NameIsFree(String, bool),
     GroupTags(GroupId, Tags),
     Targets(GroupId, Vec<Registration>),
 }
@@ -46,6 +52,27 @@ impl Fact {
         )
     }
 
+    pub fn groups(world: &World, are_classic: bool) -> Self {
+        Self::Groups {
+            are_classic,
+            ids: world.pools.keys().filter(|id| id.arn().is_none() == are_classic).cloned().collect(),
+        }
+    }
+
+    /// Whether a read that says this replaces one that said the other.
+    pub fn replaces(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Record(a, _), Self::Record(b, _))
+            | (Self::Tags(a, _), Self::Tags(b, _))
+            | (Self::SpotStatus(a, _), Self::SpotStatus(b, _))
+            | (Self::Lifecycle(a, _), Self::Lifecycle(b, _)) => a == b,
+            (Self::GroupTags(a, _), Self::GroupTags(b, _)) | (Self::Targets(a, _), Self::Targets(b, _)) => a == b,
+            (Self::Groups { are_classic: a, .. }, Self::Groups { are_classic: b, .. }) => a == b,
+            (Self::Groups { .. }, Self::NameIsFree(..)) => true,
+            _ => self == other,
+        }
+    }
+
     /// What a fresh read would say now about the same thing.
     pub fn truth(&self, world: &World) -> Self {
         match self {
@@ -55,7 +82,8 @@ impl Fact {
             Self::Warned(id, _) => Self::Warned(id.clone(), world.machines[id].warned),
             Self::Lifecycle(id, _) => Self::Lifecycle(id.clone(), world.machines[id].lifecycle),
             Self::Clock(_) => Self::Clock(world.now()),
-            Self::Groups(_) => Self::Groups(world.pools.keys().cloned().collect()),
+            Self::Groups { are_classic, .. } => Self::groups(world, *are_classic),
+            Self::NameIsFree(name, _) => Self::NameIsFree(name.clone(), world.pools.keys().all(|id| id.name() != name)),
             Self::GroupTags(id, _) => {
                 Self::GroupTags(id.clone(), world.pools.get(id).map(|pool| pool.tags.clone()).unwrap_or_default())
             }
@@ -134,7 +162,11 @@ impl<'a> View<'a> {
             Fact::Warned(id, warned) => self.machines.to_mut().get_mut(&id)?.warned = warned,
             Fact::Lifecycle(id, state) => self.machines.to_mut().get_mut(&id)?.lifecycle = state,
             Fact::Clock(time) => self.now = time,
-            Fact::Groups(groups) => self.groups = groups,
+            Fact::Groups { are_classic, ids } => {
+                self.groups.retain(|id| id.arn().is_none() != are_classic);
+                self.groups.extend(ids);
+            }
+            Fact::NameIsFree(name, _) => self.groups.retain(|id| id.name() != name),
             Fact::GroupTags(id, tags) => _ = self.group_tags.insert(id, tags),
             Fact::Targets(id, targets) if id == self.group.id => self.targets = targets,
             Fact::Targets(..) => {}
