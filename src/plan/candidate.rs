@@ -36,10 +36,12 @@ pub enum Lag {
     Certain,
 }
 
-/// How strongly something new asks for the instance. Each includes those before it.
+/// How strongly something new asks for the instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Call {
     Nothing,
+    /// A last drain waits for it to join.
+    Awaited,
     /// That puts it back even in a group that rejoins manually.
     NewEvent,
     /// It has just started, or someone waits for it to serve.
@@ -103,6 +105,10 @@ impl Candidate {
         Self { call: Call::Start, ..self.clone() }
     }
 
+    pub fn awaited(&self) -> Self {
+        Self { call: Call::Awaited, ..self.clone() }
+    }
+
     /// As it would be with this drain tag. A drain never replaces one that lasts longer.
     pub fn drained(&self, tag: Drain) -> Self {
         let (mut drained, tag) = (self.clone(), tag.max(self.drain()));
@@ -155,7 +161,7 @@ impl Candidate {
 
     /// ELB may not see it running yet.
     pub fn has_just_started(&self) -> bool {
-        self.call == Call::Start
+        matches!(self.call, Call::Start | Call::Awaited)
     }
 
     pub fn is_called_for(&self) -> bool {
@@ -164,7 +170,7 @@ impl Candidate {
 
     /// The drain of an instance that AWS can take away may be AWS's own doing, so it takes news to cancel it.
     pub fn may_cancel_drain(&self) -> bool {
-        !self.instance.can_be_taken() || self.has_just_started() || self.tags_read == TagsRead::ShowsChange
+        !self.instance.can_be_taken() || self.call == Call::Start || self.tags_read == TagsRead::ShowsChange
     }
 
     /// Its launch, or the end of its timed drain, is so recent that the event for it may have been lost.

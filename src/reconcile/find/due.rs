@@ -33,7 +33,8 @@ pub async fn due_changes<'a, C: Cloud>(
         let Some((id, candidate)) = change.instance.as_ref().and_then(|id| known.get_key_value(id)) else { continue };
         let candidates = by_group.entry(&change.group).or_default();
         match change.reason.write() {
-            Write::Register => _ = candidates.insert(id, Rc::new(candidate.called_for())),
+            Write::Register if seen.contains_key(id) => _ = candidates.insert(id, Rc::new(candidate.called_for())),
+            Write::Register => _ = candidates.insert(id, Rc::new(candidate.awaited())),
             Write::Deregister => _ = candidates.entry(id).or_insert(candidate.clone()),
         }
     }

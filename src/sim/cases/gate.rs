@@ -11,7 +11,7 @@ use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
 use crate::model::{DRAIN_KEY, Drain, FLOOR_KEY, GROUPS_KEY, GroupId, Health, InstanceId, LABELS_KEY, State};
 use crate::plan::Until;
 use crate::sim::world::{DRAIN_TIME, WARM_UP};
-use crate::sim::{Action, Sim, World};
+use crate::sim::{Action, Request, Sim, World};
 
 const READY: ReadyRequest = ReadyRequest::GATE;
 const PLAIN: DrainRequest =
@@ -284,5 +284,23 @@ async fn a_waiting_gate_is_cheap_among_many_groups_and_cheaper_when_it_is_thrott
             }
         };
         _ = join(count, gate(&sim).drain(&fleet[..1], PLAIN)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_registers_a_newcomer_that_elb_lags_and_cancels_no_drain_for_it() {
+    for is_taken_out in [false, true] {
+        let (sim, web, fleet) = service(1, "1");
+        let new = sim.world().instance("web");
+        let (now, group) = (sim.world().stamp(), web.clone());
+        sim.world().weather.elb_lag = Duration::from_secs(4);
+        sim.world().edit(&new).launched = now;
+        sim.world().edit(&new).request = Request::fulfilled(&[]);
+        let draining = Instant::now() + DRAIN_TIME;
+        let take_out =
+            move |world: &mut World| is_taken_out.then(|| world.seat(&group, &new, None).drained = Some(draining));
+        sim.world().weather.before = Some((Action::Requests, Box::new(move |world| _ = take_out(world))));
+        gate(&sim).drain(&fleet, DESTROY).await.unwrap();
+        assert_eq!(sim.world().members(&web) == fleet, is_taken_out);
     }
 }
