@@ -7,7 +7,7 @@ use super::look::Assumed;
 use super::{Depth, DrainKind, Ground, Wait};
 use crate::model::{Drain, Group, Health, InstanceId};
 use crate::plan::claim::Wish;
-use crate::plan::{Candidate, Decision, Hold, InstanceStatus, Lookup, Problem, ProblemKind, Reason, Verdict};
+use crate::plan::{Candidate, Decision, Hold, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
 
 /// A member that fails its health checks this soon after its launch may still be booting.
 const BOOTS_WITHIN: Duration = Duration::from_secs(15 * 60);
@@ -29,7 +29,7 @@ enum Outlook {
     },
     /// The floor stands, and a last drain goes on without this group.
     LetThrough,
-    /// The hold may rest on a read that failed, or has not been made.
+    /// Who is on the way in has not been read yet.
     Unclear,
 }
 
@@ -52,14 +52,13 @@ impl<'a> Floor<'a> {
     }
 
     fn assess(&self, kind: DrainKind, findings: &mut Findings) -> Outlook {
-        // A member whose Auto Scaling state could not be read does not count as staying, though it probably does.
-        let failed = self.everyone.iter().find_map(|each| match &each.scaling {
-            Lookup::Failed(fault) => Some(fault),
-            _ => None,
-        });
-        if let Some(fault) = failed {
-            findings.fail(Some(&self.group.id), fault);
-            return Outlook::Unclear;
+        // A member whose Auto Scaling state was not learnt does not count as staying, though it probably does.
+        let is_unknown = |each: &&&Candidate| {
+            matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none()
+        };
+        if let Some(member) = self.everyone.iter().find(is_unknown) {
+            findings.wait_until_it_is_up(member);
+            return Outlook::Wait { has_turn: false };
         }
         let queue = self.queue();
         let wait = Outlook::Wait { has_turn: queue.has_turn() };

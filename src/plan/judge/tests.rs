@@ -285,6 +285,10 @@ fn only_a_floor_with_nothing_on_its_way_lets_a_last_drain_through() {
         (|a| _ = a.member(3, HEALTHY).tag(3, DRAIN_KEY, TAG), held),
         (|a| _ = a.tag(2, DRAIN_KEY, TAG), through),
         (
+            |a| _ = a.member(3, HEALTHY).scaling(3, Some(Scaling { lifecycle: None, fills: [].into() }).into()),
+            "wait: does not show i-00000003",
+        ),
+        (
             |a| _ = a.member(3, HEALTHY).scaling(3, Lookup::Failed(fault(FaultKind::Throttled).into())),
             "wait: Throttled",
         ),
