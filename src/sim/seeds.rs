@@ -113,16 +113,6 @@ fn the_fixed_seeds_keep_every_invariant() {
 }
 
 #[test]
-fn a_stale_read_in_a_sweep_does_not_complete_a_hook_early() {
-    [75490, 81706].into_iter().for_each(|seed| assert!(play(seed, false).is_ok()));
-}
-
-#[test]
-fn an_address_keeps_its_cause_when_its_instance_ends_or_restarts() {
-    [65558, 87691].into_iter().for_each(|seed| assert!(play(seed, false).is_ok()));
-}
-
-#[test]
 fn a_seed_replays_exactly() {
     assert_eq!(play_all(7..17), play_all(7..17));
 }

@@ -180,3 +180,23 @@ async fn an_auto_scaling_group_whose_hooks_cannot_be_read_holds_up_no_other() {
     assert_eq!(blamed(&sim.sweep().await), [Cause::Sweep]);
     assert_eq!(ids.map(|id| sim.world().machines[&id].lifecycle.unwrap()), ["Terminating:Wait", "Terminating:Proceed"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_read_in_a_sweep_does_not_complete_a_hook_early() {
+    let mut sweeps_that_were_misled = 0;
+    for seed in 0..40 {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let id = scaled(&sim, Some("web"), "InService", Some(&web));
+        sleep(Duration::from_secs(60)).await;
+        sim.world().scale(&id, "Terminating:Wait");
+        sleep(Duration::from_secs(10)).await;
+        // Each read has two chances in three of showing the instance in service still.
+        sim.world().weather.staleness = Duration::from_secs(30);
+        sim.world().random.seed(seed);
+        sim.sweep().await;
+        assert_eq!(sim.world().count(Action::Hook), 0);
+        sweeps_that_were_misled += sim.world().members(&web).len();
+    }
+    assert!((1..40).contains(&sweeps_that_were_misled));
+}

@@ -105,3 +105,34 @@ impl Oracle {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::model::{FLOOR_KEY, Family, GROUPS_KEY, Kind, State};
+
+    #[tokio::test(start_paused = true)]
+    async fn an_address_keeps_its_cause_when_its_instance_ends_or_restarts() {
+        // An edit meets a pending instance, which then ends. One in another VPC drops the group while it is stopped.
+        for (is_peered, when_edited, in_the_end) in
+            [(false, State::Pending, State::Terminated), (true, State::Stopped, State::Running)]
+        {
+            let (mut world, mut oracle) = (World::new(0), Oracle::new(true));
+            let group = world.group_of(Kind::Ip(Family::V4), "web", "exclusive");
+            world.tag_group(&group, FLOOR_KEY, "0");
+            let id = world.instance("web");
+            is_peered.then(|| world.peer(&id));
+            world.seat(&group, &id, None);
+            world.edit(&id).state = when_edited;
+            let told = Told::new(&[world.retag(&id, GROUPS_KEY, "")], world.now());
+            oracle.note_obstacles(&world, &told);
+            world.edit(&id).state = in_the_end;
+            oracle.check_events_converged(&world);
+            assert_eq!(oracle.tally.total("left to the sweep"), 1);
+            let with_no_cause = AssertUnwindSafe(|| Oracle::new(true).check_events_converged(&world));
+            assert!(catch_unwind(with_no_cause).is_err());
+        }
+    }
+}
