@@ -97,6 +97,12 @@ impl Watch {
         }
         let (look, waits) = (looker.look, judgement.waits());
         self.cleared.extend(judgement.cleared.iter().cloned());
+        // An instance that names a group may join it, and has to be sought there anew if it stops naming it.
+        for (id, candidate) in &look.instances {
+            for group in candidate.groups(&look.directory) {
+                self.cleared.remove(&(group.id.clone(), id.clone()));
+            }
+        }
         self.holding = waits.iter().filter(|wait| wait.is_a_hold()).filter_map(Wait::group).cloned().collect();
         self.quiet.extend(look.groups.iter().filter(|(_, read)| read.is_ok()).map(|(id, _)| id.clone()));
         waits.iter().filter_map(Wait::group).for_each(|group| _ = self.quiet.remove(group));

@@ -304,3 +304,19 @@ async fn a_last_drain_registers_a_newcomer_that_elb_lags_and_cancels_no_drain_fo
         assert_eq!(sim.world().members(&web) == fleet, is_taken_out);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_was_searched_is_searched_again_if_the_instance_has_named_it_since() {
+    let (sim, _, fleet) = service(2, "1");
+    let api = sim.world().group("api", "shared");
+    sim.world().tag_group(&api, FLOOR_KEY, "0");
+    let joins_and_leaves = async {
+        sleep(Duration::from_secs(100)).await;
+        sim.world().retag(&fleet[0], GROUPS_KEY, "web,api");
+        sim.world().seat(&api, &fleet[0], None);
+        sleep(Duration::from_secs(100)).await;
+        sim.world().retag(&fleet[0], GROUPS_KEY, "web");
+    };
+    join(gate(&sim).drain(&fleet[..1], PLAIN), joins_and_leaves).await.0.unwrap();
+    assert_eq!(count(&sim, &api, None), 0);
+}
