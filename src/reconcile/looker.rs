@@ -100,16 +100,17 @@ impl<'a, C: Cloud> Looker<'a, C> {
         if let (Depth::Newcomers, Some(group)) = (depth, directory.group(id)) {
             let members: BTreeSet<InstanceId> = candidates.iter().map(|each| each.id().clone()).collect();
             let naming = instances.tagged_fleet().await?.around(group, directory.policy(id), &[]);
+            self.check_that_reads_agree(naming.iter().filter(|each| each.is_departing()))?;
             candidates.extend(naming.into_iter().filter(|each| !members.contains(each.id())));
         }
         Ok(Listing { depth, targets, candidates })
     }
 
     /// The goal's instances are among a group's members too. If that later read differs, neither is believed.
-    fn check_that_reads_agree(&self, members: &[Rc<Candidate>]) -> Answer<()> {
+    fn check_that_reads_agree<'c>(&self, members: impl IntoIterator<Item = &'c Rc<Candidate>>) -> Answer<()> {
         let differs =
             |later: &&Rc<Candidate>| self.look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
-        members.iter().find(differs).map_or(Ok(()), |changed| {
+        members.into_iter().find(differs).map_or(Ok(()), |changed| {
             Err(Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {} differ", changed.id())))
         })
     }
