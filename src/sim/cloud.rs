@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
-use super::oracle::{Fact, Oracle, Read, Told};
+use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
-use super::world::{ACCOUNT, DRAIN_TIME, Machine, Pool, REGION, SCALING_GROUP, World, gone};
+use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
     DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Lifecycle, Registration, ScalingGroup,
@@ -89,14 +89,16 @@ impl Client {
         let (drops_tags, lag) = (!is_listing && world.chance(world.weather.drops_tags), world.lag());
         let (mut found, mut unknown) = (Vec::new(), Vec::new());
         for (id, machine) in world.as_of(lag, ids) {
+            let tags = machine.map(|machine| world.tags_as_read(id, machine, lag));
             if !is_listing && world.machines.contains_key(id) {
                 self.tell(world, Fact::record(id, machine));
-                if !drops_tags && let Some(machine) = machine {
-                    self.tell(world, Fact::Tags(id.clone(), machine.tags.clone()));
+                if !drops_tags && let Some(tags) = &tags {
+                    self.tell(world, Fact::Tags(id.clone(), tags.clone()));
                 }
             }
+            let tags = if drops_tags { Tags::new() } else { tags.unwrap_or_default() };
             match machine {
-                Some(machine) if matches(which, machine) => found.push(describe(id, machine, drops_tags)),
+                Some(machine) if matches(which, machine) => found.push(describe(id, machine, tags)),
                 None if ids.is_some() => unknown.push(id.to_string()),
                 _ => {}
             }
@@ -170,6 +172,17 @@ impl World {
         ids.into_iter().map(|id| (id, then(id))).collect()
     }
 
+    /// The tags of a machine that is this far behind, with the drain tag further behind still.
+    fn tags_as_read(&self, id: &InstanceId, machine: &Machine, lag: Duration) -> Tags {
+        let mut tags = machine.tags.clone();
+        if !self.weather.drain_tag_lag.is_zero() {
+            let (_, older) = self.as_of(lag + self.weather.drain_tag_lag, Some(std::slice::from_ref(id)))[0];
+            tags.remove(DRAIN_KEY);
+            tags.extend(older.and_then(|older| older.tags.get(DRAIN_KEY)).map(|tag| (DRAIN_KEY.into(), tag.clone())));
+        }
+        tags
+    }
+
     /// Pages by key, so that a change between two pages hides nothing that stayed.
     fn page<T>(
         &mut self,
@@ -211,7 +224,7 @@ fn matches(which: Instances, machine: &Machine) -> bool {
     }
 }
 
-fn describe(id: &InstanceId, machine: &Machine, drops_tags: bool) -> Instance {
+fn describe(id: &InstanceId, machine: &Machine, tags: Tags) -> Instance {
     let alive = machine.state != State::Terminated;
     let interface = Interface {
         index: Some(0),
@@ -220,7 +233,6 @@ fn describe(id: &InstanceId, machine: &Machine, drops_tags: bool) -> Instance {
         other_addresses: machine.addresses[1..].iter().map(|address| (*address).into()).collect(),
         ..Interface::default()
     };
-    let tags = if drops_tags { Tags::new() } else { machine.tags.clone() };
     Instance {
         id: id.clone(),
         account: ACCOUNT.into(),
@@ -267,7 +279,7 @@ impl Cloud for Client {
             let (lag, mut items) = (world.lag(), Vec::new());
             for (id, machine) in world.as_of(lag, Some(&machines)) {
                 let (resource, tags) = if ids.contains(&id.to_string()) {
-                    let tags = machine.map(|machine| machine.tags.clone()).unwrap_or_default();
+                    let tags = machine.map(|machine| world.tags_as_read(id, machine, lag)).unwrap_or_default();
                     self.tell(world, Fact::Tags(id.clone(), tags.clone()));
                     (id.to_string(), tags)
                 } else {
@@ -304,7 +316,7 @@ impl Cloud for Client {
         self.call(Action::Hook, &[], |world| {
             let is_held = world.machines[id].lifecycle.is_some_and(|state| state.ends_with("Terminating:Wait"));
             if is_held {
-                self.consult(|oracle, told| oracle.check_hook(world, told, id));
+                self.consult(|oracle, told| oracle.check_answer(world, told, Word::Hook, id));
                 world.scale(id, "Terminating:Proceed");
             }
             Ok(is_held)
@@ -373,7 +385,7 @@ impl Operator for Client {
         answer.await
     }
 
-    async fn deregistration_delay(&self, _: &GroupId) -> Answer<Option<Duration>> {
-        Ok(Some(DRAIN_TIME))
+    async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>> {
+        Ok(Some(self.world.borrow().pools.get(group).ok_or_else(gone)?.delay))
     }
 }

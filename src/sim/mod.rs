@@ -2,11 +2,12 @@
 
 #[cfg(test)]
 mod cases;
-mod changes;
 mod cloud;
+mod gates;
 mod oracle;
 #[cfg(test)]
 mod scale;
+mod scaling;
 pub mod seeds;
 mod steps;
 mod story;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::Action;
-use super::changes::LONGEST_TIMED_DRAIN;
+use super::gates::LONGEST_TIMED_DRAIN;
 use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
@@ -69,6 +69,7 @@ async fn judge(seed: u64, narrate: bool) -> Tally {
         story.consult(|oracle, world| oracle.check_events_converged(world));
     }
     story.check_settling().await;
+    story.check_liveness().await;
     story.check_isolation().await;
     story.consult(|oracle, _| oracle.tally.clone())
 }
@@ -104,6 +105,10 @@ pub fn check(seeds: std::ops::Range<u64>) {
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
     assert!(tally.total("excused: race") * 100 <= writes * 3 && tally.total("excused") * 100 <= writes * 7);
     assert!(tally.total("excused: overtaken") * 1000 <= writes * 2);
+    let answers = tally.total("answer");
+    assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
+    assert!(tally.total("false answer") * 1000 <= answers * 10);
+    assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 5);
     assert!(tally.total("left to the sweep") <= tally.total("story: events alone"));
 }
 

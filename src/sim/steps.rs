@@ -60,7 +60,7 @@ const STEPS_WITH_EVENTS: [(usize, Step); 19] = [
     (1, |story| story.retag(&story.any_running()?, ROLE, story.pick(&[Some("web"), Some("db"), None]))),
 ];
 
-const STEPS_WITHOUT_EVENTS: [(usize, Step); 8] = [
+const STEPS_WITHOUT_EVENTS: [(usize, Step); 11] = [
     (1, Story::deregister_by_hand),
     (1, Story::register_by_hand),
     (1, Story::misspell_key),
@@ -68,6 +68,9 @@ const STEPS_WITHOUT_EVENTS: [(usize, Step); 8] = [
     (1, Story::lose_zone),
     (1, Story::stand_by),
     (1, Story::patch_in_parallel),
+    (1, Story::ask_if_ready),
+    (1, Story::replace_instance),
+    (1, Story::destroy_in_parallel),
     (1, Story::sweep_now),
 ];
 
@@ -90,7 +93,7 @@ impl Story {
         self.all(|each| each.state == State::Running)
     }
 
-    fn any_running(&self) -> Option<InstanceId> {
+    pub fn any_running(&self) -> Option<InstanceId> {
         self.any(|each| each.state == State::Running)
     }
 
@@ -167,7 +170,7 @@ impl Story {
     }
 
     /// Goes through a passing state, such as `stopping`, to the one that follows it.
-    fn pass(&self, id: InstanceId, first: State, then: State) -> Option<()> {
+    pub fn pass(&self, id: InstanceId, first: State, then: State) -> Option<()> {
         self.enter(&id, first);
         let (story, delay) = (self.clone(), Duration::from_secs(2) + self.up_to(10));
         self.spawn(async move {

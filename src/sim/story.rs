@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::oracle::Oracle;
 use super::weather::Weather;
-use super::world::{WARM_UP, World};
+use super::world::{DRAIN_TIME, WARM_UP, World};
 use super::{Client, Sim};
 use crate::model::{Family, Kind, LABELS_KEY, State};
 use crate::reconcile::Trigger;
@@ -37,12 +37,17 @@ impl Story {
         self.tasks.borrow_mut().push(spawn_local(task));
     }
 
-    /// Waits for every task, and passes on the oracle's panics, which tokio would swallow.
-    async fn finish(&self) {
+    /// Delivers events meanwhile. Waits for every task, and passes on the oracle's panics, which tokio would swallow.
+    pub async fn play(&self, scene: impl Future<Output = ()>) {
         let next = || self.tasks.borrow_mut().pop();
-        while let Some(task) = next() {
-            task.await.unwrap();
-        }
+        let whole = async {
+            spawn_local(self.clone().deliver_raised());
+            scene.await;
+            while let Some(task) = next() {
+                task.await.unwrap();
+            }
+        };
+        LocalSet::new().run_until(whole).await;
     }
 
     /// A warm one, if one is idle.
@@ -130,9 +135,12 @@ impl Story {
             (Kind::Classic, "site", &["exclusive", "shared"]),
         ] {
             let (mode, label) = (self.pick(modes), self.pick(&["edge", "", ""]));
+            // A short drain ends while the story still edits tags.
+            let delay = self.pick(&[DRAIN_TIME, DRAIN_TIME, DRAIN_TIME / 10, DRAIN_TIME / 100]);
             self.change(|world| {
                 let id = world.group_of(kind, name, mode);
                 world.tag_group(&id, LABELS_KEY, label);
+                world.pool(&id).delay = delay;
             });
         }
         let attached = self.chance(0.3).then(|| self.any_group());
@@ -160,7 +168,13 @@ impl Story {
             return weather;
         }
         let (drops_tags, hides_requests) = (self.pick(&[0.0, 0.0, 0.3]), self.pick(&[0.0, 0.0, 0.3]));
-        Weather { staleness: seconds(&[0, 0, 0, 3, 30]), drops_tags, hides_requests, ..weather }
+        Weather {
+            staleness: seconds(&[0, 0, 0, 3, 30]),
+            drain_tag_lag: seconds(&[0, 1, 5]),
+            drops_tags,
+            hides_requests,
+            ..weather
+        }
     }
 }
 
@@ -178,8 +192,7 @@ pub async fn tell(seed: u64, narrate: bool) -> Story {
         slots: Rc::new(Semaphore::new(RUNS_AT_ONCE)),
         tasks: Rc::default(),
     };
-    let play = async {
-        spawn_local(story.clone().deliver_raised());
+    let steps = async {
         story.begin().await;
         let mut last_sweep = Instant::now();
         for _ in 0..STEPS {
@@ -190,9 +203,8 @@ pub async fn tell(seed: u64, narrate: bool) -> Story {
                 story.emit(Trigger::Sync);
             }
         }
-        story.finish().await;
     };
-    LocalSet::new().run_until(play).await;
+    story.play(steps).await;
     story.world.borrow_mut().weather = Weather::default();
     story
 }

@@ -45,6 +45,8 @@ pub struct Weather {
     pub fault_rate: f64,
     /// How far behind an EC2 read may be.
     pub staleness: Duration,
+    /// How much further behind it is with the drain tag.
+    pub drain_tag_lag: Duration,
     /// How long after a launch ELB still sees the instance as pending.
     pub elb_lag: Duration,
     /// How long after an opt-in IAM still denies a write.

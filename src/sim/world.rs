@@ -76,6 +76,7 @@ pub struct Pool {
     pub tags: Tags,
     pub seats: BTreeMap<Endpoint, Seat>,
     pub quota: usize,
+    pub delay: Duration,
     /// When its mode was last set.
     pub opted_in: Option<Instant>,
 }
@@ -225,7 +226,10 @@ impl World {
         };
         let group = Group { id: id.clone(), kind, port, vpc: Some(VPC.into()), has_balancer: true };
         let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
-        self.pools.insert(id.clone(), Pool { group, tags, seats: BTreeMap::new(), quota: 1000, opted_in: None });
+        self.pools.insert(
+            id.clone(),
+            Pool { group, tags, seats: BTreeMap::new(), quota: 1000, delay: DRAIN_TIME, opted_in: None },
+        );
         id
     }
 
@@ -319,7 +323,7 @@ impl World {
         let (pool, now) = (self.pool(id), Instant::now());
         for Target { endpoint, zone } in targets {
             match (write, pool.seats.get_mut(endpoint).filter(|seat| seat.drained.is_none())) {
-                (Write::Deregister, Some(seat)) if seat.zone == *zone => seat.drained = Some(now + DRAIN_TIME),
+                (Write::Deregister, Some(seat)) if seat.zone == *zone => seat.drained = Some(now + pool.delay),
                 (Write::Register, None) => {
                     pool.seats
                         .insert(endpoint.clone(), Seat { zone: zone.clone(), checked: now + WARM_UP, drained: None });

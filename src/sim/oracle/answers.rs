@@ -1,30 +1,128 @@
 //! What "ready" and "drained" mean in one group, written a second time. This shares no code with the judge.
 
-use super::rules::Rule;
+use super::rules::{Fate, Rule};
 use super::tags::Seen;
-use super::view::View;
-use crate::model::{Host, InstanceId, Registration, State};
-use crate::sim::world::VPC;
+use super::view::{Fact, View};
+use crate::cloud::Write;
+use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target};
+use crate::sim::world::{VPC, World};
 
 /// What was said about an instance.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Word {
+    Ready,
+    Drained,
+    LastDrain { had_time_to_wait: bool },
     Hook,
+}
+
+/// Whether it serves, and every group that lists it could spare it and would take it back.
+pub fn could_be_patched(world: &World, id: &InstanceId) -> bool {
+    let machine = &world.machines[id];
+    let is_fine = |view: View| {
+        let leaves = |fate: &Fate| *fate == Fate::TimedDrain && view.mode().is_some() && !view.has_unreadable_rule();
+        view.objection_to(Word::Ready, id).is_none() && view.with_a_timed_drain(id).fates_of(id).iter().all(leaves)
+    };
+    machine.vpc == VPC && !machine.unsupported && world.pools.keys().map(|group| View::truth(world, group)).all(is_fine)
 }
 
 impl View<'_> {
     /// The rule that this word breaks, as far as this group can tell.
     pub fn objection_to(&self, word: Word, id: &InstanceId) -> Option<Rule> {
-        let instance = self.instances().find(|each| each.id == id && each.machine.state < State::ShuttingDown)?;
-        let is_ours =
-            instance.names_group() || self.group_tags[&self.group.id].keys().any(|key| key.starts_with("targetsync:"));
-        if !is_ours || !self.groups.contains(&self.group.id) || self.is_another_managers(instance) {
+        match (word, self.instance(id)) {
+            (Word::Ready, None) => Some(Rule::DoesNotBelong),
+            (Word::Ready, Some(instance)) => self.objection_to_ready(instance),
+            (_, Some(instance)) if instance.machine.state < State::ShuttingDown => {
+                self.objection_to_drained(word, instance)
+            }
+            _ => None,
+        }
+    }
+
+    fn objection_to_ready(&self, instance: Seen) -> Option<Rule> {
+        let serves = |endpoint: &Endpoint| {
+            let listed =
+                self.targets.iter().find(|each| each.target.endpoint == *endpoint && each.health == Health::Healthy);
+            listed.and_then(|listed| self.owner(&listed.target)).is_some_and(|owner| owner.id == instance.id)
+        };
+        let is_taken = self.mode().is_some() && instance.is_admitted() && !instance.is_unfit();
+        if !instance.belongs() {
+            Some(Rule::DoesNotBelong)
+        } else if !instance.asks_for_a_group() || instance.has_faulty_entry() {
+            Some(Rule::NoGroup)
+        } else if self.exists() && instance.names_group() && !(is_taken && instance.asks_for().iter().all(serves)) {
+            Some(Rule::NotServing)
+        } else {
+            None
+        }
+    }
+
+    fn objection_to_drained(&self, word: Word, instance: Seen) -> Option<Rule> {
+        let has_our_key = self.group_tags[&self.group.id].keys().any(|key| key.starts_with("targetsync:"));
+        // A story may seat an instance by hand where ELB would not.
+        let could_hold = self.is_ip() || instance.machine.vpc == VPC;
+        if !self.exists() || !(instance.names_group() || (has_our_key && could_hold)) {
             return None;
         }
-        match word {
-            Word::Hook => self.targets_of(instance).next().map(|_| Rule::HookWhileListed),
+        if self.targets_of(instance).next().is_none() {
+            let would_return = instance.belongs() && instance.names_group() && self.mode().is_some();
+            return (would_return && word != Word::Hook).then_some(Rule::NotKeptOut);
         }
+        let is_untagged = !instance.has_list() && !instance.asks_for_a_group();
+        match word {
+            Word::Drained if is_untagged => Some(Rule::StillListed),
+            _ if self.is_another_managers(instance) => None,
+            Word::LastDrain { had_time_to_wait } if self.floor_keeps(instance) => {
+                let is_starting = |(listed, fate): &(&Registration, Fate)| {
+                    listed.health == Health::Initial && *fate == Fate::Stays(Rule::Member)
+                };
+                (had_time_to_wait && self.with_a_timed_drain(instance.id).fates().iter().any(is_starting))
+                    .then_some(Rule::HelpOnItsWay)
+            }
+            _ => Some(Rule::StillListed),
+        }
+    }
+
+    /// A rival's timed tag counts against the floor at once. But while the rival is listed, it still serves.
+    pub fn is_below_its_floor_without(&self, target: &Target) -> bool {
+        let owner = self.owner(target).map(|owner| owner.id);
+        let rivals = self.instances().filter(|each| each.has_timed_drain() && Some(each.id) != owner);
+        let undrained = |rival: Seen| {
+            let mut tags = rival.machine.tags.clone();
+            tags.insert("targetsync:drain".into(), "false".into());
+            Fact::Tags(rival.id.clone(), tags)
+        };
+        let facts = Vec::from_iter(rivals.map(undrained));
+        self.believing(&facts).objection(Write::Deregister, target) == Some(Rule::HeldFloor)
+    }
+
+    fn floor_keeps(&self, instance: Seen) -> bool {
+        let fates = self.with_a_timed_drain(instance.id).fates_of(instance.id);
+        let is_held = |fate: &Fate| *fate == Fate::Stays(Rule::HeldFloor);
+        self.mode().is_some() && fates.len() == self.targets_of(instance).count() && fates.iter().all(is_held)
+    }
+
+    fn exists(&self) -> bool {
+        self.groups.contains(&self.group.id)
+    }
+
+    fn instance(&self, id: &InstanceId) -> Option<Seen<'_>> {
+        self.instances().find(|each| each.id == id)
+    }
+
+    fn with_a_timed_drain(&self, id: &InstanceId) -> Self {
+        let mut tags = self.machines[id].tags.clone();
+        if tags.get("targetsync:drain").is_none_or(|tag| tag != "true") {
+            tags.insert("targetsync:drain".into(), "2099-01-01T00:00:00Z".into());
+        }
+        self.believing([&Fact::Tags(id.clone(), tags)])
+    }
+
+    /// Of its targets that are not draining.
+    fn fates_of(&self, id: &InstanceId) -> Vec<Fate> {
+        let its_own = Vec::from_iter(self.instance(id).into_iter().flat_map(|instance| self.targets_of(instance)));
+        self.fates().into_iter().filter(|(listed, _)| its_own.contains(listed)).map(|(_, fate)| fate).collect()
     }
 
     /// The targets whose traffic may reach the instance.

@@ -8,7 +8,7 @@ mod tags;
 mod tally;
 mod view;
 
-use self::answers::Word;
+pub use self::answers::{Word, could_be_patched};
 use self::causes::Causes;
 use self::excuse::Excuse;
 pub use self::excuse::{Read, Told};
@@ -45,41 +45,33 @@ impl Oracle {
             let what = format!("{write:?} {} in {}", target.endpoint, id.name());
             world.say(format_args!("{what}"));
             self.tally.count(format_args!("write: {write:?}"));
-            if self.judge(world, told, &truth, &what, |view| view.objection(write, target)) {
-                self.causes.damaged.insert((id.clone(), target.endpoint.clone()));
+            let is_timed =
+                write == Write::Deregister && truth.owner(target).is_some_and(|owner| owner.has_timed_drain());
+            if is_timed {
+                self.tally.count("timed drain");
             }
+            let Some((rule, excuse)) = judge(world, told, &truth, &what, true, |view| view.objection(write, target))
+            else {
+                continue;
+            };
+            self.tally.count(format_args!("excused: {excuse}, against {rule}"));
+            if is_timed && rule == Rule::HeldFloor && truth.is_below_its_floor_without(target) {
+                self.tally.count(format_args!("floor broken by a timed drain: {excuse}"));
+            }
+            self.causes.damaged.insert((id.clone(), target.endpoint.clone()));
         }
     }
 
-    /// No hook is completed while a group of ours lists its instance.
-    pub fn check_hook(&mut self, world: &World, told: &Told, id: &InstanceId) {
-        self.tally.count("write: CompleteLifecycleAction");
-        for group in world.pools.keys() {
-            let what = format!("completing the hook of {id}, which is in {},", group.name());
-            self.judge(world, told, &told.truth(world, group), &what, |view| view.objection_to(Word::Hook, id));
-        }
-    }
-
-    /// Tells whether a write needed an excuse, and fails the seed if it has none.
-    fn judge(
-        &mut self,
-        world: &World,
-        told: &Told,
-        truth: &View,
-        what: &str,
-        objection: impl Fn(&View) -> Option<Rule>,
-    ) -> bool {
-        let Some(rule) = objection(truth) else { return false };
-        let is_right = |view: &View| objection(view).is_none();
-        let Some(reads) =
-            told.excuse(world, truth, is_right).or_else(|| told.excuse_as_overtaken(world, truth, is_right))
-        else {
-            panic!("{what} breaks the rule {rule}, and no read misled it\n{}", describe(truth));
+    /// Judges a gate's answer, or the completion of a hook, at the moment that it is given.
+    pub fn check_answer(&mut self, world: &World, told: &Told, word: Word, id: &InstanceId) {
+        self.tally.count(format_args!("answer: {word}"));
+        let in_group = |group: &GroupId| {
+            let what = format!("saying {word} of {id}, in {},", group.name());
+            judge(world, told, &told.truth(world, group), &what, word == Word::Hook, |view| view.objection_to(word, id))
         };
-        world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));
-        let excuse = reads.iter().map(|(_, excuse)| *excuse).max().unwrap_or(Excuse::Race);
-        self.tally.count(format_args!("excused: {excuse}, against {rule}"));
-        true
+        if let Some((rule, excuse)) = world.pools.keys().filter_map(in_group).max() {
+            self.tally.count(format_args!("false answer: {word}, {excuse}, against {rule}"));
+        }
     }
 
     /// Every hook is completed in the end, and every timed drain is over.
@@ -130,6 +122,24 @@ impl Oracle {
             }
         }
     }
+}
+
+/// The rule that was broken, with its excuse. It fails the seed if there is none.
+fn judge(
+    world: &World,
+    told: &Told,
+    truth: &View,
+    what: &str,
+    is_a_write: bool,
+    objection: impl Fn(&View) -> Option<Rule>,
+) -> Option<(Rule, Excuse)> {
+    let (rule, is_right) = (objection(truth)?, |view: &View| objection(view).is_none());
+    let overtaken = || if is_a_write { told.excuse_as_overtaken(world, truth, is_right) } else { None };
+    let Some(reads) = told.excuse(world, truth, is_right).or_else(overtaken) else {
+        panic!("{what} breaks the rule {rule}, and no read misled it\n{}", describe(truth));
+    };
+    world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));
+    Some((rule, reads.iter().map(|(_, excuse)| *excuse).max().unwrap_or(Excuse::Race)))
 }
 
 fn open_groups(world: &World) -> impl Iterator<Item = View<'_>> {

@@ -31,7 +31,11 @@ pub enum Rule {
     HeldFloor,
     HeldStrangersOutnumber,
     HeldUnreadableTag,
-    HookWhileListed,
+    StillListed,
+    NotKeptOut,
+    HelpOnItsWay,
+    NoGroup,
+    NotServing,
 }
 
 impl Rule {

@@ -73,8 +73,13 @@ impl<'a> Seen<'a> {
     }
 
     fn is_selected(self) -> bool {
-        let wanted = self.view.tag("targetsync:select").and_then(|text| text.strip_prefix("Role="));
-        let is_opted_in = self.view.tag("targetsync:mode").is_some_and(|mode| mode != "off");
+        self.is_selected_by(&self.view.group.id)
+    }
+
+    fn is_selected_by(self, group: &GroupId) -> bool {
+        let tag = |key| self.view.group_tags.get(group)?.get(key);
+        let wanted = tag("targetsync:select").and_then(|text| text.strip_prefix("Role="));
+        let is_opted_in = tag("targetsync:mode").is_some_and(|mode| mode != "off");
         // EC2 no longer tells which VPC a terminated instance was in.
         is_opted_in
             && (self.machine.vpc == VPC || self.machine.state == State::Terminated)
@@ -126,11 +131,18 @@ impl<'a> Seen<'a> {
         self.ports().next().is_some()
     }
 
-    pub fn has_mistake(self) -> bool {
+    /// Whether it has an entry, or any group selects it.
+    pub fn asks_for_a_group(self) -> bool {
+        self.entries().next().is_some() || self.view.groups.iter().any(|group| self.is_selected_by(group))
+    }
+
+    pub fn has_faulty_entry(self) -> bool {
         let leads_nowhere = |word| !self.view.groups.iter().any(|group| self.view.answers_to(group, word));
         self.entries().any(|(word, port)| port.is_err() || leads_nowhere(word))
-            || self.tag("targetsync:drain") == Some(UNREADABLE_DRAIN)
-            || self.has_misspelt_key()
+    }
+
+    pub fn has_mistake(self) -> bool {
+        self.has_faulty_entry() || self.tag("targetsync:drain") == Some(UNREADABLE_DRAIN) || self.has_misspelt_key()
     }
 
     pub fn has_misspelt_key(self) -> bool {

@@ -1,0 +1,145 @@
+//! The steps of a story in which someone waits on the gate. The oracle judges each answer as it is given.
+
+use std::slice;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::oracle::{Told, Word, could_be_patched};
+use super::story::Story;
+use super::world::DRAIN_TIME;
+use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use crate::model::{DRAIN_KEY, FLOOR_KEY, InstanceId, State};
+use crate::plan::Until;
+
+/// The gate function's timeout.
+const GATE_TIME: Duration = Duration::from_secs(900);
+/// The default, for the longest delay.
+pub const LONGEST_TIMED_DRAIN: Duration = DRAIN_TIME.saturating_add(Duration::from_secs(15 * 60 + 1));
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ask {
+    Ready,
+    Drain(Lasts),
+    LastDrain,
+}
+
+impl Story {
+    /// The environment may be warm, and remember groups from before the request.
+    async fn ask(&self, ask: Ask, id: &InstanceId, patience: Duration) -> Result<(), GateError> {
+        let (sim, ids, began) = (self.environment(), slice::from_ref(id), Instant::now());
+        let told = &sim.function.cloud.told;
+        told.replace(Told::for_a_gate(if ask == Ask::Ready { ids } else { &[] }, self.world.borrow().now()));
+        let mut gate = Gate::new(&sim.function, Some(patience), began + GATE_TIME, &|_| ());
+        let drain = |lasts, is_last| DrainRequest { lasts, is_last, until: Until::Settled, searches_all: false };
+        let (answer, word) = match ask {
+            Ask::Ready => (gate.ready(ids, ReadyRequest::GATE).await, Word::Ready),
+            Ask::Drain(lasts) => (gate.drain(ids, drain(lasts, false)).await, Word::Drained),
+            Ask::LastDrain => {
+                let answer = gate.drain(ids, drain(Lasts::LongEnough, true)).await;
+                (answer, Word::LastDrain { had_time_to_wait: began.elapsed() < patience / 2 })
+            }
+        };
+        self.world.borrow().say(format_args!("the gate says of {id}: {word}? {answer:?}"));
+        assert!(began.elapsed() <= GATE_TIME, "the gate outlasted its deadline");
+        self.consult(|oracle, world| match &answer {
+            Ok(_) => oracle.check_answer(world, &told.borrow(), word, id),
+            Err(error) => oracle.tally.count(format_args!("no answer: {}", error.code())),
+        });
+        answer.map(drop)
+    }
+
+    /// Mostly time enough to finish.
+    fn any_patience(&self) -> Duration {
+        Duration::from_secs(self.pick(&[15, 100, 400, 400, 800]))
+    }
+
+    /// Now and then the job is killed part-way.
+    fn start_job(&self, job: impl Future<Output = Result<(), GateError>> + 'static) {
+        let life = if self.chance(0.15) { self.up_to(self.pick(&[2, 20, 200])) } else { 4 * GATE_TIME };
+        self.spawn(async move { _ = timeout(life, job).await });
+    }
+
+    pub fn patch_in_parallel(&self) -> Option<()> {
+        for _ in 0..self.pick(&[1, 2, 3]) {
+            let (story, id) = (self.clone(), self.any_running()?);
+            let lasts = self.pick(&[Lasts::LongEnough, Lasts::LongEnough, Lasts::For(Duration::from_secs(40))]);
+            self.start_job(async move { story.patch(&id, lasts, story.any_patience()).await });
+        }
+        Some(())
+    }
+
+    async fn patch(&self, id: &InstanceId, lasts: Lasts, patience: Duration) -> Result<(), GateError> {
+        self.ask(Ask::Drain(lasts), id, patience).await?;
+        sleep(self.up_to(20)).await;
+        self.ask(Ask::Ready, id, patience).await
+    }
+
+    pub fn ask_if_ready(&self) -> Option<()> {
+        let (story, id) = (self.clone(), self.any(|each| !each.state.is_down())?);
+        self.start_job(async move { story.ask(Ask::Ready, &id, story.any_patience()).await });
+        Some(())
+    }
+
+    /// As Terraform does it: launch the new, wait until it is ready, drain the old, end the old.
+    pub fn replace_instance(&self) -> Option<()> {
+        let (story, old) = (self.clone(), self.any(|each| each.state == State::Running && each.lifecycle.is_none())?);
+        let new = self.change(|world| {
+            let (like, id) = (world.machines[&old].clone(), world.instance(None));
+            let machine = world.machines.get_mut(&id).unwrap();
+            (machine.state, machine.tags, machine.profile) = (State::Pending, like.tags, like.profile);
+            machine.tags.remove(DRAIN_KEY);
+            id
+        });
+        self.pass(new.clone(), State::Pending, State::Running);
+        self.start_job(async move {
+            story.ask(Ask::Ready, &new, story.any_patience()).await?;
+            story.destroy(old).await?;
+            story.consult(|oracle, _| oracle.tally.count("story: a whole replacement"));
+            Ok(())
+        });
+        Some(())
+    }
+
+    pub fn destroy_in_parallel(&self) -> Option<()> {
+        for _ in 0..self.pick(&[1, 1, 2, 3]) {
+            let (story, id) = (self.clone(), self.any(|_| true)?);
+            self.start_job(async move { story.destroy(id).await });
+        }
+        Some(())
+    }
+
+    async fn destroy(&self, id: InstanceId) -> Result<(), GateError> {
+        self.ask(Ask::LastDrain, &id, self.any_patience()).await?;
+        let machine = self.world.borrow().machines[&id].clone();
+        if machine.state == State::Running && !machine.warned {
+            self.pass(id, State::ShuttingDown, State::Terminated);
+        }
+        Ok(())
+    }
+
+    /// With no fault left, a gate meets a goal that can be met, and parallel drains for one place all get a turn.
+    pub async fn check_liveness(&self) {
+        let (size, lag) = (self.pick(&[2, 3, 4]), Duration::from_secs(self.pick(&[0, 1, 3])));
+        let left_by_the_story = self.consult(|_, world| {
+            Vec::from_iter(world.machines.keys().filter(|id| could_be_patched(world, id)).cloned())
+        });
+        let mut fleet = self.change(|world| {
+            let group = world.group("turns", "shared");
+            world.tag_group(&group, FLOOR_KEY, &(size - 1).to_string());
+            world.pool(&group).delay = DRAIN_TIME / 100;
+            world.weather.drain_tag_lag = lag;
+            world.serving(&group, size, "turns")
+        });
+        if !left_by_the_story.is_empty() {
+            fleet.push(self.pick(&left_by_the_story));
+        }
+        let patch = async |id: &InstanceId| match self.patch(id, Lasts::LongEnough, GATE_TIME).await {
+            Ok(()) => self.consult(|oracle, _| oracle.tally.count("liveness: an instance was patched")),
+            Err(error) => panic!("liveness: {id} could have been patched, but: {error}"),
+        };
+        self.play(async { _ = join_all(fleet.iter().map(patch)).await }).await;
+        self.change(|world| world.weather.drain_tag_lag = Duration::ZERO);
+    }
+}
