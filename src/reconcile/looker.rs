@@ -98,21 +98,23 @@ impl<'a, C: Cloud> Looker<'a, C> {
             self.check_that_reads_agree(&candidates)?;
         }
         if let (Depth::Newcomers, Some(group)) = (depth, directory.group(id)) {
-            let members: BTreeSet<InstanceId> = candidates.iter().map(|each| each.id().clone()).collect();
-            let naming = instances.tagged_fleet().await?.around(group, directory.policy(id), &[]);
-            self.check_that_reads_agree(naming.iter().filter(|each| each.is_departing()))?;
-            candidates.extend(naming.into_iter().filter(|each| !members.contains(each.id())));
+            let members = BTreeMap::from_iter(candidates.iter().map(|each| (each.id().clone(), each.is_departing())));
+            for later in instances.tagged_fleet().await?.around(group, directory.policy(id), &targets) {
+                match members.get(later.id()) {
+                    None => candidates.push(later),
+                    Some(was_departing) if *was_departing != later.is_departing() => return Err(unsettled(&later)),
+                    Some(_) => {}
+                }
+            }
         }
         Ok(Listing { depth, targets, candidates })
     }
 
     /// The goal's instances are among a group's members too. If that later read differs, neither is believed.
-    fn check_that_reads_agree<'c>(&self, members: impl IntoIterator<Item = &'c Rc<Candidate>>) -> Answer<()> {
+    fn check_that_reads_agree(&self, members: &[Rc<Candidate>]) -> Answer<()> {
         let differs =
             |later: &&Rc<Candidate>| self.look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
-        members.into_iter().find(differs).map_or(Ok(()), |changed| {
-            Err(Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {} differ", changed.id())))
-        })
+        members.iter().find(differs).map_or(Ok(()), |changed| Err(unsettled(changed)))
     }
 
     /// Once ELB has throttled one read, the others are left for the next look.
@@ -130,4 +132,8 @@ impl<'a, C: Cloud> Looker<'a, C> {
     fn note_failures(&mut self, unread: Unread) {
         self.look.groups.extend(unread.into_iter().map(|(id, fault)| (id, Err(fault))));
     }
+}
+
+fn unsettled(instance: &Candidate) -> Fault {
+    Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {} differ", instance.id()))
 }

@@ -320,3 +320,13 @@ async fn a_group_that_was_searched_is_searched_again_if_the_instance_has_named_i
     join(gate(&sim).drain(&fleet[..1], PLAIN), joins_and_leaves).await.0.unwrap();
     assert_eq!(count(&sim, &api, None), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_looks_again_if_its_search_for_newcomers_shows_a_member_back_in_service() {
+    let (sim, web, fleet) = service(2, "1");
+    sim.world().scale(&fleet[1], "Standby");
+    let member = fleet[1].clone();
+    sim.world().weather.before = Some((Action::Requests, Box::new(move |world| world.scale(&member, "InService"))));
+    gate(&sim).drain(&fleet[..1], DESTROY).await.unwrap();
+    assert_eq!(sim.world().members(&web), fleet[1..]);
+}
