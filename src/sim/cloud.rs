@@ -57,6 +57,9 @@ impl Client {
         if answer.is_ok() && matches!(action, Action::Instances | Action::Scaling | Action::Targets) {
             self.consult(|oracle, told| oracle.note_obstacles(&self.world.borrow(), told));
         }
+        if answer.is_err() && action == Action::Scaling {
+            self.consult(|oracle, _| oracle.note_unread_scaling(&self.world.borrow()));
+        }
         if answer.as_ref().is_err_and(|fault| fault.kind == FaultKind::OutOfTime) {
             std::future::pending::<()>().await;
         }
@@ -78,6 +81,24 @@ impl Client {
         if self.oracle.is_some() {
             self.in_reply.borrow_mut().push(Read::new(world, fact));
         }
+    }
+
+    /// A page tells nothing about the instances that other pages cover. `key` is the ID of an item's instance.
+    fn page_of_instances<T>(
+        &self,
+        world: &mut World,
+        items: Vec<T>,
+        key: fn(&T) -> String,
+        token: Option<String>,
+    ) -> Answer<Page<T>> {
+        let (after, page) = (key_before(token.as_deref()), world.page(items, key, token, 1000)?);
+        let last = page.next.as_deref().map(|next| key_before(Some(next)));
+        let is_covered = |id: String| id > after && last.as_ref().is_none_or(|last| id <= *last);
+        self.in_reply.borrow_mut().retain(|read| match &read.fact {
+            Fact::Record(id, _) | Fact::Tags(id, _) | Fact::SpotStatus(id, _) => is_covered(id.to_string()),
+            _ => true,
+        });
+        Ok(page)
     }
 
     fn list_instances(&self, world: &mut World, which: Instances) -> Answer<Vec<Instance>> {
@@ -192,7 +213,7 @@ impl World {
         full: usize,
     ) -> Answer<Page<T>> {
         let size = if self.weather.ragged_pages { self.random.usize(..12) } else { full };
-        let after = token.as_deref().and_then(|token| token.split_once('#')).map_or("", |(key, _)| key).to_owned();
+        let after = key_before(token.as_deref());
         items.retain(|item| key(item) > after);
         let more = items.len() > size;
         items.truncate(size);
@@ -200,6 +221,11 @@ impl World {
         let repeated = self.chance(self.weather.repeats_tokens).then(|| token.unwrap_or("#".into()));
         Ok(Page { next: repeated.or(next), items })
     }
+}
+
+/// The last key of the page that gave this token.
+fn key_before(token: Option<&str>) -> String {
+    token.and_then(|token| token.split_once('#')).map_or("", |(key, _)| key).to_owned()
 }
 
 fn request_id(id: &InstanceId) -> String {
@@ -260,7 +286,7 @@ impl Cloud for Client {
     async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
         self.call(Action::Instances, &[], |world| match (self.list_instances(world, which)?, which) {
             (items, Instances::WithIds(_)) => Ok(Page { items, next: None }),
-            (items, _) => world.page(items, |instance| instance.id.to_string(), page, 1000),
+            (items, _) => self.page_of_instances(world, items, |instance| instance.id.to_string(), page),
         })
         .await
     }
@@ -268,7 +294,7 @@ impl Cloud for Client {
     async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
         self.call(Action::Requests, &[], |world| {
             let found = self.list_requests(world, which);
-            world.page(found, |request| request.id.clone(), page, 1000)
+            self.page_of_instances(world, found, |request| machine_id(&request.id).to_string(), page)
         })
         .await
     }

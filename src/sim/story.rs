@@ -13,7 +13,7 @@ use super::weather::Weather;
 use super::world::{DRAIN_TIME, WARM_UP, World};
 use super::{Client, Sim};
 use crate::model::{Family, Kind, LABELS_KEY, State};
-use crate::reconcile::Trigger;
+use crate::reconcile::{Report, Trigger};
 
 const STEPS: usize = 30;
 const RUNS_AT_ONCE: usize = 4;
@@ -115,7 +115,8 @@ impl Story {
         let sim = self.environment();
         let life = if self.chance(0.08) { self.up_to(1) } else { Duration::from_secs(60) };
         let report = timeout(life, sim.run(&triggers)).await;
-        if report.is_ok() {
+        if let Ok(Report { problems, failures, .. }) = &report {
+            self.world.borrow().say(format_args!("a run ends: {problems:?} {failures:?}"));
             self.idle.borrow_mut().insert(0, sim);
         }
         for (trigger, delivery) in triggers.into_iter().zip(deliveries) {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::rules::Fate;
-use super::{Oracle, Told, View, describe, missing, open_groups};
+use super::tags::Seen;
+use super::{Fact, Oracle, Told, View, describe, missing, open_groups};
 use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, InstanceId, Target};
+use crate::model::{Endpoint, GroupId, InstanceId, Registration, Target};
 use crate::sim::world::World;
 
 #[derive(Default)]
@@ -14,7 +15,7 @@ pub struct Causes {
     pub damaged: BTreeSet<(GroupId, Endpoint)>,
     /// The targets that a run met while a rule held them or kept them out, or that ELB refused.
     obstructed: BTreeSet<(GroupId, Endpoint)>,
-    /// The instances whose tag edit was handled while they were pending, when nothing is written.
+    /// The instances whose tag edit, or a group's, was handled while they were pending, when nothing is written.
     edited_while_pending: BTreeSet<InstanceId>,
     /// Instances that a run judged before their profile had to show.
     judged_too_young: BTreeSet<InstanceId>,
@@ -37,8 +38,11 @@ impl Oracle {
             }
             let is_concerned =
                 |endpoint: &Endpoint| is_whole || concerned.iter().any(|each| each.has_or_had(&endpoint.host));
-            let held =
-                view.fates().into_iter().filter(|(_, fate)| matches!(fate, Fate::Stays(rule) if rule.is_a_hold()));
+            // A Spot warning ends every hold, but only for the run that gets it.
+            let unwarned =
+                view.believing(&Vec::from_iter(world.machines.keys().map(|id| Fact::Warned(id.clone(), false))));
+            let fates = view.fates().into_iter().chain(unwarned.fates());
+            let held = fates.filter(|(_, fate)| matches!(fate, Fate::Stays(rule) if rule.is_a_hold()));
             let held = held.map(|(listed, _)| listed.target.endpoint.clone());
             let is_barred = |endpoint: &Endpoint| {
                 view.objection(Write::Register, &Target { endpoint: endpoint.clone(), zone: None }).is_some()
@@ -47,7 +51,7 @@ impl Oracle {
                 self.causes.obstructed.insert((group.clone(), endpoint));
             }
             for each in concerned {
-                if each.has_a_tag_event() && (each.is_pending() || each.is_not_in_service()) {
+                if (is_whole || each.has_a_tag_event()) && (each.is_pending() || each.is_not_in_service()) {
                     self.causes.edited_while_pending.insert(each.id.clone());
                 }
                 if each.may_yet_show_a_profile() {
@@ -56,6 +60,19 @@ impl Oracle {
                 if view.has_disowned_its_address(each) {
                     self.causes.disowned.insert((group.clone(), each.id.clone()));
                 }
+            }
+        }
+    }
+
+    /// A member whose Auto Scaling state is unknown does not count as staying, so a floor may hold the others.
+    pub fn note_unread_scaling(&mut self, world: &World) {
+        for view in open_groups(world) {
+            let is_scaled = |listed: &Registration| view.owner(&listed.target).is_some_and(Seen::is_scaled);
+            if view.targets.iter().any(is_scaled) {
+                let due = view.fates().into_iter().filter(|(_, fate)| matches!(fate, Fate::Removed | Fate::TimedDrain));
+                self.causes
+                    .obstructed
+                    .extend(due.map(|(each, _)| (view.group.id.clone(), each.target.endpoint.clone())));
             }
         }
     }

@@ -169,7 +169,7 @@ impl<'a> Seen<'a> {
         self.machine.state == State::Pending
     }
 
-    fn is_scaled(self) -> bool {
+    pub fn is_scaled(self) -> bool {
         self.machine.tags.contains_key("aws:autoscaling:groupName")
     }
 
