@@ -26,7 +26,7 @@ pub struct Causes {
 impl Oracle {
     /// Notes, from the world alone, what keeps a run from putting right the targets that its events are about.
     pub fn note_obstacles(&mut self, world: &World, told: &Told) {
-        if !self.events_alone {
+        if !self.events_alone || !told.has_events() {
             return;
         }
         for view in world.pools.keys().map(|id| told.truth(world, id)).filter(|view| view.mode().is_some()) {
@@ -39,8 +39,8 @@ impl Oracle {
             let is_concerned =
                 |endpoint: &Endpoint| is_whole || concerned.iter().any(|each| each.has_or_had(&endpoint.host));
             // A Spot warning ends every hold, but only for the run that gets it.
-            let unwarned =
-                view.believing(&Vec::from_iter(world.machines.keys().map(|id| Fact::Warned(id.clone(), false))));
+            let warned = world.machines.iter().filter(|(_, machine)| machine.warned);
+            let unwarned = view.believing(&Vec::from_iter(warned.map(|(id, _)| Fact::Warned(id.clone(), false))));
             let fates = view.fates().into_iter().chain(unwarned.fates());
             let held = fates.filter(|(_, fate)| matches!(fate, Fate::Stays(rule) if rule.is_a_hold()));
             let held = held.map(|(listed, _)| listed.target.endpoint.clone());
@@ -83,6 +83,7 @@ impl Oracle {
 
     pub fn check_events_converged(&mut self, world: &World) {
         self.tally.count("story: events alone");
+        self.events_alone = false;
         for view in open_groups(world) {
             let absent = missing(&view).into_iter().map(|endpoint| (self.known_cause(&view, &endpoint), endpoint));
             let extra = view.fates().into_iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));

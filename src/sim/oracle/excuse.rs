@@ -73,6 +73,10 @@ impl Told {
         Self { called: called.to_vec(), ..Self::new(&[], began) }
     }
 
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty() || !self.group_events.is_empty()
+    }
+
     pub fn hear(&mut self, reads: impl IntoIterator<Item = Read>) {
         for read in reads {
             let replaced = self.last_reads.extract_if(.., |last| read.fact.replaces(&last.fact));

@@ -25,7 +25,7 @@ use crate::reconcile::Report;
 #[derive(Default)]
 pub struct Oracle {
     pub tally: Tally,
-    /// Whether the story must converge with no sweep.
+    /// Whether the story has yet to converge with no sweep.
     events_alone: bool,
     causes: Causes,
 }
