@@ -39,6 +39,17 @@ def test_a_rolling_reboot_keeps_the_floor(account, relay, recipe):
     assert (rebooted, len(balancer.healthy())) == (dict.fromkeys(fleet), 4) and balancer.fewest_healthy >= 2
 
 
+def test_a_drain_that_outlasts_one_call_is_asked_for_again(account, relay):
+    balancer = Balancer(relay, warm_up=0, delay=3)
+    account.group("web")
+    fleet = [account.instance("web") for _ in range(2)]
+    account.say("sync")
+    path = os.pathsep.join([str(Path(sys.executable).parent), account.env["PATH"]])
+    env = account.env | {"PATH": path, "CALL_SECONDS": "1"}
+    subprocess.run(["bash", "-c", f"{WITH_THE_FUNCTION}gate drain {fleet[0]}"], env=env, check=True, timeout=120)
+    assert list(balancer.states()) == [(fleet[1], 80)]
+
+
 def test_a_failed_drain_through_the_function_reboots_nothing(account, relay):
     path = os.pathsep.join([str(Path(sys.executable).parent), account.env["PATH"]])
     recipe = WITH_THE_FUNCTION + "reboot_one not-an-id"

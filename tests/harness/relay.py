@@ -58,11 +58,12 @@ class Relayed(BaseHTTPRequestHandler):
 
     def invoke(self, function: str, payload: bytes) -> tuple[int, bytes, dict[str, str]]:
         self.server.before({"Action": "Invoke", "FunctionName": function})
-        done = self.server.account.run("invoke", "-", stdin=payload.decode())
+        done = self.server.account.run("invoke", "-", "--json", stdin=payload.decode())
         if done.returncode == 0:
             return 200, done.stdout.encode(), {}
-        error = json.dumps({"errorMessage": done.stderr.splitlines()[-1]})
-        return 200, error.encode(), {"X-Amz-Function-Error": "Unhandled"}
+        error = json.loads(done.stdout)["error"]
+        reply = json.dumps({"errorType": error["code"], "errorMessage": error["message"]})
+        return 200, reply.encode(), {"X-Amz-Function-Error": "Unhandled"}
 
     def pass_on(self, body: bytes) -> tuple[int, bytes, dict[str, str]]:
         call = dict(parse_qsl(body.decode(errors="replace")))
