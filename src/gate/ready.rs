@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Gate, GateError, Passed};
 use crate::cloud::{Answer, Operator};
 use crate::model::InstanceId;
-use crate::plan::{Goal, ReadyTerms, Until};
+use crate::plan::{self, Goal, ReadyTerms, Until};
 use crate::reconcile::Sighting;
 
 #[derive(Clone, Copy)]
@@ -26,11 +26,19 @@ impl ReadyRequest {
 impl<C: Operator> Gate<'_, C> {
     pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest) -> Passed {
         self.begin_goal();
-        let mut back = BTreeSet::new();
+        let (mut back, mut has_tidied) = (BTreeSet::new(), false);
         loop {
             let sighting = self.look(&Goal::Ready(ids, request.terms(&back))).await;
             back.extend(ids.iter().filter(|id| sighting.judgement.shows_back(id)).cloned());
-            let wrote = self.put_back(&sighting).await;
+            // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
+            let (judgement, is_done) =
+                (&sighting.judgement, matches!(sighting.judgement.answer, plan::Answer::Done(_)));
+            let is_tidy = judgement.due.is_empty() && judgement.releases.is_empty();
+            let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&sighting).await };
+            if is_done && !is_tidy && !has_tidied && wrote.is_ok() {
+                has_tidied = true;
+                continue;
+            }
             if let Some(end) = self.end_or_pause(&sighting, wrote).await {
                 return self.conclude(sighting.judgement, end);
             }

@@ -330,3 +330,13 @@ async fn a_last_drain_looks_again_if_its_search_for_newcomers_shows_a_member_bac
     gate(&sim).drain(&fleet[..1], DESTROY).await.unwrap();
     assert_eq!(sim.world().members(&web), fleet[1..]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn ready_does_not_rest_on_a_look_from_before_its_own_writes() {
+    let (sim, _, fleet) = service(1, "1");
+    let id = fleet[0].clone();
+    sim.world().retag(&id, DRAIN_KEY, "2020-01-01T00:00:00Z");
+    sim.world().weather.before =
+        Some((Action::TagWrite, Box::new(move |world| _ = world.retag(&id, GROUPS_KEY, "wbe"))));
+    assert_eq!(gate(&sim).ready(&fleet, READY).await.unwrap_err().code(), "GateRefused");
+}
