@@ -19,7 +19,10 @@ from harness.local import ROOT, environment, running
 from harness.unpack import unpacked
 
 RUNS = 9
-WARM_EVENTS = 30
+WARM_EVENTS = 10
+# A column's title, the groups of each instance, and the seconds that a call takes.
+SETTINGS = (("50 ms a call, 1 group", 1, 0.05), ("50 ms a call, 3 groups", 3, 0.05), ("No delay, 1 group", 1, 0))
+FIGURES = ("Cold start, until registered, ms", "Warm event, ms", "Peak memory, MB")
 # Lambda gives a function one whole core at this many MB, and its share of one below that.
 MB_FOR_A_CORE = 1769
 
@@ -75,18 +78,18 @@ class Function:
 
 
 @contextmanager
-def deployed(command: list[str], instances: int) -> Iterator[Function]:
+def deployed(command: list[str], instances: int, groups_each: int = 1, latency: float = 0) -> Iterator[Function]:
     """Ends by checking that the function registered every instance."""
-    with StandIn(instances) as server, ExitStack() as stack:
+    with StandIn(instances, groups_each, latency) as server, ExitStack() as stack:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(server.shutdown)
         yield Function(command, server, stack)
-        if sum(map(len, server.groups.values())) != instances:
-            raise RuntimeError(f"{command} did not register each instance once")
+        if sum(map(len, server.groups.values())) != instances * groups_each:
+            raise RuntimeError(f"{command} did not register each instance once in each group")
 
 
-def launches(command: list[str]) -> tuple[float, float, float]:
-    with deployed(command, 1 + WARM_EVENTS) as function:
+def launches(command: list[str], groups_each: int, latency: float) -> tuple[float, float, float]:
+    with deployed(command, 1 + WARM_EVENTS, groups_each, latency) as function:
         cold, *warm = (function.seconds_for(sample("running", f"i-{n:017x}")) for n in range(1 + WARM_EVENTS))
         return cold * 1000, median(warm) * 1000, function.peak_mb()
 
@@ -103,14 +106,24 @@ def quiet_sweep(binary: str, instances: int, memory: int) -> str:
         return f"| {memory:,} | {instances:,} | {outcome} | {function.peak_mb():.0f} |"
 
 
-def main(binary: str) -> None:
-    plain = [sys.executable, "-m", "awslambdaric", "bench.plain.handler"]
+def comparison(binary: str, groups_each: int, latency: float) -> list[str]:
+    """One cell for each of the figures."""
+    commands = ([binary], [sys.executable, "-m", "awslambdaric", "bench.plain.handler"])
     # In turns, so that both meet the same load. The first pair only warms the disk cache.
-    pairs = [(launches([binary]), launches(plain)) for _ in range(1 + RUNS)][1:]
-    print("| | targetsync | boto3 | Ratio |\n|---|---|---|---|")
-    for column, title in enumerate(("Cold start to first registration, ms", "Warm event, ms", "Peak memory, MB")):
-        ours, theirs = (median(pair[side][column] for pair in pairs) for side in (0, 1))
-        print(f"| {title} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.1f} |")
+    pairs = [[launches(command, groups_each, latency) for command in commands] for _ in range(1 + RUNS)][1:]
+    ours, theirs = ([median(figure) for figure in zip(*runs, strict=True)] for runs in zip(*pairs, strict=True))
+    return [f"**{our:.1f}** / {their:.1f}" for our, their in zip(ours, theirs, strict=True)]
+
+
+def one_event(binary: str) -> None:
+    columns = [comparison(binary, groups_each, latency) for _, groups_each, latency in SETTINGS]
+    print("| **targetsync** / boto3 |", " | ".join(title for title, *_ in SETTINGS), "|\n|---|---|---|---|")
+    for row in zip(FIGURES, *columns, strict=True):
+        print("|", " | ".join(row), "|", flush=True)
+
+
+def main(binary: str) -> None:
+    one_event(binary)
 
     print("\n| Instances | Sweep | Calls | Seconds | Processor seconds | Peak MB |\n|---|---|---|---|---|---|")
     for instances in (1000, 10000):

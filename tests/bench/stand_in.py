@@ -26,14 +26,14 @@ INSTANCE = Template(
 
 
 class StandIn(ThreadingHTTPServer):
-    """Instance n runs, and its tag names the group g(n // 500)."""
+    """Instance n runs, and its tag names `groups_each` groups, which it shares with up to 499 others."""
 
     request_queue_size = 128
 
-    def __init__(self, instances: int) -> None:
+    def __init__(self, instances: int, groups_each: int = 1, latency: float = 0) -> None:
         super().__init__(("127.0.0.1", 0), Requests)
-        self.instances = instances
-        self.groups: dict[str, list[str]] = {ARN.format(n): [] for n in range(-(-instances // GROUP_SIZE))}
+        self.instances, self.groups_each, self.latency = instances, groups_each, latency
+        self.groups: dict[str, list[str]] = {ARN.format(n): [] for n in range(self.groups_of(instances - 1).stop)}
         self.calls = 0
         self.events: Queue[bytes] = Queue()
         self.replies: Queue[str] = Queue()
@@ -41,12 +41,21 @@ class StandIn(ThreadingHTTPServer):
     def handle_error(self, request: object, client_address: object) -> None:
         """A function that has been measured is stopped in the middle of a request."""
 
+    def groups_of(self, instance: int) -> range:
+        first = instance // GROUP_SIZE * self.groups_each
+        return range(first, first + self.groups_each)
+
+    def tag_of(self, instance: int) -> str:
+        return ",".join(f"g{group}" for group in self.groups_of(instance))
+
     def register_all(self) -> None:
         for n in range(self.instances):
-            self.groups[ARN.format(n // GROUP_SIZE)].append(f"i-{n:017x}")
+            for group in self.groups_of(n):
+                self.groups[ARN.format(group)].append(f"i-{n:017x}")
 
     def aws(self, form: dict[str, str]) -> str:
         self.calls += 1
+        time.sleep(self.latency)
         action, arn = form["Action"], form.get("TargetGroupArn", "")
         ids = [value for value in form.values() if re.fullmatch(r"i-[0-9a-f]{17}", value)]
         result = ""
@@ -72,7 +81,7 @@ class StandIn(ThreadingHTTPServer):
     def page(self, ids: list[str], start: int) -> str:
         end = min(start + 1000, self.instances)
         items = (
-            INSTANCE.substitute(serial=f"{n:017x}", address=IPv4Address(0x0A000000 + n), group=f"g{n // GROUP_SIZE}")
+            INSTANCE.substitute(serial=f"{n:017x}", address=IPv4Address(0x0A000000 + n), group=self.tag_of(n))
             for n in [int(each[2:], 16) for each in ids] or range(start, end)
         )
         token = f"<nextToken>{end}</nextToken>" if end < self.instances and not ids else ""
