@@ -11,7 +11,7 @@ use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
 use crate::cloud::FaultKind;
-use crate::model::REJOIN_KEY;
+use crate::model::{DRAIN_KEY, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 
@@ -49,6 +49,9 @@ impl Story {
             world.pools.values_mut().for_each(|pool| _ = pool.tags.remove(REJOIN_KEY));
             // A sweep paces its search for a target that ELB refuses without naming it.
             world.machines.values_mut().for_each(|machine| machine.unsupported = false);
+            for twin in world.machines.values_mut().filter(|machine| machine.shadows_home()) {
+                twin.tags.insert(DRAIN_KEY.into(), "true".into());
+            }
         });
         sleep(Duration::from_secs(1)).await;
         let sim = self.cold_environment();
