@@ -84,3 +84,16 @@ def test_a_replacement_that_never_turns_healthy_fails_the_apply_and_drops_nothin
     with traffic(balancer) as count:
         fleet.apply(ami=IMAGE)
     assert count.dropped == 0 and len(balancer.healthy()) == 3
+
+
+def test_a_paused_stack_fails_the_apply_and_drops_nothing(account, terraform, network, balancer, capsys):
+    fleet = service(terraform, network, balancer, "gate")
+    old = set(balancer.healthy())
+    account.env["TARGETSYNC_DRY_RUN"] = "true"
+    with traffic(balancer) as count:
+        for change in ({"size": 2}, {"size": 3, "ami": NEXT_IMAGE}):
+            with pytest.raises(RuntimeError, match="GateRefused"):
+                fleet.apply(**change)
+    with capsys.disabled():
+        print(f"\nA paused stack, with the gate: {count.dropped} of {count.sent}")
+    assert (count.dropped, set(balancer.healthy()), balancer.ended) == (0, old, {}) and count.sent > 20
