@@ -292,6 +292,7 @@ impl Cloud for Client {
     }
 
     async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
+        self.told.borrow_mut().has_sought_reclaims |= matches!(which, Requests::Reclaimed);
         self.call(Action::Requests, &[], |world| {
             let found = self.list_requests(world, which);
             self.page_of_instances(world, found, |request| machine_id(&request.id).to_string(), page)

@@ -26,7 +26,7 @@ pub enum Excuse {
     StaleRead,
     /// A Spot warning went to another run, and no read shows it yet.
     UnseenWarning,
-    /// The run read the fact again for another group, while this write was on its way.
+    /// The run read the fact again for another group or in its search for reclaims, while this write was on its way.
     Overtaken,
 }
 
@@ -54,6 +54,8 @@ pub struct Told {
     /// Those that a different one has replaced, with the time of that.
     replaced: Vec<(Read, Instant)>,
     groups_read: usize,
+    /// Whether it has searched for reclaimed instances, which reads its own once more.
+    pub has_sought_reclaims: bool,
 }
 
 impl Told {
@@ -109,7 +111,7 @@ impl Told {
         truth: &View,
         is_right: impl Fn(&View) -> bool,
     ) -> Option<Vec<(Fact, Excuse)>> {
-        if self.groups_read < 2 {
+        if self.groups_read < 2 && !self.has_sought_reclaims {
             return None;
         }
         let earlier = self.replaced.iter().filter(|(_, when)| when.elapsed() < LONGEST_RUN).map(|(read, _)| read);
