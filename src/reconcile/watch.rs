@@ -1,6 +1,7 @@
 //! The looks of one request that waits. It remembers enough to keep the later ones cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +10,7 @@ use super::looker::Looker;
 use super::read::{Reader, Since};
 use crate::cloud::Cloud;
 use crate::model::{GroupId, InstanceId};
-use crate::plan::{Answer, Candidate, Goal, Judgement, Problem, ProblemKind, Wait};
+use crate::plan::{Answer, Candidate, Goal, Judgement, Look, Problem, ProblemKind, Wait};
 
 /// After a longer wait, the groups are listed again before the answer is *done*.
 const GROUPS_LAST: Duration = Duration::from_secs(60);
@@ -19,6 +20,8 @@ pub struct Watch {
     groups_read: SystemTime,
     has_looked: bool,
     cleared: BTreeSet<(GroupId, InstanceId)>,
+    /// What each instance had at the last look.
+    addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
     refused: BTreeSet<Problem>,
     /// The groups that held a drain at the last look.
     holding: BTreeSet<GroupId>,
@@ -35,8 +38,8 @@ pub struct Sighting {
 
 impl Watch {
     pub(super) fn new(groups_since: Since, now: SystemTime) -> Self {
-        let (cleared, refused, holding, quiet) = Default::default();
-        Self { groups_since, groups_read: now, has_looked: false, cleared, refused, holding, quiet }
+        let (cleared, addresses, refused, holding, quiet) = Default::default();
+        Self { groups_since, groups_read: now, has_looked: false, cleared, addresses, refused, holding, quiet }
     }
 
     /// What was waited for before says nothing about the next goal.
@@ -85,6 +88,7 @@ impl Watch {
                 return Sighting { judgement: Judgement::failed(fault), instances: BTreeMap::new(), groups_read: 0 };
             }
         };
+        self.forget_outdated_searches(&looker.look);
         looker.look.is_paused = reader.shared.scope.settings.dry_run;
         (looker.look.cleared, looker.look.refused) = (self.cleared.clone(), self.refused.clone());
 
@@ -97,15 +101,23 @@ impl Watch {
         }
         let (look, waits) = (looker.look, judgement.waits());
         self.cleared.extend(judgement.cleared.iter().cloned());
-        // An instance that names a group may join it, and has to be sought there anew if it stops naming it.
-        for (id, candidate) in &look.instances {
-            for group in candidate.groups(&look.directory) {
-                self.cleared.remove(&(group.id.clone(), id.clone()));
-            }
-        }
+        self.forget_outdated_searches(&look);
         self.holding = waits.iter().filter(|wait| wait.is_a_hold()).filter_map(Wait::group).cloned().collect();
         self.quiet.extend(look.groups.iter().filter(|(_, read)| read.is_ok()).map(|(id, _)| id.clone()));
         waits.iter().filter_map(Wait::group).for_each(|group| _ = self.quiet.remove(group));
         Sighting { groups_read: look.groups.len(), instances: look.instances, judgement }
+    }
+
+    /// A search proves nothing once the instance has another address, or has named the group and so may have joined it.
+    fn forget_outdated_searches(&mut self, look: &Look) {
+        for (id, candidate) in &look.instances {
+            let addresses = Vec::from_iter(candidate.instance.interfaces.iter().flat_map(|each| each.addresses()));
+            if self.addresses.insert(id.clone(), addresses.clone()).is_some_and(|before| before != addresses) {
+                self.cleared.retain(|(_, sought)| sought != id);
+            }
+            for group in candidate.groups(&look.directory) {
+                self.cleared.remove(&(group.id.clone(), id.clone()));
+            }
+        }
     }
 }

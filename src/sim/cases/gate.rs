@@ -8,7 +8,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::codes;
 use crate::cloud::FaultKind;
 use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
-use crate::model::{DRAIN_KEY, Drain, FLOOR_KEY, GROUPS_KEY, GroupId, Health, InstanceId, LABELS_KEY, State};
+use crate::model::{
+    DRAIN_KEY, Drain, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
+};
 use crate::plan::Until;
 use crate::sim::world::{DRAIN_TIME, WARM_UP};
 use crate::sim::{Action, Request, Sim, World};
@@ -339,4 +341,18 @@ async fn ready_does_not_rest_on_a_look_from_before_its_own_writes() {
     sim.world().weather.before =
         Some((Action::TagWrite, Box::new(move |world| _ = world.retag(&id, GROUPS_KEY, "wbe"))));
     assert_eq!(gate(&sim).ready(&fleet, READY).await.unwrap_err().code(), "GateRefused");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_was_searched_is_searched_again_if_the_instance_gets_another_address() {
+    let (sim, _, fleet) = service(2, "1");
+    let addr = sim.world().group_of(Kind::Ip(Family::V4), "addr", "exclusive");
+    sim.world().tag_group(&addr, FLOOR_KEY, "0");
+    let takes_a_listed_address = async {
+        sleep(Duration::from_secs(100)).await;
+        sim.world().readdress(&fleet[0]);
+        sim.world().seat(&addr, &fleet[0], None);
+    };
+    join(gate(&sim).drain(&fleet[..1], PLAIN), takes_a_listed_address).await.0.unwrap();
+    assert_eq!(count(&sim, &addr, None), 0);
 }
