@@ -28,10 +28,14 @@ impl Tagging {
             selectable: keys.any_can_select(own),
             entries,
             entries_inherited: inherited.is_some(),
-            drain: drain.map_or(Ok(Drain::Off), |text| read_word(text)),
+            drain: Self::read_drain(drain),
             drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
             misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),
         }
+    }
+
+    pub fn read_drain(tag: Option<&String>) -> Typed<Drain> {
+        tag.map_or(Ok(Drain::Off), |text| read_word(text))
     }
 
     pub fn uses_labels(&self) -> bool {

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::{Departure, Facts, Lookup};
 use crate::cloud::{Fault, FaultKind};
 use crate::model::{
-    Directory, Drain, Entry, EventKind, Events, Group, Instance, InstanceId, Lifecycle, Phase, Scaling, State, Tagging,
-    TagsRead,
+    DRAIN_KEY, Directory, Drain, Entry, EventKind, Events, Group, Instance, InstanceId, Lifecycle, Phase, Scaling,
+    State, Tagging, Tags, TagsRead,
 };
 
 /// Several sweeps pass within this time.
@@ -315,8 +315,9 @@ impl Edit {
 
 impl RequestRead {
     fn of(facts: &Facts, events: Events) -> Self {
-        let is_off =
-            |tags| Tagging::read(events.keys, tags, None).drain.is_ok_and(|drain| drain.at(events.now) == Drain::Off);
+        let is_off = |tags: &Tags| {
+            Tagging::read_drain(tags.get(DRAIN_KEY)).is_ok_and(|drain| drain.at(events.now) == Drain::Off)
+        };
         match (facts.instance.spot, facts.request.found()) {
             (false, _) => Self::NotSpot,
             (true, None) => Self::Unseen,
