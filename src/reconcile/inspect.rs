@@ -11,7 +11,7 @@ use crate::cloud::{Answer, Cloud, Instances};
 use crate::model::{DRAIN_KEY, Directory, Group, Instance, InstanceId, Registration};
 use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, below_floor, decide};
 
-const GROUPS_AT_ONCE: usize = 8;
+pub(super) const GROUPS_AT_ONCE: usize = 8;
 
 /// Reads at a sweep's pace. It lists the groups and the fleet once, and reads everything else each time.
 pub struct Inspector<'a, C> {

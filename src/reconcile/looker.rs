@@ -7,12 +7,11 @@ use std::rc::Rc;
 use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
 
+use super::inspect::GROUPS_AT_ONCE;
 use super::read::{Reader, Since, Unread, batches};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind};
 use crate::model::{GroupId, InstanceId, Registration};
 use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, judge};
-
-const GROUPS_AT_ONCE: usize = 8;
 
 pub struct Looker<'a, C> {
     pub look: Look,
