@@ -632,6 +632,7 @@ Resources:
             - targetsync:mode
             - targetsync:labels
             - targetsync:min-healthy
+            - targetsync:min-healthy-per-zone
             - targetsync:interface
             - targetsync:select
             - targetsync:admit
@@ -659,6 +660,7 @@ Resources:
             - targetsync:mode
             - targetsync:labels
             - targetsync:min-healthy
+            - targetsync:min-healthy-per-zone
             - targetsync:interface
             - targetsync:select
             - targetsync:admit

@@ -45,6 +45,7 @@ pub async fn targets(aws: &Aws, name: &str) -> Answer<Vec<Registration>> {
             target,
             health: health(found.state(), reason.unwrap_or_default())?,
             reason: reason.map(Box::from),
+            is_shifted: false,
         })
     };
     Ok(reply.instance_states().iter().filter_map(registration).collect())

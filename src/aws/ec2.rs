@@ -98,6 +98,7 @@ fn instance(found: sdk::Instance, account: &str) -> Option<Instance> {
         state: state.unwrap_or(State::Pending),
         launched: found.launch_time.and_then(|time| SystemTime::try_from(time).ok()),
         vpc: found.vpc_id,
+        zone: found.placement.and_then(|placement| placement.availability_zone),
         interfaces: found.network_interfaces.iter().flatten().filter_map(interface).collect::<Box<[_]>>().into(),
         profile: found.iam_instance_profile.and_then(|profile| Some(profile.arn?.rsplit('/').next()?.to_owned())),
         spot: found.instance_lifecycle == Some(sdk::InstanceLifecycleType::Spot)

@@ -84,6 +84,8 @@ fn registration(found: &sdk::TargetHealthDescription) -> Option<Registration> {
         target: Target { endpoint, zone },
         health: health(state, reason)?,
         reason: reason.map(Box::from),
+        is_shifted: found.administrative_override().and_then(|told| told.state())
+            == Some(&sdk::TargetAdministrativeOverrideStateEnum::ZonalShiftActive),
     })
 }
 
@@ -112,6 +114,17 @@ mod tests {
         assert_eq!(health(Some("unhealthy.draining"), None), Some(Health::Unhealthy));
         assert_eq!(health(Some("unused"), Some("Target.NotInUse")), Some(Health::Unreached));
         assert_eq!(health(Some("unused"), Some("Target.NotRegistered")), None);
+    }
+
+    #[test]
+    fn only_an_active_shift_keeps_traffic_from_a_target() {
+        let is_shifted = |state: &str| {
+            let found = sdk::TargetHealthDescription::builder()
+                .target(sdk::TargetDescription::builder().id("10.0.0.1").build())
+                .administrative_override(sdk::AdministrativeOverride::builder().state(state.into()).build());
+            registration(&found.build()).unwrap().is_shifted
+        };
+        assert_eq!(["zonal_shift_active", "no_override", "unknown"].map(is_shifted), [true, false, false]);
     }
 
     #[test]

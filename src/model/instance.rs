@@ -82,6 +82,7 @@ pub struct Instance {
     /// The last launch: a start after a stop moves it.
     pub launched: Option<SystemTime>,
     pub vpc: Option<String>,
+    pub zone: Option<String>,
     pub interfaces: Vec<Interface>,
     /// The name of its instance profile, which no tag can set.
     pub profile: Option<String>,

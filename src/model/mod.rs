@@ -23,6 +23,7 @@ pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 pub use keys::GROUPS_KEY;
 pub use keys::{
     ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
+    ZONE_FLOOR_KEY,
 };
 pub use policy::{Mode, Policy, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::keys::resembles_our_keys;
 use super::{
     ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
-    Selection, Tags, Typed, read_word,
+    Selection, Tags, Typed, ZONE_FLOOR_KEY, read_word,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -30,6 +30,7 @@ pub struct Policy {
     /// In lower case.
     pub labels: BTreeSet<String>,
     pub floor: Option<Typed<usize>>,
+    pub zone_floor: Typed<usize>,
     pub interface: Typed<u16>,
     pub select: Option<Result<Selection, BadSelection>>,
     /// The names of instance profiles, in lower case.
@@ -49,6 +50,7 @@ impl Policy {
             mode: tags.get(MODE_KEY).map_or(Ok(Mode::Off), |text| read_word(text)),
             labels: labels.map(|label| label.trim_start_matches('@').to_lowercase()).collect(),
             floor: tags.get(FLOOR_KEY).map(|text| read_word(text)),
+            zone_floor: tags.get(ZONE_FLOOR_KEY).map_or(Ok(0), |text| read_word(text)),
             interface: tags.get(INTERFACE_KEY).map_or(Ok(0), |text| read_word(text)),
             select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),
             admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),

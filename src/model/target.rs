@@ -83,4 +83,6 @@ pub struct Registration {
     pub health: Health,
     /// As ELB gives it, such as `Target.FailedHealthChecks`.
     pub reason: Option<Box<str>>,
+    /// A zonal shift keeps traffic from it, whatever its health.
+    pub is_shifted: bool,
 }

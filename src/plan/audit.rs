@@ -3,7 +3,8 @@
 use super::{Candidate, Lookup, Problem, ProblemKind};
 use crate::cloud::FaultKind;
 use crate::model::{
-    ADMIT_KEY, Directory, Entry, Group, Kind, Mode, Policy, REJOIN_KEY, SELECT_KEY, Selector, Unresolved,
+    ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, Policy, REJOIN_KEY, SELECT_KEY, Selector, Unresolved,
+    ZONE_FLOOR_KEY,
 };
 
 /// Why a group must not be written, if it must not.
@@ -24,8 +25,13 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
     if policy.is_off() {
         return misspelt.map(problem).collect();
     }
-    let floor = policy.floor.clone().and_then(Result::err).map(ProblemKind::UnreadableFloor);
-    let kinds = [closed(group, policy), floor, unreadable_interface(group, policy)];
+    let unreadable_floor = |key, text: Option<String>| Some(ProblemKind::UnreadableFloor { key, text: text? });
+    let kinds = [
+        closed(group, policy),
+        unreadable_floor(FLOOR_KEY, policy.floor.clone().and_then(Result::err)),
+        unreadable_floor(ZONE_FLOOR_KEY, policy.zone_floor.clone().err()),
+        unreadable_interface(group, policy),
+    ];
     kinds
         .into_iter()
         .flatten()

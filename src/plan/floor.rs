@@ -1,19 +1,21 @@
-//! The floor: removals must leave a group serving.
+//! The floors: removals must leave a group serving, and each of its zones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Decision, Hold, Reason, Removal, Verdict};
-use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration};
+use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration, ZONE_FLOOR_KEY};
 
 /// What a target counts as.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Weight {
+pub struct Weight<'a> {
     pub departs: bool,
     /// It may be departing, but a read that would tell has failed.
     pub in_doubt: bool,
     pub is_stranger: bool,
     /// An address that no running instance holds. ELB calls it healthy until some checks have failed.
     pub is_dead: bool,
+    /// `None` for an address outside the VPC that is no instance's. No zone's floor covers that.
+    pub zone: Option<&'a str>,
 }
 
 /// The targets that get traffic once the departures have gone.
@@ -27,11 +29,10 @@ impl<'a> Serving<'a> {
     pub fn among(targets: &'a [Registration], weights: &[Weight]) -> Self {
         let without = |is_left_out: fn(&Weight) -> bool| {
             let with = |states: &[Health]| -> BTreeSet<_> {
-                let found = targets
-                    .iter()
-                    .zip(weights)
-                    .filter(|(listed, weight)| !is_left_out(weight) && states.contains(&listed.health));
-                found.map(|(listed, _)| &listed.target.endpoint).collect()
+                let counts = |(listed, weight): &(&Registration, &Weight)| {
+                    !is_left_out(weight) && !listed.is_shifted && states.contains(&listed.health)
+                };
+                targets.iter().zip(weights).filter(counts).map(|(listed, _)| &listed.target.endpoint).collect()
             };
             let healthy = with(&[Health::Healthy]);
             // With no healthy target, a load balancer sends to all of them.
@@ -49,12 +50,51 @@ impl<'a> Serving<'a> {
     }
 }
 
-/// Holds every removal of a serving target if, together, they would break the floor.
+/// The serving targets that stay, in all and in each zone.
+#[derive(Clone, Default)]
+pub struct Staying<'a> {
+    total: usize,
+    by_zone: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Staying<'a> {
+    pub fn add(&mut self, weight: &Weight<'a>) {
+        self.total += 1;
+        if let Some(zone) = weight.zone {
+            *self.by_zone.entry(zone).or_default() += 1;
+        }
+    }
+
+    /// The floor that keeps a serving target in this zone from leaving. The group's own comes first.
+    pub fn hold(&self, policy: &Policy, zone: Option<&str>) -> Option<Hold> {
+        match floors(policy) {
+            Err(key) => Some(Hold::UnreadableTag(key.into())),
+            Ok((floor, _)) if self.total < floor => Some(Hold::Floor { staying: self.total, floor, zone: None }),
+            Ok((_, floor)) => {
+                let staying = self.by_zone.get(zone?).copied().unwrap_or_default();
+                (staying < floor).then(|| Hold::Floor { staying, floor, zone: zone.map(String::from) })
+            }
+        }
+    }
+}
+
+/// The group's floor and that of each zone, or else the key that cannot be read.
+fn floors(policy: &Policy) -> Result<(usize, usize), &str> {
+    let floor = policy.floor.clone().unwrap_or(Ok(Policy::DEFAULT_FLOOR)).map_err(|_| FLOOR_KEY)?;
+    let zone_floor = policy.zone_floor.clone().map_err(|_| ZONE_FLOOR_KEY)?;
+    match policy.misspelt.iter().find(|key| [FLOOR_KEY, ZONE_FLOOR_KEY].contains(&key.nearest.as_str())) {
+        Some(key) => Err(&key.typed),
+        None => Ok((floor, zone_floor)),
+    }
+}
+
+/// Holds every removal of a serving target if, together, they would break the floor, and those in a zone if they would
+/// break that zone's.
 ///
 /// It counts what the tags would leave rather than what is left so far. Concurrent runs therefore reach the same
 /// answer without a lock.
 pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions: &mut [Decision]) {
-    let (mut staying, mut members, mut strangers) = (0, 0, 0);
+    let (mut staying, mut members, mut strangers) = (Staying::default(), 0, 0);
     let (mut removals, mut timed_drains) = (Vec::new(), Vec::new());
     for (decision, weight) in decisions.iter_mut().zip(weights) {
         let is_in = |set: &BTreeSet<&Endpoint>| decision.endpoint().is_some_and(|endpoint| set.contains(endpoint));
@@ -63,10 +103,12 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
         strangers += usize::from((serves || may_serve) && weight.is_stranger);
         match decision.verdict {
             _ if !serves && !may_serve => {}
-            Verdict::Change(Reason::Removal(Removal::TimedDrain(_))) => timed_drains.push(&mut decision.verdict),
-            Verdict::Change(Reason::Removal(_)) => removals.push((&mut decision.verdict, can_stay)),
+            Verdict::Change(Reason::Removal(Removal::TimedDrain(_))) => {
+                timed_drains.push((&mut decision.verdict, weight));
+            }
+            Verdict::Change(Reason::Removal(_)) => removals.push((&mut decision.verdict, weight, can_stay)),
             _ if can_stay && !weight.in_doubt => {
-                staying += 1;
+                staying.add(weight);
                 members += usize::from(!weight.is_stranger);
             }
             _ => {}
@@ -75,23 +117,20 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
     let outnumber =
         (policy.floor.is_none() && strangers > members).then_some(Hold::StrangersOutnumber { strangers, members });
     let misspelt = policy.misspelt.first().map(|key| Hold::UnreadableTag(key.typed.clone()));
-    if let Some(hold) = misspelt.or(floor_hold(policy, staying)).or(outnumber) {
-        for (verdict, can_stay) in removals {
-            *verdict = Verdict::held(hold.clone());
-            staying += usize::from(can_stay);
+    let of_all = misspelt.or(staying.hold(policy, None)).or(outnumber);
+
+    // The removals that are held do stay, so they count for a timed drain.
+    let mut with_the_held = staying.clone();
+    for (verdict, weight, can_stay) in removals {
+        let Some(hold) = of_all.clone().or_else(|| staying.hold(policy, weight.zone)) else { continue };
+        *verdict = Verdict::held(hold);
+        if can_stay {
+            with_the_held.add(weight);
         }
     }
-    // The removals that were just held do stay, so they count for a timed drain.
-    if let Some(hold) = floor_hold(policy, staying) {
-        timed_drains.into_iter().for_each(|verdict| *verdict = Verdict::held(hold.clone()));
-    }
-}
-
-fn floor_hold(policy: &Policy, staying: usize) -> Option<Hold> {
-    let misspelt_floor = policy.misspelt.iter().find(|key| key.nearest == FLOOR_KEY);
-    match policy.floor.clone().unwrap_or(Ok(Policy::DEFAULT_FLOOR)) {
-        Err(_) => Some(Hold::UnreadableTag(FLOOR_KEY.into())),
-        Ok(_) if let Some(key) = misspelt_floor => Some(Hold::UnreadableTag(key.typed.clone())),
-        Ok(floor) => (staying < floor).then_some(Hold::Floor { staying, floor }),
+    for (verdict, weight) in timed_drains {
+        if let Some(hold) = with_the_held.hold(policy, weight.zone) {
+            *verdict = Verdict::held(hold);
+        }
     }
 }

@@ -47,7 +47,7 @@ struct Rules<'a> {
     claims: BTreeMap<&'a InstanceId, Claim<'a>>,
     /// These two have an entry for each target.
     owners: Vec<Option<Owner<'a>>>,
-    weights: Vec<Weight>,
+    weights: Vec<Weight<'a>>,
     serving: Serving<'a>,
 }
 
@@ -59,7 +59,8 @@ impl<'a> Rules<'a> {
             candidates.iter().map(|candidate| (candidate.id(), Claim::new(candidate, snapshot, policy))).collect();
         let index = Owners::new(directory, group, candidates.iter().copied());
         let owners = Vec::from_iter(targets.iter().map(|listed| index.of(&listed.target)));
-        let weights = Vec::from_iter(owners.iter().map(|owner| weight(*owner, snapshot)));
+        let weights =
+            Vec::from_iter(targets.iter().zip(&owners).map(|(listed, owner)| weight(listed, *owner, snapshot)));
         Some(Self { snapshot, policy, claims, serving: Serving::among(targets, &weights), owners, weights })
     }
 
@@ -245,9 +246,12 @@ fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
     }
 }
 
-fn weight(owner: Option<Owner>, Snapshot { directory, group, .. }: Snapshot) -> Weight {
+fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snapshot) -> Weight<'a> {
+    let Snapshot { directory, group, .. } = snapshot;
+    let listed_zone = listed.target.zone.as_deref().filter(|_| !listed.target.is_outside_vpc());
     let Some(Owner { candidate, title }) = owner else {
-        return Weight { departs: false, in_doubt: false, is_stranger: true, is_dead: group.holds_addresses() };
+        let is_dead = group.holds_addresses();
+        return Weight { departs: false, in_doubt: false, is_stranger: true, is_dead, zone: listed_zone };
     };
     let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(title, Title::AddressAlone { .. });
     Weight {
@@ -255,5 +259,6 @@ fn weight(owner: Option<Owner>, Snapshot { directory, group, .. }: Snapshot) -> 
         in_doubt: candidate.status == InstanceStatus::NotInService(Phase::Unknown),
         is_stranger: !is_surely_tagged && candidate.is_attached_to(group) != Some(true),
         is_dead: group.holds_addresses() && candidate.instance.state != State::Running,
+        zone: candidate.instance.zone.as_deref().or(listed_zone),
     }
 }

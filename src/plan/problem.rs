@@ -39,7 +39,10 @@ pub enum ProblemKind {
     UnreadableMode(String),
     UnsupportedGroup(Unsupported),
     IpGroupNotExclusive,
-    UnreadableFloor(String),
+    UnreadableFloor {
+        key: &'static str,
+        text: String,
+    },
     UnreadableInterface(String),
     UnreadableSelect(BadSelection),
     UnreadableAdmit(String),
@@ -89,6 +92,8 @@ pub enum Hold {
     Floor {
         staying: usize,
         floor: usize,
+        /// `None` for the floor of the whole group.
+        zone: Option<String>,
     },
     StrangersOutnumber {
         strangers: usize,

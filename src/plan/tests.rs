@@ -20,6 +20,7 @@ pub fn instance(number: u8, groups: Option<&str>) -> Instance {
         state: State::Running,
         launched: Some(at(1000)),
         vpc: Some("home".into()),
+        zone: Some("a".into()),
         interfaces: vec![Interface { index: Some(0), vpc: "home".into(), ipv4, ..Interface::default() }],
         profile: None,
         spot: false,
@@ -59,6 +60,7 @@ pub fn listed(host: &str, port: u16, health: Health) -> Registration {
         target: Target { endpoint: Endpoint { host: host.into(), port: Some(port) }, zone: None },
         health,
         reason: None,
+        is_shifted: false,
     }
 }
 
@@ -129,6 +131,41 @@ fn one_target_beside_two_members() {
             "{mode} {groups:?} {health}"
         );
     }
+}
+
+/// Each word is a healthy target: its zone, then `-` if its list is empty, `d` for a timed drain and `s` if it is shifted.
+fn outcome_by_zone(group_tags: &[(&str, &str)], fleet: &str) -> String {
+    let (mut instances, mut targets) = (Vec::new(), Vec::new());
+    for (number, word) in (1..).zip(fleet.split(' ')) {
+        let mut made = instance(number, Some(if word.contains('-') { "" } else { "web" }));
+        made.zone = Some(word[..1].into());
+        made.tags.extend(word.contains('d').then(|| (DRAIN_KEY.into(), "2027-01-05T10:00:00Z".into())));
+        targets.push(Registration { is_shifted: word.contains('s'), ..listed(&made.id.to_string(), 80, HEALTHY) });
+        instances.push(made);
+    }
+    words(&decide(Kind::Instance(Family::V4), &[&[(MODE_KEY, "shared")], group_tags].concat(), instances, &targets))
+}
+
+#[test]
+fn a_zones_floor_holds_the_removals_in_that_zone_alone() {
+    let one = [(ZONE_FLOOR_KEY, " 1")];
+    for (group_tags, fleet, expected) in [
+        (&[][..], "a- b", "-not_named member"),
+        (&one, "a- b- b", "held_floor -not_named member"),
+        (&one, "ad ad bd b", "held_floor held_floor -timed_drain member"),
+        // The removal is held and stays, so the zone can spare the timed drain.
+        (&one, "a- ad b", "held_floor -timed_drain member"),
+        (&[(ZONE_FLOOR_KEY, "one")], "ad a a- b", "held_unreadable_tag member held_unreadable_tag member"),
+        (&[("targetsync:min-healthy-per-az", "1")], "ad a", "held_unreadable_tag member"),
+    ] {
+        assert_eq!(outcome_by_zone(group_tags, fleet), expected, "{group_tags:?} {fleet}");
+    }
+}
+
+#[test]
+fn a_shifted_target_counts_for_no_floor_and_none_holds_it() {
+    assert_eq!(outcome_by_zone(&[], "ad bs bs"), "held_floor member member");
+    assert_eq!(outcome_by_zone(&[(ZONE_FLOOR_KEY, "1")], "a bsd"), "member -timed_drain");
 }
 
 #[test]

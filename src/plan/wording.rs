@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
     ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY,
-    MisspeltKey, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
+    MisspeltKey, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
 };
 
 impl fmt::Display for Departure {
@@ -122,8 +122,8 @@ impl ProblemKind {
                 "an ip group cannot be shared: an address outlives its instance, and nothing tells whose it was".into(),
                 format!("tag the group {MODE_KEY} = exclusive"),
             ),
-            Self::UnreadableFloor(text) => {
-                (format!("{FLOOR_KEY} is {text:?}"), "set it to a whole number, or delete it".into())
+            Self::UnreadableFloor { key, text } => {
+                (format!("{key} is {text:?}"), "set it to a whole number, or delete it".into())
             }
             Self::UnreadableInterface(text) => (
                 format!("{INTERFACE_KEY} is {text:?}, so nothing is registered"),
@@ -249,7 +249,11 @@ fn hold_words(hold: &Hold) -> (String, String) {
             "EC2 does not show its Spot request, which may carry its tags".into(),
             "wait, or tag the instance itself".into(),
         ),
-        Hold::Floor { staying, floor } => (
+        Hold::Floor { staying, floor, zone: Some(zone) } => (
+            format!("{staying} serving would stay in {zone}, and {ZONE_FLOOR_KEY} is {floor}"),
+            format!("add healthy members there, lower {ZONE_FLOOR_KEY}, or drain the instance with no time limit"),
+        ),
+        Hold::Floor { staying, floor, zone: None } => (
             format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
             format!("add healthy members, lower {FLOOR_KEY}, or drain the instance with no time limit"),
         ),

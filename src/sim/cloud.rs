@@ -265,6 +265,7 @@ fn describe(id: &InstanceId, machine: &Machine, tags: Tags) -> Instance {
         state: machine.state,
         launched: Some(machine.launched),
         vpc: alive.then(|| machine.vpc.into()),
+        zone: Some(machine.zone.into()),
         interfaces: Vec::from_iter(alive.then_some(interface)),
         profile: machine.profile.map(String::from),
         spot: machine.request.is_some(),

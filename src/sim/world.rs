@@ -20,6 +20,7 @@ use crate::reconcile::Trigger;
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";
 pub const VPC: &str = "vpc-home";
+pub const ZONES: [&str; 2] = ["us-east-1a", "us-east-1b"];
 pub const SCALING_GROUP: &str = "fleet";
 pub const PEERED_VPC: &str = "vpc-peer";
 /// Its instances have the same addresses as those of the other two.
@@ -33,6 +34,7 @@ pub struct Machine {
     pub state: State,
     pub launched: SystemTime,
     pub vpc: &'static str,
+    pub zone: &'static str,
     /// The first is the one to register.
     pub addresses: Vec<Ipv4Addr>,
     pub tags: Tags,
@@ -95,6 +97,8 @@ pub struct World {
     pub pools: BTreeMap<GroupId, Pool>,
     /// The group that the Auto Scaling group fills by itself.
     pub attached: Option<GroupId>,
+    /// The zone from which a zonal shift keeps traffic.
+    pub shifted: Option<&'static str>,
     pub weather: Weather,
     pub calls: Vec<Call>,
     /// The events that calls have caused, until a story delivers them.
@@ -114,6 +118,7 @@ impl World {
             past: BTreeMap::new(),
             pools: BTreeMap::new(),
             attached: None,
+            shifted: None,
             weather: Weather::default(),
             calls: Vec::new(),
             raised: Vec::new(),
@@ -171,6 +176,7 @@ impl World {
             state: State::Running,
             launched: self.stamp() - Duration::from_secs(3600),
             vpc: VPC,
+            zone: ZONES[0],
             addresses: vec![Ipv4Addr::from_bits(0x0a00_0000 + self.serial)],
             tags,
             request: None,
@@ -298,6 +304,7 @@ impl World {
                 target: Target { endpoint: endpoint.clone(), zone: seat.zone.clone() },
                 health,
                 reason: (health == Health::Unhealthy).then(|| "Target.FailedHealthChecks".into()),
+                is_shifted: machine.is_some_and(|machine| Some(machine.zone) == self.shifted),
             }
         });
         rows.collect()

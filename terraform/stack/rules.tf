@@ -11,7 +11,8 @@ locals {
   on_group = {
     service = ["elasticloadbalancing"]
     changed-tag-keys = [
-      for key in ["mode", "labels", "min-healthy", "interface", "select", "admit", "rejoin"] : "targetsync:${key}"
+      for key in ["mode", "labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin"] :
+      "targetsync:${key}"
     ]
   }
 

@@ -53,7 +53,7 @@ def test_each_sample_reaches_its_queue_or_none(create):
             assert route(event) == [queue for queue, names in ROUTES.items() if name in names], name
     for key in ("targetsync:groups:more", "targetsync:drain", "targetsync:groupsx", "Name"):
         assert bool(route(changing("instance-tagged", key))) == (key.endswith(("more", "drain"))), key
-    for key in ("labels", "min-healthy", "interface", "select", "admit", "rejoin"):
+    for key in ("labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin"):
         assert route(changing("group-tagged", f"targetsync:{key}")) == ["Arrivals"], key
     assert route(changing("group-tagged", "Name")) == []
 

@@ -194,8 +194,9 @@ impl<'a> Examination<'a, '_> {
                 self.findings.problems.insert(seat.problem(kind.clone()));
                 self.wait_until_it_is_gone(seat);
             }
-            Verdict::Problem(ProblemKind::Held(hold @ Hold::Floor { .. })) => {
-                return floor.examine(seat.problem(ProblemKind::Held(hold.clone())), self.terms.kind, self.findings);
+            Verdict::Problem(ProblemKind::Held(hold @ Hold::Floor { zone, .. })) => {
+                let problem = seat.problem(ProblemKind::Held(hold.clone()));
+                return floor.examine(problem, zone.as_deref(), self.terms.kind, self.findings);
             }
             Verdict::Problem(kind @ ProblemKind::Held(Hold::UnreadableTag(_))) => {
                 self.findings.problems.insert(seat.problem(kind.clone()));

@@ -1,5 +1,6 @@
 //! A drain that a group's floor holds: whose turn it is, and whether a last drain has anything left to wait for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::findings::Findings;
@@ -18,8 +19,8 @@ pub struct Floor<'a> {
     everyone: &'a [&'a Candidate],
     decisions: &'a [Decision],
     own: &'a Assumed,
-    /// It is the same for each target that the floor holds.
-    outlook: Option<Outlook>,
+    /// It is the same for each target that one floor holds. The key is that floor's zone, if it has one.
+    outlooks: BTreeMap<Option<String>, Outlook>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,13 +36,14 @@ enum Outlook {
 
 impl<'a> Floor<'a> {
     pub fn new(group: &'a Group, everyone: &'a [&'a Candidate], decisions: &'a [Decision], own: &'a Assumed) -> Self {
-        Self { group, everyone, decisions, own, outlook: None }
+        Self { group, everyone, decisions, own, outlooks: BTreeMap::new() }
     }
 
     /// Takes the hold of one target. Returns whether the drain passes despite it.
-    pub fn examine(&mut self, problem: Problem, kind: DrainKind, findings: &mut Findings) -> bool {
-        let outlook = self.outlook.unwrap_or_else(|| self.assess(kind, findings));
-        self.outlook = Some(outlook);
+    pub fn examine(&mut self, problem: Problem, zone: Option<&str>, kind: DrainKind, findings: &mut Findings) -> bool {
+        let key = zone.map(String::from);
+        let outlook = self.outlooks.get(&key).copied().unwrap_or_else(|| self.assess(zone, kind, findings));
+        self.outlooks.insert(key, outlook);
         findings.problems.insert(problem.clone());
         match (outlook, &problem.instance) {
             (Outlook::LetThrough, Some(id)) => findings.prove(id, Ground::Kept(self.group.id.clone())),
@@ -51,7 +53,7 @@ impl<'a> Floor<'a> {
         matches!(outlook, Outlook::LetThrough)
     }
 
-    fn assess(&self, kind: DrainKind, findings: &mut Findings) -> Outlook {
+    fn assess(&self, zone: Option<&str>, kind: DrainKind, findings: &mut Findings) -> Outlook {
         // A member whose Auto Scaling state was not learnt does not count as staying, though it probably does.
         let is_unknown = |each: &&&Candidate| {
             matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none()
@@ -60,7 +62,7 @@ impl<'a> Floor<'a> {
             findings.wait_until_it_is_up(member);
             return Outlook::Wait { has_turn: false };
         }
-        let queue = self.queue();
+        let queue = self.queue(zone);
         let wait = Outlook::Wait { has_turn: queue.has_turn() };
         match kind {
             DrainKind::Plain | DrainKind::Hook => wait,
@@ -72,15 +74,16 @@ impl<'a> Floor<'a> {
         }
     }
 
-    fn queue(&self) -> Queue {
+    fn queue(&self, held_in: Option<&str>) -> Queue {
         let (mut waiting, mut room) = (Vec::new(), 0);
         for decision in self.decisions {
-            if let Verdict::Problem(ProblemKind::Held(Hold::Floor { staying, floor })) = decision.verdict
+            if let Verdict::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone })) = &decision.verdict
+                && zone.as_deref() == held_in
                 && let Some(candidate) = self.candidate_of(decision)
                 && matches!(candidate.status, InstanceStatus::TimedDrain(_))
             {
                 waiting.push(candidate.id());
-                room = (staying + waiting.len()).saturating_sub(floor);
+                room = (staying + waiting.len()).saturating_sub(*floor);
             }
         }
         waiting.sort();
@@ -125,7 +128,7 @@ impl<'a> Floor<'a> {
     }
 }
 
-/// The serving targets whose timed drains the floor holds, in the order of their instance IDs.
+/// The serving targets whose timed drains one floor holds, in the order of their instance IDs.
 struct Queue {
     /// For each, whether it is one of the goal's own.
     is_own: Vec<bool>,

@@ -10,9 +10,10 @@ use crate::cloud::FaultKind;
 use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
 use crate::model::{
     DRAIN_KEY, Drain, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
+    ZONE_FLOOR_KEY,
 };
 use crate::plan::Until;
-use crate::sim::world::{DRAIN_TIME, WARM_UP};
+use crate::sim::world::{DRAIN_TIME, WARM_UP, ZONES};
 use crate::sim::{Action, Request, Sim, World};
 
 const READY: ReadyRequest = ReadyRequest::GATE;
@@ -68,6 +69,26 @@ async fn parallel_drains_take_turns_and_keep_the_floor() {
     };
     join(join_all(fleet.iter().map(patch)), watch).await;
     assert_eq!(count(&sim, &web, Some(Health::Healthy)), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn parallel_drains_take_turns_in_each_zone() {
+    let (sim, web, fleet) = service(4, "1");
+    sim.world().tag_group(&web, ZONE_FLOOR_KEY, "1");
+    fleet[2..].iter().for_each(|id| sim.world().edit(id).zone = ZONES[1]);
+    let patch = async |id: &InstanceId| {
+        let (own, id) = (Sim::in_world(sim.world.clone()), std::slice::from_ref(id));
+        gate(&own).drain(id, PLAIN).await.unwrap();
+        gate(&own).ready(id, READY).await.unwrap();
+    };
+    let watch = async {
+        for _ in 0..9000 {
+            let members = sim.world().members(&web);
+            assert!(fleet.chunks(2).all(|zone| zone.iter().any(|id| members.contains(id))));
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    join(join_all(fleet.iter().map(patch)), watch).await;
 }
 
 #[tokio::test(start_paused = true)]
