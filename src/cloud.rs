@@ -44,6 +44,8 @@ pub enum FaultKind {
     NotRunning,
     /// ELB will not take some target of the call.
     Refused,
+    /// The group takes an address from outside its VPC only with a real zone, and not with `all`.
+    NeedsZone,
     GroupFull,
     OutOfTime,
     Other,
@@ -52,7 +54,7 @@ pub enum FaultKind {
 impl FaultKind {
     /// Whether the same call with other targets could succeed.
     pub fn is_about_targets(self) -> bool {
-        matches!(self, Self::Refused | Self::NotRunning | Self::GroupFull)
+        matches!(self, Self::Refused | Self::NeedsZone | Self::NotRunning | Self::GroupFull)
     }
 }
 

@@ -41,6 +41,8 @@ fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
         "InvalidTarget" | "InvalidInstance" | "ValidationError" | "TooManyRegistrationsForTargetId" if is_write => {
             if message.contains("not in a running state") {
                 FaultKind::NotRunning
+            } else if message.contains("specify an Availability Zone for IP target") {
+                FaultKind::NeedsZone
             } else {
                 FaultKind::Refused
             }
@@ -66,6 +68,10 @@ mod tests {
     fn errors_are_sorted_by_code_then_status() {
         let (read, write) = ("elasticloadbalancing:DescribeTags", "elasticloadbalancing:RegisterTargets");
         let stopped = "The following targets are not in a running state and cannot be registered: 'i-a'";
+        let no_cross_zone = "When cross-zone load balancing is disabled on this target group, you must specify an Availability Zone for IP target '10.9.0.1' since it is outside of the VPC";
+        // With its own zone, this address would be registered for whichever instance has it in the group's VPC.
+        let overlap =
+            "The IP address '10.0.0.1' is within the VPC, and cannot have its Availability Zone overridden to 'all'";
         for (action, status, code, message, kind) in [
             (read, 503, "RequestLimitExceeded", "", FaultKind::Throttled),
             (read, 400, "Throttling", "", FaultKind::Throttled),
@@ -77,6 +83,8 @@ mod tests {
             (read, 400, "ValidationError", "", FaultKind::Other),
             (write, 400, "ValidationError", "", FaultKind::Refused),
             (write, 400, "InvalidTarget", stopped, FaultKind::NotRunning),
+            (write, 400, "ValidationError", no_cross_zone, FaultKind::NeedsZone),
+            (write, 400, "ValidationError", overlap, FaultKind::Refused),
             (write, 400, "TooManyTargets", "", FaultKind::GroupFull),
             (write, 400, "TooManyRegistrationsForTargetId", "", FaultKind::Refused),
         ] {

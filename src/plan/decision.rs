@@ -86,6 +86,15 @@ pub struct Change {
     pub reason: Reason,
     /// The instance has only just started, so a refusal as "not running" will pass.
     pub elb_may_lag: bool,
+    /// The zone of an instance whose address is registered with the zone `all`.
+    pub own_zone: Option<String>,
+}
+
+impl Change {
+    /// The target to register where ELB refuses `all`, as an Application Load Balancer with no cross-zone balancing does.
+    pub fn target_in_own_zone(&self) -> Target {
+        Target { zone: self.own_zone.clone().or(self.target.zone.clone()), ..self.target.clone() }
+    }
 }
 
 impl Reason {
@@ -130,7 +139,7 @@ impl Decision {
 
     pub fn change(&self, group: &GroupId) -> Option<Change> {
         let (reason, target, instance) = (self.verdict.reason()?, self.target.clone()?, self.instance.clone());
-        Some(Change { group: group.clone(), target, instance, reason, elb_may_lag: false })
+        Some(Change { group: group.clone(), target, instance, reason, elb_may_lag: false, own_zone: None })
     }
 
     pub fn problem(&self, group: &GroupId) -> Option<Problem> {

@@ -2,7 +2,7 @@
 //!
 //! A decision from a partial or older view only finds work. The reconciler fetches each need, and asks again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Snapshot, Verdict,
@@ -173,11 +173,12 @@ fn directory_need(snapshot: Snapshot, decisions: &[Decision]) -> Option<Need> {
 }
 
 fn changes(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Change> {
-    let just_started = snapshot.candidates.iter().filter(|candidate| candidate.has_just_started());
-    let just_started: BTreeSet<&InstanceId> = just_started.map(|candidate| candidate.id()).collect();
+    let candidates = BTreeMap::from_iter(snapshot.candidates.iter().map(|candidate| (candidate.id(), candidate)));
     let mut changes: Vec<Change> = decisions.iter().filter_map(|each| each.change(&snapshot.group.id)).collect();
     for change in changes.iter_mut().filter(|change| matches!(change.reason, Reason::Arrival(_))) {
-        change.elb_may_lag = change.instance.as_ref().is_some_and(|id| just_started.contains(id));
+        let Some(candidate) = change.instance.as_ref().and_then(|id| candidates.get(id)) else { continue };
+        change.elb_may_lag = candidate.has_just_started();
+        change.own_zone = candidate.instance.zone.clone().filter(|_| change.target.is_outside_vpc());
     }
     changes.sort_by(|a, b| a.reason.cmp(&b.reason));
     changes

@@ -79,6 +79,7 @@ pub struct Pool {
     pub seats: BTreeMap<Endpoint, Seat>,
     pub quota: usize,
     pub delay: Duration,
+    pub is_cross_zone: bool,
     /// When its mode was last set.
     pub opted_in: Option<Instant>,
 }
@@ -234,7 +235,15 @@ impl World {
         let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
         self.pools.insert(
             id.clone(),
-            Pool { group, tags, seats: BTreeMap::new(), quota: 1000, delay: DRAIN_TIME, opted_in: None },
+            Pool {
+                group,
+                tags,
+                seats: BTreeMap::new(),
+                quota: 1000,
+                delay: DRAIN_TIME,
+                is_cross_zone: true,
+                opted_in: None,
+            },
         );
         id
     }
@@ -353,9 +362,12 @@ impl World {
         };
         if pool.group.holds_addresses() {
             let is_home = |host: &Host| matches!(host, Host::Address(IpAddr::V4(address)) if is_home_address(*address));
-            if let Some(bad) = targets.iter().find(|target| target.is_outside_vpc() == is_home(&target.endpoint.host)) {
+            if let Some(bad) = targets.iter().find(|target| target.zone.is_some() == is_home(&target.endpoint.host)) {
                 let message = format!("The IP address '{}' has the wrong zone", bad.endpoint.host);
                 return Err(Fault::new(FaultKind::Refused, "ValidationError", message));
+            }
+            if !pool.is_cross_zone && targets.iter().any(Target::is_outside_vpc) {
+                return Err(Fault::new(FaultKind::NeedsZone, "ValidationError", "You must specify a zone"));
             }
         } else {
             let unseen = |found: &Machine| self.now() < found.launched + self.weather.elb_lag;

@@ -120,12 +120,19 @@ impl<'a, C: Cloud> Writer<'a, C> {
     }
 
     async fn write(&mut self, batch: &[Change]) -> Answer<()> {
-        let (cloud, write) = (self.caller.cloud, batch[0].reason.write());
-        let targets: Vec<Target> = batch.iter().map(|change| change.target.clone()).collect();
-        self.caller.call(Api::ElbWrite, || cloud.write(write, &self.group, &targets)).await?;
-        self.journal.changes(batch.to_vec(), Some(cloud.now()));
+        let first = self.send(batch, |change| change.target.clone()).await;
+        match first {
+            Err(fault) if fault.kind == FaultKind::NeedsZone => self.send(batch, Change::target_in_own_zone).await?,
+            _ => first?,
+        }
+        self.journal.changes(batch.to_vec(), Some(self.caller.cloud.now()));
         self.result.made_changes = true;
         Ok(())
+    }
+
+    async fn send(&self, batch: &[Change], target: impl Fn(&Change) -> Target) -> Answer<()> {
+        let (write, targets) = (batch[0].reason.write(), Vec::from_iter(batch.iter().map(target)));
+        self.caller.call(Api::ElbWrite, || self.caller.cloud.write(write, &self.group, &targets)).await
     }
 
     fn fail_changes(&mut self, fault: Fault, changes: &[Change]) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::world::{DRAIN_TIME, WARM_UP};
+use super::world::{DRAIN_TIME, WARM_UP, ZONES};
 use super::{Action, Request, Sim};
 use crate::cloud::FaultKind;
 use crate::model::{DRAIN_KEY, EventKind, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
@@ -35,6 +35,24 @@ async fn an_instance_joins_when_it_runs_and_leaves_when_it_stops() {
     assert!(sim.started(&fleet).await.changes.is_empty());
     sim.tell(&fleet, EventKind::Entered(State::Stopping)).await;
     assert_eq!(sim.world().members(&web), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peered_address_gets_its_own_zone_only_where_all_is_refused() {
+    for (is_cross_zone, zone) in [(true, "all"), (false, ZONES[1])] {
+        let sim = Sim::new();
+        let web = sim.world().group_of(Kind::Ip(Family::V4), "web", "exclusive");
+        sim.world().pool(&web).is_cross_zone = is_cross_zone;
+        let fleet = sim.world().fleet(2, "web");
+        sim.world().peer(&fleet[1]);
+        sim.world().edit(&fleet[1]).zone = ZONES[1];
+        assert_eq!(codes(&sim.started(&fleet).await), [""; 0]);
+        let zones = Vec::from_iter(sim.world().pool(&web).seats.values().map(|seat| seat.zone.clone()));
+        assert_eq!(zones, [None, Some(zone.into())]);
+        assert!(sim.sweep().await.changes.is_empty());
+        sim.tell(&fleet[1..], EventKind::Entered(State::Stopping)).await;
+        assert_eq!(sim.world().members(&web), fleet[..1]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
