@@ -153,4 +153,10 @@ pub enum TagWrite<'a> {
 pub trait Operator: Cloud {
     async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()>;
     async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>>;
+
+    /// Whether the group's traffic crosses zones. `None` if it leaves that to its load balancer.
+    async fn group_crosses_zones(&self, group: &GroupId) -> Answer<Option<bool>>;
+    async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool>;
+    /// The zones in which the group's load balancer takes requests.
+    async fn balancer_zones(&self, group: &Group) -> Answer<Vec<String>>;
 }

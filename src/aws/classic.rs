@@ -14,11 +14,11 @@ pub async fn groups(aws: &Aws, page: Option<String>) -> Answer<Page<Group>> {
     let items = reply.load_balancer_descriptions.into_iter().flatten().filter_map(|found| {
         let id = GroupId::Classic(found.load_balancer_name?.into());
         Some(Group {
+            balancer: Some(id.name().into()),
             id,
             kind: Kind::Classic,
             port: None,
             vpc: found.vpc_id.filter(|vpc| !vpc.is_empty()),
-            has_balancer: true,
         })
     });
     Ok(Page { items: items.collect(), next: reply.next_marker })

@@ -64,7 +64,7 @@ fn group(found: sdk::TargetGroup) -> Option<Group> {
         other => Kind::Unsupported(Unsupported::TargetType(other.to_owned())),
     };
     Some(Group {
-        has_balancer: !found.load_balancer_arns().is_empty(),
+        balancer: found.load_balancer_arns().first().map(|arn| arn.as_str().into()),
         id: GroupId::TargetGroup(found.target_group_arn?.into()),
         kind,
         port: found.port.and_then(|port| port.try_into().ok()),

@@ -10,6 +10,7 @@ mod faults;
 mod operator;
 mod transport;
 mod whole_reply;
+mod zones;
 
 use std::cell::{Cell, OnceCell};
 use std::time::SystemTime;

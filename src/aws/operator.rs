@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types::Tag;
 
-use super::Aws;
+use super::{Aws, zones};
 use crate::cloud::{Answer, Operator, TagWrite};
-use crate::model::{DRAIN_KEY, GroupId, InstanceId};
+use crate::model::{DRAIN_KEY, Group, GroupId, InstanceId};
 
 impl Operator for Aws {
     async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
@@ -37,5 +37,17 @@ impl Operator for Aws {
             }
         };
         Ok(seconds.map(Duration::from_secs))
+    }
+
+    async fn group_crosses_zones(&self, group: &GroupId) -> Answer<Option<bool>> {
+        zones::group_crosses(self, group).await
+    }
+
+    async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool> {
+        zones::balancer_crosses(self, group).await
+    }
+
+    async fn balancer_zones(&self, group: &Group) -> Answer<Vec<String>> {
+        zones::of_balancer(self, group).await
     }
 }

@@ -81,7 +81,7 @@ pub fn no_balancer() -> Note {
 pub fn health_note(group: &Group, health: Health) -> Option<Note> {
     let (code, reason, fix) = match health {
         Health::Healthy | Health::Draining => return None,
-        Health::Unreached if !group.has_balancer => return Some(no_balancer()),
+        Health::Unreached if !group.has_balancer() => return Some(no_balancer()),
         Health::Unreached => (
             "zone_not_enabled",
             "the load balancer is not enabled in its zone",

@@ -17,6 +17,7 @@ mod sweep;
 mod tests;
 mod trail;
 mod wait;
+mod zones;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -11,6 +11,7 @@ use super::args::GroupArg;
 use super::lookup::{distinct, find_groups};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
+use super::zones::{self, ZoneRow};
 use crate::cloud::Operator;
 use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
 use crate::plan::{Candidate, Decision, Verdict, audit_group, closed};
@@ -38,6 +39,8 @@ struct GroupStatus {
     /// An unset floor differs from 1: strangers that outnumber members hold removals, and no shortfall is reported.
     #[serde(skip)]
     sets_floor: bool,
+    min_healthy_per_zone: Option<usize>,
+    zones: Vec<ZoneRow>,
     notes: Vec<Note>,
     targets: Vec<Row>,
 }
@@ -69,6 +72,9 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, group: Option<&GroupArg>
             let delay = inspector.elb(|| reconciler.cloud.deregistration_delay(&view.group.id)).await?;
             status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
         }
+        let zones = zones::of(context, &view).await;
+        status.zones = zones.rows;
+        status.notes.extend(zones.notes);
         statuses.push(status);
     }
     let text = match statuses.is_empty() {
@@ -97,7 +103,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let (group, policy) = (&view.group, directory.policy(&view.group.id)?);
     let candidates: BTreeMap<_, _> = view.candidates.iter().map(|candidate| (candidate.id(), candidate)).collect();
     let row = |target: Option<&Target>, instance: Option<&InstanceId>, health: Option<Health>, standing, note| {
-        let unreached = health.filter(|health| *health == Health::Unreached && group.has_balancer);
+        let unreached = health.filter(|health| *health == Health::Unreached && group.has_balancer());
         Row {
             target: target.map(|target| target.endpoint.host.to_string()),
             port: target.and_then(|target| target.endpoint.port),
@@ -144,7 +150,9 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         labels: policy.labels.iter().cloned().collect(),
         min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
         sets_floor: policy.floor.is_some(),
-        notes: kinds.map(|kind| (&kind).into()).chain((!group.has_balancer).then(no_balancer)).collect(),
+        min_healthy_per_zone: policy.zone_floor.clone().ok(),
+        zones: Vec::new(),
+        notes: kinds.map(|kind| (&kind).into()).chain((!group.has_balancer()).then(no_balancer)).collect(),
         targets,
     })
 }
@@ -154,6 +162,9 @@ fn render(status: &GroupStatus) -> String {
     facts.extend(status.port.map(|port| format!("port {port}")));
     let origin = if status.sets_floor { "" } else { " by default" };
     facts.push(format!("min-healthy {}{origin}", or_dash(status.min_healthy)));
+    if status.min_healthy_per_zone != Some(0) {
+        facts.push(format!("min-healthy-per-zone {}", or_dash(status.min_healthy_per_zone)));
+    }
     if !status.labels.is_empty() {
         facts.push(format!("labels {}", inert(&status.labels.join(" "))));
     }
@@ -177,6 +188,7 @@ fn render(status: &GroupStatus) -> String {
         true => "  No targets.\n".to_owned(),
         false => table(&heading[..columns], status.targets.iter().map(cells)),
     };
+    text += &zones::render(&status.zones);
     text.extend(status.notes.iter().map(|note| note.render("")));
     for row in &status.targets {
         text.extend(row.notes.iter().map(|note| note.render(&who(row).unwrap_or_default())));

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
-use crate::sim::{Action, Request, Sim, tags};
+use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, ZONE_FLOOR_KEY};
+use crate::sim::{Action, Request, Sim, ZONES, tags};
 
 async fn command(sim: &Sim, line: &str) -> Output {
     let cli = Cli::try_parse_from(["targetsync"].into_iter().chain(line.split(' '))).unwrap();
@@ -42,7 +42,7 @@ fn account() -> Sim {
     let (web, admin, legacy) =
         (world.group("web", "exclusive"), world.group("admin", "shared"), world.group("legacy", ""));
     world.tag_group(&web, LABELS_KEY, "edge");
-    world.pool(&admin).group.has_balancer = false;
+    world.pool(&admin).group.balancer = None;
     world.edit(&two).request = Request::fulfilled(&[(GROUPS_KEY, "web")]);
     world.edit(&four).state = State::Stopped;
     world.edit(&five).sick = true;
@@ -67,6 +67,24 @@ async fn status() {
     golden(&account(), "status", &["status", "status LEGACY", "status admin --json", "status wbe", "status edge"])
         .await;
     golden(&Sim::new(), "status-empty", &["status"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_points_out_an_empty_zone_only_where_traffic_cannot_cross() {
+    let sim = Sim::new();
+    for (name, is_cross_zone, zones) in
+        [("crossing", true, &ZONES[..1]), ("lopsided", false, &ZONES[..1]), ("shifted", false, &ZONES)]
+    {
+        let mut world = sim.world();
+        let group = world.group(name, "shared");
+        world.pool(&group).is_cross_zone = is_cross_zone;
+        world.tag_group(&group, ZONE_FLOOR_KEY, if is_cross_zone { "0" } else { "1" });
+        for (id, zone) in world.serving(&group, zones.len(), name).iter().zip(zones) {
+            world.edit(id).zone = zone;
+        }
+    }
+    sim.world().shifted = Some(ZONES[1]);
+    golden(&sim, "status-zones", &["status lopsided", "status crossing", "status shifted"]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -69,12 +69,17 @@ pub struct Group {
     pub kind: Kind,
     pub port: Option<u16>,
     pub vpc: Option<String>,
-    pub has_balancer: bool,
+    /// The ARN of the load balancer that uses it. A Classic one is its own, by name.
+    pub balancer: Option<Arc<str>>,
 }
 
 impl Group {
     pub fn name(&self) -> &str {
         self.id.name()
+    }
+
+    pub fn has_balancer(&self) -> bool {
+        self.balancer.is_some()
     }
 
     /// Whether its targets are addresses, which outlive their instances and pass to others.

@@ -6,7 +6,7 @@ use super::claim::{Claim, interface};
 use super::floor::{self, Serving, Weight};
 use super::{
     Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Reason, Removal,
-    Title, Verdict, bar_to_joining, closed, denied_read, unreadable_rules,
+    Spread, Title, Verdict, bar_to_joining, closed, denied_read, unreadable_rules,
 };
 use crate::model::{
     Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State, TagsRead, Target,
@@ -39,6 +39,11 @@ pub fn below_floor(snapshot: Snapshot) -> Option<ProblemKind> {
     let serving = Rules::new(snapshot)?.serving.count();
     let more_are_starting = snapshot.targets.iter().any(|listed| listed.health == Health::Initial);
     (serving < floor).then_some(ProblemKind::BelowFloor { serving, floor, more_are_starting })
+}
+
+/// It is empty for a group that must not be written.
+pub fn spread(snapshot: Snapshot) -> Spread {
+    Rules::new(snapshot).map(|rules| Spread::new(snapshot, &rules.weights, &rules.serving)).unwrap_or_default()
 }
 
 struct Rules<'a> {

@@ -15,6 +15,7 @@ mod scope;
 #[cfg(test)]
 mod tests;
 mod wording;
+mod zones;
 
 pub use audit::{
     audit, audit_entry, audit_group, audit_instance, bar_to_joining, closed, denied_read, unreadable_rules,
@@ -23,7 +24,7 @@ pub use candidate::{Candidate, InstanceStatus, LONGEST_DELAY, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
 pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
-pub use group::{Snapshot, below_floor, decide};
+pub use group::{Snapshot, below_floor, decide, spread};
 pub use judge::{
     Answer, Depth, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Listing, Look, LookNeed, Proof,
     ReadyTerms, Refusal, Release, Step, Turn, Until, Wait, judge,
@@ -31,3 +32,4 @@ pub use judge::{
 pub use owner::{Owner, Owners, Title};
 pub use problem::{Hold, Problem, ProblemKind};
 pub use scope::{DirectoryNeed, is_searchable};
+pub use zones::Spread;

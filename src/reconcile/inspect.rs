@@ -9,7 +9,7 @@ use super::caller::Api;
 use super::read::{Fleet, Reader};
 use crate::cloud::{Answer, Cloud, Instances};
 use crate::model::{DRAIN_KEY, Directory, Group, Instance, InstanceId, Registration};
-use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, below_floor, decide};
+use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
 
 pub(super) const GROUPS_AT_ONCE: usize = 8;
 
@@ -27,6 +27,7 @@ pub struct View {
     pub decisions: Vec<Decision>,
     /// Says that it is below its floor.
     pub shortfall: Option<ProblemKind>,
+    pub spread: Spread,
 }
 
 impl<C: Cloud> Inspector<'_, C> {
@@ -93,8 +94,8 @@ impl<C: Cloud> Inspector<'_, C> {
             let borrowed = Vec::from_iter(candidates.iter().map(Rc::as_ref));
             let snapshot =
                 Snapshot { directory: &directory, group, is_retagged: false, targets: &targets, candidates: &borrowed };
-            let (decisions, shortfall) = (decide(snapshot), below_floor(snapshot));
-            View { group: group.clone(), targets, candidates, decisions, shortfall }
+            let (decisions, shortfall, spread) = (decide(snapshot), below_floor(snapshot), spread(snapshot));
+            View { group: group.clone(), targets, candidates, decisions, shortfall, spread }
         };
         Ok(groups.iter().zip(lists).map(view).collect())
     }

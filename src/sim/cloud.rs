@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
-use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, gone};
+use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
     DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Lifecycle, Registration, ScalingGroup,
@@ -415,5 +415,17 @@ impl Operator for Client {
 
     async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>> {
         Ok(Some(self.world.borrow().pools.get(group).ok_or_else(gone)?.delay))
+    }
+
+    async fn group_crosses_zones(&self, _: &GroupId) -> Answer<Option<bool>> {
+        Ok(None)
+    }
+
+    async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool> {
+        Ok(self.world.borrow().pools.get(&group.id).ok_or_else(gone)?.is_cross_zone)
+    }
+
+    async fn balancer_zones(&self, _: &Group) -> Answer<Vec<String>> {
+        self.call(Action::Groups, &[], |_| Ok(ZONES.map(String::from).into())).await
     }
 }

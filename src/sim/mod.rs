@@ -23,7 +23,7 @@ use tokio::time::Instant;
 pub use self::cloud::Client;
 use self::oracle::Told;
 pub use self::weather::Action;
-pub use self::world::{Request, World};
+pub use self::world::{Request, World, ZONES};
 use crate::model::{EventKind, InstanceId, Keys, State, Tags};
 use crate::reconcile::{Reconciler, Report, Trigger};
 use crate::settings::Settings;

@@ -231,7 +231,7 @@ impl World {
             Kind::Classic => (GroupId::Classic(name.into()), None),
             _ => (GroupId::TargetGroup(arn.into()), Some(80)),
         };
-        let group = Group { id: id.clone(), kind, port, vpc: Some(VPC.into()), has_balancer: true };
+        let group = Group { id: id.clone(), kind, port, vpc: Some(VPC.into()), balancer: Some("balancer".into()) };
         let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
         self.pools.insert(
             id.clone(),
@@ -303,7 +303,7 @@ impl World {
             let up = machine.filter(|machine| !matches!(machine.state, State::Stopped | State::Terminated));
             let health = match up {
                 _ if seat.drained.is_some() => Health::Draining,
-                _ if !pool.group.has_balancer => Health::Unreached,
+                _ if !pool.group.has_balancer() => Health::Unreached,
                 None if !pool.group.holds_addresses() => Health::Unused,
                 _ if now < seat.checked => Health::Initial,
                 Some(machine) if !machine.sick => Health::Healthy,

@@ -84,6 +84,8 @@ locals {
       Resource = "*"
     }
 
+    read_zones = { Sid = "ReadZones", Action = ["elasticloadbalancing:DescribeLoadBalancers"], Resource = "*" }
+
     write_drain_tag = {
       Sid      = "WriteTheDrainTag"
       Action   = ["ec2:CreateTags", "ec2:DeleteTags"]

@@ -126,3 +126,19 @@ def test_with_json_an_error_is_json_too(account, words):
 
 def test_completions_need_no_aws(account):
     assert "undrain" in account.say("completions", "bash", AWS_REGION="", AWS_DEFAULT_REGION="")
+
+
+def test_status_finds_the_empty_zone_of_a_network_load_balancer(account):
+    group = account.group("web")
+    balancer = account.elbv2.create_load_balancer(Name="edge", Type="network", Subnets=account.subnets)
+    arn = balancer["LoadBalancers"][0]["LoadBalancerArn"]
+    forward = [{"Type": "forward", "TargetGroupArn": group}]
+    account.elbv2.create_listener(LoadBalancerArn=arn, Protocol="TCP", Port=80, DefaultActions=forward)
+    account.instance("web")
+    account.say("sync")
+    for crosses, notes in (("false", ["empty_zone"]), ("true", [])):
+        setting = [{"Key": "load_balancing.cross_zone.enabled", "Value": crosses}]
+        account.elbv2.modify_load_balancer_attributes(LoadBalancerArn=arn, Attributes=setting)
+        (status,) = json.loads(account.say("status", "--json"))["groups"]
+        assert [note["code"] for note in status["notes"]] == notes
+        assert [zone["serving"] for zone in status["zones"]] == [1, 0][: 1 + len(notes)]

@@ -87,7 +87,7 @@ def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(templa
     by_elb += ["AccountAttributes", "ClassicLinkInstances", "SecurityGroups", "VpcClassicLink"] * classic
     called = {f"ec2:Describe{name}" for name in by_elb}
     for path in (ROOT / "src/aws").glob("*.rs"):
-        if path.stem not in ("operator", "deployed") and (classic or path.stem != "classic"):
+        if path.stem not in ("operator", "deployed", "zones") and (classic or path.stem != "classic"):
             for client, method in re.findall(r"\.(ec2|elbv2|classic|autoscaling)\(\)\s*\.(\w+)\(", path.read_text()):
                 service = client if client in ("ec2", "autoscaling") else "elasticloadbalancing"
                 called.add(f"{service}:{method.title().replace('_', '')}")

@@ -186,7 +186,7 @@ impl Place<'_> {
         }
         match (&decision.verdict, decision.health) {
             (Verdict::Member, Some(Health::Healthy)) => findings.prove(id, Ground::Healthy(group.clone())),
-            (Verdict::Member, Some(Health::Unreached)) if !self.group.has_balancer => {
+            (Verdict::Member, Some(Health::Unreached)) if !self.group.has_balancer() => {
                 findings.problems.insert(self.problem(ProblemKind::NoHealthChecks));
                 findings.prove(id, Ground::Registered(group.clone()));
             }

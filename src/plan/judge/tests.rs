@@ -157,7 +157,7 @@ fn ready_needs_a_healthy_target_of_its_own_in_each_group_that_wants_it() {
             "wait: in api",
         ),
         (
-            |a| a.seat("web", 1, Some(Health::Unreached)).groups.get_mut("web").unwrap().0.has_balancer = false,
+            |a| a.seat("web", 1, Some(Health::Unreached)).groups.get_mut("web").unwrap().0.balancer = None,
             "done: no_health_checks",
         ),
         (|a| _ = a.fleet.remove(&1), "wait: EC2 does not list"),

@@ -171,7 +171,7 @@ async fn ready_gives_elbs_reason_before_its_deadline_and_needs_no_load_balancer(
     let error = gate(&sim).ready(&fleet, READY).await.unwrap_err().to_string();
     assert!(error.ends_with(&format!("{}:80 is unhealthy in web (Target.FailedHealthChecks)", fleet[0])), "{error}");
     assert!(start.elapsed() < Duration::from_secs(900));
-    sim.world().pool(&web).group.has_balancer = false;
+    sim.world().pool(&web).group.balancer = None;
     timeout(WARM_UP, gate(&Sim::in_world(sim.world.clone())).ready(&fleet, READY)).await.unwrap().unwrap();
 }
 

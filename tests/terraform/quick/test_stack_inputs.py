@@ -80,7 +80,7 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
 
     roles = [each["change"]["after"] for each in plan["resource_changes"] if each["type"] == "aws_iam_role_policy"]
     of_roles = [statement for role in roles for statement in json.loads(role["policy"])["Statement"]]
-    assert [each["Sid"] for each in operator if each not in of_roles] == ["ReadTheStacksSettings"]
+    assert [each["Sid"] for each in operator if each not in of_roles] == ["ReadZones", "ReadTheStacksSettings"]
     gate = "arn:aws:lambda:us-east-1:123456789012:function:targetsync-gate"
     assert [each["Action"] for each in caller] == [["lambda:InvokeFunction"]]
     on_functions = [each for each in read_only + operator + caller if each["Action"][0].startswith("lambda:")]

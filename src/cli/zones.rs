@@ -1,0 +1,81 @@
+//! The zones of one group, as `status` shows them.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::Context;
+use super::output::Note;
+use crate::cloud::{Answer, Operator};
+use crate::model::{Group, ZONE_FLOOR_KEY};
+use crate::reconcile::View;
+use crate::text::inert;
+
+#[derive(Serialize)]
+pub struct ZoneRow {
+    name: String,
+    serving: usize,
+    shifted: bool,
+}
+
+#[derive(Default)]
+pub struct Zones {
+    pub rows: Vec<ZoneRow>,
+    pub notes: Vec<Note>,
+}
+
+/// A failed read is a note and no error, since a policy written for an earlier release lacks these rights.
+pub async fn of<C: Operator>(context: &Context<'_, C>, View { group, spread, .. }: &View) -> Zones {
+    let (mut names, mut notes) = (BTreeSet::from_iter(spread.zones.keys().cloned()), Vec::new());
+    if names.is_empty() {
+        return Zones::default();
+    }
+    let unread =
+        |fault| Note::new("zones_unread", format!("an empty zone may go unseen: {fault}"), "allow that action");
+    match crosses_zones(context, group).await {
+        Ok(true) => {}
+        Ok(false) => {
+            let read = context.inspector.elb(|| context.reconciler.cloud.balancer_zones(group)).await;
+            let enabled = read.unwrap_or_else(|fault| {
+                notes.push(unread(fault));
+                names.iter().cloned().collect()
+            });
+            notes.extend(enabled.iter().filter(|zone| spread.is_empty_in(zone)).map(|zone| empty(zone)));
+            names.extend(enabled);
+        }
+        Err(fault) => notes.push(unread(fault)),
+    }
+    let row = |name: String| {
+        let zone = spread.zones.get(&name).copied().unwrap_or_default();
+        ZoneRow { name, serving: zone.serving, shifted: zone.is_shifted }
+    };
+    Zones { rows: names.into_iter().map(row).collect(), notes }
+}
+
+/// A group that no load balancer uses has no traffic to drop.
+async fn crosses_zones<C: Operator>(context: &Context<'_, C>, group: &Group) -> Answer<bool> {
+    let (inspector, cloud) = (context.inspector, &context.reconciler.cloud);
+    if !group.has_balancer() {
+        return Ok(true);
+    }
+    match inspector.elb(|| cloud.group_crosses_zones(&group.id)).await? {
+        Some(own_setting) => Ok(own_setting),
+        None => inspector.elb(|| cloud.balancer_crosses_zones(group)).await,
+    }
+}
+
+fn empty(zone: &str) -> Note {
+    Note::new(
+        "empty_zone",
+        format!("no target serves in {zone}, and cross-zone balancing is off: requests that reach that zone fail"),
+        format!("launch a member there and set {ZONE_FLOOR_KEY}, or turn cross-zone balancing on"),
+    )
+}
+
+pub fn render(rows: &[ZoneRow]) -> String {
+    let words = |row: &ZoneRow| {
+        format!("{} in {}{}", row.serving, inert(&row.name), if row.shifted { " (zonal shift)" } else { "" })
+    };
+    let zones = Vec::from_iter(rows.iter().map(words));
+    if zones.is_empty() { String::new() } else { format!("  Serving: {}\n", zones.join(", ")) }
+}
