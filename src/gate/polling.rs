@@ -17,7 +17,7 @@ const GROUPS_FOR_A_PAUSE: usize = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Polling<'a> {
-    timeout: Duration,
+    pub timeout: Duration,
     give_up: Instant,
     next_pause: Duration,
     /// The answer may change at this time, so no pause goes past it.

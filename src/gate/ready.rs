@@ -17,10 +17,6 @@ pub struct ReadyRequest {
 
 impl ReadyRequest {
     pub const GATE: Self = Self { until: Until::Settled, is_a_persons: false };
-
-    fn terms(self, back: &BTreeSet<InstanceId>) -> ReadyTerms<'_> {
-        ReadyTerms { until: self.until, ends_any_drain: self.is_a_persons, allows_no_group: self.is_a_persons, back }
-    }
 }
 
 impl<C: Operator> Gate<'_, C> {
@@ -28,7 +24,7 @@ impl<C: Operator> Gate<'_, C> {
         self.begin_goal();
         let (mut back, mut has_tidied) = (BTreeSet::new(), false);
         loop {
-            let sighting = self.look(&Goal::Ready(ids, request.terms(&back))).await;
+            let sighting = self.look(&Goal::Ready(ids, self.ready_terms(request, &back))).await;
             back.extend(ids.iter().filter(|id| sighting.judgement.shows_back(id)).cloned());
             // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
             let (judgement, is_done) =
@@ -46,7 +42,18 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest) -> Result<(), GateError> {
-        self.preview(&Goal::Ready(ids, request.terms(&BTreeSet::new()))).await
+        self.preview(&Goal::Ready(ids, self.ready_terms(request, &BTreeSet::new()))).await
+    }
+
+    fn ready_terms<'t>(&self, request: ReadyRequest, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
+        let ReadyRequest { until, is_a_persons } = request;
+        ReadyTerms {
+            until,
+            ends_any_drain: is_a_persons,
+            allows_no_group: is_a_persons,
+            timeout: self.polling.timeout,
+            back,
+        }
     }
 
     async fn put_back(&mut self, sighting: &Sighting) -> Answer<bool> {

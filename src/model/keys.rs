@@ -10,13 +10,14 @@ pub const MODE_KEY: &str = "targetsync:mode";
 pub const LABELS_KEY: &str = "targetsync:labels";
 pub const FLOOR_KEY: &str = "targetsync:min-healthy";
 pub const ZONE_FLOOR_KEY: &str = "targetsync:min-healthy-per-zone";
+pub const READY_KEY: &str = "targetsync:ready";
 pub const INTERFACE_KEY: &str = "targetsync:interface";
 pub const SELECT_KEY: &str = "targetsync:select";
 pub const ADMIT_KEY: &str = "targetsync:admit";
 pub const REJOIN_KEY: &str = "targetsync:rejoin";
 
-const KEYS_OF_A_GROUP: [&str; 8] =
-    [MODE_KEY, LABELS_KEY, FLOOR_KEY, ZONE_FLOOR_KEY, INTERFACE_KEY, SELECT_KEY, ADMIT_KEY, REJOIN_KEY];
+const KEYS_OF_A_GROUP: [&str; 9] =
+    [MODE_KEY, LABELS_KEY, FLOOR_KEY, ZONE_FLOOR_KEY, READY_KEY, INTERFACE_KEY, SELECT_KEY, ADMIT_KEY, REJOIN_KEY];
 const PREFIX: &str = "targetsync:";
 
 /// The keys on an instance that targetsync reads.

@@ -22,10 +22,10 @@ pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 #[cfg_attr(not(test), allow(unused_imports))]
 pub use keys::GROUPS_KEY;
 pub use keys::{
-    ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
-    ZONE_FLOOR_KEY,
+    ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
+    SELECT_KEY, ZONE_FLOOR_KEY,
 };
-pub use policy::{Mode, Policy, Rejoin};
+pub use policy::{Mode, Policy, Readiness, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use selection::{BadSelection, Selection};
 pub use tagging::Tagging;

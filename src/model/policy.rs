@@ -1,11 +1,13 @@
 //! The tags on a group.
 
 use std::collections::BTreeSet;
+use std::str::FromStr;
+use std::time::Duration;
 
 use super::keys::resembles_our_keys;
 use super::{
-    ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, REJOIN_KEY, SELECT_KEY,
-    Selection, Tags, Typed, ZONE_FLOOR_KEY, read_word,
+    ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
+    SELECT_KEY, Selection, Tags, Typed, ZONE_FLOOR_KEY, read_word,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -24,6 +26,29 @@ pub enum Rejoin {
     Manual,
 }
 
+/// What a target must be before a gate calls its instance ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Registered,
+    Healthy,
+    HealthyFor(Duration),
+}
+
+impl FromStr for Readiness {
+    type Err = humantime::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text {
+            "registered" => Self::Registered,
+            "healthy" => Self::Healthy,
+            _ => match humantime::parse_duration(text)? {
+                Duration::ZERO => Self::Healthy,
+                span => Self::HealthyFor(span),
+            },
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub mode: Typed<Mode>,
@@ -31,6 +56,7 @@ pub struct Policy {
     pub labels: BTreeSet<String>,
     pub floor: Option<Typed<usize>>,
     pub zone_floor: Typed<usize>,
+    pub ready: Typed<Readiness>,
     pub interface: Typed<u16>,
     pub select: Option<Result<Selection, BadSelection>>,
     /// The names of instance profiles, in lower case.
@@ -51,6 +77,7 @@ impl Policy {
             labels: labels.map(|label| label.trim_start_matches('@').to_lowercase()).collect(),
             floor: tags.get(FLOOR_KEY).map(|text| read_word(text)),
             zone_floor: tags.get(ZONE_FLOOR_KEY).map_or(Ok(0), |text| read_word(text)),
+            ready: tags.get(READY_KEY).map_or(Ok(Readiness::Healthy), |text| read_word(text)),
             interface: tags.get(INTERFACE_KEY).map_or(Ok(0), |text| read_word(text)),
             select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),
             admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),
@@ -71,9 +98,18 @@ impl Policy {
 
     /// A key that was probably meant to be the admit key. While it stands, nobody can tell whom the group admits.
     pub fn misspelt_admit(&self) -> Option<&MisspeltKey> {
+        self.misspelling_of(ADMIT_KEY, "admi")
+    }
+
+    /// The same for the ready key.
+    pub fn misspelt_ready(&self) -> Option<&MisspeltKey> {
+        self.misspelling_of(READY_KEY, "read")
+    }
+
+    fn misspelling_of(&self, known: &str, stem: &str) -> Option<&MisspeltKey> {
         self.misspelt.iter().find(|key| {
             let typed = key.typed.trim().to_lowercase();
-            key.nearest == ADMIT_KEY && (typed.contains("admi") || strsim::osa_distance(&typed, ADMIT_KEY) <= 2)
+            key.nearest == known && (typed.contains(stem) || strsim::osa_distance(&typed, known) <= 2)
         })
     }
 

@@ -3,8 +3,8 @@
 use super::{Candidate, Lookup, Problem, ProblemKind};
 use crate::cloud::FaultKind;
 use crate::model::{
-    ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, Policy, REJOIN_KEY, SELECT_KEY, Selector, Unresolved,
-    ZONE_FLOOR_KEY,
+    ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, Policy, REJOIN_KEY, Readiness, SELECT_KEY, Selector,
+    Unresolved, ZONE_FLOOR_KEY,
 };
 
 /// Why a group must not be written, if it must not.
@@ -30,6 +30,7 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
         closed(group, policy),
         unreadable_floor(FLOOR_KEY, policy.floor.clone().and_then(Result::err)),
         unreadable_floor(ZONE_FLOOR_KEY, policy.zone_floor.clone().err()),
+        policy.ready.clone().err().map(ProblemKind::UnreadableReady),
         unreadable_interface(group, policy),
     ];
     kinds
@@ -44,6 +45,14 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
 /// The tag of the group's that keeps everyone from joining it.
 pub fn bar_to_joining(group: &Group, policy: &Policy) -> Option<ProblemKind> {
     unreadable_rules(policy).next().map(|(_, kind)| kind).or(unreadable_interface(group, policy))
+}
+
+/// What the group asks of a target that is to be called ready, or why that cannot be told.
+pub fn readiness(policy: &Policy) -> Result<Readiness, ProblemKind> {
+    match policy.misspelt_ready() {
+        Some(key) => Err(ProblemKind::MisspeltKey(key.clone())),
+        None => policy.ready.clone().map_err(ProblemKind::UnreadableReady),
+    }
 }
 
 fn unreadable_interface(group: &Group, policy: &Policy) -> Option<ProblemKind> {

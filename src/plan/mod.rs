@@ -18,7 +18,7 @@ mod wording;
 mod zones;
 
 pub use audit::{
-    audit, audit_entry, audit_group, audit_instance, bar_to_joining, closed, denied_read, unreadable_rules,
+    audit, audit_entry, audit_group, audit_instance, bar_to_joining, closed, denied_read, readiness, unreadable_rules,
 };
 pub use candidate::{Candidate, InstanceStatus, LONGEST_DELAY, Lag};
 pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
@@ -27,7 +27,7 @@ pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide, spread};
 pub use judge::{
     Answer, Depth, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Listing, Look, LookNeed, Proof,
-    ReadyTerms, Refusal, Release, Step, Turn, Until, Wait, judge,
+    ReadyTerms, Refusal, Release, Step, Streaks, Turn, Until, Wait, judge,
 };
 pub use owner::{Owner, Owners, Title};
 pub use problem::{Hold, Problem, ProblemKind};

@@ -43,6 +43,7 @@ pub enum ProblemKind {
         key: &'static str,
         text: String,
     },
+    UnreadableReady(String),
     UnreadableInterface(String),
     UnreadableSelect(BadSelection),
     UnreadableAdmit(String),

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
     ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY,
-    MisspeltKey, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
+    MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
 };
 
 impl fmt::Display for Departure {
@@ -125,6 +125,10 @@ impl ProblemKind {
             Self::UnreadableFloor { key, text } => {
                 (format!("{key} is {text:?}"), "set it to a whole number, or delete it".into())
             }
+            Self::UnreadableReady(text) => (
+                format!("{READY_KEY} is {text:?}, so no gate can tell when a target is ready"),
+                "set it to healthy, registered, or a duration with its unit, such as 90s".into(),
+            ),
             Self::UnreadableInterface(text) => (
                 format!("{INTERFACE_KEY} is {text:?}, so nothing is registered"),
                 "set it to a device index such as 1, or delete it".into(),

@@ -11,7 +11,7 @@ use super::inspect::GROUPS_AT_ONCE;
 use super::read::{Reader, Since, Unread, batches};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind};
 use crate::model::{GroupId, InstanceId, Registration};
-use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, judge};
+use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, Streaks, judge};
 
 pub struct Looker<'a, C> {
     pub look: Look,
@@ -37,6 +37,7 @@ impl<'a, C: Cloud> Looker<'a, C> {
             groups: BTreeMap::new(),
             cleared: BTreeSet::new(),
             refused: BTreeSet::new(),
+            streaks: Streaks::default(),
         };
         Ok(Self { look, reader, request_began, look_began })
     }

@@ -10,7 +10,7 @@ use super::looker::Looker;
 use super::read::{Reader, Since};
 use crate::cloud::Cloud;
 use crate::model::{GroupId, InstanceId};
-use crate::plan::{Answer, Candidate, Goal, Judgement, Look, Problem, ProblemKind, Wait};
+use crate::plan::{Answer, Candidate, Goal, Judgement, Look, Problem, ProblemKind, Streaks, Wait};
 
 /// After a longer wait, the groups are listed again before the answer is *done*.
 const GROUPS_LAST: Duration = Duration::from_secs(60);
@@ -23,6 +23,7 @@ pub struct Watch {
     /// What each instance had at the last look.
     addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
     refused: BTreeSet<Problem>,
+    streaks: Streaks,
     /// The groups that held a drain at the last look.
     holding: BTreeSet<GroupId>,
     /// The groups that had nothing to wait for when they were last read.
@@ -38,8 +39,8 @@ pub struct Sighting {
 
 impl Watch {
     pub(super) fn new(groups_since: Since, now: SystemTime) -> Self {
-        let (cleared, addresses, refused, holding, quiet) = Default::default();
-        Self { groups_since, groups_read: now, has_looked: false, cleared, addresses, refused, holding, quiet }
+        let (cleared, addresses, refused, streaks, holding, quiet) = Default::default();
+        Self { groups_since, groups_read: now, has_looked: false, cleared, addresses, refused, streaks, holding, quiet }
     }
 
     /// What was waited for before says nothing about the next goal.
@@ -91,6 +92,7 @@ impl Watch {
         self.forget_outdated_searches(&looker.look);
         looker.look.is_paused = reader.shared.scope.settings.dry_run;
         (looker.look.cleared, looker.look.refused) = (self.cleared.clone(), self.refused.clone());
+        looker.look.streaks = self.streaks.clone();
 
         let mut judgement = looker.judge(goal, |group| self.holding.contains(group)).await;
         if !judgement.waits().iter().any(|wait| wait.is_a_hold() || wait.fault().is_some()) {
@@ -102,6 +104,7 @@ impl Watch {
         let (look, waits) = (looker.look, judgement.waits());
         self.cleared.extend(judgement.cleared.iter().cloned());
         self.forget_outdated_searches(&look);
+        self.streaks.note(&look, reader.caller.cloud.now());
         self.holding = waits.iter().filter(|wait| wait.is_a_hold()).filter_map(Wait::group).cloned().collect();
         self.quiet.extend(look.groups.iter().filter(|(_, read)| read.is_ok()).map(|(id, _)| id.clone()));
         waits.iter().filter_map(Wait::group).for_each(|group| _ = self.quiet.remove(group));

@@ -1,6 +1,7 @@
 //! What someone waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::model::{Drain, GroupId, InstanceId};
 
@@ -27,6 +28,8 @@ pub struct ReadyTerms<'a> {
     /// A person may end any drain. A machine ends only a timed one.
     pub ends_any_drain: bool,
     pub allows_no_group: bool,
+    /// How long the request may wait in all.
+    pub timeout: Duration,
     /// The instances whose drain this request has seen end. A drain that they have now is someone else's.
     pub back: &'a BTreeSet<InstanceId>,
 }

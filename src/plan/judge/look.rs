@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use super::Streaks;
 use crate::cloud::Answer;
-use crate::model::{Directory, Group, GroupId, InstanceId, Registration};
+use crate::model::{Directory, Endpoint, Group, GroupId, InstanceId, Readiness, Registration};
 use crate::plan::{Candidate, Decision, Problem, Snapshot, decide};
 
 pub struct Look {
@@ -22,6 +23,16 @@ pub struct Look {
     pub cleared: BTreeSet<(GroupId, InstanceId)>,
     /// The targets that ELB has refused to this request.
     pub refused: BTreeSet<Problem>,
+    /// What earlier looks of the request have seen healthy.
+    pub streaks: Streaks,
+}
+
+impl Look {
+    /// For how long a healthy target must stay so, if it has not done that yet.
+    pub(super) fn lacks_a_streak(&self, group: &GroupId, endpoint: &Endpoint, asked: Readiness) -> Option<Duration> {
+        let Readiness::HealthyFor(wanted) = asked else { return None };
+        (!self.streaks.has_lasted(group, endpoint, wanted, self.now)).then_some(wanted)
+    }
 }
 
 pub struct Listing {

@@ -9,16 +9,19 @@ mod goal;
 mod held;
 mod look;
 mod ready;
+mod streak;
 #[cfg(test)]
 mod tests;
 mod turn;
 mod wording;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use self::findings::Findings;
 pub use self::goal::{DrainKind, DrainTerms, Goal, ReadyTerms, Until};
 pub use self::look::{Depth, Listing, Look, LookNeed};
+pub use self::streak::Streaks;
 pub use self::turn::{Step, Turn};
 use super::{Change, Departure, Problem, ProblemKind};
 use crate::cloud::{Fault, Write};
@@ -41,7 +44,7 @@ pub enum Proof {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ground {
     Healthy(GroupId),
-    /// That is enough where no load balancer checks health.
+    /// That is enough where the group says so, or no load balancer checks health.
     Registered(GroupId),
     /// The group was read, and lists no target of the instance's.
     NotListed(GroupId),
@@ -110,6 +113,8 @@ pub enum TargetWait {
     ToDeregister,
     /// With ELB's reason.
     Listed(Health, Option<Box<str>>),
+    /// It is healthy, and must stay so for this long.
+    ToStayHealthy(Duration),
 }
 
 /// Why waiting cannot help.
@@ -132,6 +137,12 @@ pub enum Refusal {
     /// Nothing would put it back.
     Untagged(InstanceId, GroupId),
     RanOut(Drain),
+    /// The group wants its targets healthy for longer than the request may wait.
+    TooLittleTime {
+        group: GroupId,
+        instance: InstanceId,
+        wanted: Duration,
+    },
     /// The stack is in a dry run, and this wait could end only by a write.
     Paused(Box<Wait>),
 }
@@ -252,7 +263,7 @@ impl Wait {
     fn leads_to_a_write(&self) -> bool {
         match self {
             Self::Instance(..) | Self::Held { .. } | Self::Passing(_) => true,
-            Self::Target { state, .. } => !matches!(state, TargetWait::Listed(..)),
+            Self::Target { state, .. } => matches!(state, TargetWait::ToRegister | TargetWait::ToDeregister),
             Self::NotRead(_) | Self::Failed { .. } | Self::TooFew { .. } => false,
         }
     }

@@ -1,4 +1,4 @@
-//! Ready: some group wants the instance, and each that does lists a healthy target of its own.
+//! Ready: some group wants the instance, and each that does lists a target of its own that is as the group asks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::findings::Findings;
 use super::look::Assumed;
 use super::{Depth, Ground, InstanceWait, ReadyTerms, Refusal, Release, TargetWait, Until, Wait};
-use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, GroupId, Health, InstanceId, Target, Unfit};
+use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, GroupId, Health, InstanceId, Readiness, Target, Unfit};
 use crate::plan::claim::Wish;
 use crate::plan::{
     Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Reason, Verdict, audit, bar_to_joining,
-    closed,
+    closed, readiness,
 };
 
 /// Terraform attaches a further interface only once the instance runs.
@@ -114,7 +114,7 @@ fn examine_group(group: &Group, askers: &[&Candidate], own: &Assumed, terms: &Re
         let place = Place { group, candidate, everyone: &everyone, decisions: &decisions };
         place.own_decisions().for_each(|decision| place.note(decision, terms.until, findings));
         if terms.until == Until::Settled && candidate.status == InstanceStatus::Running {
-            place.examine(findings);
+            place.examine(terms, findings);
         }
     }
 }
@@ -151,7 +151,7 @@ impl Place<'_> {
         findings.foreseen.push(change);
     }
 
-    fn examine(&self, findings: &mut Findings) {
+    fn examine(&self, terms: &ReadyTerms, findings: &mut Findings) {
         let (group, directory) = (self.group, &findings.look.directory);
         let Some(policy) = directory.policy(&group.id) else { return };
         if let Some(why) = closed(group, policy) {
@@ -161,17 +161,18 @@ impl Place<'_> {
             }
             return;
         }
-        if let Some(why) = bar_to_joining(group, policy) {
-            return findings.refuse(Refusal::CannotServe(self.problem(why)));
-        }
+        let asked = match (bar_to_joining(group, policy), readiness(policy)) {
+            (Some(why), _) | (_, Err(why)) => return findings.refuse(Refusal::CannotServe(self.problem(why))),
+            (None, Ok(asked)) => asked,
+        };
         let with_no_target = self.own_decisions().filter(|decision| decision.target.is_none());
         with_no_target.for_each(|decision| self.examine_problem(decision, findings));
         for target in Wish::new(self.candidate, group, directory).targets {
-            self.examine_target(&target.endpoint, findings);
+            self.examine_target(&target.endpoint, asked, terms, findings);
         }
     }
 
-    fn examine_target(&self, endpoint: &Endpoint, findings: &mut Findings) {
+    fn examine_target(&self, endpoint: &Endpoint, asked: Readiness, terms: &ReadyTerms, findings: &mut Findings) {
         let (group, id) = (&self.group.id, self.candidate.id());
         let wait =
             |state| Wait::Target { group: group.clone(), instance: id.clone(), endpoint: endpoint.clone(), state };
@@ -185,7 +186,16 @@ impl Place<'_> {
             return findings.refuse(Refusal::Twin { group, instance, endpoint, twin });
         }
         match (&decision.verdict, decision.health) {
-            (Verdict::Member, Some(Health::Healthy)) => findings.prove(id, Ground::Healthy(group.clone())),
+            (Verdict::Member, Some(Health::Healthy)) => match findings.look.lacks_a_streak(group, endpoint, asked) {
+                None => findings.prove(id, Ground::Healthy(group.clone())),
+                Some(wanted) if wanted < terms.timeout => findings.wait(wait(TargetWait::ToStayHealthy(wanted))),
+                Some(wanted) => {
+                    findings.refuse(Refusal::TooLittleTime { group: group.clone(), instance: id.clone(), wanted });
+                }
+            },
+            (Verdict::Member, _) if asked == Readiness::Registered => {
+                findings.prove(id, Ground::Registered(group.clone()));
+            }
             (Verdict::Member, Some(Health::Unreached)) if !self.group.has_balancer() => {
                 findings.problems.insert(self.problem(ProblemKind::NoHealthChecks));
                 findings.prove(id, Ground::Registered(group.clone()));

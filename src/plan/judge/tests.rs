@@ -101,8 +101,17 @@ impl Account {
             groups.insert(group.id.clone(), Ok(listing));
         }
         let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();
-        let (cleared, refused) = Default::default();
-        Look { now: at(NOW), is_paused: false, directory: Rc::new(directory), instances, groups, cleared, refused }
+        let (cleared, refused, streaks) = Default::default();
+        Look {
+            now: at(NOW),
+            is_paused: false,
+            directory: Rc::new(directory),
+            instances,
+            groups,
+            cleared,
+            refused,
+            streaks,
+        }
     }
 }
 
@@ -116,8 +125,13 @@ fn scaled(state: &str, fills: &[&str]) -> Lookup<Scaling> {
 }
 
 fn ready(look: &Look) -> Judgement {
-    let terms =
-        ReadyTerms { until: Until::Settled, ends_any_drain: false, allows_no_group: false, back: &BTreeSet::new() };
+    let terms = ReadyTerms {
+        until: Until::Settled,
+        ends_any_drain: false,
+        allows_no_group: false,
+        timeout: Duration::from_secs(600),
+        back: &BTreeSet::new(),
+    };
     judge(&Goal::Ready(&[id(1)], terms), look)
 }
 
@@ -194,6 +208,44 @@ fn ready_needs_a_healthy_target_of_its_own_in_each_group_that_wants_it() {
         ),
     ];
     rows.into_iter().for_each(|(edit, expected)| expect(ready(&Account::with(edit).look()), expected));
+}
+
+#[test]
+fn a_group_says_what_ready_means() {
+    for (key, value, health, expected) in [
+        (READY_KEY, " Registered", Some(Health::Unhealthy), "done:"),
+        (READY_KEY, "registered", Some(Health::Initial), "done:"),
+        (READY_KEY, "registered", Some(Health::Draining), "wait: to be registered"),
+        (READY_KEY, "registered", None, "wait: to be registered"),
+        (READY_KEY, "healthy", Some(Health::Unhealthy), "wait: is unhealthy"),
+        (READY_KEY, "0s", HEALTHY, "done:"),
+        (READY_KEY, "1M 30S", HEALTHY, "wait: must stay healthy in web for 1m 30s"),
+        (READY_KEY, "10m", HEALTHY, "refuse: the wait is not that long"),
+        (READY_KEY, "90", HEALTHY, "refuse: with its unit"),
+        ("targetsync:redy", "90s", HEALTHY, "refuse: rename it to targetsync:ready"),
+    ] {
+        expect(ready(&Account::with(|_| ()).group("web", &[(key, value)]).seat("web", 1, health).look()), expected);
+    }
+}
+
+#[test]
+fn a_streak_is_broken_by_a_failed_check_and_by_a_long_gap_between_looks() {
+    const SICK: Option<Health> = Some(Health::Unhealthy);
+    for (earlier_looks, expected) in [
+        (&[(120, HEALTHY), (60, HEALTHY)][..], "done:"),
+        (&[(119, HEALTHY), (60, HEALTHY)], "wait: must stay healthy"),
+        (&[(120, HEALTHY), (70, SICK), (60, HEALTHY)], "wait: must stay healthy"),
+        (&[(120, HEALTHY)], "wait: must stay healthy"),
+        // It was complete before the gap, while the gate waited for another group.
+        (&[(500, HEALTHY), (440, HEALTHY), (380, HEALTHY)], "done:"),
+    ] {
+        let (mut account, mut streaks) =
+            (Account::with(|a| _ = a.group("web", &[(READY_KEY, "2m")])), Streaks::default());
+        for (seconds_ago, health) in earlier_looks {
+            streaks.note(&account.seat("web", 1, *health).look(), at(NOW - seconds_ago));
+        }
+        expect(ready(&Look { streaks, ..account.look() }), expected);
+    }
 }
 
 #[test]

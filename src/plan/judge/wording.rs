@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use humantime::format_duration;
+
 use super::{InstanceWait, LookNeed, Refusal, TargetWait, Wait};
-use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle};
+use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle, READY_KEY};
 use crate::plan::Problem;
 
 impl fmt::Display for Wait {
@@ -21,6 +23,9 @@ impl fmt::Display for Wait {
                     TargetWait::ToDeregister => write!(f, "{target} is to be deregistered from {group}"),
                     TargetWait::Listed(Health::Draining, _) => write!(f, "{target} is still draining in {group}"),
                     TargetWait::Listed(health, Some(why)) => write!(f, "{target} is {health} in {group} ({why})"),
+                    TargetWait::ToStayHealthy(span) => {
+                        write!(f, "{target} must stay healthy in {group} for {} ({READY_KEY})", format_duration(*span))
+                    }
                     TargetWait::Listed(health, None) => write!(f, "{target} is {health} in {group}"),
                 }
             }
@@ -80,6 +85,12 @@ impl fmt::Display for Refusal {
                 group.name()
             ),
             Self::RanOut(end) => write!(f, "{DRAIN_KEY} ran out at {end}, before the drain was over: drain for longer"),
+            Self::TooLittleTime { group, instance, wanted } => write!(
+                f,
+                "{instance} must stay healthy in {} for {}, and the wait is not that long: give it a longer timeout, or lower {READY_KEY}",
+                group.name(),
+                format_duration(*wanted)
+            ),
             Self::Paused(wait) => {
                 write!(f, "the stack is in a dry run and writes nothing, but {wait}: turn DryRun off")
             }

@@ -1,0 +1,54 @@
+//! For how long a request has seen each target healthy. ELB does not say since when a target has been so.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use super::Look;
+use crate::model::{Endpoint, GroupId, Health, Readiness};
+
+/// Longer than any pause between two looks. After a longer gap, a streak that is not complete begins again.
+const LONGEST_GAP: Duration = Duration::from_secs(90);
+
+/// Only for the groups that ask for one.
+#[derive(Clone, Default)]
+pub struct Streaks(BTreeMap<GroupId, BTreeMap<Endpoint, Streak>>);
+
+#[derive(Clone, Copy)]
+struct Streak {
+    first_seen: SystemTime,
+    last_seen: SystemTime,
+}
+
+impl Streak {
+    fn length_at(self, time: SystemTime) -> Duration {
+        time.duration_since(self.first_seen).unwrap_or_default()
+    }
+
+    fn goes_on(self, wanted: Duration, now: SystemTime) -> bool {
+        now <= self.last_seen + LONGEST_GAP || self.length_at(self.last_seen) >= wanted
+    }
+}
+
+impl Streaks {
+    /// `now` is a time after the look's reads.
+    pub fn note(&mut self, look: &Look, now: SystemTime) {
+        for (group, read) in &look.groups {
+            let (Ok(listing), Some(policy)) = (read, look.directory.policy(group)) else { continue };
+            let before = self.0.remove(group).unwrap_or_default();
+            let Ok(Readiness::HealthyFor(wanted)) = policy.ready else { continue };
+            let healthy = listing.targets.iter().filter(|listed| listed.health == Health::Healthy);
+            let streaks = healthy.map(|listed| {
+                let earlier = before.get(&listed.target.endpoint).filter(|streak| streak.goes_on(wanted, now));
+                let first_seen = earlier.map_or(now, |streak| streak.first_seen);
+                (listed.target.endpoint.clone(), Streak { first_seen, last_seen: now })
+            });
+            self.0.insert(group.clone(), streaks.collect());
+        }
+    }
+
+    /// For a target that is healthy now.
+    pub fn has_lasted(&self, group: &GroupId, endpoint: &Endpoint, wanted: Duration, now: SystemTime) -> bool {
+        let streak = self.0.get(group).and_then(|streaks| streaks.get(endpoint));
+        streak.is_some_and(|streak| streak.goes_on(wanted, now) && streak.length_at(now) >= wanted)
+    }
+}
