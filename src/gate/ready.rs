@@ -11,12 +11,13 @@ use crate::reconcile::Sighting;
 #[derive(Clone, Copy)]
 pub struct ReadyRequest {
     pub until: Until,
-    /// As in `undrain`, which ends `true` too, and passes an instance that is in no group.
-    pub is_a_persons: bool,
+    /// As in `undrain`, which ends `true` too.
+    pub ends_any_drain: bool,
+    pub allows_no_group: bool,
 }
 
 impl ReadyRequest {
-    pub const GATE: Self = Self { until: Until::Settled, is_a_persons: false };
+    pub const GATE: Self = Self { until: Until::Settled, ends_any_drain: false, allows_no_group: false };
 }
 
 impl<C: Operator> Gate<'_, C> {
@@ -46,14 +47,8 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     fn ready_terms<'t>(&self, request: ReadyRequest, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
-        let ReadyRequest { until, is_a_persons } = request;
-        ReadyTerms {
-            until,
-            ends_any_drain: is_a_persons,
-            allows_no_group: is_a_persons,
-            timeout: self.polling.timeout,
-            back,
-        }
+        let ReadyRequest { until, ends_any_drain, allows_no_group } = request;
+        ReadyTerms { until, ends_any_drain, allows_no_group, timeout: self.polling.timeout, back }
     }
 
     async fn put_back(&mut self, sighting: &Sighting) -> Answer<bool> {

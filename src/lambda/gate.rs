@@ -13,7 +13,7 @@ use crate::plan::Until;
 use crate::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
-const FIELDS: [&str; 6] = ["action", "instances", "timeout", "for", "dry_run", "tf"];
+const FIELDS: [&str; 7] = ["action", "instances", "timeout", "for", "allow_no_group", "dry_run", "tf"];
 /// A group's default quota of targets.
 const MOST_INSTANCES: usize = 1000;
 
@@ -25,6 +25,7 @@ pub struct GateRequest {
     pub from_terraform: bool,
     pub lasts: Option<Duration>,
     pub timeout: Option<Duration>,
+    pub allows_no_group: bool,
     pub dry_run: bool,
 }
 
@@ -50,7 +51,8 @@ pub fn read(action: &str, payload: &Value, dry_run: bool) -> Result<GateRequest,
         }
     };
     let (lasts, timeout) = (seconds(payload, "for")?, seconds(payload, "timeout")?);
-    Ok(GateRequest { ready, drain, from_terraform: action == "gate", lasts, timeout, dry_run })
+    let allows_no_group = switch("allow_no_group", &payload["allow_no_group"])?;
+    Ok(GateRequest { ready, drain, from_terraform: action == "gate", lasts, timeout, allows_no_group, dry_run })
 }
 
 fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
@@ -61,6 +63,12 @@ fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
     let id =
         |item: &Value| item.as_str().ok_or(format!("{field} holds {item}, which is no instance ID"))?.trim().parse();
     Ok(items.iter().map(id).collect::<Result<BTreeSet<_>, String>>()?.into_iter().collect())
+}
+
+/// Terraform and SSM turn booleans into text.
+pub fn switch(field: &str, value: &Value) -> Result<bool, String> {
+    let read = value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
+    read.or(value.is_null().then_some(false)).ok_or(format!("{field} is {value}, but it must be true or false"))
 }
 
 /// Terraform and SSM turn numbers into text.
@@ -89,10 +97,11 @@ pub async fn run<C: Operator>(
 async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
     let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
     let drain = DrainRequest { lasts, is_last: request.from_terraform, until: Until::Settled, searches_all: false };
+    let ready = ReadyRequest { allows_no_group: request.allows_no_group, ..ReadyRequest::GATE };
     match (&request.ready[..], request.dry_run) {
         ([], _) => {}
-        (ids, true) => gate.preview_ready(ids, ReadyRequest::GATE).await?,
-        (ids, false) => _ = gate.ready(ids, ReadyRequest::GATE).await?,
+        (ids, true) => gate.preview_ready(ids, ready).await?,
+        (ids, false) => _ = gate.ready(ids, ready).await?,
     }
     match (&request.drain[..], request.dry_run) {
         ([], _) => Ok(()),

@@ -56,7 +56,7 @@ pub fn read(text: &str) -> Result<Payload, String> {
     }
     let batch: Batch<Vec<Message>> =
         serde_json::from_str(text).map_err(|error| format!("Records is not an SQS batch: {error}"))?;
-    if read_dry_run(&batch.dry_run)? {
+    if gate::switch("dry_run", &batch.dry_run)? {
         return Err(NO_DRY_RUN_IN_A_QUEUE.into());
     }
     let messages = batch.records.into_iter().map(|message| {
@@ -90,14 +90,8 @@ fn dry_run(payload: &Value) -> Result<bool, String> {
         |field: &&String| *field != "dry_run" && strsim::damerau_levenshtein(&field.to_lowercase(), "dry_run") <= 2;
     match payload.as_object().and_then(|fields| fields.keys().find(is_slip)) {
         Some(field) => Err(format!("{field:?} is not a field; did you mean dry_run?")),
-        None => read_dry_run(&payload["dry_run"]),
+        None => gate::switch("dry_run", &payload["dry_run"]),
     }
-}
-
-/// Terraform and SSM turn booleans into text.
-fn read_dry_run(value: &Value) -> Result<bool, String> {
-    let read = value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
-    read.or(value.is_null().then_some(false)).ok_or(format!("dry_run is {value}, but it must be true or false"))
 }
 
 fn queued(body: &Value) -> Result<Trigger, String> {

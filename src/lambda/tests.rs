@@ -180,6 +180,25 @@ async fn only_the_messages_concerned_go_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn allow_no_group_passes_an_instance_that_asks_for_none_and_no_mistake() {
+    let sim = Sim::new();
+    let [untagged, emptied, mistyped, misspelt] =
+        [None, Some(""), Some("wbe"), None].map(|list| sim.world().instance(list));
+    sim.world().retag(&misspelt, "targetsync:group", "web");
+    for (id, allowed, error) in [
+        (&untagged, json!(true), None),
+        (&emptied, json!("True"), None),
+        (&untagged, json!(false), Some("GateRefused")),
+        (&mistyped, json!(true), Some("GateRefused")),
+        (&misspelt, json!(true), Some("GateRefused")),
+        (&untagged, json!("yes"), Some("BadPayload")),
+    ] {
+        let reply = invoke(&sim, json!({"action": "ready", "instances": [id], "allow_no_group": allowed})).await.reply;
+        assert_eq!(reply.err().map(|error| error.error_type).as_deref(), error, "{id} {allowed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_gate_takes_actions_and_no_events() {
     let mut sim = Sim::new();
     sim.function.settings.refuses_events = true;
