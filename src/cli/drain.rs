@@ -85,7 +85,7 @@ pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainAr
     let (until, timeout) = if args.wait { (Until::Settled, args.timeout) } else { (Until::Written, WRITES_WITHIN) };
     let mut gate = Gate::new(context.reconciler, Some(timeout), far_deadline(), &show);
     let (ids, _) = tagged_instances(context, args, false).await?;
-    Ok(match gate.ready(&ids, ReadyRequest { until, ends_any_drain: true, allows_no_group: true }).await {
+    Ok(match gate.ready(&ids, ReadyRequest { until, ends_any_drain: true, allows_no_group: true, groups: &[] }).await {
         Ok(proof) => conclude(&gate.report, None, args.wait.then(|| how_far_in(&ids, &proof))),
         Err(error) => conclude(&gate.report, Some(error.into()), None),
     })

@@ -4,24 +4,26 @@ use std::collections::BTreeSet;
 
 use super::{Gate, GateError, Passed};
 use crate::cloud::{Answer, Operator};
-use crate::model::InstanceId;
+use crate::model::{InstanceId, Selector};
 use crate::plan::{self, Goal, ReadyTerms, Until};
 use crate::reconcile::Sighting;
 
 #[derive(Clone, Copy)]
-pub struct ReadyRequest {
+pub struct ReadyRequest<'a> {
     pub until: Until,
     /// As in `undrain`, which ends `true` too.
     pub ends_any_drain: bool,
     pub allows_no_group: bool,
+    /// Each instance must be ready in these as well.
+    pub groups: &'a [Selector],
 }
 
-impl ReadyRequest {
-    pub const GATE: Self = Self { until: Until::Settled, ends_any_drain: false, allows_no_group: false };
+impl ReadyRequest<'_> {
+    pub const GATE: Self = Self { until: Until::Settled, ends_any_drain: false, allows_no_group: false, groups: &[] };
 }
 
 impl<C: Operator> Gate<'_, C> {
-    pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest) -> Passed {
+    pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Passed {
         self.begin_goal();
         let (mut back, mut has_tidied) = (BTreeSet::new(), false);
         loop {
@@ -42,13 +44,13 @@ impl<C: Operator> Gate<'_, C> {
         }
     }
 
-    pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest) -> Result<(), GateError> {
+    pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Result<(), GateError> {
         self.preview(&Goal::Ready(ids, self.ready_terms(request, &BTreeSet::new()))).await
     }
 
-    fn ready_terms<'t>(&self, request: ReadyRequest, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
-        let ReadyRequest { until, ends_any_drain, allows_no_group } = request;
-        ReadyTerms { until, ends_any_drain, allows_no_group, timeout: self.polling.timeout, back }
+    fn ready_terms<'t>(&self, request: ReadyRequest<'t>, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
+        let ReadyRequest { until, ends_any_drain, allows_no_group, groups } = request;
+        ReadyTerms { until, ends_any_drain, allows_no_group, groups, timeout: self.polling.timeout, back }
     }
 
     async fn put_back(&mut self, sighting: &Sighting) -> Answer<bool> {

@@ -8,20 +8,23 @@ use tokio::time::Instant;
 
 use crate::cloud::Operator;
 use crate::gate::{DrainRequest, Gate, GateError, LONGEST_DRAIN, Lasts, ReadyRequest};
-use crate::model::InstanceId;
+use crate::model::{InstanceId, Selector};
 use crate::plan::Until;
 use crate::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
-const FIELDS: [&str; 7] = ["action", "instances", "timeout", "for", "allow_no_group", "dry_run", "tf"];
+const FIELDS: [&str; 8] = ["action", "instances", "groups", "timeout", "for", "allow_no_group", "dry_run", "tf"];
 /// A group's default quota of targets.
 const MOST_INSTANCES: usize = 1000;
+/// A load balancer's default quota of target groups.
+const MOST_GROUPS: usize = 100;
 
 /// The first instances are made ready, and only then are the others drained.
 #[derive(Debug, PartialEq, Eq)]
 pub struct GateRequest {
     pub ready: Vec<InstanceId>,
     pub drain: Vec<InstanceId>,
+    pub groups: Vec<Selector>,
     pub from_terraform: bool,
     pub lasts: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -51,8 +54,12 @@ pub fn read(action: &str, payload: &Value, dry_run: bool) -> Result<GateRequest,
         }
     };
     let (lasts, timeout) = (seconds(payload, "for")?, seconds(payload, "timeout")?);
+    let groups = groups(&payload["groups"])?;
+    if action == "drain" && !groups.is_empty() {
+        return Err("groups is a field of ready: a drain takes an instance out of every group".into());
+    }
     let allows_no_group = switch("allow_no_group", &payload["allow_no_group"])?;
-    Ok(GateRequest { ready, drain, from_terraform: action == "gate", lasts, timeout, allows_no_group, dry_run })
+    Ok(GateRequest { ready, drain, groups, from_terraform: action == "gate", lasts, timeout, allows_no_group, dry_run })
 }
 
 fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
@@ -63,6 +70,19 @@ fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
     let id =
         |item: &Value| item.as_str().ok_or(format!("{field} holds {item}, which is no instance ID"))?.trim().parse();
     Ok(items.iter().map(id).collect::<Result<BTreeSet<_>, String>>()?.into_iter().collect())
+}
+
+fn groups(list: &Value) -> Result<Vec<Selector>, String> {
+    let items = match list {
+        Value::Null => return Ok(Vec::new()),
+        Value::Array(items) if items.len() <= MOST_GROUPS => items,
+        _ => return Err(format!("groups must be a list of up to {MOST_GROUPS} ARNs, names or @labels")),
+    };
+    let group = |item: &Value| {
+        let text = item.as_str().ok_or(format!("groups holds {item}, which is no ARN, name or @label"))?;
+        text.trim().parse().map_err(|why| format!("groups holds {item}, but {why}"))
+    };
+    items.iter().map(group).collect()
 }
 
 /// Terraform and SSM turn booleans into text.
@@ -97,7 +117,8 @@ pub async fn run<C: Operator>(
 async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
     let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
     let drain = DrainRequest { lasts, is_last: request.from_terraform, until: Until::Settled, searches_all: false };
-    let ready = ReadyRequest { allows_no_group: request.allows_no_group, ..ReadyRequest::GATE };
+    let ready =
+        ReadyRequest { allows_no_group: request.allows_no_group, groups: &request.groups, ..ReadyRequest::GATE };
     match (&request.ready[..], request.dry_run) {
         ([], _) => {}
         (ids, true) => gate.preview_ready(ids, ready).await?,

@@ -199,6 +199,40 @@ async fn allow_no_group_passes_an_instance_that_asks_for_none_and_no_mistake() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_group_that_the_payload_names_is_waited_for_until_it_exists_wants_the_instance_and_has_it_healthy() {
+    let sim = Sim::new();
+    let blue = sim.world().group("blue", "shared");
+    sim.world().tag_group(&blue, "targetsync:labels", "site");
+    let fleet = sim.world().serving(&blue, 1, "@site");
+    let ask = |groups: Value, timeout: u64| json!({"action": "ready", "instances": fleet, "groups": groups, "timeout": timeout});
+    let refusal = async |payload| invoke(&sim, payload).await.reply.unwrap_err().error_message;
+    assert!(refusal(ask(json!(["green"]), 5)).await.contains(r#""green", which names no group"#));
+    let elsewhere = blue.arn().unwrap().replace("us-east-1", "eu-west-1");
+    assert!(refusal(ask(json!([elsewhere]), 5)).await.contains("another account or region"));
+    assert!(refusal(ask(json!("green"), 5)).await.contains("must be a list"));
+    assert!(refusal(json!({"action": "drain", "instances": fleet, "groups": ["blue"]})).await.contains("every group"));
+
+    let steps = async {
+        let pause = || tokio::time::sleep(Duration::from_secs(40));
+        pause().await;
+        let green = sim.world().group("green", "");
+        for (key, value) in [("targetsync:labels", "site"), ("targetsync:mode", "shared")] {
+            pause().await;
+            sim.world().tag_group(&green, key, value);
+        }
+        green
+    };
+    let deadline = Instant::now() + Duration::from_secs(900);
+    let gate = async {
+        handle(&sim.function, &ask(json!(["green"]), 600).to_string(), deadline).await.reply.unwrap();
+        Instant::now()
+    };
+    let start = Instant::now();
+    let (green, ready) = tokio::join!(steps, gate);
+    assert!(sim.world().members(&green) == fleet && ready - start > Duration::from_secs(140));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_gate_takes_actions_and_no_events() {
     let mut sim = Sim::new();
     sim.function.settings.refuses_events = true;

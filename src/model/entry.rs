@@ -1,5 +1,6 @@
 //! The grammar of an instance's list of groups.
 
+use std::fmt;
 use std::str::FromStr;
 
 use super::GroupId;
@@ -93,6 +94,16 @@ fn read_port(text: &str) -> Result<u16, Unreadable> {
 
 fn is_name(text: &str) -> bool {
     (1..=LONGEST_NAME).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Name(name) => f.write_str(name),
+            Self::Arn(arn) => f.write_str(arn.id.arn().unwrap_or(arn.id.name())),
+            Self::Label(label) => write!(f, "@{label}"),
+        }
+    }
 }
 
 impl FromStr for Selector {

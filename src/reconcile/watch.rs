@@ -66,6 +66,9 @@ impl Watch {
         let (reader, was_listed_before) = (inspector.reader.yielding(), self.has_looked);
         let sighting = Box::pin(self.look_once(reader, goal)).await;
         let now = reader.caller.cloud.now();
+        if sighting.judgement.waits().iter().any(Wait::is_for_a_new_group) {
+            self.forget_the_groups(reader);
+        }
         let is_outdated = match sighting.judgement.answer {
             _ if sighting.judgement.fault().is_some() || goal.instances().is_empty() => false,
             Answer::Done(_) => now > self.groups_read + GROUPS_LAST,
@@ -75,8 +78,13 @@ impl Watch {
         if !was_listed_before || !is_outdated {
             return sighting;
         }
-        (self.groups_since, self.groups_read) = (reader.groups().cache.henceforth(), now);
+        self.forget_the_groups(reader);
         Box::pin(self.look_once(reader, goal)).await
+    }
+
+    /// The next look lists them again.
+    fn forget_the_groups<C: Cloud>(&mut self, reader: Reader<'_, C>) {
+        (self.groups_since, self.groups_read) = (reader.groups().cache.henceforth(), reader.caller.cloud.now());
     }
 
     /// Reads first the groups that held, then those that were waited for. The rest are read only when nothing else

@@ -5,7 +5,12 @@ resource "aws_lambda_invocation" "gate" {
 
   function_name   = var.function_name
   lifecycle_scope = "CRUD"
-  input           = jsonencode({ action = "gate", instances = [each.value], timeout = var.timeout })
+
+  # A change to the input sends `update`. With no groups the field is left out, so that older gates see no change.
+  input = jsonencode(merge(
+    { action = "gate", instances = [each.value], timeout = var.timeout },
+    { for field in ["groups"] : field => var.groups if length(var.groups) > 0 },
+  ))
 
   # A new ID replaces the invocation, which makes the new instance ready and only then drains the old.
   triggers = { instance = each.value }

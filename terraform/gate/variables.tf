@@ -11,6 +11,13 @@ variable "instances" {
   nullable    = false
 }
 
+variable "groups" {
+  description = "The ARNs of target groups in which each instance must be ready. A new one makes Terraform wait for that."
+  type        = list(string)
+  default     = []
+  nullable    = false
+}
+
 variable "function_name" {
   description = "The targetsync stack's output gate_function_name, or GateFunctionName with SAM."
   type        = string

@@ -28,3 +28,15 @@ def test_the_floor_does_not_block_a_destroy(account, terraform, network):
     example.apply(**network, size=2)
     example.run("destroy", "-auto-approve")
     assert example.run("state", "list") == ""
+
+
+def test_gates_from_before_the_input_groups_get_an_empty_plan(terraform, network, tmp_path):
+    example, module = terraform(EXAMPLE), tmp_path / "terraform/gate/main.tf"
+    current = module.read_text()
+    released = 'input = jsonencode({ action = "gate", instances = [each.value], timeout = var.timeout })\n'
+    older, count = re.subn(r"input = jsonencode\(merge\(.*?\)\)\n", released, current, flags=re.S)
+    assert count == 1
+    module.write_text(older)
+    example.apply(**network)
+    module.write_text(current)
+    example.expect_empty_plan()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::model::{Drain, GroupId, InstanceId};
+use crate::model::{Drain, GroupId, InstanceId, Selector};
 
 pub enum Goal<'a> {
     /// Some group wants each instance, and each that does lists a healthy target of its own.
@@ -28,6 +28,8 @@ pub struct ReadyTerms<'a> {
     /// A person may end any drain. A machine ends only a timed one.
     pub ends_any_drain: bool,
     pub allows_no_group: bool,
+    /// The groups that must want each instance, whatever its tags say so far.
+    pub groups: &'a [Selector],
     /// How long the request may wait in all.
     pub timeout: Duration,
     /// The instances whose drain this request has seen end. A drain that they have now is someone else's.

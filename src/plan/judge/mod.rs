@@ -9,6 +9,7 @@ mod goal;
 mod held;
 mod look;
 mod ready;
+mod required;
 mod streak;
 #[cfg(test)]
 mod tests;
@@ -80,6 +81,12 @@ pub enum Wait {
         problem: Problem,
         has_turn: bool,
     },
+    /// The request names the group, which is closed, or which the instance's tags do not lead to.
+    NotWanted {
+        group: GroupId,
+        instance: InstanceId,
+        why_closed: Option<ProblemKind>,
+    },
     /// A problem that ends by itself.
     Passing(Problem),
     TooFew {
@@ -105,6 +112,8 @@ pub enum InstanceWait {
     DrainedUntil(Drain),
     /// No read shows the scale-in that its hook is for.
     NotLeaving,
+    /// ELB does not list this group, which the request names.
+    UnknownGroup(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -235,7 +244,7 @@ impl Wait {
 
     pub fn group(&self) -> Option<&GroupId> {
         match self {
-            Self::Target { group, .. } | Self::TooFew { group, .. } => Some(group),
+            Self::Target { group, .. } | Self::TooFew { group, .. } | Self::NotWanted { group, .. } => Some(group),
             Self::Failed { group, .. } => group.as_ref(),
             Self::Held { problem, .. } | Self::Passing(problem) => problem.group.as_ref(),
             Self::NotRead(_) | Self::Instance(..) => None,
@@ -244,6 +253,11 @@ impl Wait {
 
     pub fn fault(&self) -> Option<&Fault> {
         if let Self::Failed { fault, .. } = self { Some(fault) } else { None }
+    }
+
+    /// Whether only a new listing of the groups can end it.
+    pub fn is_for_a_new_group(&self) -> bool {
+        matches!(self, Self::Instance(_, InstanceWait::UnknownGroup(_)))
     }
 
     pub fn is_a_hold(&self) -> bool {
@@ -262,7 +276,7 @@ impl Wait {
 
     fn leads_to_a_write(&self) -> bool {
         match self {
-            Self::Instance(..) | Self::Held { .. } | Self::Passing(_) => true,
+            Self::Instance(..) | Self::Held { .. } | Self::NotWanted { .. } | Self::Passing(_) => true,
             Self::Target { state, .. } => matches!(state, TargetWait::ToRegister | TargetWait::ToDeregister),
             Self::NotRead(_) | Self::Failed { .. } | Self::TooFew { .. } => false,
         }

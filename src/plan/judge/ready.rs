@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::findings::Findings;
 use super::look::Assumed;
-use super::{Depth, Ground, InstanceWait, ReadyTerms, Refusal, Release, TargetWait, Until, Wait};
+use super::{Depth, Ground, InstanceWait, ReadyTerms, Refusal, Release, TargetWait, Until, Wait, required};
 use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, GroupId, Health, InstanceId, Readiness, Target, Unfit};
 use crate::plan::claim::Wish;
 use crate::plan::{
@@ -82,6 +82,8 @@ fn examine_instance(candidate: &Candidate, terms: &ReadyTerms, findings: &mut Fi
         InstanceStatus::Departing(why) => findings.refuse(Refusal::Departing(id.clone(), why.clone())),
         InstanceStatus::Pending => findings.wait_until_it_is_up(candidate),
         _ if candidate.is_request_unseen() => findings.wait_for(id, InstanceWait::SpotRequest),
+        // An entry that leads nowhere may be for one of these groups, so it is judged only afterwards.
+        _ if !required::all_want(candidate, terms.groups, findings) => {}
         _ if !candidate.asks_for_a_group(directory) => match problems.into_iter().next() {
             None if terms.allows_no_group => findings.prove(id, Ground::NoGroup),
             hint => findings.refuse(Refusal::NoGroup(id.clone(), hint)),

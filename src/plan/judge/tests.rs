@@ -129,6 +129,7 @@ fn ready(look: &Look) -> Judgement {
         until: Until::Settled,
         ends_any_drain: false,
         allows_no_group: false,
+        groups: &[],
         timeout: Duration::from_secs(600),
         back: &BTreeSet::new(),
     };

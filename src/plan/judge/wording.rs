@@ -30,6 +30,12 @@ impl fmt::Display for Wait {
                 }
             }
             Self::Held { problem, .. } | Self::Passing(problem) => problem.fmt(f),
+            Self::NotWanted { group, instance, why_closed: Some(why) } => {
+                Problem::new(why.clone()).of(instance).within(group).fmt(f)
+            }
+            Self::NotWanted { group, instance, why_closed: None } => {
+                write!(f, "the tags of {instance} name neither {} nor a label of it", group.name())
+            }
             Self::TooFew { group, healthy, wanted } => write!(f, "{} has {healthy} of {wanted} healthy", group.name()),
         }
     }
@@ -45,6 +51,7 @@ fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
         InstanceWait::NeedsTag => format!("{id} is to get {DRAIN_KEY}"),
         InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
         InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
+        InstanceWait::UnknownGroup(entry) => format!("{id} must be ready in {entry:?}, which names no group"),
         InstanceWait::NotLeaving => format!("no read shows that {id} is leaving"),
     }
 }
