@@ -150,7 +150,7 @@ impl<'a> Events<'a> {
             }
             _ => None,
         });
-        departures.max_by_key(|(state, _)| *state).map(|(_, kind)| kind)
+        departures.max_by_key(|(state, kind)| (*state, **kind == EventKind::SpotWarning)).map(|(_, kind)| kind)
     }
 
     pub fn edits_our_tags(self) -> bool {

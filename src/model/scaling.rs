@@ -51,6 +51,11 @@ impl Lifecycle {
         self.0.starts_with("Warmed:") && self.phase() == Phase::SetAside
     }
 
+    /// Whether it was in service until a termination hook took hold of it.
+    pub fn is_held_before_its_end(&self) -> bool {
+        self.0 == "Terminating:Wait"
+    }
+
     /// Whether a termination hook can be what holds the instance.
     pub fn waits_on_a_hook(&self) -> bool {
         ["Terminating:Wait", "Warmed:Terminating:Wait", "Warmed:Pending:Wait", "ReplacingRootVolume:Wait"]

@@ -243,6 +243,14 @@ impl Candidate {
         if self.scaling.lifecycle()?.waits_on_a_hook() { self.instance.scaling_group() } else { None }
     }
 
+    /// Whether a termination hook keeps it running, and nothing else takes it out. No read tells which hook that is.
+    pub fn can_wait_for_a_successor(&self) -> bool {
+        let InstanceStatus::Departing(Departure::OutOfService(state)) = &self.status else { return false };
+        // A read that shows it in service lags behind the hook's event.
+        let is_held = |state: &Lifecycle| state.is_held_before_its_end() || state.phase() == Phase::InService;
+        state.as_ref().or(self.scaling.lifecycle()).is_none_or(is_held) && self.drain() != Drain::Indefinite
+    }
+
     pub fn is_reclaimed(&self) -> bool {
         matches!(self.status, InstanceStatus::Departing(Departure::SpotWarning | Departure::Reclaimed(_)))
     }
@@ -335,9 +343,9 @@ fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
         (State::Pending, _) => return InstanceStatus::Pending,
         (state, _) if state.is_down() => Departure::Down(state),
         (_, Some(EventKind::Entered(state))) => Departure::Down(*state),
-        (_, Some(EventKind::ScaleIn { .. })) => Departure::OutOfService(None),
-        (_, Some(_)) => Departure::SpotWarning,
+        (_, Some(EventKind::SpotWarning)) => Departure::SpotWarning,
         _ if let Some(request) = reclaim => Departure::Reclaimed(request.status.clone()),
+        (_, Some(_)) => Departure::OutOfService(None),
         _ if matches!(phase, Phase::SetAside | Phase::Ending) => {
             Departure::OutOfService(facts.scaling.lifecycle().cloned())
         }

@@ -17,6 +17,8 @@ pub struct Decision {
     pub instance: Option<InstanceId>,
     /// False where a read of the whole group could show that the target is not ours to judge so.
     pub(super) is_conclusive: bool,
+    /// A departure that would be held if an instance that is not listed yet were on its way in.
+    pub(super) would_wait_for_a_newcomer: bool,
     pub verdict: Verdict,
 }
 

@@ -29,6 +29,8 @@ pub enum Need {
     Reclaims,
     /// The instances behind all of the targets, read after the targets. They replace those read before.
     WholeGroup(Suspects),
+    /// The instances that name the group, and are not listed in it yet.
+    Newcomers,
 }
 
 /// The targets that a first view would remove or hold. Only these can go once the whole group has been read.
@@ -125,9 +127,12 @@ fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
 /// The whole group has been read, so the floor and the owners are known.
 fn second_view(snapshot: Snapshot, evidence: &Evidence, suspects: &Suspects) -> Plan {
     let all = decide(snapshot);
-    let needs = evidence.missing(directory_need(snapshot, &all));
+    let mut needs = evidence.missing(directory_need(snapshot, &all));
     let is_suspect = |decision: &Decision| decision.endpoint().is_some_and(|endpoint| suspects.contains(endpoint));
     let decisions: Vec<Decision> = all.into_iter().filter(is_suspect).collect();
+    needs.extend(
+        evidence.missing(decisions.iter().any(|each| each.would_wait_for_a_newcomer).then_some(Need::Newcomers)),
+    );
     if needs.is_empty() {
         Plan { decisions, ..Plan::default() }
     } else {

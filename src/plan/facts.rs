@@ -2,7 +2,8 @@
 
 use crate::cloud::Fault;
 use crate::model::{
-    Directory, Drain, Events, GroupId, Instance, Keys, Lifecycle, Scaling, Selector, SpotRequest, State, Tagging,
+    Directory, Drain, EventKind, Events, GroupId, Instance, Keys, Lifecycle, Scaling, Selector, SpotRequest, State,
+    Tagging,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -81,13 +82,16 @@ impl Facts {
             return Some(InstanceNeed::Tags);
         }
         let has_own_list = events.keys.any_lists_groups(&instance.tags);
+        // A hook's event may leave the instance in its group for a while, unless EC2 is reclaiming it too.
+        let may_stay = purpose != Purpose::OwnEvent
+            && matches!(events.departure_since(instance.launched), Some(EventKind::ScaleIn { .. }));
         match &self.request {
             Lookup::NotRead if purpose == Purpose::Proof && instance.spot => Some(InstanceNeed::SpotRequest),
             Lookup::Found(request) if purpose == Purpose::Proof && request.tags_in_doubt => {
                 Some(InstanceNeed::SpotRequestTags)
             }
             _ if instance.state == State::Pending => None,
-            Lookup::NotRead if instance.spot && (!has_own_list || !self.departs_by_ec2_alone(events)) => {
+            Lookup::NotRead if instance.spot && (!has_own_list || may_stay || !self.departs_by_ec2_alone(events)) => {
                 Some(InstanceNeed::SpotRequest)
             }
             Lookup::Found(request) if request.tags_in_doubt && !has_own_list => Some(InstanceNeed::SpotRequestTags),

@@ -9,6 +9,8 @@ use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration, ZONE_FLOOR
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Weight<'a> {
     pub departs: bool,
+    /// It departs, and a hook keeps it running meanwhile.
+    pub can_wait: bool,
     /// It may be departing, but a read that would tell has failed.
     pub in_doubt: bool,
     pub is_stranger: bool,

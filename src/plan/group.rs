@@ -6,7 +6,7 @@ use super::claim::{Claim, interface};
 use super::floor::{self, Serving, Weight};
 use super::{
     Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Reason, Removal,
-    Spread, Title, Verdict, bar_to_joining, closed, denied_read, unreadable_rules,
+    Spread, Title, Verdict, bar_to_joining, closed, denied_read, successor, unreadable_rules,
 };
 use crate::model::{
     Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State, TagsRead, Target,
@@ -30,6 +30,7 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
     let mut decisions: Vec<Decision> = listed.map(|(listed, owner)| rules.listed(listed, *owner)).collect();
     floor::enforce(rules.policy, &rules.serving, &rules.weights, &mut decisions);
     decisions.extend(rules.absentees());
+    successor::wait_for_one(snapshot, rules.policy, &rules.weights, &mut decisions);
     decisions.into_iter().filter_map(|decision| rules.unless_in_doubt(decision)).collect()
 }
 
@@ -93,6 +94,7 @@ impl<'a> Rules<'a> {
             elb_reason: listed.reason.clone(),
             instance: owner.map(|owner| owner.candidate.id().clone()),
             is_conclusive: is_unique && !claim.is_some_and(|claim| self.may_be_attached(claim)),
+            would_wait_for_a_newcomer: false,
             verdict,
         }
     }
@@ -199,6 +201,7 @@ impl<'a> Rules<'a> {
                 elb_reason: None,
                 instance: Some(claim.candidate.id().clone()),
                 is_conclusive: true,
+                would_wait_for_a_newcomer: false,
                 verdict,
             };
             let missing = claim.targets.iter().filter(|target| seen.insert(&target.endpoint));
@@ -256,11 +259,19 @@ fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snap
     let listed_zone = listed.target.zone.as_deref().filter(|_| !listed.target.is_outside_vpc());
     let Some(Owner { candidate, title }) = owner else {
         let is_dead = group.holds_addresses();
-        return Weight { departs: false, in_doubt: false, is_stranger: true, is_dead, zone: listed_zone };
+        return Weight {
+            departs: false,
+            can_wait: false,
+            in_doubt: false,
+            is_stranger: true,
+            is_dead,
+            zone: listed_zone,
+        };
     };
     let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(title, Title::AddressAlone { .. });
     Weight {
         departs: candidate.is_departing(),
+        can_wait: candidate.can_wait_for_a_successor(),
         in_doubt: candidate.status == InstanceStatus::NotInService(Phase::Unknown),
         is_stranger: !is_surely_tagged && candidate.is_attached_to(group) != Some(true),
         is_dead: group.holds_addresses() && candidate.instance.state != State::Running,

@@ -12,6 +12,7 @@ mod judge;
 mod owner;
 mod problem;
 mod scope;
+mod successor;
 #[cfg(test)]
 mod tests;
 mod wording;

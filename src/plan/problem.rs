@@ -96,6 +96,7 @@ pub enum Hold {
         /// `None` for the floor of the whole group.
         zone: Option<String>,
     },
+    ForSuccessor,
     StrangersOutnumber {
         strangers: usize,
         members: usize,
@@ -140,6 +141,7 @@ impl ProblemKind {
                 | Self::SweepIncomplete { .. }
                 | Self::NoHealthChecks
                 | Self::OtherManager
+                | Self::Held(Hold::ForSuccessor)
         )
     }
 

@@ -261,6 +261,10 @@ fn hold_words(hold: &Hold) -> (String, String) {
             format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
             format!("add healthy members, lower {FLOOR_KEY}, or drain the instance with no time limit"),
         ),
+        Hold::ForSuccessor => (
+            "Auto Scaling is ending it, the floor cannot spare it yet, and another member is on its way in".into(),
+            "wait, or find out why that member fails its health check".into(),
+        ),
         Hold::StrangersOutnumber { strangers, members } => (
             format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
             format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),

@@ -39,7 +39,7 @@ use crate::cloud::{Cloud, Fault, FaultKind};
 use crate::plan::Change;
 use crate::settings::Settings;
 
-/// A group needs seven rounds at most, unless its instances change again each time that they are read.
+/// A group needs eight rounds at most, unless its instances change again each time that they are read.
 const MOST_ROUNDS: usize = 12;
 
 /// Lives as long as the process. What it remembers saves calls and shares out time; losing it changes no decision.

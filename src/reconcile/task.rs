@@ -134,10 +134,10 @@ impl<'a, C: Cloud> Task<'a, C> {
                 self.candidates.retain(|candidate| !ids.contains(candidate.id()));
                 self.candidates.extend(read_again);
             }
-            Need::Reclaims => {
-                let known: BTreeSet<InstanceId> = self.candidates.iter().map(|each| each.id().clone()).collect();
-                let reclaimed = instances.reclaimed_fleet().await.around(&self.group, None, &self.targets);
-                self.candidates.extend(reclaimed.into_iter().filter(|each| !known.contains(each.id())));
+            Need::Reclaims => self.add_new(instances.reclaimed_fleet().await.around(&self.group, None, &self.targets)),
+            Need::Newcomers => {
+                let fleet = instances.tagged_fleet().await?;
+                self.add_new(fleet.around(&self.group, groups.directory().policy(id), &[]));
             }
             Need::WholeGroup(_) => {
                 if has_written {
@@ -147,5 +147,11 @@ impl<'a, C: Cloud> Task<'a, C> {
             }
         }
         Ok(())
+    }
+
+    /// What a listing says of an instance does not replace a read of it.
+    fn add_new(&mut self, listed: Vec<Rc<Candidate>>) {
+        let known: BTreeSet<InstanceId> = self.candidates.iter().map(|each| each.id().clone()).collect();
+        self.candidates.extend(listed.into_iter().filter(|each| !known.contains(each.id())));
     }
 }

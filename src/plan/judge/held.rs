@@ -1,17 +1,13 @@
 //! A drain that a group's floor holds: whose turn it is, and whether a last drain has anything left to wait for.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::findings::Findings;
 use super::look::Assumed;
 use super::{Depth, DrainKind, Ground, Wait};
-use crate::model::{Drain, Group, Health, InstanceId};
-use crate::plan::claim::Wish;
-use crate::plan::{Candidate, Decision, Hold, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
-
-/// A member that fails its health checks this soon after its launch may still be booting.
-const BOOTS_WITHIN: Duration = Duration::from_secs(15 * 60);
+use crate::model::{Group, InstanceId};
+use crate::plan::successor::{is_starting, is_warming_up};
+use crate::plan::{Candidate, Change, Decision, Hold, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
 
 pub struct Floor<'a> {
     group: &'a Group,
@@ -93,31 +89,15 @@ impl<'a> Floor<'a> {
     /// A member that is not registered yet is registered here, since only ELB can tell whether it takes it.
     fn has_a_member_on_its_way(&self, findings: &mut Findings) -> bool {
         let (group, look) = (self.group, findings.look);
-        let is_starting = |each: &&Candidate| {
-            let wish = Wish::new(each, group, &look.directory);
-            let may_be_admitted = wish.is_admitted || each.is_profile_in_doubt();
-            let is_wanted =
-                !wish.ports.is_empty() && may_be_admitted && (wish.unfit.is_empty() || group.holds_addresses());
-            matches!(each.status, InstanceStatus::Pending | InstanceStatus::NotInService(_))
-                && !self.own.contains_key(each.id())
-                && each.drain() == Drain::Off
-                && is_wanted
-        };
-        let mut is_on_its_way = self.everyone.iter().any(is_starting);
+        let mut others = self.everyone.iter().filter(|each| !self.own.contains_key(each.id()));
+        let mut is_on_its_way = others.any(|each| is_starting(each, group, &look.directory));
         for decision in self.decisions {
             let Some(member) = self.candidate_of(decision) else { continue };
-            match (&decision.verdict, decision.health) {
-                (Verdict::Member, Some(Health::Initial)) => is_on_its_way = true,
-                (Verdict::Member, Some(Health::Unhealthy)) => is_on_its_way |= member.was_launched_within(BOOTS_WITHIN),
-                (Verdict::Change(Reason::Arrival(_)), _) => {
-                    let change = decision.change(&group.id);
-                    let change =
-                        change.filter(|each| findings.refusal_by_elb(&group.id, &each.target.endpoint).is_none());
-                    is_on_its_way |= change.is_some();
-                    findings.due.extend(change);
-                }
-                _ => {}
-            }
+            let is_taken = |change: &Change| findings.refusal_by_elb(&group.id, &change.target.endpoint).is_none();
+            let arrival = decision.change(&group.id).filter(|change| matches!(change.reason, Reason::Arrival(_)));
+            let arrival = arrival.filter(is_taken);
+            is_on_its_way |= is_warming_up(decision, member) || arrival.is_some();
+            findings.due.extend(arrival);
         }
         is_on_its_way
     }

@@ -5,11 +5,14 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{blamed, codes};
-use crate::cloud::FaultKind;
-use crate::model::{DRAIN_HOOK, DRAIN_KEY, EventKind, GroupId, Instance, InstanceId, SELECT_KEY, State};
-use crate::reconcile::Cause;
-use crate::sim::world::{DRAIN_TIME, SCALING_GROUP};
-use crate::sim::{Action, ROLE, Sim};
+use crate::cloud::{Cloud, FaultKind};
+use crate::model::{
+    DRAIN_HOOK, DRAIN_KEY, EventKind, FLOOR_KEY, GROUPS_KEY, GroupId, Instance, InstanceId, SELECT_KEY, State,
+    ZONE_FLOOR_KEY,
+};
+use crate::reconcile::{Cause, Trigger};
+use crate::sim::world::{DRAIN_TIME, SCALING_GROUP, WARM_UP};
+use crate::sim::{Action, ROLE, Request, Sim, World, ZONES};
 
 fn scaled(sim: &Sim, list: Option<&str>, state: &'static str, seated_in: Option<&GroupId>) -> InstanceId {
     let mut world = sim.world();
@@ -65,7 +68,7 @@ async fn the_hook_is_completed_once_the_drain_is_over() {
     let web = sim.world().group("web", "shared");
     let ids = [scaled(&sim, Some("web"), "Terminating:Wait", Some(&web))];
     sim.tell(&ids, hook(DRAIN_HOOK)).await;
-    assert_eq!([Action::Write, Action::Scaling].map(|action| sim.world().count(action)), [1, 0]);
+    assert_eq!(sim.world().count(Action::Write), 1);
     sim.sweep().await;
     sleep(DRAIN_TIME).await;
     sim.world().weather.broken = Some((Action::Targets, None, FaultKind::Denied));
@@ -199,4 +202,68 @@ async fn a_stale_read_in_a_sweep_does_not_complete_a_hook_early() {
         sweeps_that_were_misled += sim.world().members(&web).len();
     }
     assert!((1..40).contains(&sweeps_that_were_misled));
+}
+
+/// One old instance serves `web`, and Auto Scaling has just begun to end it. Each edit makes its successor another way.
+#[tokio::test(start_paused = true)]
+async fn a_refresh_keeps_the_old_instance_only_while_the_floor_needs_it_and_a_successor_is_coming() {
+    type Edit = fn(&mut World, &GroupId, &InstanceId, &InstanceId);
+    fn sick(world: &mut World, web: &GroupId, new: &InstanceId) {
+        world.seat(web, new, None);
+        world.edit(new).sick = true;
+    }
+    let rows: [(&str, Edit, bool); _] = [
+        ("not registered yet", |_, _, _, _| (), true),
+        ("pending", |world, _, _, new| world.edit(new).state = State::Pending, true),
+        ("held by a launch hook", |world, _, _, new| world.scale(new, "Pending:Wait"), true),
+        ("initial", |world, web, _, new| world.seat(web, new, None).checked += WARM_UP, true),
+        ("booting", |world, web, _, new| sick(world, web, new), true),
+        ("healthy", |world, web, _, new| _ = world.seat(web, new, None), false),
+        (
+            "healthy in another zone, while a third is coming",
+            |world, web, _, new| {
+                world.tag_group(web, ZONE_FLOOR_KEY, "1");
+                world.edit(new).zone = ZONES[1];
+                world.seat(web, new, None);
+                let third = world.instance("web");
+                world.edit(&third).state = State::Pending;
+            },
+            true,
+        ),
+        (
+            "broken for long",
+            |world, web, _, new| {
+                sick(world, web, new);
+                world.edit(new).launched -= Duration::from_secs(1000);
+            },
+            false,
+        ),
+        ("for another group", |world, _, _, new| _ = world.retag(new, GROUPS_KEY, ""), false),
+        ("with no floor", |world, web, _, _| world.tag_group(web, FLOOR_KEY, "0"), false),
+        ("the old one is drained", |world, _, old, _| _ = world.retag(old, DRAIN_KEY, "true"), false),
+        (
+            "the old one is reclaimed",
+            |world, _, old, _| {
+                world.edit(old).request = Request::fulfilled(&[]);
+                world.edit(old).request.as_mut().unwrap().status = "marked-for-termination";
+            },
+            false,
+        ),
+    ];
+    for (successor, edit, stays) in rows {
+        for by_a_sweep in [false, true] {
+            let sim = Sim::new();
+            let web = sim.world().group("web", "shared");
+            let old = sim.world().serving(&web, 1, "web").remove(0);
+            let (now, new) = (sim.function.cloud.now(), sim.world().instance("web"));
+            sim.world().edit(&new).launched = now;
+            sim.world().scale(&old, "Terminating:Wait");
+            edit(&mut sim.world(), &web, &old, &new);
+            let event = sim.world().event(&old, hook(DRAIN_HOOK));
+            let report = sim.run(&[if by_a_sweep { Trigger::Sync } else { event }]).await;
+            let found = (sim.world().members(&web).contains(&old), codes(&report).contains(&"held_for_successor"));
+            assert_eq!(found, (stays, stays), "{successor}, by a sweep: {by_a_sweep}");
+            assert_eq!(sim.world().count(Action::Hook), 0);
+        }
+    }
 }

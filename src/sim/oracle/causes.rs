@@ -6,7 +6,7 @@ use super::rules::Fate;
 use super::tags::Seen;
 use super::{Fact, Oracle, Told, View, describe, missing, open_groups};
 use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, InstanceId, Registration, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, Registration, Target};
 use crate::sim::world::World;
 
 #[derive(Default)]
@@ -49,6 +49,13 @@ impl Oracle {
             };
             for endpoint in held.chain(missing(&view).into_iter().filter(is_barred)).filter(is_concerned) {
                 self.causes.obstructed.insert((group.clone(), endpoint));
+            }
+            let may_be_coming = |each: Seen| each.names_group() && each.is_young() && !each.is_leaving();
+            let is_starting = |listed: &Registration| listed.health == Health::Initial;
+            if view.instances().any(may_be_coming) || view.targets.iter().any(is_starting) {
+                let is_kept = |listed: &&Registration| view.owner(&listed.target).is_some_and(Seen::is_kept_by_a_hook);
+                let kept = view.targets.iter().filter(is_kept).map(|listed| listed.target.endpoint.clone());
+                self.causes.obstructed.extend(kept.filter(is_concerned).map(|endpoint| (group.clone(), endpoint)));
             }
             for each in concerned {
                 if (is_whole || each.has_a_tag_event()) && (each.is_pending() || each.is_not_in_service()) {

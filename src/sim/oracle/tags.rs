@@ -222,6 +222,23 @@ impl<'a> Seen<'a> {
                 || is_out_of_service)
     }
 
+    /// Whether it departs only because Auto Scaling is ending it, and a hook keeps it running.
+    pub fn is_kept_by_a_hook(self) -> bool {
+        let is_held = self.is_scaled() && self.machine.lifecycle == Some("Terminating:Wait");
+        let is_told_of_a_stop = self.new_events().any(|event| {
+            matches!(event.kind, EventKind::Entered(state) if state.is_down())
+                && event.time >= Some(self.machine.launched)
+        });
+        is_held
+            && self.machine.state == State::Running
+            && !is_told_of_a_stop
+            && self.tag("targetsync:drain") != Some("true")
+    }
+
+    pub fn is_young(self) -> bool {
+        self.view.now < self.machine.launched + Duration::from_secs(15 * 60)
+    }
+
     pub fn belongs(self) -> bool {
         !self.is_pending() && !self.is_leaving() && !self.is_not_in_service()
     }
