@@ -26,6 +26,12 @@ Parameters:
     AllowedPattern: '^[ ,]*([A-Za-z0-9_.:/+@-]{1,128} *(,[ ,]*[A-Za-z0-9_.:/+@-]{1,128} *){0,19}(,[ ,]*)?)?$'
     ConstraintDescription: "must be at most 20 tag keys of letters, digits and _ . : / + - @, separated by commas"
     Description: Up to 20 instance tag keys that a group's targetsync:select may use, separated by commas.
+  MaintenanceLead:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    MaxValue: 1440
+    Description: How many whole minutes before EC2's scheduled reboot, stop or retirement an instance is drained. 0 is off.
   SweepSchedule:
     Type: String
     Default: rate(1 minute)
@@ -81,6 +87,7 @@ Parameters:
 Conditions:
   WithClassic: !Equals [!Ref Classic, "true"]
   WithSelectKeys: !Not [!Equals [!Ref SelectKeys, ""]]
+  WithMaintenance: !Not [!Equals [!Ref MaintenanceLead, 0]]
   WithLogKey: !Not [!Equals [!Ref LogKmsKeyArn, ""]]
   WithBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   WithTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
@@ -111,6 +118,7 @@ Resources:
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
+          TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
       # Only sweeps are invoked asynchronously, and the next one is a better retry.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -221,6 +229,13 @@ Resources:
                     StringNotEqualsIgnoreCase:
                       aws:ResourceTag/targetsync:mode: "off"
                 - !Ref AWS::NoValue
+              - !If
+                - WithMaintenance
+                - Sid: ReadScheduledEvents
+                  Effect: Allow
+                  Action: ["ec2:DescribeInstanceStatus"]
+                  Resource: "*"
+                - !Ref AWS::NoValue
               - Sid: CompleteDrainHooks
                 Effect: Allow
                 Action: ["autoscaling:CompleteLifecycleAction"]
@@ -270,6 +285,7 @@ Resources:
           TARGETSYNC_TAG_KEY: !Ref TagKey
           TARGETSYNC_CLASSIC: !Ref Classic
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
+          TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
           # A forged event passes no floor, so the right to invoke the gate must not cover events.
           TARGETSYNC_EVENTS: "false"
 
@@ -351,6 +367,13 @@ Resources:
                       aws:ResourceTag/targetsync:mode: "false"
                     StringNotEqualsIgnoreCase:
                       aws:ResourceTag/targetsync:mode: "off"
+                - !Ref AWS::NoValue
+              - !If
+                - WithMaintenance
+                - Sid: ReadScheduledEvents
+                  Effect: Allow
+                  Action: ["ec2:DescribeInstanceStatus"]
+                  Resource: "*"
                 - !Ref AWS::NoValue
               - Sid: ReadDelays
                 Effect: Allow

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use crate::model::{
-    Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, SpotRequest, Tags, Target,
+    Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest,
+    Tags, Target,
 };
 
 /// EC2 refuses more filter values in one call.
@@ -121,6 +122,8 @@ pub trait Cloud {
     async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>>;
     /// The tags of instances or Spot requests, as rows of ID, key and value.
     async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>>;
+    /// Those of every running instance. EC2 cannot filter them by tag.
+    async fn scheduled_events(&self, page: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>>;
 
     async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>>;
     /// Unknown IDs are left out.

@@ -1,6 +1,7 @@
 //! The settings, read from the environment.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::model::{DRAIN_KEY, Keys};
 
@@ -8,19 +9,23 @@ pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
 pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
 pub const CLASSIC: &str = "TARGETSYNC_CLASSIC";
 pub const SELECT_KEYS: &str = "TARGETSYNC_SELECT_KEYS";
+pub const MAINTENANCE_LEAD: &str = "TARGETSYNC_MAINTENANCE_LEAD";
 pub const EVENTS: &str = "TARGETSYNC_EVENTS";
-const ALL: [&str; 5] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, EVENTS];
+const ALL: [&str; 6] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, MAINTENANCE_LEAD, EVENTS];
 
 /// EC2's limit.
 const LONGEST_KEY: usize = 128;
 /// They must all fit in the pattern of one EventBridge rule.
 const MOST_SELECT_KEYS: usize = 20;
+const LONGEST_LEAD_MINUTES: u64 = 24 * 60;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub dry_run: bool,
     pub keys: Keys,
     pub classic: bool,
+    /// How long before EC2's scheduled events their drains begin. With `None` they are not read.
+    pub maintenance_lead: Option<Duration>,
     /// As in the gate. A forged event passes no floor, so a right to invoke the gate must not cover events.
     pub refuses_events: bool,
 }
@@ -42,6 +47,7 @@ impl Settings {
                 EVENTS => settings.refuses_events = !switch()?,
                 TAG_KEY => settings.keys.groups = read_key(value.trim()).map_err(wrong)?.groups,
                 SELECT_KEYS => settings.keys.select = read_select_keys(&value).map_err(wrong)?,
+                MAINTENANCE_LEAD => settings.maintenance_lead = read_lead(&value).map_err(wrong)?,
                 _ => refuse_misspelling(&name)?,
             }
         }
@@ -80,6 +86,14 @@ fn read_select_keys(list: &str) -> Result<BTreeSet<String>, &'static str> {
     }
 }
 
+fn read_lead(minutes: &str) -> Result<Option<Duration>, &'static str> {
+    match minutes.trim().parse() {
+        Ok(0) => Ok(None),
+        Ok(minutes @ ..=LONGEST_LEAD_MINUTES) => Ok(Some(Duration::from_mins(minutes))),
+        _ => Err("it must be a whole number of minutes up to 1440, or 0 for off"),
+    }
+}
+
 /// Ignoring TARGETSYNC_DRYRUN would write to groups that someone meant to spare.
 fn refuse_misspelling(name: &str) -> Result<(), String> {
     let upper = name.to_uppercase();
@@ -104,6 +118,7 @@ mod tests {
             (CLASSIC, "TRUE"),
             (EVENTS, "False"),
             (TAG_KEY, "lb "),
+            (MAINTENANCE_LEAD, " 15"),
             (SELECT_KEYS, "Role, Env,"),
             ("TARGETSYNC_HOME", "x"),
         ]);
@@ -113,6 +128,7 @@ mod tests {
                 dry_run: true,
                 classic: true,
                 refuses_events: true,
+                maintenance_lead: Some(Duration::from_secs(900)),
                 keys: Keys { groups: "lb".into(), select: ["Env".into(), "Role".into()].into() }
             })
         );
@@ -123,6 +139,8 @@ mod tests {
         for (name, value) in [
             (DRY_RUN, "maybe"),
             (CLASSIC, ""),
+            (MAINTENANCE_LEAD, "15m"),
+            (MAINTENANCE_LEAD, "1441"),
             (TAG_KEY, " "),
             (SELECT_KEYS, "Role Env"),
             (TAG_KEY, "aws:x"),

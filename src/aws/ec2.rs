@@ -10,7 +10,7 @@ use crate::cloud::{Answer, Instances, Page, Requests};
 use crate::model::{Instance, Interface, Keys, SpotRequest, State, Tags};
 
 /// The most that EC2 allows.
-const PAGE: i32 = 1000;
+pub(super) const PAGE: i32 = 1000;
 
 pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
     let request = aws.ec2().describe_instances().set_next_token(page);
@@ -63,7 +63,7 @@ pub async fn tags(aws: &Aws, ids: &[String], page: Option<String>) -> Answer<Pag
     Ok(Page { items: reply.tags.into_iter().flatten().filter_map(row).collect(), next: reply.next_token })
 }
 
-fn filter(name: &str, values: &[impl ToString]) -> Option<Vec<Filter>> {
+pub(super) fn filter(name: &str, values: &[impl ToString]) -> Option<Vec<Filter>> {
     Some(vec![Filter::builder().name(name).set_values(Some(values.iter().map(ToString::to_string).collect())).build()])
 }
 

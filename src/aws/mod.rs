@@ -7,6 +7,7 @@ mod deployed;
 mod ec2;
 mod elbv2;
 mod faults;
+mod maintenance;
 mod operator;
 mod transport;
 mod whole_reply;
@@ -21,7 +22,8 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use self::whole_reply::WholeReply;
 use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
 use crate::model::{
-    Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, SpotRequest, Tags, Target,
+    Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest, Tags,
+    Target,
 };
 
 /// Each client is built when it is first used, so that a cold start pays only for those it needs.
@@ -91,6 +93,10 @@ impl Cloud for Aws {
 
     async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>> {
         ec2::tags(self, ids, page).await
+    }
+
+    async fn scheduled_events(&self, page: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
+        maintenance::events(self, page).await
     }
 
     async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>> {

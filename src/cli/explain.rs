@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::lookup::{distinct, find_instances, identify};
-use super::membership::{Membership, health_note, note, status_note};
+use super::membership::{Membership, health_note, maintenance_notes, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::places::{Place, find_places, unmanaged_groups};
 use super::trail::Trail;
@@ -203,6 +203,7 @@ fn instance_notes(candidate: &Candidate, directory: &Directory, keys: &Keys) -> 
     }
     notes.extend(tagging.drain.clone().err().map(|text| (&ProblemKind::UnreadableDrain(text)).into()));
     notes.extend(status_note(candidate));
+    notes.extend(maintenance_notes(candidate));
     notes
 }
 

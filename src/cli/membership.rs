@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
 use crate::model::{Group, Health};
-use crate::plan::{Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Removal, Verdict, denied_read};
+use crate::plan::{Absence, Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Verdict, denied_read};
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -109,19 +109,18 @@ pub fn status_note(candidate: &Candidate) -> Option<Note> {
         InstanceStatus::Pending => Note::new("pending", "it is registered once it runs", "wait"),
         InstanceStatus::NotInService(_) => match (denied_read(candidate), candidate.failed_read()) {
             (Some(problem), _) => Note::from(&problem),
-            (_, Some(fault)) => {
-                Note::new("not_in_service", format!("its Auto Scaling state cannot be read: {fault}"), "try again")
-            }
+            (_, Some(fault)) => Note::new(
+                "not_in_service",
+                format!("it is neither added nor removed, since a read failed: {fault}"),
+                "try again",
+            ),
             _ => Note::new(
                 "not_in_service",
                 "it is neither added nor removed until Auto Scaling shows it in service",
                 "wait",
             ),
         },
-        InstanceStatus::TimedDrain(end) => {
-            let reason = Reason::Removal(Removal::TimedDrain(*end));
-            Note::new(reason.code(), reason.to_string(), format!("wait, or run `targetsync undrain {id}`"))
-        }
+        InstanceStatus::TimedDrain(why) => Note::new(why.into(), why.to_string(), why.fix(id)),
         InstanceStatus::Departing(why) => {
             let source = if *why == Departure::Drained && candidate.tagging.drain_inherited {
                 " on its Spot request"
@@ -130,5 +129,22 @@ pub fn status_note(candidate: &Candidate) -> Option<Note> {
             };
             Note::new(why.into(), format!("it belongs in no group: {why}{source}"), why.fix(id))
         }
+    })
+}
+
+/// The scheduled events that its status does not name already.
+pub fn maintenance_notes(candidate: &Candidate) -> impl Iterator<Item = Note> {
+    let named = match &candidate.status {
+        InstanceStatus::TimedDrain(Absence::Maintenance(named)) => Some(named.as_ref()),
+        _ => None,
+    };
+    candidate.maintenance().filter(move |each| Some(*each) != named).map(|each| {
+        let begins = humantime::format_rfc3339_seconds(each.drain_begins);
+        let reason = format!("EC2 has scheduled {}, and the drain for that begins at {begins}", each.event);
+        Note::new(
+            "scheduled_maintenance",
+            reason,
+            "none is needed; or move the event, or replace the instance before it",
+        )
     })
 }

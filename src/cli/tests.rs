@@ -95,6 +95,16 @@ async fn explain() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn explain_names_a_scheduled_event_and_its_window() {
+    let (sim, hour) = (Sim::new().with_maintenance(), std::time::Duration::from_secs(3600));
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 2, "web");
+    sim.world().plan_maintenance(&fleet[0], hour / 60, Some(2 * hour));
+    sim.world().plan_maintenance(&fleet[1], 48 * hour, None);
+    golden(&sim, "maintenance", &["sync", "explain i-2", "explain i-3"]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn drain_and_undrain() {
     let lines = [
         "drain i-1 i-8",

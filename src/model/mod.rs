@@ -7,6 +7,7 @@ mod event;
 mod group;
 mod instance;
 mod keys;
+mod maintenance;
 mod policy;
 mod scaling;
 mod selection;
@@ -25,6 +26,7 @@ pub use keys::{
     ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
     SELECT_KEY, ZONE_FLOOR_KEY,
 };
+pub use maintenance::{Maintenance, ScheduledEvent};
 pub use policy::{Mode, Policy, Readiness, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use selection::{BadSelection, Selection};

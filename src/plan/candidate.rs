@@ -3,38 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use super::{Departure, Facts, Lookup};
+use super::status::{FRESH_FOR, by_its_schedule, lag, status};
+use super::{Absence, Departure, Facts, InstanceStatus, Lag, Lookup};
 use crate::cloud::{Fault, FaultKind};
 use crate::model::{
-    DRAIN_KEY, Directory, Drain, Entry, EventKind, Events, Group, Instance, InstanceId, Lifecycle, Phase, Scaling,
+    DRAIN_KEY, Directory, Drain, Entry, Events, Group, Instance, InstanceId, Lifecycle, Maintenance, Phase, Scaling,
     State, Tagging, Tags, TagsRead,
 };
 
-/// Several sweeps pass within this time.
-const FRESH_FOR: Duration = Duration::from_secs(15 * 60);
 /// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(60 * 60);
 const PROFILE_SHOWS_WITHIN: Duration = Duration::from_secs(2 * 60);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum InstanceStatus {
-    Running,
-    Pending,
-    /// Auto Scaling has not put it in service yet, or does not say. It is neither added nor removed.
-    NotInService(Phase),
-    /// It leaves its groups until this time, as far as their floors allow.
-    TimedDrain(SystemTime),
-    Departing(Departure),
-}
-
-/// Whether a read seems to be behind the events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lag {
-    None,
-    /// Either the read lags or the event is outdated, so it is worth a second look.
-    Possible,
-    Certain,
-}
 
 /// How strongly something new asks for the instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,6 +51,7 @@ pub struct Candidate {
     pub tagging: Tagging,
     pub status: InstanceStatus,
     pub scaling: Lookup<Scaling>,
+    schedule: Lookup<Vec<Maintenance>>,
     pub lag: Lag,
     pub tags_read: TagsRead,
     call: Call,
@@ -97,6 +77,7 @@ impl Candidate {
             tagging,
             instance: facts.instance,
             scaling: facts.scaling,
+            schedule: facts.schedule,
         }
     }
 
@@ -117,7 +98,7 @@ impl Candidate {
             (status @ (InstanceStatus::Pending | InstanceStatus::Departing(_)), _) => status,
             (_, Drain::Indefinite) => InstanceStatus::Departing(Departure::Drained),
             (InstanceStatus::Running | InstanceStatus::TimedDrain(_), Drain::Until(end)) => {
-                InstanceStatus::TimedDrain(end)
+                InstanceStatus::TimedDrain(Absence::Until(end))
             }
             (status, _) => status,
         };
@@ -129,7 +110,7 @@ impl Candidate {
         let mut undrained = self.clone();
         undrained.tagging.drain = Ok(Drain::Off);
         if matches!(self.status, InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained)) {
-            undrained.status = InstanceStatus::Running;
+            undrained.status = by_its_schedule(&self.instance, &self.schedule, self.judged_at);
         }
         undrained
     }
@@ -173,11 +154,21 @@ impl Candidate {
         !self.instance.can_be_taken() || self.call == Call::Start || self.tags_read == TagsRead::ShowsChange
     }
 
-    /// Its launch, or the end of its timed drain, is so recent that the event for it may have been lost.
+    /// Its launch, or the end of a drain, is so recent that the event for it may have been lost. Maintenance raises none.
     pub fn is_fresh(&self) -> bool {
-        let has_just_drained =
-            matches!(self.tagging.drain, Ok(Drain::Until(end)) if self.judged_at < end + LONGEST_DELAY + FRESH_FOR);
-        self.was_launched_within(FRESH_FOR) || has_just_drained
+        let is_recent = |end: SystemTime| self.judged_at < end + LONGEST_DELAY + FRESH_FOR;
+        let has_just_drained = matches!(self.tagging.drain, Ok(Drain::Until(end)) if is_recent(end));
+        let mut begun = self.schedule.found().into_iter().flatten().filter(|each| each.drain_begins <= self.judged_at);
+        self.was_launched_within(FRESH_FOR) || has_just_drained || begun.any(|each| is_recent(each.latest_time()))
+    }
+
+    /// Its scheduled events that are not over.
+    pub fn maintenance(&self) -> impl Iterator<Item = &Maintenance> {
+        self.schedule.found().into_iter().flatten().filter(|each| !each.is_over(&self.instance, self.judged_at))
+    }
+
+    pub fn is_out_for_maintenance(&self) -> bool {
+        self.maintenance().any(|each| each.drain_begins <= self.judged_at)
     }
 
     /// It shows no instance profile, so soon after its launch that EC2 may not have caught up.
@@ -232,10 +223,14 @@ impl Candidate {
         }
     }
 
-    /// The read that failed and so leaves it undecided. A denied one is a problem instead.
+    /// The read that failed and so leaves it undecided. A denied one of Auto Scaling is a problem instead.
     pub fn failed_read(&self) -> Option<&Fault> {
-        let Lookup::Failed(fault) = &self.scaling else { return None };
-        (fault.kind != FaultKind::Denied && matches!(self.status, InstanceStatus::NotInService(_))).then_some(fault)
+        match (&self.scaling, &self.schedule) {
+            _ if self.status != InstanceStatus::NotInService(Phase::Unknown) => None,
+            (Lookup::Failed(fault), _) if fault.kind != FaultKind::Denied => Some(fault),
+            (_, Lookup::Failed(fault)) => Some(fault),
+            _ => None,
+        }
     }
 
     /// The Auto Scaling group in which, by its state, some termination hook may hold it.
@@ -332,52 +327,5 @@ impl RequestRead {
             (true, Some(request)) if !request.tags_in_doubt && is_off(&request.tags) => Self::DoesNotDrain,
             (true, Some(_)) => Self::MayDrain,
         }
-    }
-}
-
-fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
-    let instance = &facts.instance;
-    let phase = phase(facts);
-    let reclaim = facts.request.found().filter(|request| request.reclaims(instance));
-    InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched)) {
-        (State::Pending, _) => return InstanceStatus::Pending,
-        (state, _) if state.is_down() => Departure::Down(state),
-        (_, Some(EventKind::Entered(state))) => Departure::Down(*state),
-        (_, Some(EventKind::SpotWarning)) => Departure::SpotWarning,
-        _ if let Some(request) = reclaim => Departure::Reclaimed(request.status.clone()),
-        (_, Some(_)) => Departure::OutOfService(None),
-        _ if matches!(phase, Phase::SetAside | Phase::Ending) => {
-            Departure::OutOfService(facts.scaling.lifecycle().cloned())
-        }
-        _ if drain == Drain::Indefinite => Departure::Drained,
-        _ if phase != Phase::InService => return InstanceStatus::NotInService(phase),
-        _ if let Drain::Until(end) = drain => return InstanceStatus::TimedDrain(end),
-        _ => return InstanceStatus::Running,
-    })
-}
-
-/// An instance whose Auto Scaling state was not needed counts as in service.
-fn phase(facts: &Facts) -> Phase {
-    match facts.scaling {
-        Lookup::NotRead => Phase::InService,
-        _ => facts.scaling.lifecycle().map_or(Phase::Unknown, Lifecycle::phase),
-    }
-}
-
-fn lag(facts: &Facts, tags_read: TagsRead, request_unseen: bool, events: Events) -> Lag {
-    let tags_differ = tags_read >= TagsRead::DiffersInGroups;
-    let instance = &facts.instance;
-    let is_before_service = facts.scaling.found().is_some_and(|scaling| match &scaling.lifecycle {
-        Some(state) => state.phase() == Phase::Launching || state.is_in_a_warm_pool(),
-        None => true,
-    });
-    match instance.state {
-        State::Pending if events.says_running() => Lag::Certain,
-        State::Running if events.departure_since(instance.launched).is_some() => Lag::None,
-        State::Running if events.says_in_service() && is_before_service => Lag::Certain,
-        State::Running if events.says_in_service() && phase(facts) == Phase::SetAside => Lag::Possible,
-        State::Running if tags_differ || (events.says_running() && request_unseen) => Lag::Possible,
-        State::Stopping | State::Stopped if events.says_running() => Lag::Possible,
-        _ => Lag::None,
     }
 }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::{Hold, Problem, ProblemKind};
 use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, State, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -69,7 +69,7 @@ pub enum Arrival {
     DrainCancelled,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[cfg_attr(test, derive(strum::VariantNames))]
 #[strum(serialize_all = "snake_case")]
 pub enum Removal {
@@ -77,7 +77,18 @@ pub enum Removal {
     Moved,
     Stranger,
     NotAdmitted,
-    TimedDrain(SystemTime),
+    /// Takes its code from the cause.
+    TimedDrain(Absence),
+}
+
+/// Why an instance is out for a while, and comes back by itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
+#[strum(serialize_all = "snake_case")]
+pub enum Absence {
+    #[strum(serialize = "timed_drain")]
+    Until(SystemTime),
+    Maintenance(Box<Maintenance>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,6 +119,7 @@ impl Reason {
         match self {
             Self::Departure(why) => why.into(),
             Self::Arrival(why) => why.into(),
+            Self::Removal(Removal::TimedDrain(why)) => why.into(),
             Self::Removal(why) => why.into(),
         }
     }

@@ -2,8 +2,8 @@
 
 use crate::cloud::Fault;
 use crate::model::{
-    Directory, Drain, EventKind, Events, GroupId, Instance, Keys, Lifecycle, Scaling, Selector, SpotRequest, State,
-    Tagging,
+    Directory, Drain, EventKind, Events, GroupId, Instance, Keys, Lifecycle, Maintenance, Phase, Scaling, Selector,
+    SpotRequest, State, Tagging,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +42,8 @@ pub struct Facts {
     pub instance: Instance,
     pub request: Lookup<SpotRequest>,
     pub scaling: Lookup<Scaling>,
+    /// Its scheduled events. They count as absent while the setting is off.
+    pub schedule: Lookup<Vec<Maintenance>>,
 }
 
 /// A further read about an instance. Each can show that a later one is needed, so they are made in this order.
@@ -51,6 +53,7 @@ pub enum InstanceNeed {
     SpotRequest,
     SpotRequestTags,
     AutoScaling,
+    Schedule,
 }
 
 /// Why an instance is read.
@@ -68,7 +71,7 @@ pub enum Purpose {
 
 impl From<Instance> for Facts {
     fn from(instance: Instance) -> Self {
-        Self { instance, request: Lookup::NotRead, scaling: Lookup::NotRead }
+        Self { instance, request: Lookup::NotRead, scaling: Lookup::NotRead, schedule: Lookup::NotRead }
     }
 }
 
@@ -95,7 +98,8 @@ impl Facts {
                 Some(InstanceNeed::SpotRequest)
             }
             Lookup::Found(request) if request.tags_in_doubt && !has_own_list => Some(InstanceNeed::SpotRequestTags),
-            _ => self.needs_scaling(events, purpose).then_some(InstanceNeed::AutoScaling),
+            _ if self.needs_scaling(events, purpose) => Some(InstanceNeed::AutoScaling),
+            _ => self.needs_schedule(events, purpose).then_some(InstanceNeed::Schedule),
         }
     }
 
@@ -120,27 +124,43 @@ impl Facts {
     }
 
     fn needs_scaling(&self, events: Events, purpose: Purpose) -> bool {
-        let (instance, request) = (&self.instance, self.request.found());
+        let instance = &self.instance;
         if instance.scaling_group().is_none() || !matches!(self.scaling, Lookup::NotRead) {
             return false;
         }
-        let is_reclaimed = request.is_some_and(|request| request.reclaims(instance));
+        let is_reclaimed = self.is_reclaimed();
         match purpose {
-            Purpose::OwnEvent => {
-                let is_tagged = [&instance.tags]
-                    .into_iter()
-                    .chain(request.map(|each| &each.tags))
-                    .any(|tags| events.keys.any_lists_groups(tags));
-                (is_tagged || events.keys.any_can_select(&instance.tags) || events.edits_our_tags())
-                    && !is_reclaimed
-                    && !self.departs_by_ec2_alone(events)
-            }
+            Purpose::OwnEvent => self.may_be_ours(events) && !is_reclaimed && !self.departs_by_ec2_alone(events),
             // Even for a drained instance, it matters which groups Auto Scaling fills by itself.
             Purpose::Group => {
                 !instance.state.is_down() && !is_reclaimed && events.departure_since(instance.launched).is_none()
             }
             Purpose::Sweep | Purpose::Proof => !matches!(instance.state, State::ShuttingDown | State::Terminated),
         }
+    }
+
+    fn needs_schedule(&self, events: Events, purpose: Purpose) -> bool {
+        if self.instance.state != State::Running || !matches!(self.schedule, Lookup::NotRead) {
+            return false;
+        }
+        let is_in_service = self.scaling.lifecycle().is_none_or(|state| state.phase() == Phase::InService);
+        let belongs_so_far = is_in_service && !self.is_reclaimed() && !self.departs_by_ec2_alone(events);
+        match purpose {
+            Purpose::OwnEvent => belongs_so_far && self.may_be_ours(events),
+            Purpose::Group | Purpose::Sweep => belongs_so_far,
+            Purpose::Proof => true,
+        }
+    }
+
+    fn may_be_ours(&self, events: Events) -> bool {
+        let mut tags = [&self.instance.tags].into_iter().chain(self.request.found().map(|request| &request.tags));
+        tags.any(|tags| events.keys.any_lists_groups(tags))
+            || events.keys.any_can_select(&self.instance.tags)
+            || events.edits_our_tags()
+    }
+
+    fn is_reclaimed(&self) -> bool {
+        self.request.found().is_some_and(|request| request.reclaims(&self.instance))
     }
 
     /// Whether the instance's own record, or an event, already shows a departure.

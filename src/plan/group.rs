@@ -135,7 +135,7 @@ impl<'a> Rules<'a> {
         match &claim.candidate.status {
             InstanceStatus::Departing(why) => Verdict::Change(Reason::Departure(why.clone())),
             InstanceStatus::Pending | InstanceStatus::NotInService(_) => Verdict::Waiting,
-            InstanceStatus::TimedDrain(end) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
+            InstanceStatus::TimedDrain(why) => Verdict::Change(Reason::Removal(Removal::TimedDrain(why.clone()))),
             _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
             // A selected instance counts as tagged even so, and its request may name this port.
             _ if claim.candidate.is_request_unseen() => Verdict::held(Hold::UnseenRequest),
@@ -153,7 +153,7 @@ impl<'a> Rules<'a> {
         }
         match candidate.map(|candidate| &candidate.status) {
             Some(InstanceStatus::Departing(why)) => Verdict::Change(Reason::Departure(why.clone())),
-            Some(InstanceStatus::TimedDrain(end)) => Verdict::Change(Reason::Removal(Removal::TimedDrain(*end))),
+            Some(InstanceStatus::TimedDrain(why)) => Verdict::Change(Reason::Removal(Removal::TimedDrain(why.clone()))),
             Some(InstanceStatus::NotInService(_)) => {
                 candidate.and_then(denied_read).map_or(Verdict::Waiting, Verdict::Problem)
             }

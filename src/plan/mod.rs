@@ -12,6 +12,7 @@ mod judge;
 mod owner;
 mod problem;
 mod scope;
+mod status;
 mod successor;
 #[cfg(test)]
 mod tests;
@@ -21,8 +22,8 @@ mod zones;
 pub use audit::{
     audit, audit_entry, audit_group, audit_instance, bar_to_joining, closed, denied_read, readiness, unreadable_rules,
 };
-pub use candidate::{Candidate, InstanceStatus, LONGEST_DELAY, Lag};
-pub use decision::{Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
+pub use candidate::{Candidate, LONGEST_DELAY};
+pub use decision::{Absence, Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
 pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide, spread};
@@ -33,4 +34,5 @@ pub use judge::{
 pub use owner::{Owner, Owners, Title};
 pub use problem::{Hold, Problem, ProblemKind};
 pub use scope::{DirectoryNeed, is_searchable};
+pub use status::{InstanceStatus, Lag};
 pub use zones::Spread;

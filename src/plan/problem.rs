@@ -163,12 +163,12 @@ mod tests {
     use strum::VariantNames;
 
     use super::*;
-    use crate::plan::{Arrival, Departure, Removal};
+    use crate::plan::{Absence, Arrival, Departure, Removal};
 
     #[test]
     fn the_operations_page_lists_exactly_the_codes_that_exist() {
         let problems = [ProblemKind::VARIANTS, Hold::VARIANTS, Unfit::VARIANTS];
-        let changes = [Arrival::VARIANTS, Departure::VARIANTS, Removal::VARIANTS];
+        let changes = [Arrival::VARIANTS, Departure::VARIANTS, Removal::VARIANTS, Absence::VARIANTS];
         let codes = problems.into_iter().chain(changes).flatten().copied();
         let codes: BTreeSet<&str> = codes.filter(|code| !["held", "unfit"].contains(code)).collect();
         let rows = include_str!("../../docs/operations.md").lines();

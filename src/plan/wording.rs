@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
+use super::{Absence, Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
     ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY,
     MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
@@ -33,6 +33,25 @@ impl Departure {
     }
 }
 
+impl fmt::Display for Absence {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Until(end) => write!(f, "{DRAIN_KEY} drains it until {}", Drain::Until(*end)),
+            Self::Maintenance(maintenance) => write!(f, "EC2 has scheduled {}", maintenance.event),
+        }
+    }
+}
+
+impl Absence {
+    /// How to get the instance back into its groups.
+    pub fn fix(&self, id: &InstanceId) -> String {
+        match self {
+            Self::Until(_) => format!("wait, or run `targetsync undrain {id}`"),
+            Self::Maintenance(_) => "wait until that is over, or stop and start the instance".into(),
+        }
+    }
+}
+
 impl Problem {
     /// Where it is, what is wrong and what to do, in one line.
     pub fn explanation(&self) -> String {
@@ -57,9 +76,7 @@ impl fmt::Display for Reason {
             Self::Arrival(Arrival::Selected) => "it runs, and this group selects it by its tags",
             Self::Removal(Removal::NotAdmitted) => "this group does not admit its instance profile",
             Self::Arrival(Arrival::DrainCancelled) => "it is draining, but runs, and its tags name this group",
-            Self::Removal(Removal::TimedDrain(end)) => {
-                return write!(f, "{DRAIN_KEY} drains it until {}", Drain::Until(*end));
-            }
+            Self::Removal(Removal::TimedDrain(why)) => return why.fmt(f),
             Self::Removal(Removal::NotNamed) => "its tags do not name this group",
             Self::Removal(Removal::Moved) => "its tags name another port or address in this group",
             Self::Removal(Removal::Stranger) => "it is not a tagged instance, and the group is exclusive",

@@ -13,7 +13,7 @@ use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, 
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
     DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Lifecycle, Registration, ScalingGroup,
-    SpotRequest, State, Tags, Target,
+    ScheduledEvent, SpotRequest, State, Tags, Target,
 };
 
 /// One execution environment's connection to the world.
@@ -316,6 +316,13 @@ impl Cloud for Client {
                 items.extend(tags.into_iter().map(|(key, value)| (resource.clone(), key, value)));
             }
             Ok(Page { items, next: None })
+        })
+        .await
+    }
+
+    async fn scheduled_events(&self, _: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
+        self.call(Action::Schedule, &[], |world| {
+            Ok(Page { items: world.schedule.clone().into_iter().collect(), next: None })
         })
         .await
     }

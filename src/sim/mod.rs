@@ -30,6 +30,7 @@ use crate::settings::Settings;
 
 /// The one key by which a group may select.
 pub const ROLE: &str = "Role";
+pub const MAINTENANCE_LEAD: Duration = Duration::from_secs(120);
 /// What a run has of the template's timeout.
 const RUN_TIME: Duration = Duration::from_millis(53_500);
 
@@ -58,6 +59,11 @@ impl Sim {
         let (settings, random) =
             (Settings { classic: true, keys, ..Settings::default() }, world.borrow_mut().random.fork());
         Self { function: Reconciler::new(client, settings, random), world }
+    }
+
+    pub fn with_maintenance(mut self) -> Self {
+        self.function.settings.maintenance_lead = Some(MAINTENANCE_LEAD);
+        self
     }
 
     pub fn world(&self) -> RefMut<'_, World> {

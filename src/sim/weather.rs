@@ -13,6 +13,7 @@ pub enum Action {
     Instances,
     Requests,
     InstanceTags,
+    Schedule,
     TagWrite,
     Scaling,
     Hook,

@@ -13,7 +13,7 @@ use super::weather::{Call, Weather};
 use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
     Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance, InstanceEvent, InstanceId, Kind,
-    MODE_KEY, Registration, State, TagChange, Tags, Target,
+    MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags, Target,
 };
 use crate::reconcile::Trigger;
 
@@ -100,6 +100,7 @@ pub struct World {
     pub attached: Option<GroupId>,
     /// The zone from which a zonal shift keeps traffic.
     pub shifted: Option<&'static str>,
+    pub schedule: BTreeMap<InstanceId, ScheduledEvent>,
     pub weather: Weather,
     pub calls: Vec<Call>,
     /// The events that calls have caused, until a story delivers them.
@@ -120,6 +121,7 @@ impl World {
             pools: BTreeMap::new(),
             attached: None,
             shifted: None,
+            schedule: BTreeMap::new(),
             weather: Weather::default(),
             calls: Vec::new(),
             raised: Vec::new(),
@@ -142,6 +144,14 @@ impl World {
         let machine = self.edit(id);
         machine.tags.insert(Instance::AUTO_SCALING_KEY.into(), SCALING_GROUP.into());
         machine.lifecycle = Some(state);
+    }
+
+    /// Gives a machine a reboot that may begin after `starts_in`, and with `lasts` an end to its window.
+    pub fn plan_maintenance(&mut self, id: &InstanceId, starts_in: Duration, lasts: Option<Duration>) {
+        let (not_before, code) = (self.stamp() + starts_in, "system-reboot".into());
+        let not_after = lasts.map(|lasts| not_before + lasts);
+        self.schedule
+            .insert(id.clone(), ScheduledEvent { not_before, not_after, code, description: "A reboot".into() });
     }
 
     /// Moves a machine that has just been made to the peered VPC.

@@ -48,10 +48,11 @@ resource "aws_lambda_function" "this" {
 
   environment {
     variables = merge(each.value.settings, {
-      TARGETSYNC_DRY_RUN     = var.dry_run
-      TARGETSYNC_TAG_KEY     = var.tag_key
-      TARGETSYNC_CLASSIC     = var.classic
-      TARGETSYNC_SELECT_KEYS = join(",", var.select_keys)
+      TARGETSYNC_DRY_RUN          = var.dry_run
+      TARGETSYNC_TAG_KEY          = var.tag_key
+      TARGETSYNC_CLASSIC          = var.classic
+      TARGETSYNC_SELECT_KEYS      = join(",", var.select_keys)
+      TARGETSYNC_MAINTENANCE_LEAD = var.maintenance_lead
     })
   }
 

@@ -3,13 +3,14 @@
 locals {
   classic_reads  = var.classic ? ["read_classic"] : []
   classic_writes = var.classic ? ["read_for_classic_elb", "write_classic"] : []
-  membership     = concat(["read_for_elb", "write_groups"], local.classic_reads, local.classic_writes)
+  schedule_reads = var.maintenance_lead > 0 ? ["read_schedule"] : []
+  membership     = concat(["read_for_elb", "write_groups"], local.classic_reads, local.classic_writes, local.schedule_reads)
   logging        = var.log_kms_key_arn == "" ? ["log"] : ["log", "log_key"]
 
   rights = {
     Role        = concat(["read_with_hooks"], local.membership, ["complete_hooks", "receive"], local.logging)
     GateRole    = concat(["read"], local.membership, ["read_delays", "write_drain_tag"], local.logging)
-    read_only   = concat(["read"], local.classic_reads, ["read_delays", "read_zones", "read_settings"])
+    read_only   = concat(["read"], local.classic_reads, local.schedule_reads, ["read_delays", "read_zones", "read_settings"])
     operator    = concat(["read_with_hooks"], local.membership, ["complete_hooks", "read_delays", "read_zones", "write_drain_tag", "read_settings"])
     gate_caller = ["call_gate"]
   }

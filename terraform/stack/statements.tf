@@ -71,6 +71,8 @@ locals {
       Condition = local.opted_in
     }
 
+    read_schedule = { Sid = "ReadScheduledEvents", Action = ["ec2:DescribeInstanceStatus"], Resource = "*" }
+
     # IAM cannot limit this to one hook's name.
     complete_hooks = {
       Sid      = "CompleteDrainHooks"

@@ -85,6 +85,18 @@ variable "select_keys" {
   }
 }
 
+variable "maintenance_lead" {
+  description = "How many minutes before EC2's scheduled reboot, stop or retirement an instance is drained. 0 is off."
+  type        = number
+  default     = 0
+  nullable    = false
+
+  validation {
+    condition     = var.maintenance_lead >= 0 && var.maintenance_lead <= 1440 && floor(var.maintenance_lead) == var.maintenance_lead
+    error_message = "The lead must be a whole number of minutes, from 0 to 1440."
+  }
+}
+
 variable "sweep_schedule" {
   description = "How often every opted-in group is checked."
   type        = string

@@ -74,29 +74,33 @@ def test_select_keys_are_taken_as_people_type_them_up_to_the_limit(template):
     assert [text for text in accepted + refused if re.fullmatch(pattern, text)] == accepted
 
 
-def statements(template, classic, role="Role"):
+OPTIONS = {"classic": "WithClassic", "maintenance": "WithMaintenance"}
+
+
+def statements(template, options=OPTIONS, role="Role"):
+    """`options` are the files in src/aws whose calls a parameter has turned on."""
     listed = template["Resources"][role]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
-    kept = [each for each in listed if "Fn::If" not in each or (classic and each["Fn::If"][0] == "WithClassic")]
+    kept = [each for each in listed if "Fn::If" not in each or each["Fn::If"][0] in map(OPTIONS.get, options)]
     return [each["Fn::If"][1] if "Fn::If" in each else each for each in kept]
 
 
-@pytest.mark.parametrize("classic", [False, True])
-def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(template, classic):
+@pytest.mark.parametrize("options", [[], ["classic"], ["maintenance"]])
+def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(template, options):
     # From "Elastic Load Balancing API permissions" in AWS's user guide.
     by_elb = ["InternetGateways", "Subnets", "Vpcs"]
-    by_elb += ["AccountAttributes", "ClassicLinkInstances", "SecurityGroups", "VpcClassicLink"] * classic
+    by_elb += ["AccountAttributes", "ClassicLinkInstances", "SecurityGroups", "VpcClassicLink"] * ("classic" in options)
     called = {f"ec2:Describe{name}" for name in by_elb}
     for path in (ROOT / "src/aws").glob("*.rs"):
-        if path.stem not in ("operator", "deployed", "zones") and (classic or path.stem != "classic"):
+        if path.stem not in ("operator", "deployed", "zones") and (path.stem in options or path.stem not in OPTIONS):
             for client, method in re.findall(r"\.(ec2|elbv2|classic|autoscaling)\(\)\s*\.(\w+)\(", path.read_text()):
                 service = client if client in ("ec2", "autoscaling") else "elasticloadbalancing"
                 called.add(f"{service}:{method.title().replace('_', '')}")
-    allowed = {action for statement in statements(template, classic) for action in statement["Action"]}
+    allowed = {action for statement in statements(template, options) for action in statement["Action"]}
     assert {action for action in allowed if not action.startswith(("sqs:", "logs:"))} == called
 
 
 def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template):
-    ours, gates = (statements(template, True, role) for role in ("Role", "GateRole"))
+    ours, gates = (statements(template, role=role) for role in ("Role", "GateRole"))
     added = {action for each in gates for action in each["Action"]} - {act for each in ours for act in each["Action"]}
     assert added == set(re.findall(r'answer\(\s*"([\w:]+)"', (ROOT / "src/aws/operator.rs").read_text()))
     assert {each["Sid"] for each in ours if each not in gates} == {"Read", "CompleteDrainHooks", "Queues"}
@@ -117,7 +121,7 @@ def test_the_gate_has_the_functions_settings_and_no_alarm(template):
 
 
 def test_the_role_writes_only_to_groups_that_opted_in(template):
-    writes = [each for each in statements(template, True) if any("egister" in action for action in each["Action"])]
+    writes = [each for each in statements(template) if any("egister" in action for action in each["Action"])]
     assert [each["Condition"]["Null"] for each in writes] == [{"aws:ResourceTag/targetsync:mode": "false"}] * 2
 
 

@@ -58,10 +58,11 @@ impl<'a> Findings<'a> {
         }
     }
 
-    /// For an instance that is pending, or that Auto Scaling does not show in service.
+    /// For an instance that is pending, or that no read shows in service.
     pub fn wait_until_it_is_up(&mut self, candidate: &Candidate) {
         match &candidate.scaling {
             _ if candidate.is_pending() => self.wait_for(candidate.id(), InstanceWait::Pending),
+            _ if let Some(fault) = candidate.failed_read() => self.fail(None, fault),
             Lookup::Failed(fault) => self.fail(None, fault),
             read => self.wait_for(candidate.id(), InstanceWait::NotInService(read.lifecycle().cloned())),
         }

@@ -50,9 +50,11 @@ impl<'a> Floor<'a> {
     }
 
     fn assess(&self, zone: Option<&str>, kind: DrainKind, findings: &mut Findings) -> Outlook {
-        // A member whose Auto Scaling state was not learnt does not count as staying, though it probably does.
+        // A member whose state was not learnt does not count as staying, though it probably does.
         let is_unknown = |each: &&&Candidate| {
-            matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none()
+            let is_unlisted =
+                matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none();
+            is_unlisted || each.failed_read().is_some()
         };
         if let Some(member) = self.everyone.iter().find(is_unknown) {
             findings.wait_until_it_is_up(member);
@@ -77,6 +79,8 @@ impl<'a> Floor<'a> {
                 && zone.as_deref() == held_in
                 && let Some(candidate) = self.candidate_of(decision)
                 && matches!(candidate.status, InstanceStatus::TimedDrain(_))
+                // Maintenance never steps back.
+                && (self.own.contains_key(candidate.id()) || !candidate.is_out_for_maintenance())
             {
                 waiting.push(candidate.id());
                 room = (staying + waiting.len()).saturating_sub(*floor);

@@ -24,7 +24,7 @@ pub use self::goal::{DrainKind, DrainTerms, Goal, ReadyTerms, Until};
 pub use self::look::{Depth, Listing, Look, LookNeed};
 pub use self::streak::Streaks;
 pub use self::turn::{Step, Turn};
-use super::{Change, Departure, Problem, ProblemKind};
+use super::{Absence, Change, Departure, Problem, ProblemKind};
 use crate::cloud::{Fault, Write};
 use crate::model::{Drain, Endpoint, GroupId, Health, InstanceId, Lifecycle};
 
@@ -131,6 +131,8 @@ pub enum TargetWait {
 pub enum Refusal {
     Failed(Fault),
     Departing(InstanceId, Departure),
+    /// EC2 is about to work on it.
+    Absent(InstanceId, Absence),
     /// With a problem in its tags, which may be the cause.
     NoGroup(InstanceId, Option<Problem>),
     CannotServe(Problem),

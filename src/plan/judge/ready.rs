@@ -9,8 +9,8 @@ use super::{Depth, Ground, InstanceWait, ReadyTerms, Refusal, Release, TargetWai
 use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, GroupId, Health, InstanceId, Readiness, Target, Unfit};
 use crate::plan::claim::Wish;
 use crate::plan::{
-    Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Reason, Verdict, audit, bar_to_joining,
-    closed, readiness,
+    Absence, Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Reason, Verdict, audit,
+    bar_to_joining, closed, readiness,
 };
 
 /// Terraform attaches a further interface only once the instance runs.
@@ -92,7 +92,10 @@ fn examine_instance(candidate: &Candidate, terms: &ReadyTerms, findings: &mut Fi
             findings.refuse(Refusal::CannotServe(problem));
         }
         InstanceStatus::NotInService(_) => findings.wait_until_it_is_up(candidate),
-        InstanceStatus::TimedDrain(end) => findings.wait_for(id, InstanceWait::DrainedUntil(Drain::Until(*end))),
+        InstanceStatus::TimedDrain(Absence::Until(end)) => {
+            findings.wait_for(id, InstanceWait::DrainedUntil(Drain::Until(*end)));
+        }
+        InstanceStatus::TimedDrain(why) => findings.refuse(Refusal::Absent(id.clone(), why.clone())),
         InstanceStatus::Running => {}
     }
 }

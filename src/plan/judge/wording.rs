@@ -65,6 +65,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::Failed(fault) => fault.fmt(f),
             Self::Departing(id, why) => write!(f, "{id} cannot serve: {why}; {}", why.fix(id)),
+            Self::Absent(id, why) => write!(f, "{id} cannot serve: {why}; {}", why.fix(id)),
             Self::NoGroup(id, hint) => {
                 let hint = hint.as_ref().map_or("list its groups in its groups tag".into(), Problem::explanation);
                 write!(f, "{id} cannot serve: it names no group; {hint}")

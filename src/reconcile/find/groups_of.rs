@@ -41,6 +41,10 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
 ) {
     let (candidates, others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|each| each.concerns_groups());
     journal.problems(others.iter().flat_map(|candidate| audit_instance(candidate)));
+    if let Some(fault) = others.iter().find_map(|each| each.failed_read()) {
+        let undecided = others.iter().filter(|each| each.failed_read().is_some());
+        journal.failure(None, fault.clone(), undecided.map(|each| Cause::Instance(each.id().clone())));
+    }
     if candidates.is_empty() {
         return;
     }

@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::fleet::Fleet;
 use super::scaling;
+use super::schedule::{self, Schedule};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, IDS_PER_CALL, Instances, Requests};
 use crate::model::{Host, Instance, InstanceId, Registration, SpotRequest, Tags};
 use crate::plan::{Candidate, Facts, InstanceNeed, Lookup, Purpose};
@@ -27,6 +28,7 @@ const RECLAIM_LASTS: Duration = Duration::from_secs(5 * 60);
 pub struct Listings {
     tagged: OnceCell<Answer<Fleet>>,
     reclaimed: OnceCell<Fleet>,
+    schedule: OnceCell<Answer<Schedule>>,
     /// Once Auto Scaling has used up its retries, no other group waits for it.
     scaling_fault: OnceCell<Fault>,
 }
@@ -115,6 +117,10 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
                 .await
             }
             InstanceNeed::AutoScaling => self.fill_scaling(needy.collect()).await,
+            InstanceNeed::Schedule => {
+                self.fill_schedule(needy.collect()).await;
+                Ok(())
+            }
             InstanceNeed::SpotRequest => self.fill_requests(needy.collect()).await,
             InstanceNeed::SpotRequestTags => {
                 let requests = needy.filter_map(|facts| facts.request.found_mut());
@@ -208,6 +214,18 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(())
     }
 
+    /// One read serves the whole run. A failure is noted on the instances, since some go on without it.
+    async fn fill_schedule(&self, needy: Vec<&mut Facts>) {
+        let Some(lead) = self.scope.settings.maintenance_lead else { return };
+        let read = || Box::pin(schedule::read(self.caller.retrying(Retry::WhatMayPass), lead));
+        for facts in needy {
+            facts.schedule = match self.listings.schedule.get_or_init(read).await {
+                Ok(schedule) => schedule.get(&facts.instance.id).cloned().into(),
+                Err(fault) => Lookup::Failed(Box::new(fault.clone())),
+            };
+        }
+    }
+
     /// Takes each resource's ID, its tags and whether they are in doubt.
     async fn fill_tags(&self, resources: Vec<(String, &mut Tags, &mut bool)>) -> Answer<()> {
         let found = self.tags(&Vec::from_iter(resources.iter().map(|(id, ..)| id.clone()))).await?;
@@ -233,7 +251,9 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     pub async fn list(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Facts>> {
         let shrink = |mut instance: Instance| {
             self.scope.settings.keys.drop_unused(&mut instance.tags);
-            Facts::from(instance)
+            let schedule =
+                if self.scope.settings.maintenance_lead.is_some() { Lookup::NotRead } else { Lookup::Absent };
+            Facts { schedule, ..Facts::from(instance) }
         };
         self.caller.pages(api, "DescribeInstances", |page| self.caller.cloud.instances(which, page), shrink).await
     }

@@ -5,6 +5,7 @@ mod fleet;
 mod groups;
 mod instances;
 mod scaling;
+mod schedule;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

@@ -3,6 +3,7 @@
 mod edges;
 mod gate;
 mod group_rules;
+mod maintenance;
 mod scaling;
 
 use std::time::Duration;

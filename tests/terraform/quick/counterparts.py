@@ -31,6 +31,8 @@ def function(key, name, p):
     assert p.pop("Tags") == [{"Key": "lambda:createdBy", "Value": "SAM"}]
     attributes = same(p, "Description", "Role", "Timeout", "MemorySize", "Architectures", "Runtime", "Handler")
     attributes |= block(p, "Environment", "Variables") | block(p, "LoggingConfig", "LogGroup")
+    variables = attributes["environment"][0]["variables"]
+    variables |= {name: str(value) for name, value in variables.items()}
     attributes["logging_config"][0]["log_format"] = "Text"
     yield f'aws_lambda_function.this["{key}"]', attributes | {"function_name": p.pop("FunctionName", name)}
 

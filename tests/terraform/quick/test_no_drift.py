@@ -15,6 +15,7 @@ EVERY_PARAMETER = {
     "TagKey": "load balancer",
     "Classic": "true",
     "SelectKeys": "Role,eks:nodegroup-name",
+    "MaintenanceLead": 15,
     "SweepSchedule": "rate(5 minutes)",
     "SweepAlarmMinutes": 30,
     "Architecture": "arm64",

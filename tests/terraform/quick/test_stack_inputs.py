@@ -44,6 +44,7 @@ def test_each_wrong_input_is_named(module):
         "name": "a_b",
         "tag_key": "AWS:groups",
         "select_keys": ["Role, Env"],
+        "maintenance_lead": 0.5,
         "sweep_schedule": "1 minute",
         "sweep_alarm_minutes": 1,
         "architecture": "amd64",
@@ -66,7 +67,7 @@ def test_inputs_that_do_not_fit_together_are_refused(module, package_file):
 
 
 def test_the_policies_for_people_allow_the_calls_of_their_commands(module, package_file):
-    plan = module.plan(package_file=package_file, classic=True)
+    plan = module.plan(package_file=package_file, classic=True, maintenance_lead=15)
     read_only, operator, caller = (
         json.loads(plan["output_changes"][f"{name}_policy_json"]["after"])["Statement"]
         for name in ("read_only", "operator", "gate_caller")

@@ -1,0 +1,20 @@
+//! Reads EC2's scheduled events.
+
+use std::collections::BTreeMap;
+use std::convert::identity;
+use std::time::Duration;
+
+use crate::cloud::{Answer, Cloud};
+use crate::model::{InstanceId, Maintenance};
+use crate::reconcile::caller::{Api, Caller};
+
+pub type Schedule = BTreeMap<InstanceId, Vec<Maintenance>>;
+
+pub async fn read<C: Cloud>(caller: Caller<'_, C>, lead: Duration) -> Answer<Schedule> {
+    let events = caller.pages(Api::Ec2, "DescribeInstanceStatus", |page| caller.cloud.scheduled_events(page), identity);
+    let mut schedule = Schedule::new();
+    for (id, event) in events.await? {
+        schedule.entry(id).or_default().push(Maintenance { drain_begins: event.not_before - lead, event });
+    }
+    Ok(schedule)
+}
