@@ -21,13 +21,9 @@ pub async fn balancer_crosses(aws: &Aws, group: &Group) -> Answer<bool> {
         let attributes = aws.answer(action, request.send().await)?.load_balancer_attributes;
         return Ok(attributes.and_then(|each| each.cross_zone_load_balancing).is_some_and(|setting| setting.enabled));
     }
-    // An Application Load Balancer cannot turn it off.
-    if balancer.contains(":loadbalancer/app/") {
-        return Ok(true);
-    }
     let request = aws.elbv2().describe_load_balancer_attributes().load_balancer_arn(balancer);
     let reply = aws.answer(action, request.send().await)?;
-    Ok(reply.attributes().iter().any(|each| (each.key(), each.value()) == (Some(CROSS_ZONE), Some("true"))))
+    Ok(reply.attributes().iter().all(|each| (each.key(), each.value()) != (Some(CROSS_ZONE), Some("false"))))
 }
 
 pub async fn of_balancer(aws: &Aws, group: &Group) -> Answer<Vec<String>> {
