@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -69,6 +70,11 @@ pub enum Command {
     /// Let drained instances back in
     #[command(after_help = "Example:\n  targetsync undrain i-0123456789abcdef0 --wait")]
     Undrain(UndrainArgs),
+    /// Change instances a batch at a time: drain them, run a command, and wait until they serve again
+    #[command(
+        after_help = "Examples:\n  targetsync roll --group web --batch 2 -- ./patch.sh {}\n  terraform plan -out=plan && terraform show -json plan > plan.json\n  targetsync roll --plan plan.json -- terraform apply -auto-approve"
+    )]
+    Roll(RollArgs),
     /// Wait until a group, or every group with a label, has enough healthy targets
     #[command(after_help = "Example:\n  targetsync wait @web --healthy 3 --timeout 10m")]
     Wait {
@@ -166,6 +172,32 @@ pub struct CommonDrainArgs {
     /// How long to wait, such as 90s or 5m
     #[arg(long, default_value = "15m", value_parser = timeout, requires = "waits")]
     pub timeout: Duration,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("fleet").args(["instances", "groups", "plan"]).required(true))]
+pub struct RollArgs {
+    /// IDs, Name tags, private addresses or private DNS names, in the order in which to take them
+    #[arg(value_name = "INSTANCE", value_parser = instance_or_list)]
+    pub instances: Vec<String>,
+    /// Take the members of this group: a name, an ARN or an @label
+    #[arg(long = "group", value_name = "GROUP", value_parser = group, value_delimiter = ',')]
+    pub groups: Vec<GroupArg>,
+    /// Take the instances that this output of `terraform show -json` would change, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+    /// How many instances to take at a time
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub batch: u16,
+    /// How long to wait for a batch to drain, and again for it to serve. The command has no limit.
+    #[arg(long, default_value = "15m", value_parser = timeout)]
+    pub timeout: Duration,
+    /// Show the batches and their commands, and do nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Runs for each instance, with {} as its ID. With --plan it runs for each batch, with -target options added.
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]

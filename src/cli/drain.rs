@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::args::{CommonDrainArgs, DrainArgs};
 use super::lookup::{find_instances, identify_all};
@@ -11,13 +10,11 @@ use super::places::{Place, find_places, unmanaged_groups};
 use super::progress::Progress;
 use super::{Context, far_deadline, sweep};
 use crate::cloud::{Answer, Operator};
-use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest, WRITES_WITHIN};
 use crate::model::{Group, Health, InstanceId};
 use crate::plan::{Candidate, Ground, Problem, Proof, Until};
 use crate::reconcile::{Inspector, Report};
-
-/// How long a command that waits for nothing else gives EC2 to show its tag, and ELB to take its writes.
-const WRITES_WITHIN: Duration = Duration::from_secs(60);
+use crate::settings::Settings;
 
 pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> Result<Output, Error> {
     let (progress, wait) = (Progress::default(), args.common.wait && !args.dry_run);
@@ -55,7 +52,7 @@ async fn take_out<C: Operator>(gate: &mut Gate<'_, C>, ids: &[InstanceId], args:
 }
 
 /// A group with no key of ours is none of the gate's business, but a person should hear of it.
-async fn targets_in_other_peoples_groups<C: Operator>(
+pub async fn targets_in_other_peoples_groups<C: Operator>(
     inspector: &Inspector<'_, C>,
     candidates: &[Rc<Candidate>],
 ) -> Answer<Vec<Problem>> {
@@ -85,10 +82,15 @@ pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainAr
     let (until, timeout) = if args.wait { (Until::Settled, args.timeout) } else { (Until::Written, WRITES_WITHIN) };
     let mut gate = Gate::new(context.reconciler, Some(timeout), far_deadline(), &show);
     let (ids, _) = tagged_instances(context, args, false).await?;
-    Ok(match gate.ready(&ids, ReadyRequest { until, ends_any_drain: true, allows_no_group: true, groups: &[] }).await {
-        Ok(proof) => conclude(&gate.report, None, args.wait.then(|| how_far_in(&ids, &proof))),
-        Err(error) => conclude(&gate.report, Some(error.into()), None),
-    })
+    Ok(
+        match gate
+            .ready(&ids, ReadyRequest { until, ends_any_drain: true, allows_no_group: true, ..ReadyRequest::GATE })
+            .await
+        {
+            Ok(proof) => conclude(&gate.report, None, args.wait.then(|| how_far_in(&ids, &proof))),
+            Err(error) => conclude(&gate.report, Some(error.into()), None),
+        },
+    )
 }
 
 fn how_far_in(ids: &[InstanceId], proof: &[Proof]) -> String {
@@ -111,15 +113,22 @@ fn conclude(report: &Report, error: Option<Error>, done: Option<String>) -> Outp
     output
 }
 
+pub fn refuse_in_a_dry_run(settings: &Settings) -> Result<(), Error> {
+    match settings.dry_run {
+        true => {
+            Err(Error::refused("TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it"))
+        }
+        false => Ok(()),
+    }
+}
+
 async fn tagged_instances<C: Operator>(
     Context { reconciler, inspector, .. }: &Context<'_, C>,
     args: &CommonDrainArgs,
     only_looks: bool,
 ) -> Result<(Vec<InstanceId>, Vec<Rc<Candidate>>), Error> {
-    if reconciler.settings.dry_run && !only_looks {
-        return Err(Error::refused(
-            "TARGETSYNC_DRY_RUN is on, and the deployed function would act on the tag: unset it",
-        ));
+    if !only_looks {
+        refuse_in_a_dry_run(&reconciler.settings)?;
     }
     let ids = identify_all(inspector, &args.instances).await?;
     let (candidates, directory) = (find_instances(inspector, &ids).await?, inspector.directory().await?);

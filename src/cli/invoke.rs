@@ -1,7 +1,5 @@
 //! `invoke`: the function's own handler, with no Lambda.
 
-use std::fs::File;
-use std::io::Read;
 use std::time::SystemTime;
 
 use serde_json::Value;
@@ -10,6 +8,7 @@ use super::args::InvokeArgs;
 use super::far_deadline;
 use super::lookup::identify;
 use super::output::{Error, Output, count, pretty};
+use super::text_file::TextFile;
 use crate::cloud::Operator;
 use crate::lambda::handle;
 use crate::model::InstanceId;
@@ -19,18 +18,8 @@ use crate::reconcile::Reconciler;
 const LARGEST_PAYLOAD: usize = 6 * 1024 * 1024;
 
 pub fn read_payload(args: &InvokeArgs) -> Result<Value, Error> {
-    let unreadable = |error| Error::bad_payload(format!("cannot read {}: {error}", args.file.display()));
-    let source: Box<dyn Read> = match args.file.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(File::open(&args.file).map_err(unreadable)?),
-    };
-    let mut bytes = Vec::new();
-    source.take(LARGEST_PAYLOAD as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    if bytes.len() > LARGEST_PAYLOAD {
-        return Err(Error::bad_payload("the payload is over Lambda's limit of 6 MB"));
-    }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    serde_json::from_str(&text).map_err(|error| Error::bad_payload(format!("the payload is not JSON: {error}")))
+    let file = TextFile::read(&args.file, LARGEST_PAYLOAD, "the payload is over Lambda's limit of 6 MB")?;
+    serde_json::from_str(&file.text()).map_err(|error| Error::bad_payload(format!("the payload is not JSON: {error}")))
 }
 
 /// Points an event, or each event of a batch, at an instance. Returns false if none is about one.

@@ -82,15 +82,17 @@ fn only_one(text: &str, matches: Vec<Match>) -> Result<InstanceId, Error> {
     }
 }
 
+/// Each instance once, in the order in which they are named.
 pub async fn identify_all<C: Cloud>(inspector: &Inspector<'_, C>, texts: &[String]) -> Result<Vec<InstanceId>, Error> {
-    let mut ids = BTreeSet::new();
+    let (mut ids, mut seen) = (Vec::new(), BTreeSet::new());
     for text in texts {
         match text.contains(',') {
             true => ids.extend(identify_name_or_list(inspector, text).await?),
-            false => _ = ids.insert(identify(inspector, text).await?),
+            false => ids.push(identify(inspector, text).await?),
         }
     }
-    Ok(ids.into_iter().collect())
+    ids.retain(|id| seen.insert(id.clone()));
+    Ok(ids)
 }
 
 /// Commas separate instances, unless the whole text is one's `Name` tag.

@@ -10,11 +10,13 @@ mod membership;
 mod output;
 mod places;
 mod progress;
+mod roll;
 mod stack;
 mod status;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod trail;
 mod wait;
 mod zones;
@@ -122,6 +124,7 @@ async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) 
             Command::Explain { instance } => explain::run(context, instance).await,
             Command::Drain(args) => drain::drain(context, args).await,
             Command::Undrain(args) => drain::undrain(context, &args.common).await,
+            Command::Roll(args) => Box::pin(roll::run(context, args, cli.json)).await,
             Command::Wait { group, healthy, timeout } => wait::run(context, group, *healthy, *timeout).await,
             Command::Adopt { groups, format } => adopt::run(context, groups, *format).await,
             Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),

@@ -1,6 +1,6 @@
 //! Says what a command waits for: a spinner on a terminal, and in a pipeline's log a line for each change.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::text::inert;
 
 #[derive(Default)]
 pub struct Progress {
-    spinner: OnceCell<ProgressBar>,
+    spinner: RefCell<Option<ProgressBar>>,
     last: RefCell<String>,
 }
 
@@ -18,11 +18,17 @@ impl Progress {
     pub fn show(&self, lacking: &str) {
         let message = format!("waiting: {}", inert(lacking));
         if std::io::stderr().is_terminal() {
-            let spinner = self.spinner.get_or_init(ProgressBar::new_spinner);
+            let spinner = self.spinner.borrow_mut().get_or_insert_with(ProgressBar::new_spinner).clone();
             spinner.enable_steady_tick(Duration::from_millis(120));
             spinner.set_message(message);
         } else if self.last.replace(message.clone()) != message {
             eprintln!("{message}");
         }
+    }
+
+    /// Prints a line that stays. The spinner goes, so that whatever is printed next has the terminal to itself.
+    pub fn say(&self, line: &str) {
+        self.spinner.take().inspect(ProgressBar::finish_and_clear);
+        eprintln!("{}", inert(line));
     }
 }

@@ -77,7 +77,7 @@ fn change_row(change: &Change) -> Vec<String> {
     vec![paint(style, format!("{sign} {}", change.group.name())), paint(PLAIN, target), paint(PLAIN, &change.reason)]
 }
 
-fn problem_lines(problem: &Problem) -> String {
+pub fn problem_lines(problem: &Problem) -> String {
     let who = problem.endpoint.as_ref().map(ToString::to_string).or(problem.instance.as_ref().map(ToString::to_string));
     let about: Vec<String> = who.into_iter().chain(problem.group.as_ref().map(|id| id.name().to_owned())).collect();
     Note::from(&problem.kind).render(&about.join(" in "))

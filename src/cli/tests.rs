@@ -136,6 +136,37 @@ async fn a_timed_drain_and_a_dry_run() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_roll_shows_its_batches_or_is_refused_before_anything_is_written() {
+    let sim = Sim::new();
+    let (web, pair) = {
+        let mut world = sim.world();
+        let web = world.group("web", "shared");
+        let fleet = world.serving(&web, 4, "web");
+        world.tag_group(&web, ZONE_FLOOR_KEY, "1");
+        fleet[2..].iter().for_each(|id| world.edit(id).zone = ZONES[1]);
+        (web, world.group("pair", "shared"))
+    };
+    golden(&sim, "roll", &["roll --group web --batch 2 --dry-run -- ./patch.sh {}"]).await;
+    sim.world().serving(&pair, 1, "pair");
+    sim.world().serving(&web, 1, None);
+    sim.world().serving(&web, 1, "web wbe");
+    sim.world().edit(&"i-00000000000000009".parse().unwrap()).sick = true;
+    sim.world().retag(&"i-00000000000000005".parse().unwrap(), DRAIN_KEY, "2027-01-15T09:00:00Z");
+    let lines = [
+        "roll i-3 i-4 i-5 --dry-run -- ssh {}.internal reboot;halt",
+        "roll i-3 --dry-run --json -- true",
+        "roll i-4 i-5 --batch 2 -- true",
+        "roll --group pair -- true",
+        "roll i-2 i-8 -- true",
+        "roll --group web -- true",
+        "roll --plan Cargo.toml -- true",
+        "roll --plan Cargo.toml -- true {}",
+    ];
+    golden(&sim, "roll-refused", &lines).await;
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn undrain_waits_for_a_pending_instance() {
     let sim = Sim::new();
     let web = sim.world().group("web", "shared");

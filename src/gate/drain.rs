@@ -16,7 +16,7 @@ use crate::plan::{
 use crate::reconcile::{Inspector, Sighting};
 
 /// What a drain lasts by default, beyond its groups' deregistration delay: time for a reboot or a patch.
-const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
+pub(super) const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Copy)]
 pub struct DrainRequest {

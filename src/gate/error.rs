@@ -22,6 +22,8 @@ pub enum Stop {
     Refused(Box<Refusal>),
     #[error(transparent)]
     Failed(Fault),
+    #[error("interrupted")]
+    Interrupted,
 }
 
 /// The timed drains that the gate has set, and leaves behind.
@@ -46,6 +48,7 @@ impl GateError {
             Stop::TimedOut { .. } => "GateTimedOut",
             Stop::Refused(_) => "GateRefused",
             Stop::Failed(fault) => &fault.code,
+            Stop::Interrupted => "Interrupted",
         }
     }
 }

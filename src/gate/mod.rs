@@ -6,23 +6,31 @@ mod drain;
 mod error;
 mod polling;
 mod ready;
+mod renewal;
+mod roll;
 mod tag;
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 pub use self::drain::{DrainRequest, Lasts};
 pub use self::error::{GateError, Stop};
+pub use self::polling::Interrupt;
 use self::polling::Polling;
 pub use self::ready::ReadyRequest;
+pub use self::roll::{Crew, Halt, News, Outcome, Roll, WorkError};
 use crate::cloud::{Fault, Operator};
-use crate::model::GroupId;
-use crate::plan::{Answer, Change, Goal, Judgement, Proof, Refusal};
+use crate::model::{GroupId, InstanceId};
+use crate::plan::{Answer, Candidate, Change, Goal, Judgement, Proof, Refusal};
 use crate::reconcile::{Cause, Failure, Inspector, Reconciler, Report, Sighting, Watch, log_problem};
 
 /// Kept back from a deadline, for a last look and for taking a tag back.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
+/// How long a caller who waits for nothing else gives EC2 to show a tag, and ELB to take its writes.
+pub const WRITES_WITHIN: Duration = Duration::from_secs(60);
 /// A drain that should last longer is one with no end.
 pub const LONGEST_DRAIN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -56,10 +64,15 @@ impl<'a, C: Operator> Gate<'a, C> {
 
     /// Waits until each group has this many healthy targets.
     pub async fn healthy(&mut self, groups: &[GroupId], wanted: usize) -> Passed {
+        self.watch_for(&Goal::Healthy(groups, wanted)).await.0
+    }
+
+    /// For a goal that takes no write. Also returns the instances as the last look read them.
+    async fn watch_for(&mut self, goal: &Goal<'_>) -> (Passed, BTreeMap<InstanceId, Rc<Candidate>>) {
         loop {
-            let sighting = self.look(&Goal::Healthy(groups, wanted)).await;
+            let sighting = self.look(goal).await;
             if let Some(end) = self.end_or_pause(&sighting, Ok(false)).await {
-                return self.conclude(sighting.judgement, end);
+                return (self.conclude(sighting.judgement, end), sighting.instances);
             }
         }
     }
@@ -73,10 +86,14 @@ impl<'a, C: Operator> Gate<'a, C> {
         self.reconciler.inspect(self.look_deadline, async |reads| self.watch.look(reads, goal).await).await
     }
 
+    async fn foresee(&mut self, goal: &Goal<'_>) -> Judgement {
+        let look = async |reads: &Inspector<C>| Box::pin(self.watch.preview(reads, goal)).await;
+        self.reconciler.inspect(self.look_deadline, look).await
+    }
+
     /// Reports what the goal would take, and why it would be refused. Only a failed read is an error.
     async fn preview(&mut self, goal: &Goal<'_>) -> Result<(), GateError> {
-        let look = async |reads: &Inspector<C>| Box::pin(self.watch.preview(reads, goal)).await;
-        let judgement = self.reconciler.inspect(self.look_deadline, look).await;
+        let judgement = self.foresee(goal).await;
         self.report.dry_run = true;
         if let Some(fault) = judgement.fault() {
             return Err(self.failed(fault.clone()).into());

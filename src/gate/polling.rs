@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Stop;
 use crate::cloud::{Fault, FaultKind};
@@ -16,6 +17,9 @@ const USUAL_PAUSE: Duration = Duration::from_secs(10);
 const GROUPS_FOR_A_PAUSE: usize = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// Turns true when someone wants the wait to end. Only a pause is cut short, so that no write is left in doubt.
+pub type Interrupt = watch::Receiver<bool>;
+
 pub struct Polling<'a> {
     pub timeout: Duration,
     give_up: Instant,
@@ -25,6 +29,7 @@ pub struct Polling<'a> {
     last_seen: Vec<String>,
     /// Is told what is being waited for, before each pause.
     progress: &'a dyn Fn(&str),
+    interrupt: Option<Interrupt>,
 }
 
 impl<'a> Polling<'a> {
@@ -36,7 +41,13 @@ impl<'a> Polling<'a> {
             wake_at: None,
             last_seen: Vec::new(),
             progress,
+            interrupt: None,
         }
+    }
+
+    /// For a further wait, with a time-out of its own.
+    pub fn begin_again(&mut self, timeout: Duration, interrupt: Option<Interrupt>) {
+        *self = Self { interrupt, ..Self::new(timeout, self.progress) };
     }
 
     /// Something has just been set going, so the next looks come soon.
@@ -68,7 +79,16 @@ impl<'a> Polling<'a> {
         // Gates that wait for the same thing fall out of step with each other.
         let is_contended = is_throttled || waits.iter().any(Wait::is_a_hold);
         let wake = now + if is_contended { pause.mul_f64(0.75 + chance / 2.0) } else { pause };
-        sleep_until(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await;
+        self.sleep(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await
+    }
+
+    async fn sleep(&mut self, until: Instant) -> Result<(), Stop> {
+        if let Some(interrupt) = &mut self.interrupt
+            && let Ok(Ok(_)) = timeout_at(until, interrupt.wait_for(|is_wanted| *is_wanted)).await
+        {
+            return Err(Stop::Interrupted);
+        }
+        sleep_until(until).await;
         Ok(())
     }
 

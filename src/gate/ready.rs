@@ -1,12 +1,18 @@
 //! `ready`: ends a drain, applies the tags, and waits until the instances are healthy in every group.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{Gate, GateError, Passed};
 use crate::cloud::{Answer, Operator};
 use crate::model::{InstanceId, Selector};
-use crate::plan::{self, Goal, ReadyTerms, Until};
+use crate::plan::{self, AfterWork, Census, Goal, ReadyTerms, Until};
 use crate::reconcile::Sighting;
+
+/// EC2's reads show a start well within this time.
+const READS_LAG_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub struct ReadyRequest<'a> {
@@ -16,10 +22,13 @@ pub struct ReadyRequest<'a> {
     pub allows_no_group: bool,
     /// Each instance must be ready in these as well.
     pub groups: &'a [Selector],
+    /// How their groups stood before the instances were worked on, and when that work ended.
+    pub after_work: Option<(&'a Census, Instant)>,
 }
 
 impl ReadyRequest<'_> {
-    pub const GATE: Self = Self { until: Until::Settled, ends_any_drain: false, allows_no_group: false, groups: &[] };
+    pub const GATE: Self =
+        Self { until: Until::Settled, ends_any_drain: false, allows_no_group: false, groups: &[], after_work: None };
 }
 
 impl<C: Operator> Gate<'_, C> {
@@ -48,9 +57,11 @@ impl<C: Operator> Gate<'_, C> {
         self.preview(&Goal::Ready(ids, self.ready_terms(request, &BTreeSet::new()))).await
     }
 
-    fn ready_terms<'t>(&self, request: ReadyRequest<'t>, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
-        let ReadyRequest { until, ends_any_drain, allows_no_group, groups } = request;
-        ReadyTerms { until, ends_any_drain, allows_no_group, groups, timeout: self.polling.timeout, back }
+    pub(super) fn ready_terms<'t>(&self, request: ReadyRequest<'t>, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
+        let ReadyRequest { until, ends_any_drain, allows_no_group, groups, after_work } = request;
+        let after_work =
+            after_work.map(|(before, ended)| AfterWork { before, reads_may_lag: ended.elapsed() < READS_LAG_FOR });
+        ReadyTerms { until, ends_any_drain, allows_no_group, groups, after_work, timeout: self.polling.timeout, back }
     }
 
     async fn put_back(&mut self, sighting: &Sighting) -> Answer<bool> {

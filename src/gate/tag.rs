@@ -120,7 +120,7 @@ impl<C: Operator> Gate<'_, C> {
         Ok(())
     }
 
-    async fn write_tag(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
+    pub(super) async fn write_tag(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
         let cloud = &self.reconciler.cloud;
         for ids in ids.chunks(IDS_PER_CALL) {
             self.reconciler

@@ -250,6 +250,12 @@ impl Candidate {
         matches!(self.status, InstanceStatus::Departing(Departure::SpotWarning | Departure::Reclaimed(_)))
     }
 
+    /// Whether it has ended, or AWS is about to end it.
+    pub fn is_ending(&self) -> bool {
+        let is_scaled_in = self.scaling.lifecycle().is_some_and(|state| state.phase() == Phase::Ending);
+        self.instance.state >= State::ShuttingDown || self.is_reclaimed() || is_scaled_in
+    }
+
     pub fn is_terminated(&self) -> bool {
         self.status == InstanceStatus::Departing(Departure::Down(State::Terminated))
     }

@@ -11,6 +11,7 @@ mod group;
 mod judge;
 mod owner;
 mod problem;
+mod roll;
 mod scope;
 mod status;
 mod successor;
@@ -28,11 +29,12 @@ pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide, spread};
 pub use judge::{
-    Answer, Depth, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Listing, Look, LookNeed, Proof,
-    ReadyTerms, Refusal, Release, Step, Streaks, Turn, Until, Wait, judge,
+    AfterWork, Answer, Census, Depth, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Listing, Look,
+    LookNeed, Proof, ReadyTerms, Refusal, Release, Step, Streaks, Turn, Until, Wait, judge,
 };
 pub use owner::{Owner, Owners, Title};
 pub use problem::{Hold, Problem, ProblemKind};
+pub use roll::{Entrant, batches, lasting_hold};
 pub use scope::{DirectoryNeed, is_searchable};
 pub use status::{InstanceStatus, Lag};
 pub use zones::Spread;

@@ -222,7 +222,7 @@ impl ProblemKind {
                 "none is needed: later sweeps take them in turn".into(),
             ),
             Self::Held(hold) => {
-                let (reason, fix) = hold_words(hold);
+                let (reason, fix) = hold.reason_and_fix();
                 (format!("not removed: {reason}"), fix)
             }
         }
@@ -253,39 +253,41 @@ fn unfit_words(unfit: &Unfit) -> (String, String) {
     }
 }
 
-fn hold_words(hold: &Hold) -> (String, String) {
-    match hold {
-        Hold::FaultyTags(text) => {
-            (format!("{text:?} in its tags may be a mistake"), "correct the instance's tags".into())
+impl Hold {
+    pub fn reason_and_fix(&self) -> (String, String) {
+        match self {
+            Self::FaultyTags(text) => {
+                (format!("{text:?} in its tags may be a mistake"), "correct the instance's tags".into())
+            }
+            Self::PortMove { .. } => (
+                "its new port or address is not serving yet".into(),
+                "wait, or find out why the new target fails its health check".into(),
+            ),
+            Self::NewStranger => (
+                "it has only just been registered, and EC2 may not show its tags yet".into(),
+                "wait, or tag the instance if it belongs here".into(),
+            ),
+            Self::UnseenRequest => (
+                "EC2 does not show its Spot request, which may carry its tags".into(),
+                "wait, or tag the instance itself".into(),
+            ),
+            Self::Floor { staying, floor, zone: Some(zone) } => (
+                format!("{staying} serving would stay in {zone}, and {ZONE_FLOOR_KEY} is {floor}"),
+                format!("add healthy members there, lower {ZONE_FLOOR_KEY}, or drain the instance with no time limit"),
+            ),
+            Self::Floor { staying, floor, zone: None } => (
+                format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
+                format!("add healthy members, lower {FLOOR_KEY}, or drain the instance with no time limit"),
+            ),
+            Self::ForSuccessor => (
+                "Auto Scaling is ending it, the floor cannot spare it yet, and another member is on its way in".into(),
+                "wait, or find out why that member fails its health check".into(),
+            ),
+            Self::StrangersOutnumber { strangers, members } => (
+                format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
+                format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
+            ),
+            Self::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),
         }
-        Hold::PortMove { .. } => (
-            "its new port or address is not serving yet".into(),
-            "wait, or find out why the new target fails its health check".into(),
-        ),
-        Hold::NewStranger => (
-            "it has only just been registered, and EC2 may not show its tags yet".into(),
-            "wait, or tag the instance if it belongs here".into(),
-        ),
-        Hold::UnseenRequest => (
-            "EC2 does not show its Spot request, which may carry its tags".into(),
-            "wait, or tag the instance itself".into(),
-        ),
-        Hold::Floor { staying, floor, zone: Some(zone) } => (
-            format!("{staying} serving would stay in {zone}, and {ZONE_FLOOR_KEY} is {floor}"),
-            format!("add healthy members there, lower {ZONE_FLOOR_KEY}, or drain the instance with no time limit"),
-        ),
-        Hold::Floor { staying, floor, zone: None } => (
-            format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
-            format!("add healthy members, lower {FLOOR_KEY}, or drain the instance with no time limit"),
-        ),
-        Hold::ForSuccessor => (
-            "Auto Scaling is ending it, the floor cannot spare it yet, and another member is on its way in".into(),
-            "wait, or find out why that member fails its health check".into(),
-        ),
-        Hold::StrangersOutnumber { strangers, members } => (
-            format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
-            format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
-        ),
-        Hold::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),
     }
 }

@@ -30,6 +30,14 @@ pub struct View {
     pub spread: Spread,
 }
 
+impl View {
+    /// Lends it to the planner, as it was judged.
+    pub fn ask<T>(&self, directory: &Directory, question: impl FnOnce(Snapshot) -> T) -> T {
+        let candidates = &Vec::from_iter(self.candidates.iter().map(Rc::as_ref));
+        question(Snapshot { directory, group: &self.group, is_retagged: false, targets: &self.targets, candidates })
+    }
+}
+
 impl<C: Cloud> Inspector<'_, C> {
     /// Every group, without its tags.
     pub async fn listing(&self) -> Answer<Rc<Directory>> {
@@ -91,11 +99,11 @@ impl<C: Cloud> Inspector<'_, C> {
         let (fleet, directory) = (Fleet::new(distinct.into_values().collect()), self.reader.groups().directory());
         let view = |(&group, targets): (&&Group, Vec<Registration>)| {
             let candidates = fleet.around(group, directory.policy(&group.id), &targets);
-            let borrowed = Vec::from_iter(candidates.iter().map(Rc::as_ref));
-            let snapshot =
-                Snapshot { directory: &directory, group, is_retagged: false, targets: &targets, candidates: &borrowed };
-            let (decisions, shortfall, spread) = (decide(snapshot), below_floor(snapshot), spread(snapshot));
-            View { group: group.clone(), targets, candidates, decisions, shortfall, spread }
+            let (decisions, shortfall, zones) = Default::default();
+            let read = View { group: group.clone(), targets, candidates, decisions, shortfall, spread: zones };
+            let (decisions, shortfall, spread) =
+                read.ask(&directory, |each| (decide(each), below_floor(each), spread(each)));
+            View { decisions, shortfall, spread, ..read }
         };
         Ok(groups.iter().zip(lists).map(view).collect())
     }

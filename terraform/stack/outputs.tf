@@ -44,7 +44,7 @@ output "read_only_policy_json" {
 }
 
 output "operator_policy_json" {
-  description = "An IAM policy for every command, with sync, drain and undrain."
+  description = "An IAM policy for every command, with sync, drain, undrain and roll."
   value       = local.policies.operator
 }
 

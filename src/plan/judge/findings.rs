@@ -53,7 +53,14 @@ impl<'a> Findings<'a> {
         let wait = Wait::Failed { group: group.cloned(), fault: fault.clone() };
         if !fault.is_worth_waiting_out() {
             self.refuse(Refusal::Failed(fault.clone()));
-        } else if !self.waits.contains(&wait) {
+        } else {
+            self.wait_once(wait);
+        }
+    }
+
+    /// For a reason that several instances can share.
+    pub fn wait_once(&mut self, wait: Wait) {
+        if !self.waits.contains(&wait) {
             self.wait(wait);
         }
     }

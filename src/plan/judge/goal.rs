@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::AfterWork;
 use crate::model::{Drain, GroupId, InstanceId, Selector};
 
 pub enum Goal<'a> {
@@ -10,6 +11,8 @@ pub enum Goal<'a> {
     Ready(&'a [InstanceId], ReadyTerms<'a>),
     /// No group of ours lists any of the instances, and none is about to.
     Drained(&'a [InstanceId], DrainTerms<'a>),
+    /// The targets in each instance's groups have been counted.
+    Counted(&'a [InstanceId]),
     /// Each group has this many healthy targets.
     Healthy(&'a [GroupId], usize),
 }
@@ -30,6 +33,8 @@ pub struct ReadyTerms<'a> {
     pub allows_no_group: bool,
     /// The groups that must want each instance, whatever its tags say so far.
     pub groups: &'a [Selector],
+    /// The instances have been worked on, which may have ended them.
+    pub after_work: Option<AfterWork<'a>>,
     /// How long the request may wait in all.
     pub timeout: Duration,
     /// The instances whose drain this request has seen end. A drain that they have now is someone else's.
@@ -61,7 +66,7 @@ pub enum DrainKind {
 impl Goal<'_> {
     pub fn instances(&self) -> &[InstanceId] {
         match self {
-            Self::Ready(ids, _) | Self::Drained(ids, _) => ids,
+            Self::Ready(ids, _) | Self::Drained(ids, _) | Self::Counted(ids) => ids,
             Self::Healthy(..) => &[],
         }
     }

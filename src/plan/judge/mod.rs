@@ -3,6 +3,7 @@
 //! It says *done* only on proof. Each instance must have a ground for it, and a group that was not read is a reason
 //! to wait, never an empty group.
 
+mod back;
 mod drained;
 mod findings;
 mod goal;
@@ -19,6 +20,7 @@ mod wording;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+pub use self::back::{AfterWork, Census, Headcount};
 use self::findings::Findings;
 pub use self::goal::{DrainKind, DrainTerms, Goal, ReadyTerms, Until};
 pub use self::look::{Depth, Listing, Look, LookNeed};
@@ -26,7 +28,7 @@ pub use self::streak::Streaks;
 pub use self::turn::{Step, Turn};
 use super::{Absence, Change, Departure, Problem, ProblemKind};
 use crate::cloud::{Fault, Write};
-use crate::model::{Drain, Endpoint, GroupId, Health, InstanceId, Lifecycle};
+use crate::model::{Drain, Endpoint, GroupId, Health, InstanceId, Lifecycle, Readiness, State};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -55,6 +57,8 @@ pub enum Ground {
     NothingToWrite,
     /// The group keeps it, and the reply has a problem that says why.
     Kept(GroupId),
+    /// The group was read, and has this many targets.
+    Counted(GroupId, Headcount),
     /// It asks for none, and the request allows that.
     NoGroup,
     /// It has ended.
@@ -91,8 +95,9 @@ pub enum Wait {
     Passing(Problem),
     TooFew {
         group: GroupId,
-        healthy: usize,
+        found: usize,
         wanted: usize,
+        asked: Readiness,
     },
 }
 
@@ -101,6 +106,7 @@ pub enum InstanceWait {
     /// EC2 does not list it.
     Unseen,
     Pending,
+    Down(State),
     /// With its Auto Scaling state, if that is known.
     NotInService(Option<Lifecycle>),
     /// EC2 does not list its Spot request, which may carry its tags.
@@ -185,8 +191,12 @@ pub struct Judgement {
 pub fn judge(goal: &Goal, look: &Look) -> Judgement {
     let mut findings = Findings::new(look);
     match goal {
+        Goal::Ready(ids, terms) if let Some(after) = terms.after_work => {
+            back::examine(ids, terms, after, &mut findings)
+        }
         Goal::Ready(ids, terms) => ready::examine(ids, terms, &mut findings),
         Goal::Drained(ids, terms) => drained::examine(ids, terms, &mut findings),
+        Goal::Counted(ids) => back::take_census(ids, &mut findings),
         Goal::Healthy(groups, wanted) => groups.iter().for_each(|id| count_healthy(id, *wanted, &mut findings)),
     }
     findings.conclude(goal.instances())
@@ -195,7 +205,9 @@ pub fn judge(goal: &Goal, look: &Look) -> Judgement {
 fn count_healthy(group: &GroupId, wanted: usize, findings: &mut Findings) {
     let Some(listing) = findings.listing(group, Depth::Targets) else { return };
     match listing.targets.iter().filter(|listed| listed.health == Health::Healthy).count() {
-        healthy if healthy < wanted => findings.wait(Wait::TooFew { group: group.clone(), healthy, wanted }),
+        found if found < wanted => {
+            findings.wait(Wait::TooFew { group: group.clone(), found, wanted, asked: Readiness::Healthy })
+        }
         count => findings.proofs.push(Proof::Healthy { group: group.clone(), count }),
     }
 }

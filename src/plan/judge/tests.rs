@@ -130,6 +130,7 @@ fn ready(look: &Look) -> Judgement {
         ends_any_drain: false,
         allows_no_group: false,
         groups: &[],
+        after_work: None,
         timeout: Duration::from_secs(600),
         back: &BTreeSet::new(),
     };
@@ -434,5 +435,35 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
         (Turn::Claimed { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
     ] {
         assert_eq!(turn.next(&[other.clone(), vec![member.clone()]].concat(), now), expected, "{turn:?} {other:?}");
+    }
+}
+
+#[test]
+fn after_work_an_instance_is_ready_or_others_have_taken_its_place() {
+    fn ends(account: &mut Account) -> &mut Account {
+        account.host(1).state = State::Terminated;
+        account.seat("web", 1, None)
+    }
+    let rows: [(Edit, bool, &str); _] = [
+        (|_| (), false, "done:"),
+        (|a| _ = a.seat("web", 1, Some(Health::Initial)), false, "wait: is initial"),
+        (|a| a.host(1).state = State::Stopped, true, "wait: is stopped"),
+        (|a| a.host(1).state = State::Stopped, false, "refuse: start it"),
+        (|a| _ = ends(a), false, "wait: web has 1 of 2 healthy"),
+        (|a| _ = a.seat("web", 1, None).fleet.remove(&1), false, "wait: web has 1 of 2 healthy"),
+        (|a| _ = a.seat("web", 1, None).scaling(1, scaled("Terminating:Wait", &[])), false, "wait: 1 of 2"),
+        (|a| _ = ends(a).seat("web", 1, HEALTHY), false, "wait: web has 1 of 2 healthy"),
+        (|a| _ = ends(a).member(3, Some(Health::Initial)), false, "wait: web has 1 of 2 healthy"),
+        (|a| _ = ends(a).member(3, HEALTHY), false, "done:"),
+        (|a| _ = ends(a).member(3, HEALTHY).group("web", &[(READY_KEY, "90s")]), false, "wait: healthy for 1m 30s"),
+        (|a| _ = ends(a).group("web", &[(READY_KEY, "registered")]), false, "wait: 1 of 2 registered"),
+    ];
+    let Answer::Done(proof) = judge(&Goal::Counted(&[id(1)]), &Account::with(|_| ()).look()).answer else { panic!() };
+    let (before, back, timeout) = (&Census::from(&proof[..]), &BTreeSet::new(), Duration::from_secs(600));
+    for (edit, reads_may_lag, expected) in rows {
+        let (until, after_work) = (Until::Settled, Some(AfterWork { before, reads_may_lag }));
+        let terms =
+            ReadyTerms { until, ends_any_drain: false, allows_no_group: true, groups: &[], after_work, timeout, back };
+        expect(judge(&Goal::Ready(&[id(1)], terms), &Account::with(edit).look()), expected);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use humantime::format_duration;
 
 use super::{InstanceWait, LookNeed, Refusal, TargetWait, Wait};
-use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle, READY_KEY};
+use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle, READY_KEY, Readiness};
 use crate::plan::Problem;
 
 impl fmt::Display for Wait {
@@ -36,7 +36,14 @@ impl fmt::Display for Wait {
             Self::NotWanted { group, instance, why_closed: None } => {
                 write!(f, "the tags of {instance} name neither {} nor a label of it", group.name())
             }
-            Self::TooFew { group, healthy, wanted } => write!(f, "{} has {healthy} of {wanted} healthy", group.name()),
+            Self::TooFew { group, found, wanted, asked } => {
+                write!(f, "{} has {found} of {wanted} ", group.name())?;
+                match asked {
+                    Readiness::Registered => f.write_str("registered"),
+                    Readiness::Healthy => f.write_str("healthy"),
+                    Readiness::HealthyFor(span) => write!(f, "healthy for {}", format_duration(*span)),
+                }
+            }
         }
     }
 }
@@ -44,6 +51,7 @@ impl fmt::Display for Wait {
 fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
     match why {
         InstanceWait::Unseen => format!("EC2 does not list {id}"),
+        InstanceWait::Down(state) => format!("{id} is {state}"),
         InstanceWait::Pending => format!("{id} is pending"),
         InstanceWait::NotInService(Some(Lifecycle(state))) => format!("{id} is {state} in Auto Scaling"),
         InstanceWait::NotInService(None) => format!("Auto Scaling does not show {id}"),

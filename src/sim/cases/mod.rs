@@ -4,6 +4,7 @@ mod edges;
 mod gate;
 mod group_rules;
 mod maintenance;
+mod roll;
 mod scaling;
 
 use std::time::Duration;

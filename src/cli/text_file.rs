@@ -1,0 +1,28 @@
+//! Reads a file that a person names, as an editor or a shell has saved it.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::output::Error;
+
+pub struct TextFile(Vec<u8>);
+
+impl TextFile {
+    /// `-` is standard input. `too_large` says why a file of more than `limit` bytes is refused.
+    pub fn read(path: &Path, limit: usize, too_large: &str) -> Result<Self, Error> {
+        let unreadable = |error| Error::bad_payload(format!("cannot read {}: {error}", path.display()));
+        let source: Box<dyn Read> = match path.to_str() {
+            Some("-") => Box::new(std::io::stdin()),
+            _ => Box::new(File::open(path).map_err(unreadable)?),
+        };
+        let mut bytes = Vec::new();
+        source.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        if bytes.len() > limit { Err(Error::bad_payload(too_large)) } else { Ok(Self(bytes)) }
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        encoding_rs::UTF_8.decode(&self.0).0
+    }
+}
