@@ -327,7 +327,6 @@ fn targets_of<'g>(
     owners: &Owners,
     directory: &Directory,
 ) -> Vec<&'g Registration> {
-    let is_open = directory.policy(&group.id).is_some_and(|policy| closed(group, policy).is_none());
     let hosts = group.hosts_of(&candidate.instance);
     let may_be_its = |listed: &&Registration| {
         let Some((_, is_outside)) = hosts.iter().find(|(host, _)| *host == listed.target.endpoint.host) else {
@@ -338,7 +337,7 @@ fn targets_of<'g>(
             Some(Owner { title: Title::BestKnown, .. }) => {
                 *is_outside && !candidate.ports_in(group, directory).is_empty()
             }
-            _ => *is_outside && (is_open || listed.target.is_outside_vpc()),
+            _ => *is_outside,
         }
     };
     listing.targets.iter().filter(may_be_its).collect()

@@ -311,6 +311,10 @@ fn drained_needs_every_group_of_ours_to_have_let_it_go() {
         (|a| _ = a.fleet.remove(&1), "done:"),
         (|a| _ = a.seat("web", 1, HEALTHY).fleet.remove(&1), "wait: EC2 does not list"),
         (|a| _ = a.twins("a", &[1]), "done:"),
+        (
+            |a| _ = a.twins("a", &[1]).tag(1, GROUPS_KEY, "").group("web", &[(MODE_KEY, "off")]).fleet.remove(&2),
+            "refuse: not opted in",
+        ),
         (|a| _ = a.twins("all", &[1, 2]), "refuse: also the address of i-00000002"),
         (
             |a| _ = a.twins("all", &[1]).tag(1, GROUPS_KEY, "").group("web", &[(FLOOR_KEY, "0")]).fleet.remove(&2),
