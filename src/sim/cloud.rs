@@ -322,6 +322,7 @@ impl Cloud for Client {
 
     async fn scheduled_events(&self, _: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
         self.call(Action::Schedule, &[], |world| {
+            self.tell(world, Fact::Schedule(world.schedule.clone()));
             Ok(Page { items: world.schedule.clone().into_iter().collect(), next: None })
         })
         .await

@@ -10,7 +10,7 @@ use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
 use super::world::DRAIN_TIME;
 use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
-use crate::model::{DRAIN_KEY, FLOOR_KEY, InstanceId, State};
+use crate::model::{FLOOR_KEY, InstanceId, State};
 use crate::plan::Until;
 
 /// The gate function's timeout.
@@ -51,7 +51,7 @@ impl Story {
     }
 
     /// Mostly time enough to finish.
-    fn any_patience(&self) -> Duration {
+    pub fn any_patience(&self) -> Duration {
         Duration::from_secs(self.pick(&[15, 100, 400, 400, 800]))
     }
 
@@ -85,14 +85,7 @@ impl Story {
     /// As Terraform does it: launch the new, wait until it is ready, drain the old, end the old.
     pub fn replace_instance(&self) -> Option<()> {
         let (story, old) = (self.clone(), self.any(|each| each.state == State::Running && each.lifecycle.is_none())?);
-        let new = self.change(|world| {
-            let (like, id) = (world.machines[&old].clone(), world.instance(None));
-            let machine = world.machines.get_mut(&id).unwrap();
-            (machine.state, machine.tags, machine.profile) = (State::Pending, like.tags, like.profile);
-            machine.tags.remove(DRAIN_KEY);
-            id
-        });
-        self.pass(new.clone(), State::Pending, State::Running);
+        let new = self.launch_like(&old);
         self.start_job(async move {
             story.ask(Ask::Ready, &new, story.any_patience()).await?;
             story.destroy(old).await?;

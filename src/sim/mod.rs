@@ -4,7 +4,9 @@
 mod cases;
 mod cloud;
 mod gates;
+mod maintenance;
 mod oracle;
+mod rolls;
 #[cfg(test)]
 mod scale;
 mod scaling;

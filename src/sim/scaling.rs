@@ -25,12 +25,28 @@ impl Story {
     }
 
     pub fn scale_in(&self) -> Option<()> {
-        let id = self.any_in_service()?;
-        self.emit(self.change(|world| {
-            world.scale(&id, "Terminating:Wait");
-            world.event(&id, EventKind::ScaleIn { group: SCALING_GROUP.into(), hook: DRAIN_HOOK.into() })
-        }));
+        self.end(&self.any_in_service()?);
         Some(())
+    }
+
+    /// The old instance is ended as soon as the new one is in service, or even before.
+    pub fn refresh(&self) -> Option<()> {
+        let (story, old) = (self.clone(), self.any_in_service()?);
+        self.enter_service_later(self.launch_like(&old));
+        self.spawn(async move {
+            sleep(story.up_to(60)).await;
+            if story.world.borrow().machines[&old].lifecycle == Some("InService") {
+                story.end(&old);
+            }
+        });
+        Some(())
+    }
+
+    fn end(&self, id: &InstanceId) {
+        self.emit(self.change(|world| {
+            world.scale(id, "Terminating:Wait");
+            world.event(id, EventKind::ScaleIn { group: SCALING_GROUP.into(), hook: DRAIN_HOOK.into() })
+        }));
     }
 
     /// Nothing announces that an instance is set aside.

@@ -5,26 +5,31 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::Action;
 use super::gates::LONGEST_TIMED_DRAIN;
 use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
+use super::{Action, Sim};
 use crate::cloud::FaultKind;
 use crate::model::{DRAIN_KEY, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 
 impl Story {
-    async fn check_settling(&self) {
-        // However its gate ended, no instance is out for good.
-        sleep(DRAIN_TIME + LONGEST_TIMED_DRAIN).await;
+    pub async fn check_two_sweeps(&self) -> Sim {
         let sim = self.environment();
         sim.sweep().await;
         sleep(Duration::from_secs(60)).await;
         let report = sim.sweep().await;
         assert_eq!(report.failures, [], "a sweep failed in fair weather");
         self.consult(|oracle, world| oracle.check_converged(world, &report));
+        sim
+    }
+
+    async fn check_settling(&self) {
+        // However its gate or its roll ended, no instance is out for good.
+        sleep(DRAIN_TIME + LONGEST_TIMED_DRAIN).await;
+        let sim = self.check_two_sweeps().await;
 
         sleep(DRAIN_TIME).await;
         sim.world().calls.clear();
@@ -72,6 +77,7 @@ async fn judge(seed: u64, narrate: bool) -> Tally {
         story.consult(|oracle, world| oracle.check_events_converged(world));
     }
     story.check_settling().await;
+    story.check_maintenance().await;
     story.check_liveness().await;
     story.check_isolation().await;
     story.consult(|oracle, _| oracle.tally.clone())
@@ -110,6 +116,9 @@ pub fn check(seeds: std::ops::Range<u64>) {
     assert!(tally.total("excused: overtaken") * 1000 <= writes * 2);
     let answers = tally.total("answer");
     assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
+    for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
+        assert!(tally.total(sign) > count / 30, "the stories have gone quiet about {sign}");
+    }
     assert!(tally.total("false answer") * 1000 <= answers * 10);
     assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 5);
     assert!(tally.total("left to the sweep") <= tally.total("story: events alone"));

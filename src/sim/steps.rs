@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::ROLE;
 use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
-use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP};
+use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
+use super::{MAINTENANCE_LEAD, ROLE};
 use crate::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,
-    LABELS_KEY, MODE_KEY, REJOIN_KEY, SELECT_KEY, State,
+    LABELS_KEY, MODE_KEY, READY_KEY, REJOIN_KEY, SELECT_KEY, State, ZONE_FLOOR_KEY,
 };
 use crate::reconcile::Trigger;
 
@@ -34,7 +34,7 @@ const ENTRIES: [&str; 13] = [
 type Step = fn(&Story) -> Option<()>;
 
 /// Each with how often it is taken.
-const STEPS_WITH_EVENTS: [(usize, Step); 19] = [
+const STEPS_WITH_EVENTS: [(usize, Step); 22] = [
     (4, Story::launch),
     (2, |story| story.pass(story.any_unwarned()?, State::Stopping, State::Stopped)),
     (1, |story| story.pass(story.any(|each| each.state == State::Stopped)?, State::Pending, State::Running)),
@@ -52,6 +52,9 @@ const STEPS_WITH_EVENTS: [(usize, Step); 19] = [
     (1, Story::replace_group),
     (1, Story::add_labelled_group),
     (1, Story::scale_in),
+    (1, Story::refresh),
+    (1, |story| story.retag_group(ZONE_FLOOR_KEY, &[Some("1"), Some("1"), Some("2"), None])),
+    (1, |story| story.retag_group(READY_KEY, &[Some("registered"), Some("30s"), None])),
     (1, |story| {
         story.retag_group(SELECT_KEY, &[Some("Role=web"), Some("Role=web"), Some("Role=db"), Some("Team=web"), None])
     }),
@@ -60,12 +63,15 @@ const STEPS_WITH_EVENTS: [(usize, Step); 19] = [
     (1, |story| story.retag(&story.any_running()?, ROLE, story.pick(&[Some("web"), Some("db"), None]))),
 ];
 
-const STEPS_WITHOUT_EVENTS: [(usize, Step); 11] = [
+const STEPS_WITHOUT_EVENTS: [(usize, Step); 14] = [
     (1, Story::deregister_by_hand),
     (1, Story::register_by_hand),
     (1, Story::misspell_key),
     (1, Story::move_address),
     (1, Story::lose_zone),
+    (1, Story::shift_zone),
+    (2, Story::schedule_maintenance),
+    (1, Story::roll),
     (1, Story::stand_by),
     (1, Story::patch_in_parallel),
     (1, Story::ask_if_ready),
@@ -119,6 +125,7 @@ impl Story {
         );
         let ended = self.any(|each| each.state == State::Terminated);
         let original = if kind == 10 { self.any(|each| each.vpc != TWIN_VPC) } else { None };
+        let zone = self.pick(&ZONES);
         self.change(|world| {
             let id = world.instance((kind > 2).then_some(list.as_str()));
             if matches!(kind, 0 | 7 | 9) {
@@ -127,9 +134,11 @@ impl Story {
             let freed = ended.map(|old| &world.machines[&old]).filter(|old| old.vpc == world.machines[&id].vpc);
             let freed =
                 freed.map(|old| old.addresses[0]).filter(|old| world.holder(&Host::Address((*old).into())).is_none());
+            // Which of two twins owns an address can be a toss-up, and must not decide its zone.
+            let zone = original.as_ref().map_or(zone, |original| world.machines[original].zone);
             let twinned = original.map(|original| world.machines[&original].addresses[0]);
             let machine = world.machines.get_mut(&id).unwrap();
-            (machine.state, machine.profile) = (state, profile);
+            (machine.state, machine.profile, machine.zone) = (state, profile, zone);
             machine.tags.extend(role.map(|role| (ROLE.into(), role.into())));
             machine.addresses[0] = twinned.or(freed).unwrap_or(machine.addresses[0]);
             match kind {
@@ -148,6 +157,20 @@ impl Story {
         })
     }
 
+    /// Launches an instance like another, as its replacement.
+    pub fn launch_like(&self, old: &InstanceId) -> InstanceId {
+        let new = self.change(|world| {
+            let (like, id) = (world.machines[old].clone(), world.instance(None));
+            let machine = world.machines.get_mut(&id).unwrap();
+            (machine.state, machine.tags, machine.profile) = (State::Pending, like.tags, like.profile);
+            (machine.zone, machine.lifecycle) = (like.zone, like.lifecycle.map(|_| "Pending:Wait"));
+            machine.tags.remove(DRAIN_KEY);
+            id
+        });
+        self.pass(new.clone(), State::Pending, State::Running);
+        new
+    }
+
     fn launch(&self) -> Option<()> {
         let id = self.add_instance(State::Pending);
         if self.world.borrow().machines[&id].lifecycle.is_some() {
@@ -164,6 +187,8 @@ impl Story {
             machine.state = state;
             if state == State::Pending {
                 (machine.launched, machine.warned) = (now, false);
+                // On other hardware, an event that is still ahead is called off.
+                world.schedule.retain(|each, event| each != id || event.not_before - MAINTENANCE_LEAD < now);
             }
             world.event(id, EventKind::Entered(state))
         }));
@@ -304,6 +329,18 @@ impl Story {
             story.change(|world| world.weather.in_failed_zone.clear());
         });
         Some(())
+    }
+
+    /// Some shifts outlast the story.
+    fn shift_zone(&self) -> Option<()> {
+        let (story, zone, lasts) = (self.clone(), self.pick(&ZONES), self.up_to(200));
+        self.change(|world| world.shifted = Some(zone));
+        self.chance(0.8).then(|| {
+            self.spawn(async move {
+                sleep(lasts).await;
+                story.change(|world| world.shifted = None);
+            });
+        })
     }
 
     fn sweep_now(&self) -> Option<()> {

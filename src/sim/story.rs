@@ -12,7 +12,7 @@ use super::oracle::Oracle;
 use super::weather::Weather;
 use super::world::{DRAIN_TIME, WARM_UP, World};
 use super::{Client, Sim};
-use crate::model::{Family, Kind, LABELS_KEY, State};
+use crate::model::{Family, Kind, LABELS_KEY, State, ZONE_FLOOR_KEY};
 use crate::reconcile::{Report, Trigger};
 
 const STEPS: usize = 30;
@@ -26,6 +26,8 @@ pub struct Story {
     oracle: Rc<RefCell<Oracle>>,
     /// No event is lost, no sweep runs, and nothing changes that raises no event.
     pub events_alone: bool,
+    /// Whether the stack reads EC2's scheduled events.
+    pub has_maintenance: bool,
     due: Rc<RefCell<Vec<(Trigger, u8)>>>,
     idle: Rc<RefCell<Vec<Sim>>>,
     slots: Rc<Semaphore>,
@@ -56,7 +58,8 @@ impl Story {
     }
 
     pub fn cold_environment(&self) -> Sim {
-        Sim::with_client(Client::new(self.world.clone(), Some(self.oracle.clone())), self.world.clone())
+        let sim = Sim::with_client(Client::new(self.world.clone(), Some(self.oracle.clone())), self.world.clone());
+        if self.has_maintenance { sim.with_maintenance() } else { sim }
     }
 
     pub fn consult<T>(&self, ask: impl FnOnce(&mut Oracle, &World) -> T) -> T {
@@ -115,7 +118,8 @@ impl Story {
         let sim = self.environment();
         let life = if self.chance(0.08) { self.up_to(1) } else { Duration::from_secs(60) };
         let report = timeout(life, sim.run(&triggers)).await;
-        if let Ok(Report { problems, failures, .. }) = &report {
+        if let Ok(whole @ Report { problems, failures, .. }) = &report {
+            self.consult(|oracle, _| oracle.note_passing_holds(whole));
             self.world.borrow().say(format_args!("a run ends: {problems:?} {failures:?}"));
             self.idle.borrow_mut().insert(0, sim);
         }
@@ -138,8 +142,11 @@ impl Story {
             let (mode, label) = (self.pick(modes), self.pick(&["edge", "", ""]));
             // A short drain ends while the story still edits tags.
             let delay = self.pick(&[DRAIN_TIME, DRAIN_TIME, DRAIN_TIME / 10, DRAIN_TIME / 100]);
+            let (zone_floor, is_cross_zone) = (self.chance(0.25), self.chance(0.7));
             self.change(|world| {
                 let id = world.group_of(kind, name, mode);
+                zone_floor.then(|| world.tag_group(&id, ZONE_FLOOR_KEY, "1"));
+                world.pool(&id).is_cross_zone = is_cross_zone;
                 world.tag_group(&id, LABELS_KEY, label);
                 world.pool(&id).delay = delay;
             });
@@ -183,9 +190,11 @@ impl Story {
 pub async fn tell(seed: u64, narrate: bool) -> Story {
     let mut world = World::new(seed);
     let events_alone = world.chance(0.25);
+    let has_maintenance = !events_alone && world.chance(0.4);
     world.narrate = narrate;
     let story = Story {
         events_alone,
+        has_maintenance,
         world: Rc::new(RefCell::new(world)),
         oracle: Rc::new(RefCell::new(Oracle::new(events_alone))),
         due: Rc::default(),

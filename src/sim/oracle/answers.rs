@@ -12,8 +12,12 @@ use crate::sim::world::{VPC, World};
 #[strum(serialize_all = "snake_case")]
 pub enum Word {
     Ready,
+    /// A roll is through with it.
+    Back,
     Drained,
-    LastDrain { had_time_to_wait: bool },
+    LastDrain {
+        had_time_to_wait: bool,
+    },
     Hook,
 }
 
@@ -33,6 +37,10 @@ impl View<'_> {
         match (word, self.instance(id)) {
             (Word::Ready, None) => Some(Rule::DoesNotBelong),
             (Word::Ready, Some(instance)) => self.objection_to_ready(instance),
+            (Word::Back, Some(instance)) if !instance.is_ending() && instance.asks_for_a_group() => {
+                self.objection_to_ready(instance)
+            }
+            (Word::Back, _) => None,
             (_, Some(instance)) if instance.machine.state < State::ShuttingDown => {
                 self.objection_to_drained(word, instance)
             }
@@ -42,8 +50,11 @@ impl View<'_> {
 
     fn objection_to_ready(&self, instance: Seen) -> Option<Rule> {
         let serves = |endpoint: &Endpoint| {
-            let listed =
-                self.targets.iter().find(|each| each.target.endpoint == *endpoint && each.health == Health::Healthy);
+            let is_enough = |health| match self.tag("targetsync:ready") {
+                Some("registered") => health != Health::Draining,
+                _ => health == Health::Healthy,
+            };
+            let listed = self.targets.iter().find(|each| each.target.endpoint == *endpoint && is_enough(each.health));
             listed.and_then(|listed| self.owner(&listed.target)).is_some_and(|owner| owner.id == instance.id)
         };
         let is_taken = self.mode().is_some() && instance.is_admitted() && !instance.is_unfit();
@@ -84,7 +95,7 @@ impl View<'_> {
         }
     }
 
-    /// A rival's timed tag counts against the floor at once. But while the rival is listed, it still serves.
+    /// A rival's timed tag or window counts against the floor at once. But while the rival is listed, it still serves.
     pub fn is_below_its_floor_without(&self, target: &Target) -> bool {
         let owner = self.owner(target).map(|owner| owner.id);
         let rivals = self.instances().filter(|each| each.has_timed_drain() && Some(each.id) != owner);
@@ -93,7 +104,9 @@ impl View<'_> {
             tags.insert("targetsync:drain".into(), "false".into());
             Fact::Tags(rival.id.clone(), tags)
         };
-        let facts = Vec::from_iter(rivals.map(undrained));
+        let mut schedule = self.schedule.clone().into_owned();
+        schedule.retain(|id, _| Some(id) == owner);
+        let facts = Vec::from_iter(rivals.map(undrained).chain([Fact::Schedule(schedule)]));
         self.believing(&facts).objection(Write::Deregister, target) == Some(Rule::HeldFloor)
     }
 

@@ -19,7 +19,7 @@ pub use self::view::{Fact, View};
 use super::world::World;
 use crate::cloud::Write;
 use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
-use crate::plan::Problem;
+use crate::plan::{Hold, Problem, ProblemKind};
 use crate::reconcile::Report;
 
 #[derive(Default)]
@@ -49,6 +49,9 @@ impl Oracle {
                 write == Write::Deregister && truth.owner(target).is_some_and(|owner| owner.has_timed_drain());
             if is_timed {
                 self.tally.count("timed drain");
+            }
+            if is_timed && truth.owner(target).is_some_and(|owner| owner.is_in_its_window()) {
+                self.tally.count("maintenance: a drain");
             }
             let Some((rule, excuse)) = judge(world, told, &truth, &what, true, |view| view.objection(write, target))
             else {
@@ -86,6 +89,17 @@ impl Oracle {
                 (_, false, _) => self.tally.count("left to the hook's time-out: an untagged instance"),
                 (_, _, true) => self.tally.count("left to the hook's time-out: a group keeps the instance"),
                 _ => panic!("the hook still holds {}\n{}", each.id, describe(&view)),
+            }
+        }
+    }
+
+    /// Counts the holds in a run's report that only a story in full swing can have.
+    pub fn note_passing_holds(&mut self, report: &Report) {
+        for problem in &report.problems {
+            match &problem.kind {
+                ProblemKind::Held(Hold::ForSuccessor) => self.tally.count("reported: a hold for a successor"),
+                ProblemKind::Held(Hold::Floor { zone: Some(_), .. }) => self.tally.count("reported: a zone's floor"),
+                _ => {}
             }
         }
     }

@@ -29,6 +29,7 @@ pub enum Rule {
     HeldNewStranger,
     HeldUnseenRequest,
     HeldFloor,
+    HeldForSuccessor,
     HeldStrangersOutnumber,
     HeldUnreadableTag,
     StillListed,
@@ -50,6 +51,30 @@ pub enum Fate {
     Departs,
     Removed,
     TimedDrain,
+}
+
+/// One target that is not draining.
+struct Row<'a> {
+    listed: &'a Registration,
+    owner: Option<Seen<'a>>,
+    fate: Fate,
+}
+
+impl<'a> Row<'a> {
+    fn zone(&self) -> Option<&'a str> {
+        let listed = self.listed.target.zone.as_deref().filter(|zone| *zone != "all");
+        self.owner.map(|owner| owner.machine.zone).or(listed)
+    }
+}
+
+fn serving_among<'a, 'r>(rows: impl Iterator<Item = &'r (&'a Registration, Option<Seen<'a>>)>) -> BTreeSet<&'a Endpoint>
+where
+    'a: 'r,
+{
+    let reached = Vec::from_iter(rows.map(|(listed, _)| *listed).filter(|listed| !listed.is_shifted));
+    let fails_open = reached.iter().all(|listed| listed.health != Health::Healthy);
+    let serves = |listed: &&Registration| listed.health == if fails_open { Health::Unhealthy } else { Health::Healthy };
+    reached.into_iter().filter(serves).map(|listed| &listed.target.endpoint).collect()
 }
 
 impl View<'_> {
@@ -99,47 +124,73 @@ impl View<'_> {
     /// What should become of each target that is not draining.
     pub fn fates(&self) -> Vec<(&Registration, Fate)> {
         let listed = self.targets.iter().filter(|listed| listed.health != Health::Draining);
-        let rows: Vec<_> = listed.map(|listed| (listed, self.owner(&listed.target))).collect();
-        let remaining = || rows.iter().filter(|(_, owner)| !owner.is_some_and(Seen::departs));
-        let fails_open = remaining().all(|(listed, _)| listed.health != Health::Healthy);
-        let serves =
-            |listed: &Registration| listed.health == if fails_open { Health::Unhealthy } else { Health::Healthy };
-        let serving: BTreeSet<&Endpoint> =
-            remaining().filter(|(each, _)| serves(each)).map(|(each, _)| &each.target.endpoint).collect();
+        let owners = Vec::from_iter(listed.map(|listed| (listed, self.owner(&listed.target))));
+        let serving = serving_among(owners.iter().filter(|(_, owner)| !owner.is_some_and(Seen::departs)));
+        let row = |&(listed, owner)| Row { listed, owner, fate: self.fate(listed, owner, &serving) };
+        let mut rows = Vec::from_iter(owners.iter().map(row));
 
-        let mut fates: Vec<_> =
-            rows.iter().map(|(listed, owner)| (*listed, self.fate(listed, *owner, &serving))).collect();
-        let is_serving = |listed: &Registration| serving.contains(&listed.target.endpoint);
-        let is_alive = |listed: &Registration| {
-            !self.is_ip() || self.owner(&listed.target).is_some_and(|owner| owner.machine.state == State::Running)
-        };
-        let (mut staying, mut members, mut strangers) = (0, 0, 0);
-        for ((listed, owner), (_, fate)) in rows.iter().zip(&fates).filter(|((listed, _), _)| is_serving(listed)) {
-            let is_member = owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
-            let stays = matches!(fate, Fate::Stays(_)) && is_alive(listed);
-            staying += usize::from(stays);
-            members += usize::from(stays && is_member);
-            strangers += usize::from(!is_member);
+        self.apply_floors(&mut rows, &serving);
+        for row in rows.iter_mut().filter(|row| self.has_unreadable_rule() && row.fate == Fate::Removed) {
+            row.fate = Fate::Stays(Rule::HeldUnreadableTag);
         }
+        let is_left = |owner: Seen| !owner.departs() || owner.is_kept_by_a_hook();
+        self.wait_for_successors(
+            &mut rows,
+            &serving_among(owners.iter().filter(|(_, owner)| owner.is_none_or(is_left))),
+        );
+        rows.into_iter().map(|row| (row.listed, row.fate)).collect()
+    }
+
+    fn apply_floors(&self, rows: &mut [Row], serving: &BTreeSet<&Endpoint>) {
+        let serves = |row: &Row| serving.contains(&row.listed.target.endpoint);
+        let is_member = |row: &Row| row.owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
+        let members = rows.iter().filter(|row| serves(row) && self.stays(row) && is_member(row)).count();
+        let strangers = rows.iter().filter(|row| serves(row) && !is_member(row)).count();
         let outnumber = (self.tag("targetsync:min-healthy").is_none() && strangers > members)
             .then_some(Rule::HeldStrangersOutnumber);
         for (kind, other_ground) in [(Fate::Removed, outnumber), (Fate::TimedDrain, None)] {
-            let Some(hold) = self.floor_hold(staying).or(other_ground) else { continue };
-            for (listed, fate) in fates.iter_mut().filter(|(listed, fate)| *fate == kind && is_serving(listed)) {
-                (*fate, staying) = (Fate::Stays(hold), staying + usize::from(is_alive(listed)));
+            let staying = Vec::from_iter(rows.iter().filter(|row| serves(row) && self.stays(row)).map(Row::zone));
+            for row in rows.iter_mut().filter(|row| row.fate == kind && serves(row)) {
+                let hold = self.floor_hold(&staying).or(other_ground).or(self.zone_hold(&staying, row.zone()));
+                row.fate = hold.map_or(kind, Fate::Stays);
             }
         }
-        for (_, fate) in fates.iter_mut().filter(|(_, fate)| self.has_unreadable_rule() && *fate == Fate::Removed) {
-            *fate = Fate::Stays(Rule::HeldUnreadableTag);
-        }
-        fates
     }
 
-    fn floor_hold(&self, staying: usize) -> Option<Rule> {
+    /// It demands the wait only for a successor that is listed. One that is not can show only in a listing of the fleet.
+    fn wait_for_successors(&self, rows: &mut [Row], serving: &BTreeSet<&Endpoint>) {
+        let is_warming_up = |row: &Row| match row.listed.health {
+            Health::Unhealthy => row.owner.is_some_and(Seen::is_young),
+            health => health == Health::Initial,
+        };
+        if !rows.iter().any(|row| row.fate == Fate::Stays(Rule::Member) && is_warming_up(row)) {
+            return;
+        }
+        let serves = |row: &Row| serving.contains(&row.listed.target.endpoint);
+        let staying = Vec::from_iter(rows.iter().filter(|row| serves(row) && self.stays(row)).map(Row::zone));
+        for row in rows.iter_mut().filter(|row| row.fate == Fate::Departs && serves(row)) {
+            if self.floor_hold(&staying).or(self.zone_hold(&staying, row.zone())).is_some() {
+                row.fate = Fate::Stays(Rule::HeldForSuccessor);
+            }
+        }
+    }
+
+    fn stays(&self, row: &Row) -> bool {
+        let is_alive = !self.is_ip() || row.owner.is_some_and(|owner| owner.machine.state == State::Running);
+        matches!(row.fate, Fate::Stays(_)) && is_alive
+    }
+
+    /// Takes the zone of each serving target that stays.
+    fn floor_hold(&self, staying: &[Option<&str>]) -> Option<Rule> {
         match self.tag("targetsync:min-healthy").map_or(Ok(1), str::parse::<usize>) {
-            Ok(floor) if self.tag(MISSPELT_ON_GROUP).is_none() => (staying < floor).then_some(Rule::HeldFloor),
+            Ok(floor) if self.tag(MISSPELT_ON_GROUP).is_none() => (staying.len() < floor).then_some(Rule::HeldFloor),
             _ => Some(Rule::HeldUnreadableTag),
         }
+    }
+
+    fn zone_hold(&self, staying: &[Option<&str>], zone: Option<&str>) -> Option<Rule> {
+        let floor: usize = self.tag("targetsync:min-healthy-per-zone")?.parse().ok()?;
+        (zone.is_some() && staying.iter().filter(|each| **each == zone).count() < floor).then_some(Rule::HeldFloor)
     }
 
     fn fate(&self, listed: &Registration, owner: Option<Seen>, serving: &BTreeSet<&Endpoint>) -> Fate {

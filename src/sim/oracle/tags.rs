@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use super::view::View;
 use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
-use crate::sim::ROLE;
 use crate::sim::world::{Machine, Request, VPC};
+use crate::sim::{MAINTENANCE_LEAD, ROLE};
 
 pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
 pub const MISSPELT_ON_GROUP: &str = "targetsync:min-helthy";
@@ -104,6 +104,11 @@ impl<'a> Seen<'a> {
         let drain_end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
         let is_within = |minutes: u64, time| self.view.now < time + Duration::from_secs(60 * minutes);
         let is_fresh = is_within(15, self.machine.launched) || drain_end.is_some_and(|end| is_within(75, end));
+        let had_maintenance = self.view.schedule.get(self.id).is_some_and(|event| {
+            self.view.now + MAINTENANCE_LEAD >= event.not_before
+                && is_within(75, event.not_after.unwrap_or(event.not_before))
+        });
+        let is_fresh = is_fresh || had_maintenance;
         let is_called = is_retagged || self.has_a_new_event() || self.view.called.contains(self.id);
         self.view.tag("targetsync:rejoin") == Some("manual") && !is_called && (is_draining || !is_fresh)
     }
@@ -191,7 +196,28 @@ impl<'a> Seen<'a> {
 
     pub fn has_timed_drain(self) -> bool {
         let end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
-        end.is_some_and(|end| end > self.view.now) && !self.is_pending() && !self.departs() && !self.is_not_in_service()
+        let is_due = end.is_some_and(|end| end > self.view.now) || self.is_in_its_window();
+        is_due && !self.is_pending() && !self.departs() && !self.is_not_in_service()
+    }
+
+    /// With the lead.
+    pub fn is_in_its_window(self) -> bool {
+        self.view.schedule.get(self.id).is_some_and(|event| {
+            let (now, begins) = (self.view.now, event.not_before - MAINTENANCE_LEAD);
+            let has_ended = event.description.starts_with('[') || event.not_after.is_some_and(|end| end <= now);
+            (self.machine.launched..=now).contains(&begins) && !has_ended
+        })
+    }
+
+    /// Whether it has ended, or is sure to.
+    pub fn is_ending(self) -> bool {
+        let is_scaled_in =
+            self.is_scaled() && self.machine.lifecycle.is_some_and(|state| state.starts_with("Terminating"));
+        self.machine.state >= State::ShuttingDown || self.is_reclaimed() || is_scaled_in
+    }
+
+    fn is_reclaimed(self) -> bool {
+        self.request().is_some_and(|each| each.status != "fulfilled" && each.updated >= Some(self.machine.launched))
     }
 
     pub fn is_leaving(self) -> bool {
@@ -205,7 +231,6 @@ impl<'a> Seen<'a> {
     /// Whether it departs for another cause than its tags.
     pub fn is_taken_away(self) -> bool {
         let launched = Some(self.machine.launched);
-        let is_reclaimed = self.request().is_some_and(|each| each.status != "fulfilled" && each.updated >= launched);
         let is_told = self.new_events().any(|event| match event.kind {
             EventKind::Entered(State::Stopped) => event.time > launched,
             EventKind::Entered(State::Pending | State::Running) => false,
@@ -217,7 +242,7 @@ impl<'a> Seen<'a> {
         !self.is_pending()
             && (self.machine.state != State::Running
                 || self.machine.warned
-                || is_reclaimed
+                || self.is_reclaimed()
                 || is_told
                 || is_out_of_service)
     }
@@ -225,14 +250,13 @@ impl<'a> Seen<'a> {
     /// Whether it departs only because Auto Scaling is ending it, and a hook keeps it running.
     pub fn is_kept_by_a_hook(self) -> bool {
         let is_held = self.is_scaled() && self.machine.lifecycle == Some("Terminating:Wait");
-        let is_told_of_a_stop = self.new_events().any(|event| {
-            matches!(event.kind, EventKind::Entered(state) if state.is_down())
-                && event.time >= Some(self.machine.launched)
+        let is_told_of_more = self.new_events().any(|event| {
+            let is_more = matches!(event.kind, EventKind::Entered(state) if state.is_down())
+                || event.kind == EventKind::SpotWarning;
+            is_more && event.time >= Some(self.machine.launched)
         });
-        is_held
-            && self.machine.state == State::Running
-            && !is_told_of_a_stop
-            && self.tag("targetsync:drain") != Some("true")
+        let is_taken = self.machine.state != State::Running || self.machine.warned || self.is_reclaimed();
+        is_held && !is_taken && !is_told_of_more && self.tag("targetsync:drain") != Some("true")
     }
 
     pub fn is_young(self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
-use crate::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, State, Tags};
+use crate::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, ScheduledEvent, State, Tags};
 use crate::sim::world::{Machine, TWIN_VPC, World};
 
 /// What `DescribeInstances` says, less the tags.
@@ -25,6 +25,7 @@ pub enum Fact {
     /// No read says this. A run knows of a warning only from its event, or once the status shows it.
     Warned(InstanceId, bool),
     Lifecycle(InstanceId, Option<&'static str>),
+    Schedule(BTreeMap<InstanceId, ScheduledEvent>),
     /// The time by which a run tells whether a timed drain is over.
     Clock(SystemTime),
     /// The target groups or the Classic Load Balancers, as they were when their listing began.
@@ -68,7 +69,7 @@ impl Fact {
             | (Self::Lifecycle(a, _), Self::Lifecycle(b, _)) => a == b,
             (Self::GroupTags(a, _), Self::GroupTags(b, _)) | (Self::Targets(a, _), Self::Targets(b, _)) => a == b,
             (Self::Groups { are_classic: a, .. }, Self::Groups { are_classic: b, .. }) => a == b,
-            (Self::Groups { .. }, Self::NameIsFree(..)) => true,
+            (Self::Groups { .. }, Self::NameIsFree(..)) | (Self::Schedule(_), Self::Schedule(_)) => true,
             _ => self == other,
         }
     }
@@ -81,6 +82,7 @@ impl Fact {
             Self::SpotStatus(id, _) => Self::spot_status(id, world.machines.get(id)),
             Self::Warned(id, _) => Self::Warned(id.clone(), world.machines[id].warned),
             Self::Lifecycle(id, _) => Self::Lifecycle(id.clone(), world.machines[id].lifecycle),
+            Self::Schedule(_) => Self::Schedule(world.schedule.clone()),
             Self::Clock(_) => Self::Clock(world.now()),
             Self::Groups { are_classic, .. } => Self::groups(world, *are_classic),
             Self::NameIsFree(name, _) => Self::NameIsFree(name.clone(), world.pools.keys().all(|id| id.name() != name)),
@@ -104,6 +106,7 @@ pub struct View<'a> {
     pub called: &'a [InstanceId],
     pub group_events: &'a [(GroupId, Option<SystemTime>)],
     pub machines: Cow<'a, BTreeMap<InstanceId, Machine>>,
+    pub schedule: Cow<'a, BTreeMap<InstanceId, ScheduledEvent>>,
     pub hidden_requests: BTreeSet<InstanceId>,
     pub groups: BTreeSet<GroupId>,
     pub group_tags: BTreeMap<GroupId, Tags>,
@@ -123,6 +126,7 @@ impl<'a> View<'a> {
             called: &[],
             group_events: &[],
             machines: Cow::Borrowed(&world.machines),
+            schedule: Cow::Borrowed(&world.schedule),
             hidden_requests: BTreeSet::new(),
             groups: world.pools.keys().cloned().collect(),
             group_tags: world.pools.iter().map(|(id, pool)| (id.clone(), pool.tags.clone())).collect(),
@@ -161,6 +165,7 @@ impl<'a> View<'a> {
             }
             Fact::Warned(id, warned) => self.machines.to_mut().get_mut(&id)?.warned = warned,
             Fact::Lifecycle(id, state) => self.machines.to_mut().get_mut(&id)?.lifecycle = state,
+            Fact::Schedule(events) => self.schedule = Cow::Owned(events),
             Fact::Clock(time) => self.now = time,
             Fact::Groups { are_classic, ids } => {
                 self.groups.retain(|id| id.arn().is_none() != are_classic);
