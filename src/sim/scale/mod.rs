@@ -1,5 +1,7 @@
 //! Calls and virtual time at size, under AWS's rate limits.
 
+mod roll;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -245,4 +247,6 @@ async fn bench() {
     {
         println!("1,000 groups, {what}: {} sweeps reach them all", sweeps_to_reach_every_group(full, cold).await);
     }
+    println!("A roll of 200 instances in batches of 10:");
+    roll::bench().await;
 }
