@@ -28,6 +28,10 @@ class Stage:
                 f"     {sign} {change['group']} {self.names[change['instance']]}:{change['port']}: {change['reason']}"
             )
 
+    def command(self, *words: str) -> None:
+        print("   $ targetsync", *words)
+        print(*(f"   {line}".rstrip() for line in self.account.say(*words).splitlines()), sep="\n")
+
     def show(self, **expected: str) -> None:
         """Reads the groups back from moto, and stops if they are not as the story says."""
         for group in self.groups:
@@ -81,10 +85,14 @@ def tell(account: Account) -> None:
     stage.show(web="app-3:80", admin="app-3:8443")
     account.ec2.terminate_instances(InstanceIds=[first])
 
-    print('\n7. An instance is tagged "wbe", and does not serve. Why not?')
-    typo = stage.launch("app-4", "wbe")
-    print(f"   $ targetsync explain {typo}")
-    print(*(f"   {line}".rstrip() for line in account.say("explain", typo).splitlines()), sep="\n")
+    print("\n7. A roll patches the fleet, one instance at a time. Each is out of its groups while its command runs.")
+    fourth = stage.launch("app-4", "web, admin:8443")
+    stage.event("running", fourth)
+    stage.command("roll", "app-3", "app-4", "--", "echo", "patching", "{}")
+    stage.show(web="app-3:80 app-4:80", admin="app-3:8443 app-4:8443")
+
+    print('\n8. An instance is tagged "wbe", and does not serve. Why not?')
+    stage.command("explain", stage.launch("app-5", "wbe"))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from harness.local import ROOT, free_port
 
 def test_the_demo_tells_its_story(account, capsys):
     demo.tell(account)
-    assert "did you mean web?" in capsys.readouterr().out
+    told = capsys.readouterr().out
+    assert "did you mean web?" in told and "2 done." in told
 
 
 def test_plan_has_terraforms_exit_codes(account):
