@@ -52,7 +52,7 @@ bench: dist $(VENV)/test.done ## Measure cold start, memory and API calls, on th
 	$(PYTHON) -m bench.run dist/*-lambda-$(ARCH).zip
 	cargo test --locked --quiet sim::scale::bench -- --ignored --nocapture
 
-terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and the AWS provider from conda-forge
+terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and their providers from conda-forge
 
 check-terraform: build $(VENV)/test.done ## Check and validate the Terraform, and compare the stack module with the template
 	$(WITH_TERRAFORM) $(TERRAFORM) fmt -check -diff -recursive terraform examples tests
@@ -96,7 +96,7 @@ $(VENV)/%.done: tests/requirements/%.txt tests/requirements/demo.txt
 	touch $@
 
 .tools/terraform.done:
-	$(CONDA) $(TERRAFORM_TOOLS) terraform=1.15.5 opentofu=1.11.5 terraform-provider-aws=6.46.0
+	$(CONDA) $(TERRAFORM_TOOLS) terraform=1.15.5 opentofu=1.11.5 terraform-provider-aws=6.46.0 terraform-provider-time=0.14.0
 	touch $@
 
 .tools/linters.done:

@@ -14,6 +14,8 @@ from harness.relay import Call, Relay
 Target = tuple[str, int]
 # How long the health checks take to notice that an instance has ended.
 DETECTION = 2.0
+# A prime, so that requests in a row are spread over all the shares.
+STRIDE = 37
 REASONS = {
     "initial": "Elb.InitialHealthChecking",
     "unhealthy": "Target.FailedHealthChecks",
@@ -24,17 +26,24 @@ REASONS = {
 
 @dataclass
 class Registration:
+    group: str
     since: float
     until: float = inf
 
 
 class Balancer:
-    """Serves one target group, on port 80 unless a call says otherwise."""
+    """Serves target groups that differ in their ports. The port is 80 unless a call says otherwise."""
 
     def __init__(self, relay: Relay, warm_up: float, delay: float) -> None:
         self.warm_up, self.delay = warm_up, delay
         self.registrations: dict[Target, Registration] = {}
         self.ended: dict[str, float] = {}
+        """When each instance that is down was stopped or terminated."""
+        self.restarted: dict[str, float] = {}
+        self.used_since: dict[str, float] | None = None
+        """If set, a group's health checks begin only once a listener uses it."""
+        self.weights: dict[str, int] | None = None
+        """If set, only these groups get traffic."""
         self.broken: set[str] = set()
         """The instances that never pass a health check."""
         self.fewest_healthy = inf
@@ -50,23 +59,40 @@ class Balancer:
         now = time.monotonic()
         if now >= registration.until:
             return "draining" if now < registration.until + self.delay else "unused"
-        if now < registration.since + self.warm_up:
+        used_since = -inf if self.used_since is None else self.used_since.get(registration.group, inf)
+        if now < max(registration.since, used_since, self.restarted.get(instance, -inf)) + self.warm_up:
             return "initial"
         return "unhealthy" if instance in self.broken or now > self.ended.get(instance, inf) + DETECTION else "healthy"
 
     def healthy(self) -> list[Target]:
         return [target for target, state in self.states().items() if state == "healthy"]
 
+    def next_target(self, turn: int) -> Target | None:
+        """Takes the groups by their weights, and each one's healthy targets in turn."""
+        with self.lock:
+            targets = self.healthy()
+            if self.weights is not None:
+                shares = [group for group, weight in self.weights.items() for _ in range(weight)]
+                group = shares[turn * STRIDE % len(shares)]
+                targets = [target for target in targets if self.registrations[target].group == group]
+        return targets[turn % len(targets)] if targets else None
+
+    def restart(self, instance: str) -> None:
+        self.restarted[instance] = time.monotonic()
+        del self.ended[instance]
+
     def answer(self, call: Call) -> bytes | None:
         action, result = call.get("Action"), ""
         members = [key.removesuffix(".Id") for key in call if re.fullmatch(r"Targets\.member\.\d+\.Id", key)]
         named = [(call[f"{member}.Id"], int(call.get(f"{member}.Port", 80))) for member in members]
         with self.lock:
-            states = self.states()
+            group = call.get("TargetGroupArn", "")
+            states = {each: state for each, state in self.states().items() if self.registrations[each].group == group}
             listed = [target for target in named if states.get(target, "draining") != "draining"]
             match action:
                 case "RegisterTargets":
-                    self.registrations |= {each: Registration(time.monotonic()) for each in named if each not in listed}
+                    new = [target for target in named if target not in listed]
+                    self.registrations |= {target: Registration(group, time.monotonic()) for target in new}
                 case "DeregisterTargets":
                     for target in listed:
                         self.registrations[target].until = time.monotonic()

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from moto.awslambda.models import LambdaFunction
+from moto.ec2.models.instances import Instance
 from moto.ec2.utils import filter_dict_attribute_mapping
 from moto.server import main
 from moto.sqs.models import Queue
@@ -35,9 +36,22 @@ def compact_redrive_policy() -> None:
     Queue.attributes = property(attributes)  # type: ignore[method-assign, assignment]
 
 
+def release_addresses() -> None:
+    """moto keeps a terminated instance's address in use, so no replacement could take it."""
+    terminate = Instance.terminate
+
+    def terminate_and_release(self: Any) -> Any:
+        for interface in self.nics.values():
+            vars(interface.subnet)["_subnet_ips"].pop(interface.private_ip_address, None)
+        return terminate(self)
+
+    Instance.terminate = terminate_and_release  # type: ignore[method-assign]
+
+
 if __name__ == "__main__":
     # moto's instances have one address each.
     filter_dict_attribute_mapping["network-interface.addresses.private-ip-address"] = "private_ip"
     keep_logging_config()
     compact_redrive_policy()
+    release_addresses()
     main()

@@ -16,11 +16,13 @@ class Terraform:
 
     def __init__(self, folder: Path, relay: Relay, cache: Path, program: str = PROGRAM) -> None:
         self.folder, self.program, self.variables = folder, program, dict[str, Any]()
+        self.targetsync = relay.account.binary
         self.env = relay.account.env | {"AWS_ENDPOINT_URL": relay.url, "HOME": str(folder), "TF_INPUT": "0"}
         if plugins := os.environ.get("TERRAFORM_PLUGIN_DIR"):
             # Terraform and OpenTofu both take this. Once installed, its gigabyte would be hashed for every command.
-            provider = max(Path(plugins).glob("registry.terraform.io/hashicorp/aws/*/*"))
-            override = f'dev_overrides {{ "hashicorp/aws" = {json.dumps(str(provider))} }}'
+            found = sorted(Path(plugins).glob("registry.terraform.io/hashicorp/*/*/*"))
+            paths = {f"hashicorp/{path.parts[-3]}": json.dumps(str(path)) for path in found}
+            override = "dev_overrides {\n" + "".join(f'"{name}" = {path}\n' for name, path in paths.items()) + "}"
             (folder / ".terraformrc").write_text(f"provider_installation {{\n  {override}\n}}\n")
             self.run("get")
         else:
@@ -45,6 +47,17 @@ class Terraform:
         self.write_variables(self.variables | variables)
         self.run("plan", "-no-color", "-out=plan")
         return json.loads(self.run("show", "-json", "plan"))
+
+    def roll(self, **variables: Any) -> Any:
+        """Rolls a change through the fleet as the manual says, and returns the roll's JSON."""
+        self.variables |= variables
+        (self.folder / "plan.json").write_text(json.dumps(self.plan()))
+        roll = [str(self.targetsync), "roll", "--json", "--plan", "plan.json", "--timeout", "2m"]
+        command = [*roll, "--", self.program, "apply", "-auto-approve", "-no-color"]
+        done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"the roll exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return json.loads(done.stdout)
 
     def write_variables(self, variables: dict[str, Any]) -> None:
         (self.folder / "terraform.tfvars.json").write_text(json.dumps(variables))

@@ -27,11 +27,11 @@ class Listener(ThreadingHTTPServer):
 
     def route(self, seconds: float) -> int:
         """A request fails if no target takes it, or if its instance ends before it is answered."""
-        if not (targets := self.balancer.healthy()):
+        if not (target := self.balancer.next_target(next(self.turns))):
             return 503
-        instance, _ = targets[next(self.turns) % len(targets)]
+        instance, began = target[0], time.monotonic()
         time.sleep(seconds)
-        return 502 if instance in self.balancer.ended else 200
+        return 502 if instance in self.balancer.ended or self.balancer.restarted.get(instance, 0) > began else 200
 
 
 class Routed(BaseHTTPRequestHandler):
@@ -46,6 +46,9 @@ class Routed(BaseHTTPRequestHandler):
 class Count:
     sent: int = 0
     dropped: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.dropped:,} of {self.sent:,}"
 
 
 @contextmanager

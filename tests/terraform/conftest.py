@@ -7,6 +7,7 @@ from harness import stack
 from harness.account import IMAGE
 from harness.local import ROOT
 from harness.manual import README, blocks
+from harness.region import Region
 from harness.terraform import PROGRAM, Terraform
 
 
@@ -50,3 +51,11 @@ def readme(request, tmp_path):
 @pytest.fixture
 def network(account):
     return {"vpc_id": account.vpc, "subnet_ids": account.subnets, "ami": IMAGE}
+
+
+@pytest.fixture
+def region(relay):
+    region = Region(relay)
+    yield region
+    for event in region.events:
+        event.join()

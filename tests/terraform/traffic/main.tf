@@ -1,8 +1,9 @@
-# One service, kept in its group in one of three ways: "attachment", "tags" or "gate".
+# One service, kept in its group in one of four ways: "attachment", "sleep", "tags" or "gate".
 
 terraform {
   required_providers {
-    aws = { source = "hashicorp/aws", version = ">= 5.10" }
+    aws  = { source = "hashicorp/aws", version = ">= 5.10" }
+    time = { source = "hashicorp/time" }
   }
 }
 
@@ -18,10 +19,11 @@ variable "ami" { type = string }
 variable "vpc_id" { type = string }
 variable "subnet_ids" { type = list(string) }
 variable "deregistration_delay" { type = number }
-variable "gate_timeout" { type = number }
+variable "warm_up" { type = number }
 
 locals {
-  tagged = var.way != "attachment"
+  tagged = contains(["tags", "gate"], var.way)
+  sleeps = var.way == "sleep" ? var.size : 0
 }
 
 resource "aws_lb_target_group" "web" {
@@ -52,7 +54,31 @@ resource "aws_lb_target_group_attachment" "web" {
   count = local.tagged ? 0 : var.size
 
   target_group_arn = aws_lb_target_group.web.arn
-  target_id        = aws_instance.web[count.index].id
+  target_id        = local.sleeps > 0 ? time_sleep.drain[count.index].triggers.id : aws_instance.web[count.index].id
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
+# The best that attachments can do: sleep between a deregistration and the instance's end, and after a registration.
+
+resource "time_sleep" "drain" {
+  count = local.sleeps
+
+  triggers         = { id = aws_instance.web[count.index].id }
+  destroy_duration = "${var.deregistration_delay + 1}s"
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
+resource "time_sleep" "warm_up" {
+  count = local.sleeps
+
+  triggers        = { id = aws_lb_target_group_attachment.web[count.index].id }
+  create_duration = "${var.warm_up + 2}s"
 
   lifecycle {
     create_before_destroy = true
@@ -63,5 +89,5 @@ module "gate" {
   source = "../../../terraform/gate"
 
   instances = { for key, vm in aws_instance.web : key => vm.id if var.way == "gate" }
-  timeout   = var.gate_timeout
+  timeout   = var.warm_up + 25
 }
