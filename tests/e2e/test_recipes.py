@@ -1,4 +1,4 @@
-"""The shell recipes of docs/no-dropped-requests.md, run as they are printed."""
+"""The shell recipes of the manual, run as they are printed."""
 
 import os
 import subprocess
@@ -12,14 +12,15 @@ from harness.balancer import Balancer
 from harness.local import ROOT
 from harness.manual import blocks
 
-WITH_THE_COMMAND, IN_TURN, IN_PARALLEL, WITH_THE_FUNCTION = blocks(ROOT / "docs/no-dropped-requests.md", "bash")
+(WITH_A_ROLL,) = blocks(ROOT / "docs/rolls.md", "bash")
+(WITH_THE_FUNCTION,) = blocks(ROOT / "docs/no-dropped-requests.md", "bash")
+ALL_AT_ONCE = """
+export -f gate reboot_one
+printf '%s\\n' $instances | xargs -P 0 -n 1 bash -c 'reboot_one "$1"' -
+"""
 
 
-@pytest.mark.parametrize(
-    "recipe",
-    [WITH_THE_COMMAND + IN_TURN, WITH_THE_COMMAND + IN_PARALLEL, WITH_THE_FUNCTION + IN_PARALLEL],
-    ids=["in turn", "in parallel", "through the function"],
-)
+@pytest.mark.parametrize("recipe", [WITH_A_ROLL, WITH_THE_FUNCTION + ALL_AT_ONCE], ids=["a roll", "the function"])
 def test_a_rolling_reboot_keeps_the_floor(account, relay, recipe):
     balancer, rebooted = Balancer(relay, warm_up=0.3, delay=0.3), {}
     account.elbv2.add_tags(ResourceArns=[account.group("web")], Tags=tag_list({"targetsync:min-healthy": "2"}))
