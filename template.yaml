@@ -913,6 +913,9 @@ Outputs:
   GateFunctionName:
     Description: For the Terraform module terraform/gate, and for runbooks.
     Value: !Ref GateFunction
+  GateFunctionArn:
+    Description: The ServiceToken of a gate in a CloudFormation stack.
+    Value: !GetAtt GateFunction.Arn
   LogGroupName:
     Value: !Ref LogGroup
   ArrivalsQueueArn:

@@ -157,6 +157,11 @@ pub trait Operator: Cloud {
     async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()>;
     async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>>;
 
+    /// Whether a URL is one at which CloudFormation may await an answer.
+    fn is_aws_url(&self, url: &str) -> bool;
+    /// No fault quotes the URL, which carries its own signature.
+    async fn put(&self, presigned_url: &str, body: &str) -> Answer<()>;
+
     /// Whether the group's traffic crosses zones. `None` if it leaves that to its load balancer.
     async fn group_crosses_zones(&self, group: &GroupId) -> Answer<Option<bool>>;
     async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool>;

@@ -9,6 +9,7 @@ mod elbv2;
 mod faults;
 mod maintenance;
 mod operator;
+mod presigned;
 mod transport;
 mod whole_reply;
 mod zones;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types::Tag;
 
-use super::{Aws, zones};
+use super::{Aws, presigned, zones};
 use crate::cloud::{Answer, Operator, TagWrite};
 use crate::model::{DRAIN_KEY, Group, GroupId, InstanceId};
 
@@ -37,6 +37,14 @@ impl Operator for Aws {
             }
         };
         Ok(seconds.map(Duration::from_secs))
+    }
+
+    fn is_aws_url(&self, url: &str) -> bool {
+        presigned::is_trusted(url, self.config.endpoint_url())
+    }
+
+    async fn put(&self, presigned_url: &str, body: &str) -> Answer<()> {
+        presigned::put(presigned_url, body).await
     }
 
     async fn group_crosses_zones(&self, group: &GroupId) -> Answer<Option<bool>> {

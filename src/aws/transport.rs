@@ -56,9 +56,13 @@ pub fn system_bundle() -> Result<TrustStore, String> {
 
 /// One connector serves every service, so a cold start parses the roots once. That is over half of its work.
 pub fn single_pool(roots: TrustStore) -> Result<SharedHttpClient, String> {
-    let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_WITHIN).build();
-    let connector = SharedHttpConnector::new(connector(Connector::builder().connector_settings(settings), tls(roots)?));
+    let connector = single_connector(roots)?;
     Ok(http_client_fn(move |_, _| connector.clone()))
+}
+
+pub fn single_connector(roots: TrustStore) -> Result<SharedHttpConnector, String> {
+    let settings = HttpConnectorSettings::builder().connect_timeout(CONNECT_WITHIN).build();
+    Ok(SharedHttpConnector::new(connector(Connector::builder().connector_settings(settings), tls(roots)?)))
 }
 
 /// The services share one pool. A person's credential providers set time-outs of their own, and each gets another.

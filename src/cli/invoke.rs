@@ -34,7 +34,7 @@ pub fn aim(event: &mut Value, id: &InstanceId, now: SystemTime) -> bool {
         }
         return aimed;
     }
-    for place in ["/detail/instance-id", "/detail/EC2InstanceId"] {
+    for place in ["/detail/instance-id", "/detail/EC2InstanceId", "/ResourceProperties/Instance"] {
         if let Some(field) = event.pointer_mut(place) {
             (*field, aimed) = (id.to_string().into(), true);
         }

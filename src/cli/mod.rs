@@ -89,7 +89,7 @@ async fn start(cli: &Cli) -> Result<Output, Error> {
         }
         Command::Invoke(args) => {
             let mut payload = invoke::read_payload(args)?;
-            if args.dry_run && payload.get("action").is_some() {
+            if args.dry_run && ["action", "RequestType"].iter().any(|field| payload.get(field).is_some()) {
                 // The setting alone would make the gate refuse, as a paused stack's does.
                 payload["dry_run"] = true.into();
             }

@@ -124,7 +124,7 @@ impl<C: Operator> Gate<'_, C> {
         let cloud = &self.reconciler.cloud;
         for ids in ids.chunks(IDS_PER_CALL) {
             self.reconciler
-                .inspect(self.deadline, async |calls| calls.ec2(|| cloud.tag_drain(ids, write)).await)
+                .inspect(self.deadline, async |calls| calls.unpaced(|| cloud.tag_drain(ids, write)).await)
                 .await?;
         }
         Ok(())

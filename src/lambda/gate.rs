@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use lambda_runtime::Diagnostic;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::failure;
 use crate::cloud::Operator;
 use crate::gate::{DrainRequest, Gate, GateError, LONGEST_DRAIN, Lasts, ReadyRequest};
 use crate::model::{InstanceId, Selector};
@@ -20,12 +22,12 @@ const MOST_INSTANCES: usize = 1000;
 const MOST_GROUPS: usize = 100;
 
 /// The first instances are made ready, and only then are the others drained.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct GateRequest {
     pub ready: Vec<InstanceId>,
     pub drain: Vec<InstanceId>,
     pub groups: Vec<Selector>,
-    pub from_terraform: bool,
+    pub is_last_drain: bool,
     pub lasts: Option<Duration>,
     pub timeout: Option<Duration>,
     pub allows_no_group: bool,
@@ -59,7 +61,7 @@ pub fn read(action: &str, payload: &Value, dry_run: bool) -> Result<GateRequest,
         return Err("groups is a field of ready: a drain takes an instance out of every group".into());
     }
     let allows_no_group = switch("allow_no_group", &payload["allow_no_group"])?;
-    Ok(GateRequest { ready, drain, groups, from_terraform: action == "gate", lasts, timeout, allows_no_group, dry_run })
+    Ok(GateRequest { ready, drain, groups, is_last_drain: action == "gate", lasts, timeout, allows_no_group, dry_run })
 }
 
 fn instances(list: &Value, field: &str) -> Result<Vec<InstanceId>, String> {
@@ -92,7 +94,7 @@ pub fn switch(field: &str, value: &Value) -> Result<bool, String> {
 }
 
 /// Terraform and SSM turn numbers into text.
-fn seconds(payload: &Value, field: &str) -> Result<Option<Duration>, String> {
+pub fn seconds(payload: &Value, field: &str) -> Result<Option<Duration>, String> {
     let value = &payload[field];
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
     match number.filter(|number| (1.0..=LONGEST_DRAIN.as_secs_f64()).contains(number)) {
@@ -108,15 +110,15 @@ pub async fn run<C: Operator>(
     reconciler: &Reconciler<C>,
     request: &GateRequest,
     deadline: Instant,
-) -> (Report, Result<(), GateError>) {
+) -> (Report, Result<(), Diagnostic>) {
     let mut gate = Gate::new(reconciler, request.timeout, deadline, &|_| ());
     let result = pass(&mut gate, request).await;
-    (gate.report, result)
+    (gate.report, result.map_err(|error| failure(error.code(), &error.to_string())))
 }
 
 async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
     let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
-    let drain = DrainRequest { lasts, is_last: request.from_terraform, until: Until::Settled, searches_all: false };
+    let drain = DrainRequest { lasts, is_last: request.is_last_drain, until: Until::Settled, searches_all: false };
     let ready =
         ReadyRequest { allows_no_group: request.allows_no_group, groups: &request.groups, ..ReadyRequest::GATE };
     match (&request.ready[..], request.dry_run) {

@@ -2,6 +2,9 @@
 
 #[cfg(test)]
 mod alarm_tests;
+mod custom_resource;
+#[cfg(test)]
+mod custom_resource_tests;
 mod gate;
 mod metrics;
 mod payload;
@@ -35,6 +38,18 @@ pub struct Handled {
     pub report: Report,
     /// Payloads and messages that were not understood.
     pub rejected: usize,
+}
+
+impl Handled {
+    fn rejected(reason: String) -> Self {
+        Self { reply: Err(failure("BadPayload", &reason)), report: Report::default(), rejected: 1 }
+    }
+}
+
+/// Logs an error, and gives it the form in which Lambda returns one.
+fn failure(code: &str, reason: &str) -> Diagnostic {
+    tracing::error!(kind = "failure", code, reason);
+    Diagnostic { error_type: code.to_owned(), error_message: reason.to_owned() }
 }
 
 pub async fn serve() -> Result<(), String> {
@@ -74,11 +89,7 @@ pub fn log_to<W: std::io::Write + 'static>(stream: fn() -> W) {
 
 pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Handled {
     match payload::read(payload).and_then(|payload| payload.allowed_by(&reconciler.settings)) {
-        Err(reason) => {
-            tracing::error!(kind = "failure", code = "BadPayload", reason);
-            let error = Diagnostic { error_type: "BadPayload".into(), error_message: reason };
-            Handled { reply: Err(error), report: Report::default(), rejected: 1 }
-        }
+        Err(reason) => Handled::rejected(reason),
         Ok(Payload::Event { trigger, dry_run: true }) => {
             let report = reconciler.preview(&[trigger], deadline).await;
             Handled { reply: reply::direct(&report), report, rejected: 0 }
@@ -89,11 +100,10 @@ pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, dead
         }
         Ok(Payload::Gate(request)) => {
             let (report, result) = Box::pin(gate::run(reconciler, &request, deadline)).await;
-            let reply = result.map(|()| reply::summary(&report)).map_err(|error| {
-                tracing::error!(kind = "failure", code = error.code(), reason = error.to_string());
-                Diagnostic { error_type: error.code().to_owned(), error_message: error.to_string() }
-            });
-            Handled { reply, report, rejected: 0 }
+            Handled { reply: result.map(|()| reply::summary(&report)), report, rejected: 0 }
+        }
+        Ok(Payload::CustomResource(resource)) => {
+            Box::pin(custom_resource::handle(reconciler, &resource, deadline)).await
         }
         Ok(Payload::Batch(messages)) => {
             let triggers: Vec<Trigger> = messages.iter().filter_map(|(_, trigger)| trigger.clone().ok()).collect();

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::custom_resource::{self, CustomResource};
 use super::gate::{self, GateRequest};
 use crate::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
 use crate::reconcile::Trigger;
@@ -23,6 +24,7 @@ pub enum Payload {
     /// `sync` or `plan`.
     Sweep(Trigger),
     Gate(GateRequest),
+    CustomResource(Box<CustomResource>),
     /// Message IDs, each with what its body says.
     Batch(Vec<(String, Result<Trigger, String>)>),
 }
@@ -51,6 +53,9 @@ pub fn read(text: &str) -> Result<Payload, String> {
                 gate::read(&action, &payload, dry_run(&payload)?).map(Payload::Gate)
             }
             Some(_) => trigger(&payload).map(Payload::Sweep),
+            None if custom_resource::is_one(&payload) => {
+                custom_resource::read(&payload, dry_run(&payload)?).map(|read| Payload::CustomResource(Box::new(read)))
+            }
             None => Ok(Payload::Event { trigger: trigger(&payload)?, dry_run: dry_run(&payload)? }),
         };
     }

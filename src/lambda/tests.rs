@@ -43,12 +43,14 @@ fn every_sample_event_is_understood() {
         let meaning = match payload::read(&std::fs::read_to_string(&path).unwrap()).unwrap() {
             Payload::Event { trigger, .. } | Payload::Sweep(trigger) => summary(&trigger),
             Payload::Gate(request) => format!("ready {}, drain {}", request.ready.len(), request.drain.len()),
+            Payload::CustomResource(resource) => format!("ready {}", resource.request.unwrap().ready.len()),
             Payload::Batch(messages) => messages.iter().map(|(_, each)| summary(each.as_ref().unwrap())).collect(),
         };
         (path.file_stem().unwrap().to_str().unwrap().to_owned(), meaning)
     });
     let expected = crate::sim::tags(&[
         ("classic-tagged", "group site"),
+        ("custom-resource", "ready 1"),
         ("drain", "ready 0, drain 1"),
         ("gate", "ready 1, drain 0"),
         ("ready", "ready 1, drain 0"),

@@ -108,8 +108,8 @@ impl<C: Cloud> Inspector<'_, C> {
         Ok(groups.iter().zip(lists).map(view).collect())
     }
 
-    /// Makes a call of the caller's own to EC2, with the usual retries.
-    pub async fn ec2<T, F: Future<Output = Answer<T>>>(&self, call: impl Fn() -> F) -> Answer<T> {
+    /// Makes a call of the caller's own that is not to ELB, with the usual retries.
+    pub async fn unpaced<T, F: Future<Output = Answer<T>>>(&self, call: impl Fn() -> F) -> Answer<T> {
         self.reader.caller.call(Api::Ec2, call).await
     }
 

@@ -425,6 +425,18 @@ impl Operator for Client {
         Ok(Some(self.world.borrow().pools.get(group).ok_or_else(gone)?.delay))
     }
 
+    fn is_aws_url(&self, url: &str) -> bool {
+        url.starts_with("https://")
+    }
+
+    async fn put(&self, _: &str, body: &str) -> Answer<()> {
+        let record = |world: &mut World| {
+            world.answers.push(body.into());
+            Ok(())
+        };
+        self.call(Action::Put, &[], record).await
+    }
+
     async fn group_crosses_zones(&self, _: &GroupId) -> Answer<Option<bool>> {
         Ok(None)
     }

@@ -17,6 +17,7 @@ pub enum Action {
     TagWrite,
     Scaling,
     Hook,
+    Put,
     Groups,
     GroupTags,
     Targets,

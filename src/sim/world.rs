@@ -103,6 +103,8 @@ pub struct World {
     pub schedule: BTreeMap<InstanceId, ScheduledEvent>,
     pub weather: Weather,
     pub calls: Vec<Call>,
+    /// What CloudFormation has been told.
+    pub answers: Vec<String>,
     /// The events that calls have caused, until a story delivers them.
     pub raised: Vec<Trigger>,
     pub on_raise: Rc<Notify>,
@@ -124,6 +126,7 @@ impl World {
             schedule: BTreeMap::new(),
             weather: Weather::default(),
             calls: Vec::new(),
+            answers: Vec::new(),
             raised: Vec::new(),
             on_raise: Rc::default(),
             random: fastrand::Rng::with_seed(seed),

@@ -13,6 +13,11 @@ output "gate_function_name" {
   value       = aws_lambda_function.this["GateFunction"].function_name
 }
 
+output "gate_function_arn" {
+  description = "The ServiceToken of a gate in a CloudFormation stack."
+  value       = aws_lambda_function.this["GateFunction"].arn
+}
+
 output "log_group_name" {
   description = "The log of both functions."
   value       = aws_cloudwatch_log_group.this.name
