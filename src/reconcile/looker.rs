@@ -99,7 +99,9 @@ impl<'a, C: Cloud> Looker<'a, C> {
         }
         if let (Depth::Newcomers, Some(group)) = (depth, directory.group(id)) {
             let members = BTreeMap::from_iter(candidates.iter().map(|each| (each.id().clone(), each.is_departing())));
-            for later in instances.tagged_fleet().await?.around(group, directory.policy(id), &targets) {
+            let listed = instances.tagged_fleet().await?.around(group, directory.policy(id), &targets);
+            self.check_that_reads_agree(&listed)?;
+            for later in listed {
                 match members.get(later.id()) {
                     None => candidates.push(later),
                     Some(was_departing) if *was_departing != later.is_departing() => return Err(unsettled(&later)),
