@@ -17,7 +17,7 @@ export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
 
 .PHONY: help build demo test lint lint-workflows soak bench terraform-tools check-terraform test-terraform
-.PHONY: dist test-dist package deploy test-package
+.PHONY: test-deployed dist test-dist package deploy test-package
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -61,6 +61,11 @@ check-terraform: build $(VENV)/test.done ## Check and validate the Terraform, an
 test-terraform: build $(VENV)/test.done ## Apply the modules, the examples and the migration, and count dropped requests
 	$(WITH_TERRAFORM) $(PYTHON) -m pytest tests/terraform --binary=$(TARGET)/debug/targetsync
 
+test-deployed: build $(VENV)/test.done .tools/ministack.done ## Deploy the template and the module on MiniStack, with IAM enforced
+	@# Side by side, since each mostly waits.
+	printf '%s\n' template module | $(WITH_TERRAFORM) xargs -P 2 -I WAY env $(PYTHON) -m pytest tests/deployed -k WAY \
+	  --binary=$(TARGET)/debug/targetsync
+
 dist: .tools/package.done ## Write dist/: the function's zips, the Terraform modules, templates and the command line
 	$(PACKAGING) python scripts/dist.py
 
@@ -87,6 +92,12 @@ $(VENV)/%.done: tests/requirements/%.txt tests/requirements/demo.txt
 .tools/package.done: tests/requirements/package.txt
 	python3 -m venv .tools/package
 	.tools/package/bin/pip install --quiet -r $<
+	touch $@
+
+# MiniStack pins another botocore than moto does.
+.tools/ministack.done: tests/requirements/ministack.txt
+	python3 -m venv .tools/ministack
+	.tools/ministack/bin/pip install --quiet -r $<
 	touch $@
 
 # The Runtime Interface Emulator ships inside SAM's wheel.

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.account import Account, moto
+from harness.account import Account, moto, reset
 from harness.relay import relayed
 from harness.unpack import runnable, unpacked
 
@@ -26,6 +26,7 @@ def moto_url():
 
 @pytest.fixture
 def account(moto_url, program):
+    reset(moto_url)
     return Account(moto_url, runnable(program))
 
 

@@ -1,4 +1,4 @@
-"""An AWS account in moto, and targetsync's command line pointed at it."""
+"""An AWS account in an emulator, and targetsync's command line pointed at it."""
 
 import json
 import subprocess
@@ -42,19 +42,23 @@ def sample(name: str, instance: str | None = None) -> Any:
     return json.loads(text.replace("i-0123456789abcdef0", instance) if instance else text)
 
 
-class Account:
-    """Starts empty."""
+def reset(moto_url: str) -> None:
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{moto_url}/moto-api/reset", b"").close()
 
-    def __init__(self, url: str, binary: Path) -> None:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/moto-api/reset", b"").close()
-        self.url, self.binary, self.env = url, binary, environment(url)
+
+class Account:
+    """Gets a VPC with two subnets. `keys` are the variables that hold its credentials."""
+
+    def __init__(self, url: str, binary: Path, keys: dict[str, str] | None = None) -> None:
+        self.url, self.binary, self.env = url, binary, environment(url) | (keys or {})
         self.ec2, self.elbv2, self.elb = self.client("ec2"), self.client("elbv2"), self.client("elb")
         self.vpc = self.ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         self.subnets = [self.subnet("10.0.1.0/24", "a"), self.subnet("10.0.2.0/24", "b")]
 
-    def client(self, service: str, region: str = REGION) -> Any:
-        keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
-        return boto3.client(service, region_name=region, endpoint_url=self.url, **keys)
+    def client(self, service: str, region: str = REGION, keys: dict[str, str] | None = None) -> Any:
+        names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+        credentials = {name.lower(): (keys or self.env).get(name) for name in names}
+        return boto3.client(service, region_name=region, endpoint_url=self.url, **credentials)
 
     def subnet(self, block: str, zone: str) -> str:
         made = self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)

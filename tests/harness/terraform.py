@@ -1,4 +1,4 @@
-"""Real Terraform against moto, through a relay that records each call."""
+"""Real Terraform against an emulator."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from harness.relay import Relay
+from harness.account import Account
 
 PROGRAM = os.environ.get("TERRAFORM", "terraform")
 
@@ -14,10 +14,10 @@ PROGRAM = os.environ.get("TERRAFORM", "terraform")
 class Terraform:
     """TERRAFORM_PLUGIN_DIR names a folder of providers, for a machine that cannot reach their registry."""
 
-    def __init__(self, folder: Path, relay: Relay, cache: Path, program: str = PROGRAM) -> None:
+    def __init__(self, folder: Path, account: Account, cache: Path, program: str = PROGRAM) -> None:
         self.folder, self.program, self.variables = folder, program, dict[str, Any]()
-        self.targetsync = relay.account.binary
-        self.env = relay.account.env | {"AWS_ENDPOINT_URL": relay.url, "HOME": str(folder), "TF_INPUT": "0"}
+        self.targetsync = account.binary
+        self.env = account.env | {"HOME": str(folder), "TF_INPUT": "0"}
         if plugins := os.environ.get("TERRAFORM_PLUGIN_DIR"):
             # Terraform and OpenTofu both take this. Once installed, its gigabyte would be hashed for every command.
             found = sorted(Path(plugins).glob("registry.terraform.io/hashicorp/*/*/*"))

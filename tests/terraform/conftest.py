@@ -20,11 +20,16 @@ def plugin_cache(tmp_path_factory):
 
 @pytest.fixture
 def terraform(relay, plugin_cache, tmp_path):
-    """Initialises a copy of a configuration, which finds the modules where it does in the checkout."""
+    """Initialises a copy of a configuration, which finds the modules where it does in the checkout.
+
+    Its calls go through the relay.
+    """
     shutil.copytree(ROOT / "terraform", tmp_path / "terraform")
 
     def start(source, program=PROGRAM):
-        return Terraform(shutil.copytree(source, tmp_path / "copy/of" / source.name), relay, plugin_cache, program)
+        return Terraform(
+            shutil.copytree(source, tmp_path / "copy/of" / source.name), relay.account, plugin_cache, program
+        )
 
     return start
 
