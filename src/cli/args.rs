@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::gate::LONGEST_DRAIN;
-use crate::model::{Mode, Selector};
+use crate::model::{Mode, Selector, Team};
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
 #[derive(Parser)]
@@ -54,6 +54,9 @@ pub enum Command {
         /// A name, an ARN or an @label
         #[arg(value_parser = group)]
         group: Option<GroupArg>,
+        /// Only this team's groups, and its instances in groups that have no team
+        #[arg(long, value_parser = team)]
+        team: Option<Team>,
     },
     /// Say where an instance stands in each of its groups, and how to get it in
     #[command(after_help = "Example:\n  targetsync explain i-0123456789abcdef0")]
@@ -118,6 +121,9 @@ pub struct PlanArgs {
     /// Judge those groups as if they had opted in with this mode
     #[arg(long = "as", value_name = "MODE", ignore_case = true, requires = "groups")]
     pub mode: Option<OptIn>,
+    /// Only this team's changes and problems
+    #[arg(long, value_parser = team)]
+    pub team: Option<Team>,
     /// Exit with 0 for no changes, 1 for an error and 2 for changes
     #[arg(long)]
     pub detailed_exitcode: bool,
@@ -233,6 +239,10 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 fn group(text: &str) -> Result<GroupArg, String> {
     let text = text.trim();
     Ok(GroupArg { text: text.to_owned(), selector: text.parse().map_err(|why| format!("{why}"))? })
+}
+
+fn team(text: &str) -> Result<Team, &'static str> {
+    Team::read(text).ok_or("it must not be blank")
 }
 
 fn instance(text: &str) -> Result<String, String> {

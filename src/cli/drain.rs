@@ -60,7 +60,12 @@ pub async fn targets_in_other_peoples_groups<C: Operator>(
     let is_not_ours = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.has_a_key_of_ours);
     let groups = unmanaged_groups(&directory, candidates).filter(is_not_ours);
     let places = find_places(inspector, &directory, groups, candidates).await?;
-    Ok(places.iter().filter(|place| place.listed.health != Health::Draining).filter_map(Place::problem).collect())
+    let attribute = |problem: Problem| {
+        let candidate = candidates.iter().find(|each| Some(each.id()) == problem.instance.as_ref());
+        problem.attributed(&directory, candidate.map(Rc::as_ref))
+    };
+    let kept = places.iter().filter(|place| place.listed.health != Health::Draining);
+    Ok(kept.filter_map(Place::problem).map(attribute).collect())
 }
 
 /// After a drain, a problem with a target is one that its group keeps.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::args::{GroupArg, LONGEST_NAME};
 use super::output::Error;
 use crate::cloud::{Cloud, Instances};
-use crate::model::{Directory, Group, InstanceId, Selector, State, Unresolved};
+use crate::model::{Directory, Group, InstanceId, Selector, State, TEAM_KEY, Team, Unresolved};
 use crate::plan::Candidate;
 use crate::reconcile::Inspector;
 
@@ -39,6 +39,19 @@ pub fn distinct<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<&'a Grou
     groups.sort_by_key(|group| (group.name(), &group.id));
     groups.dedup_by_key(|group| &group.id);
     groups
+}
+
+/// A mistyped team would otherwise seem to have nothing wrong.
+pub async fn check_team<C: Cloud>(inspector: &Inspector<'_, C>, team: &Team) -> Result<(), Error> {
+    let (directory, fleet) = (inspector.directory().await?, inspector.fleet().await?);
+    let of_groups = directory.groups().filter_map(|group| directory.team_of(&group.id));
+    let known = BTreeSet::from_iter(of_groups.chain(fleet.iter().flat_map(|each| &each.tagging.team)).map(Team::name));
+    if known.contains(team.name()) {
+        return Ok(());
+    }
+    let nearest = known.into_iter().min_by_key(|name| strsim::damerau_levenshtein(name, team.name()));
+    let hint = nearest.map(|name| format!("; the nearest is {name:?}")).unwrap_or_default();
+    Err(Error::not_found(format!("no group or instance has {TEAM_KEY} = {:?}{hint}", team.name())))
 }
 
 /// Takes an ID, a `Name` tag, a private address or a private DNS name.

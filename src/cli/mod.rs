@@ -120,7 +120,7 @@ async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) 
         match &cli.command {
             Command::Plan(args) => sweep::plan(context, args).await,
             Command::Sync => Ok(sweep::sync(reconciler).await),
-            Command::Status { group } => status::run(context, group.as_ref()).await,
+            Command::Status { group, team } => status::run(context, group.as_ref(), team.as_ref()).await,
             Command::Explain { instance } => explain::run(context, instance).await,
             Command::Drain(args) => drain::drain(context, args).await,
             Command::Undrain(args) => drain::undrain(context, &args.common).await,

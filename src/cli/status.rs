@@ -8,12 +8,12 @@ use serde::Serialize;
 
 use super::Context;
 use super::args::GroupArg;
-use super::lookup::{distinct, find_groups};
+use super::lookup::{check_team, distinct, find_groups};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
 use crate::cloud::Operator;
-use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Typed};
+use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
 use crate::plan::{Candidate, Decision, Verdict, audit_group, closed};
 use crate::reconcile::View;
 use crate::text::inert;
@@ -35,6 +35,7 @@ struct GroupStatus {
     /// `None` if the tag cannot be read, as for `min_healthy`.
     mode: Option<String>,
     labels: Vec<String>,
+    team: Option<String>,
     min_healthy: Option<usize>,
     /// An unset floor differs from 1: strangers that outnumber members hold removals, and no shortfall is reported.
     #[serde(skip)]
@@ -57,17 +58,31 @@ struct Row {
     notes: Vec<Note>,
 }
 
-pub async fn run<C: Operator>(context: &Context<'_, C>, group: Option<&GroupArg>) -> Result<Output, Error> {
+pub async fn run<C: Operator>(
+    context: &Context<'_, C>,
+    group: Option<&GroupArg>,
+    team: Option<&Team>,
+) -> Result<Output, Error> {
     let Context { reconciler, inspector, stack, .. } = context;
     let directory = inspector.directory().await?;
     let has_mode = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.is_off());
-    let groups = match group {
+    let mut groups = match group {
         Some(group) => distinct(find_groups(&directory, group)?),
         None => distinct(directory.groups().filter(has_mode)),
     };
+    if let Some(team) = team {
+        check_team(inspector, team).await?;
+        groups.retain(|group| directory.team_of(&group.id).is_none_or(|own| own == team));
+    }
     let mut statuses = Vec::new();
     for view in inspector.views(&groups, None).await? {
         let Some(mut status) = describe(&view, &directory) else { continue };
+        if let (Some(team), None) = (team, &status.team) {
+            keep_the_rows_of(team, &view, &mut status.targets);
+            if status.targets.is_empty() {
+                continue;
+            }
+        }
         if has_spot_members(&view) {
             let delay = inspector.elb(|| reconciler.cloud.deregistration_delay(&view.group.id)).await?;
             status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
@@ -78,10 +93,19 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, group: Option<&GroupArg>
         statuses.push(status);
     }
     let text = match statuses.is_empty() {
+        true if let Some(team) = team => {
+            format!("No opted-in group has the team {:?}, or an instance of it.\n", team.name())
+        }
         true => format!("No group in {} has opted in. Tag one {MODE_KEY} = shared.\n", reconciler.cloud.region()),
         false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
     };
     Ok(Output::new(stack.dry_run_warning() + &text, &Status { groups: statuses, stack_dry_run: stack.dry_run }))
+}
+
+fn keep_the_rows_of(team: &Team, view: &View, rows: &mut Vec<Row>) {
+    let members = view.candidates.iter().filter(|each| each.tagging.team.as_ref() == Some(team));
+    let members: BTreeSet<&InstanceId> = members.map(|each| each.id()).collect();
+    rows.retain(|row| row.instance.as_ref().is_some_and(|id| members.contains(id)));
 }
 
 fn has_spot_members(view: &View) -> bool {
@@ -148,6 +172,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         port: group.port,
         mode: policy.mode.as_ref().ok().map(ToString::to_string),
         labels: policy.labels.iter().cloned().collect(),
+        team: directory.team_of(&group.id).map(|team| team.name().to_owned()),
         min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
         sets_floor: policy.floor.is_some(),
         min_healthy_per_zone: policy.zone_floor.clone().ok(),
@@ -168,6 +193,7 @@ fn render(status: &GroupStatus) -> String {
     if !status.labels.is_empty() {
         facts.push(format!("labels {}", inert(&status.labels.join(" "))));
     }
+    facts.extend(status.team.as_ref().map(|team| format!("team {}", inert(team))));
     let who = |row: &Row| row.target.clone().or(row.instance.as_ref().map(ToString::to_string));
     let has_scaling = status.targets.iter().any(|row| row.lifecycle_state.is_some());
     let heading = ["TARGET", "NAME", "PORT", "HEALTH", "STANDING", "AUTO SCALING"];

@@ -1,7 +1,7 @@
 //! `plan` and `sync`.
 
 use super::args::PlanArgs;
-use super::lookup::find_all_groups;
+use super::lookup::{check_team, find_all_groups};
 use super::output::{BAD, Error, GOOD, Note, Output, PLAIN, count, paint, table};
 use super::{Context, far_deadline};
 use crate::cloud::{Cloud, Write};
@@ -11,10 +11,17 @@ use crate::plan::{Change, Problem, ProblemKind};
 use crate::reconcile::{Focus, Reconciler, Report, Trigger};
 
 pub async fn plan<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Output, Error> {
-    let report = match &args.groups[..] {
+    if let Some(team) = &args.team {
+        check_team(context.inspector, team).await?;
+    }
+    let mut report = match &args.groups[..] {
         [] => context.reconciler.run(&[Trigger::Plan], far_deadline()).await,
         _ => plan_groups(context, args).await?,
     };
+    if args.team.is_some() {
+        report.changes.retain(|change| change.whose.team == args.team);
+        report.problems.retain(|problem| problem.whose.team == args.team);
+    }
     let status = match (args.strict, args.detailed_exitcode) {
         (true, _) if report.problems.iter().any(|problem| !problem.kind.is_routine()) => 3,
         (_, true) if !report.changes.is_empty() => 2,
@@ -31,7 +38,7 @@ async fn plan_groups<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Res
     let mut report = context.reconciler.preview_groups(&focus, far_deadline()).await;
     // Otherwise "No changes" would seem to say that opting in is safe.
     let off = focus.groups.iter().filter(|id| args.mode.is_none() && directory.policy(id).is_some_and(Policy::is_off));
-    report.problems.extend(off.map(|id| Problem::new(ProblemKind::NotOptedIn).within(id)));
+    report.problems.extend(off.map(|id| Problem::new(ProblemKind::NotOptedIn).within(id).attributed(&directory, None)));
     Ok(report)
 }
 
@@ -79,6 +86,9 @@ fn change_row(change: &Change) -> Vec<String> {
 
 pub fn problem_lines(problem: &Problem) -> String {
     let who = problem.endpoint.as_ref().map(ToString::to_string).or(problem.instance.as_ref().map(ToString::to_string));
-    let about: Vec<String> = who.into_iter().chain(problem.group.as_ref().map(|id| id.name().to_owned())).collect();
-    Note::from(&problem.kind).render(&about.join(" in "))
+    let name = problem.whose.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let group = problem.group.as_ref().map(|id| id.name().to_owned());
+    let about: Vec<String> = who.map(|who| who + &name).into_iter().chain(group).collect();
+    let team = problem.whose.team.as_ref().map(|team| format!(", team {}", team.name())).unwrap_or_default();
+    Note::from(&problem.kind).render(&(about.join(" in ") + &team))
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, ZONE_FLOOR_KEY};
+use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY};
 use crate::sim::{Action, Request, Sim, ZONES, tags};
 
 async fn command(sim: &Sim, line: &str) -> Output {
@@ -60,6 +60,22 @@ fn account() -> Sim {
 #[tokio::test(start_paused = true)]
 async fn plan_and_sync() {
     golden(&account(), "plan", &["plan --detailed-exitcode", "plan --json", "sync", "plan --detailed-exitcode"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_team_sees_its_own() {
+    let sim = Sim::new();
+    let [payer, searcher, lost] = ["pay common", "common", "serach"].map(|list| sim.world().instance(list));
+    let (pay, _) = {
+        let mut world = sim.world();
+        (world.group("pay", "shared"), world.group("common", "shared"))
+    };
+    sim.world().tag_group(&pay, TEAM_KEY, "Payments");
+    for (id, team) in [(payer, "odd\x1b[2J"), (searcher, "search"), (lost, "search")] {
+        sim.world().retag(&id, TEAM_KEY, team);
+    }
+    let plans = ["plan --team PAYMENTS --strict", "plan --team search --strict", "plan --team paymets"];
+    golden(&sim, "teams", &[&plans[..], &["status --team payments", "status --team search"]].concat()).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,8 +8,9 @@ use super::Handled;
 use crate::settings::Settings;
 
 const NAMESPACE: &str = "targetsync";
-/// The only dimension: each value of one is billed as another metric.
-const DIMENSION: &str = "FunctionName";
+
+/// A name, a unit, and a value unless this invocation has none.
+type Metric = (&'static str, &'static str, Option<usize>);
 
 pub fn document(handled: &Handled, settings: &Settings, function: &str, now: SystemTime) -> Value {
     let report = &handled.report;
@@ -28,15 +29,24 @@ pub fn document(handled: &Handled, settings: &Settings, function: &str, now: Sys
         ("PartialSweepFaults", "Count", report.partial_sweep_faults),
         ("DryRun", "Count", settings.dry_run.then_some(1)),
     ];
+    line(function, None, &metrics, now)
+}
+
+/// There are no other dimensions, since each value of one is billed as another metric.
+pub fn line(function: &str, team: Option<&str>, metrics: &[Metric], now: SystemTime) -> Value {
     let present = || metrics.iter().filter_map(|(name, unit, value)| Some((*name, *unit, (*value)?)));
     let definitions: Vec<Value> = present().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+    let dimensions = || [("FunctionName", function)].into_iter().chain(team.map(|team| ("Team", team)));
+    let names = Vec::from_iter(dimensions().map(|(name, _)| name));
     let mut document = json!({
         "_aws": {
             "Timestamp": now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
-            "CloudWatchMetrics": [{"Namespace": NAMESPACE, "Dimensions": [[DIMENSION]], "Metrics": definitions}],
+            "CloudWatchMetrics": [{"Namespace": NAMESPACE, "Dimensions": [names], "Metrics": definitions}],
         },
-        DIMENSION: function,
     });
+    for (name, value) in dimensions() {
+        document[name] = value.into();
+    }
     for (name, _, value) in present() {
         document[name] = value.into();
     }

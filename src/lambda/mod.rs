@@ -9,6 +9,7 @@ mod gate;
 mod metrics;
 mod payload;
 mod reply;
+mod team_metrics;
 #[cfg(test)]
 mod tests;
 
@@ -65,15 +66,10 @@ async fn start() -> Result<(), String> {
         let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
         let deadline = Instant::now() + left - TIME_TO_REPLY.min(left / 4);
         let handled = Box::pin(handle(reconciler, event.payload.get(), deadline)).await;
-        println!(
-            "{}",
-            metrics::document(
-                &handled,
-                &reconciler.settings,
-                &event.context.env_config.function_name,
-                SystemTime::now()
-            )
-        );
+        let (function, now) = (&event.context.env_config.function_name, SystemTime::now());
+        let mut documents = team_metrics::documents(&handled.report, function, now);
+        documents.push(metrics::document(&handled, &reconciler.settings, function, now));
+        documents.iter().for_each(|document| println!("{document}"));
         handled.reply
     });
     lambda_runtime::run(handler).await.map_err(|error| error.to_string())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Group, GroupId, Instance, Policy, Selector};
+use super::{Group, GroupId, Instance, Policy, Selector, Team};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unresolved {
@@ -49,6 +49,10 @@ impl Directory {
 
     pub fn policy(&self, id: &GroupId) -> Option<&Policy> {
         self.policies.get(id)
+    }
+
+    pub fn team_of(&self, id: &GroupId) -> Option<&Team> {
+        self.policy(id)?.team.as_ref()
     }
 
     pub fn opted_in(&self) -> impl Iterator<Item = &Group> {

@@ -15,9 +15,20 @@ pub const INTERFACE_KEY: &str = "targetsync:interface";
 pub const SELECT_KEY: &str = "targetsync:select";
 pub const ADMIT_KEY: &str = "targetsync:admit";
 pub const REJOIN_KEY: &str = "targetsync:rejoin";
+pub const TEAM_KEY: &str = "targetsync:team";
 
-const KEYS_OF_A_GROUP: [&str; 9] =
-    [MODE_KEY, LABELS_KEY, FLOOR_KEY, ZONE_FLOOR_KEY, READY_KEY, INTERFACE_KEY, SELECT_KEY, ADMIT_KEY, REJOIN_KEY];
+const KEYS_OF_A_GROUP: [&str; 10] = [
+    MODE_KEY,
+    LABELS_KEY,
+    FLOOR_KEY,
+    ZONE_FLOOR_KEY,
+    READY_KEY,
+    INTERFACE_KEY,
+    SELECT_KEY,
+    ADMIT_KEY,
+    REJOIN_KEY,
+    TEAM_KEY,
+];
 const PREFIX: &str = "targetsync:";
 
 /// The keys on an instance that targetsync reads.
@@ -63,12 +74,12 @@ impl Keys {
 
     pub fn misspelt_in<'a>(&'a self, tags: &'a Tags) -> impl Iterator<Item = MisspeltKey> {
         let misspelt = tags.keys().filter(|key| self.is_misspelt(key));
-        misspelt.map(|key| MisspeltKey::among(key, &[&self.groups, DRAIN_KEY]))
+        misspelt.map(|key| MisspeltKey::among(key, &[&self.groups, DRAIN_KEY, TEAM_KEY]))
     }
 
     /// Drops the tags that no rule or report uses, which are most of a large fleet's memory.
     pub fn drop_unused(&self, tags: &mut Tags) {
-        let shown = [Instance::NAME_KEY, Instance::AUTO_SCALING_KEY];
+        let shown = [Instance::NAME_KEY, Instance::AUTO_SCALING_KEY, TEAM_KEY];
         tags.retain(|key, _| self.is_ours(key) || shown.contains(&key.as_str()) || self.is_misspelt(key));
     }
 }

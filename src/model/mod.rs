@@ -13,6 +13,7 @@ mod scaling;
 mod selection;
 mod tagging;
 mod target;
+mod team;
 
 pub use directory::{Directory, Unresolved};
 pub use drain::Drain;
@@ -24,7 +25,7 @@ pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 pub use keys::GROUPS_KEY;
 pub use keys::{
     ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
-    SELECT_KEY, ZONE_FLOOR_KEY,
+    SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
 };
 pub use maintenance::{Maintenance, ScheduledEvent};
 pub use policy::{Mode, Policy, Readiness, Rejoin};
@@ -32,6 +33,7 @@ pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use selection::{BadSelection, Selection};
 pub use tagging::Tagging;
 pub use target::{Endpoint, Health, Host, Registration, Target};
+pub use team::Team;
 
 pub type Tags = std::collections::BTreeMap<String, String>;
 

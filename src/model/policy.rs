@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::keys::resembles_our_keys;
 use super::{
     ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
-    SELECT_KEY, Selection, Tags, Typed, ZONE_FLOOR_KEY, read_word,
+    SELECT_KEY, Selection, TEAM_KEY, Tags, Team, Typed, ZONE_FLOOR_KEY, read_word,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -62,8 +62,9 @@ pub struct Policy {
     /// The names of instance profiles, in lower case.
     pub admit: Option<Typed<BTreeSet<String>>>,
     pub rejoin: Typed<Rejoin>,
+    pub team: Option<Team>,
     pub misspelt: Vec<MisspeltKey>,
-    /// Even one that is misspelt, or that says `off`.
+    /// Even one that is misspelt, or that says `off`. A team does not count: default tags put one on everything.
     pub has_a_key_of_ours: bool,
 }
 
@@ -82,8 +83,9 @@ impl Policy {
             select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),
             admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),
             rejoin: tags.get(REJOIN_KEY).map_or(Ok(Rejoin::Auto), |text| read_word(text)),
+            team: Team::in_tags(tags),
             misspelt: MisspeltKey::on_group(tags).collect(),
-            has_a_key_of_ours: tags.keys().any(|key| resembles_our_keys(key)),
+            has_a_key_of_ours: tags.keys().any(|key| resembles_our_keys(key) && key != TEAM_KEY),
         }
     }
 

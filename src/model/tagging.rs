@@ -1,6 +1,6 @@
 //! The tags on an instance, or inherited from its Spot request.
 
-use super::{DRAIN_KEY, Drain, Entry, Keys, MisspeltKey, Selector, Tags, Typed, read_entries, read_word};
+use super::{DRAIN_KEY, Drain, Entry, Keys, MisspeltKey, Selector, Tags, Team, Typed, read_entries, read_word};
 
 #[derive(Clone, Debug)]
 pub struct Tagging {
@@ -12,6 +12,7 @@ pub struct Tagging {
     pub entries_inherited: bool,
     pub drain: Typed<Drain>,
     pub drain_inherited: bool,
+    pub team: Option<Team>,
     pub misspelt: Vec<MisspeltKey>,
 }
 
@@ -30,6 +31,7 @@ impl Tagging {
             entries_inherited: inherited.is_some(),
             drain: Self::read_drain(drain),
             drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
+            team: Team::in_tags(own).or_else(|| Team::in_tags(request?)),
             misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),
         }
     }

@@ -1,6 +1,6 @@
 //! The problems that tags show by themselves, before any target is read.
 
-use super::{Candidate, Lookup, Problem, ProblemKind};
+use super::{Candidate, Lookup, Problem, ProblemKind, Whose};
 use crate::cloud::FaultKind;
 use crate::model::{
     ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, Policy, REJOIN_KEY, Readiness, SELECT_KEY, Selector,
@@ -20,7 +20,8 @@ pub fn closed(group: &Group, policy: &Policy) -> Option<ProblemKind> {
 
 /// What is wrong with a group's tags.
 pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
-    let problem = |kind| Problem::new(kind).within(&group.id);
+    let whose = Whose { name: None, team: policy.team.clone() };
+    let problem = |kind| Problem { whose: whose.clone(), ..Problem::new(kind).within(&group.id) };
     let misspelt = policy.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
     if policy.is_off() {
         return misspelt.map(problem).collect();
@@ -77,7 +78,7 @@ pub fn audit(candidate: &Candidate, directory: &Directory) -> Vec<Problem> {
         return Vec::new();
     }
     let entries = candidate.tagging.entries.iter().flat_map(|entry| audit_entry(candidate, entry, directory));
-    entries.chain(audit_instance(candidate)).collect()
+    entries.map(|problem| problem.attributed(directory, Some(candidate))).chain(audit_instance(candidate)).collect()
 }
 
 /// The part of that which takes no knowledge of any group.
@@ -92,7 +93,9 @@ pub fn audit_instance(candidate: &Candidate) -> Vec<Problem> {
     };
     let kinds =
         tagging.misspelt.iter().cloned().map(ProblemKind::MisspeltKey).chain(drain).chain(denied_read(candidate));
-    kinds.map(|kind| Problem::new(kind).of(candidate.id())).collect()
+    kinds
+        .map(|kind| Problem { whose: Whose::of_instance(candidate), ..Problem::new(kind).of(candidate.id()) })
+        .collect()
 }
 
 pub fn denied_read(candidate: &Candidate) -> Option<ProblemKind> {

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Hold, Problem, ProblemKind};
+use super::{Hold, Problem, ProblemKind, Whose};
 use crate::cloud::Write;
 use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target};
 
@@ -101,6 +101,7 @@ pub struct Change {
     pub elb_may_lag: bool,
     /// The zone of an instance whose address is registered with the zone `all`.
     pub own_zone: Option<String>,
+    pub whose: Whose,
 }
 
 impl Change {
@@ -153,7 +154,15 @@ impl Decision {
 
     pub fn change(&self, group: &GroupId) -> Option<Change> {
         let (reason, target, instance) = (self.verdict.reason()?, self.target.clone()?, self.instance.clone());
-        Some(Change { group: group.clone(), target, instance, reason, elb_may_lag: false, own_zone: None })
+        Some(Change {
+            group: group.clone(),
+            target,
+            instance,
+            reason,
+            elb_may_lag: false,
+            own_zone: None,
+            whose: Whose::default(),
+        })
     }
 
     pub fn problem(&self, group: &GroupId) -> Option<Problem> {
@@ -162,7 +171,7 @@ impl Decision {
             group: Some(group.clone()),
             instance: self.instance.clone(),
             endpoint: self.endpoint().cloned(),
-            kind: kind.clone(),
+            ..Problem::new(kind.clone())
         })
     }
 }

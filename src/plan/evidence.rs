@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Snapshot, Verdict,
+    Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Snapshot, Verdict, Whose,
     audit_group, below_floor, closed, decide,
 };
 use crate::model::{Endpoint, InstanceId};
@@ -90,7 +90,12 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
         plan.problems.extend(shortfall.map(|kind| Problem::new(kind).within(&group.id)));
     }
     plan.problems.extend(plan.decisions.iter().filter_map(|decision| decision.problem(&group.id)));
-    plan.changes = changes(snapshot, &plan.decisions);
+    let candidates = BTreeMap::from_iter(snapshot.candidates.iter().map(|candidate| (candidate.id(), *candidate)));
+    for problem in &mut plan.problems {
+        let candidate = problem.instance.as_ref().and_then(|id| candidates.get(id));
+        problem.whose = Whose::new(snapshot.directory, Some(&group.id), candidate.copied());
+    }
+    plan.changes = changes(snapshot, &plan.decisions, &candidates);
     plan
 }
 
@@ -177,13 +182,15 @@ fn directory_need(snapshot: Snapshot, decisions: &[Decision]) -> Option<Need> {
     }
 }
 
-fn changes(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Change> {
-    let candidates = BTreeMap::from_iter(snapshot.candidates.iter().map(|candidate| (candidate.id(), candidate)));
+fn changes(snapshot: Snapshot, decisions: &[Decision], candidates: &BTreeMap<&InstanceId, &Candidate>) -> Vec<Change> {
     let mut changes: Vec<Change> = decisions.iter().filter_map(|each| each.change(&snapshot.group.id)).collect();
-    for change in changes.iter_mut().filter(|change| matches!(change.reason, Reason::Arrival(_))) {
-        let Some(candidate) = change.instance.as_ref().and_then(|id| candidates.get(id)) else { continue };
-        change.elb_may_lag = candidate.has_just_started();
-        change.own_zone = candidate.instance.zone.clone().filter(|_| change.target.is_outside_vpc());
+    for change in &mut changes {
+        let candidate = change.instance.as_ref().and_then(|id| candidates.get(id)).copied();
+        change.whose = Whose::new(snapshot.directory, Some(&change.group), candidate);
+        if let (Reason::Arrival(_), Some(candidate)) = (&change.reason, candidate) {
+            change.elb_may_lag = candidate.has_just_started();
+            change.own_zone = candidate.instance.zone.clone().filter(|_| change.target.is_outside_vpc());
+        }
     }
     changes.sort_by(|a, b| a.reason.cmp(&b.reason));
     changes

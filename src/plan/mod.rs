@@ -17,6 +17,7 @@ mod status;
 mod successor;
 #[cfg(test)]
 mod tests;
+mod whose;
 mod wording;
 mod zones;
 
@@ -37,4 +38,5 @@ pub use problem::{Hold, Problem, ProblemKind};
 pub use roll::{Entrant, batches, lasting_hold};
 pub use scope::{DirectoryNeed, is_searchable};
 pub use status::{InstanceStatus, Lag};
+pub use whose::Whose;
 pub use zones::Spread;

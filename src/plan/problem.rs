@@ -1,6 +1,9 @@
 //! What needs a person. The codes are a public interface.
 
-use crate::model::{BadSelection, Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported};
+use super::{Candidate, Whose};
+use crate::model::{
+    BadSelection, Directory, Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
@@ -8,6 +11,7 @@ pub struct Problem {
     pub instance: Option<InstanceId>,
     pub endpoint: Option<Endpoint>,
     pub kind: ProblemKind,
+    pub whose: Whose,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -107,7 +111,7 @@ pub enum Hold {
 
 impl Problem {
     pub fn new(kind: ProblemKind) -> Self {
-        Self { group: None, instance: None, endpoint: None, kind }
+        Self { group: None, instance: None, endpoint: None, kind, whose: Whose::default() }
     }
 
     pub fn of(self, instance: &InstanceId) -> Self {
@@ -116,6 +120,11 @@ impl Problem {
 
     pub fn within(self, group: &GroupId) -> Self {
         Self { group: Some(group.clone()), ..self }
+    }
+
+    /// `candidate` is its instance, if it has one and that has been read.
+    pub fn attributed(self, directory: &Directory, candidate: Option<&Candidate>) -> Self {
+        Self { whose: Whose::new(directory, self.group.as_ref(), candidate), ..self }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{GroupId, InstanceId};
+use crate::model::{GroupId, InstanceId, Team};
 use crate::plan::{Change, Problem};
 
 /// A change as replies and logs show it.
@@ -40,6 +40,8 @@ pub struct ProblemEntry<'a> {
     pub group: Option<&'a str>,
     pub group_arn: Option<&'a str>,
     pub instance: Option<&'a InstanceId>,
+    pub name: Option<&'a str>,
+    pub team: Option<&'a str>,
     pub target: Option<String>,
     pub port: Option<u16>,
     pub reason: String,
@@ -54,6 +56,8 @@ impl<'a> From<&'a Problem> for ProblemEntry<'a> {
             group: problem.group.as_ref().map(GroupId::name),
             group_arn: problem.group.as_ref().and_then(GroupId::arn),
             instance: problem.instance.as_ref(),
+            name: problem.whose.name.as_deref(),
+            team: problem.whose.team.as_ref().map(Team::name),
             target: problem.endpoint.as_ref().map(|endpoint| endpoint.host.to_string()),
             port: problem.endpoint.as_ref().and_then(|endpoint| endpoint.port),
             reason,
@@ -69,7 +73,19 @@ pub fn log_change(change: &Change, dry_run: bool) {
 }
 
 pub fn log_problem(problem: &Problem) {
-    let ProblemEntry { code, group, group_arn, instance, target, port, reason, fix } = problem.into();
+    let ProblemEntry { code, group, group_arn, instance, name, team, target, port, reason, fix } = problem.into();
     let instance = instance.map(tracing::field::display);
-    tracing::warn!(kind = "problem", code, group, group_arn, instance, "target" = target, port, reason, fix);
+    tracing::warn!(
+        kind = "problem",
+        code,
+        group,
+        group_arn,
+        instance,
+        name,
+        team,
+        "target" = target,
+        port,
+        reason,
+        fix
+    );
 }

@@ -55,6 +55,11 @@ impl<C: Cloud> Inspector<'_, C> {
         Ok(groups.directory())
     }
 
+    /// Every instance that has our tags.
+    pub async fn fleet(&self) -> Answer<&[Rc<Candidate>]> {
+        Ok(&self.reader.instances().tagged_fleet().await?.candidates)
+    }
+
     pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
         self.reader.instances().for_proof().candidates(ids).await
     }
@@ -92,7 +97,7 @@ impl<C: Cloud> Inspector<'_, C> {
         let lists = self.targets(groups).await?;
         let naming = match these {
             Some(candidates) => candidates,
-            None => &self.reader.instances().tagged_fleet().await?.candidates,
+            None => self.fleet().await?,
         };
         let all = naming.iter().cloned().chain(self.behind(&lists).await?);
         let distinct: BTreeMap<InstanceId, _> = all.map(|candidate| (candidate.id().clone(), candidate)).collect();

@@ -8,7 +8,7 @@ use super::entries::{log_change, log_problem};
 use super::report::{Cause, Failure, Report};
 use super::trigger::{Scope, Sweep};
 use crate::cloud::Fault;
-use crate::model::{GroupId, InstanceId};
+use crate::model::{GroupId, InstanceId, Team};
 use crate::plan::{Change, Plan, Problem, Verdict};
 
 pub struct Journal<'a> {
@@ -64,7 +64,7 @@ impl<'a> Journal<'a> {
     }
 
     /// `unfinished` is `None` if the sweep reached every group, and otherwise has the problems that every sweep sees.
-    pub fn sweep_ended(&self, unfinished: Option<&BTreeSet<Problem>>) {
+    pub fn sweep_ended(&self, unfinished: Option<&BTreeSet<Problem>>, teams: BTreeSet<Team>) {
         if self.scope.sweep != Some(Sweep::Sync) || self.scope.is_preview {
             return;
         }
@@ -77,6 +77,8 @@ impl<'a> Journal<'a> {
         let failures = report.failures.iter().filter(|failure| failure.causes.iter().any(is_the_sweeps)).count();
         let is_lasting = |problem: &&Problem| !problem.kind.is_routine() && !problem.kind.is_passing();
         report.swept = failures == 0;
+        report.teams =
+            teams.into_iter().chain(report.problems.iter().filter_map(|each| each.whose.team.clone())).collect();
         report.partial_sweep_faults =
             unfinished.map(|always_seen| failures + report.problems.difference(always_seen).filter(is_lasting).count());
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::trigger::Trigger;
 use crate::cloud::Fault;
-use crate::model::{GroupId, InstanceEvent, InstanceId};
+use crate::model::{GroupId, InstanceEvent, InstanceId, Team};
 use crate::plan::{Change, Problem};
 
 #[derive(Debug, Default)]
@@ -21,6 +21,8 @@ pub struct Report {
     pub swept: bool,
     /// For a sweep that ran out of time: its failures, and the lasting problems in groups that the next may not reach.
     pub partial_sweep_faults: Option<usize>,
+    /// Every team that a sweep has met, with or without a problem. A mere plan leaves it empty.
+    pub teams: BTreeSet<Team>,
     /// The longest time from an event to a write for its instance.
     pub slowest: Option<Duration>,
     /// When the oldest of the departures that failed had happened.

@@ -119,14 +119,21 @@ impl<'a> Findings<'a> {
         }
         let proved = self.proofs.iter().filter_map(|proof| if let Proof::Of(id, _) = proof { Some(id) } else { None });
         let proved: BTreeSet<&InstanceId> = proved.collect();
+        let attribute = |problem: Problem| {
+            let candidate = problem.instance.as_ref().and_then(|id| self.look.instances.get(id));
+            problem.attributed(&self.look.directory, candidate.map(AsRef::as_ref))
+        };
+        let problems = self.problems.into_iter().map(attribute).collect();
         let answer = match (self.refusal, instances.iter().find(|id| !proved.contains(id))) {
+            (Some(Refusal::CannotServe(problem)), _) => Answer::Refuse(Refusal::CannotServe(attribute(problem))),
+            (Some(Refusal::Stays(problem)), _) => Answer::Refuse(Refusal::Stays(attribute(problem))),
             (Some(refusal), _) => Answer::Refuse(refusal),
             _ if !self.waits.is_empty() => Answer::Wait(self.waits),
             // Having found nothing to wait for is no proof.
             (None, Some(id)) => Answer::Refuse(Refusal::NoGroup(id.clone(), None)),
             (None, None) => Answer::Done(self.proofs),
         };
-        let Self { releases, due, foreseen, problems, cleared, .. } = self;
+        let Self { releases, due, foreseen, cleared, .. } = self;
         Judgement { answer, needs, releases, due, foreseen, problems, cleared }
     }
 }

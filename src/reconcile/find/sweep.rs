@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::hooks::release_held;
 use crate::cloud::{Answer, Cloud, FaultKind};
-use crate::model::{Group, GroupId};
+use crate::model::{Directory, Group, GroupId, Team};
 use crate::plan::{Problem, ProblemKind, audit, audit_group};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Fleet, Reader, Unread};
@@ -78,7 +78,14 @@ pub async fn sweep<'a, C: Cloud>(
     if !left.is_empty() {
         journal.problems([Problem::new(ProblemKind::SweepIncomplete { left: left.len(), of: groups.len() })]);
     }
-    journal.sweep_ended((!left.is_empty()).then_some(&problems));
+    journal.sweep_ended((!left.is_empty()).then_some(&problems), teams(fleet, &reader.groups().directory()));
+}
+
+/// Those with an opted-in group, or with an instance that asks for one.
+fn teams(fleet: &Fleet, directory: &Directory) -> BTreeSet<Team> {
+    let of_groups = directory.opted_in().filter_map(|group| directory.team_of(&group.id));
+    let asking = fleet.candidates.iter().filter(|each| each.tagging.team.is_some() && each.asks_for_a_group(directory));
+    of_groups.chain(asking.flat_map(|each| &each.tagging.team)).cloned().collect()
 }
 
 struct Survey<'a> {

@@ -151,5 +151,6 @@ fn problem(change: Change, fault: &Fault) -> Problem {
     } else {
         ProblemKind::TargetRefused(quote)
     };
-    Problem { group: Some(change.group), instance: change.instance, endpoint: Some(change.target.endpoint), kind }
+    let Change { group, instance, target, whose, .. } = change;
+    Problem { group: Some(group), instance, endpoint: Some(target.endpoint), kind, whose }
 }
