@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from itertools import takewhile
 
 import pytest
 
@@ -44,7 +45,8 @@ def test_every_command_parses(page, program):
         subprocess.run([*words, "--dry-run"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
     # The arguments before --help are checked, and nothing is run.
     for words in commands(page, "cargo") + [[program, *rest] for _, *rest in commands(page, "targetsync")]:
-        subprocess.run([*words, "--help"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
+        own = takewhile(lambda word: word != "--", words)
+        subprocess.run([*own, "--help"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
 
 
 def test_the_readme_has_no_other_commands_and_its_questions_are_answered(account):
