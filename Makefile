@@ -36,7 +36,7 @@ lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --package targetsync-soak --examples -- -D warnings
-	$(VENV)/bin/cfn-lint template.yaml examples/*/*.yaml
+	$(VENV)/bin/cfn-lint template.yaml lender.yaml examples/*/*.yaml
 	$(VENV)/bin/ruff check --config tests/pyproject.toml tests scripts
 	$(VENV)/bin/ruff format --config tests/pyproject.toml --check tests scripts
 	cd tests && ../$(VENV)/bin/mypy harness bench demo.py ../scripts

@@ -85,6 +85,7 @@ def release(binaries: dict[str, bytes]) -> Files:
         files[function] = terraform[f"stack/lambda-{architecture}.zip"] = zipped({"bootstrap": binary})
         files[f"{prefix}-template-{architecture}.yaml"] = template_for(architecture, function)
         files[f"{prefix}-linux-{architecture}.zip"] = zipped({"targetsync": binary} | licence)
+    files[f"{prefix}-lender.yaml"] = (ROOT / "lender.yaml").read_bytes()
     files[f"{prefix}-terraform.zip"] = zipped(terraform)
     sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(files.items()))
     return files | {"SHA256SUMS": sums.encode()}

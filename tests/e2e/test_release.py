@@ -38,7 +38,7 @@ def test_the_same_binaries_give_the_same_files_on_another_day(monkeypatch):
 def test_every_file_has_its_checksum(folder):
     listed = dict(reversed(line.split("  ")) for line in (folder / "SHA256SUMS").read_text().splitlines())
     assert listed == {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.glob("targetsync-*")}
-    assert len(listed) == 7
+    assert len(listed) == 8
 
 
 @pytest.mark.parametrize("architecture", BINARIES)
