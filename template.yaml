@@ -32,6 +32,13 @@ Parameters:
     MinValue: 0
     MaxValue: 1440
     Description: How many whole minutes before EC2's scheduled reboot, stop or retirement an instance is drained. 0 is off.
+  GroupRoles:
+    # Not a CommaDelimitedList, for the same reason.
+    Type: String
+    Default: ""
+    AllowedPattern: '^(?!.*::([0-9]{12}):.*::\1:)( *arn:[a-z-]+:iam::[0-9]{12}:role/[A-Za-z0-9/_+=.@-]+ *(, *arn:[a-z-]+:iam::[0-9]{12}:role/[A-Za-z0-9/_+=.@-]+ *){0,9})?$'
+    ConstraintDescription: must be at most 10 ARNs of IAM roles, each in another account, separated by commas
+    Description: The role to assume in each account that lends this one target groups, separated by commas.
   SweepSchedule:
     Type: String
     Default: rate(1 minute)
@@ -78,6 +85,11 @@ Parameters:
     AllowedPattern: '^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?$'
     ConstraintDescription: must be empty or the ARN of a standard SNS topic
     Description: An SNS topic that the alarms notify, or empty for none.
+  CreateProblemsAlarm:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: One alarm for all problems. Turn it off once each team has its own.
   CreateDashboard:
     Type: String
     Default: "false"
@@ -88,9 +100,11 @@ Conditions:
   WithClassic: !Equals [!Ref Classic, "true"]
   WithSelectKeys: !Not [!Equals [!Ref SelectKeys, ""]]
   WithMaintenance: !Not [!Equals [!Ref MaintenanceLead, 0]]
+  WithLenders: !Not [!Equals [!Ref GroupRoles, ""]]
   WithLogKey: !Not [!Equals [!Ref LogKmsKeyArn, ""]]
   WithBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   WithTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  WithProblemsAlarm: !Equals [!Ref CreateProblemsAlarm, "true"]
   WithDashboard: !Equals [!Ref CreateDashboard, "true"]
 
 Resources:
@@ -119,6 +133,7 @@ Resources:
           TARGETSYNC_CLASSIC: !Ref Classic
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
           TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
+          TARGETSYNC_GROUP_ROLES: !Ref GroupRoles
       # Only sweeps are invoked asynchronously, and the next one is a better retry.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -236,6 +251,13 @@ Resources:
                   Action: ["ec2:DescribeInstanceStatus"]
                   Resource: "*"
                 - !Ref AWS::NoValue
+              - !If
+                - WithLenders
+                - Sid: AssumeLendersRoles
+                  Effect: Allow
+                  Action: ["sts:AssumeRole"]
+                  Resource: !Split [",", !Join ["", !Split [" ", !Ref GroupRoles]]]
+                - !Ref AWS::NoValue
               - Sid: CompleteDrainHooks
                 Effect: Allow
                 Action: ["autoscaling:CompleteLifecycleAction"]
@@ -286,6 +308,7 @@ Resources:
           TARGETSYNC_CLASSIC: !Ref Classic
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
           TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
+          TARGETSYNC_GROUP_ROLES: !Ref GroupRoles
           # A forged event passes no floor, so the right to invoke the gate must not cover events.
           TARGETSYNC_EVENTS: "false"
 
@@ -374,6 +397,13 @@ Resources:
                   Effect: Allow
                   Action: ["ec2:DescribeInstanceStatus"]
                   Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - WithLenders
+                - Sid: AssumeLendersRoles
+                  Effect: Allow
+                  Action: ["sts:AssumeRole"]
+                  Resource: !Split [",", !Join ["", !Split [" ", !Ref GroupRoles]]]
                 - !Ref AWS::NoValue
               - Sid: ReadDelays
                 Effect: Allow
@@ -660,6 +690,7 @@ Resources:
             - targetsync:select
             - targetsync:admit
             - targetsync:rejoin
+            - targetsync:account
       Targets:
         - Id: Arrivals
           Arn: !GetAtt ArrivalsQueue.Arn
@@ -688,6 +719,7 @@ Resources:
             - targetsync:select
             - targetsync:admit
             - targetsync:rejoin
+            - targetsync:account
       Targets:
         - Id: Arrivals
           Arn: !GetAtt ArrivalsQueue.Arn
@@ -775,6 +807,7 @@ Resources:
 
   ProblemsAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: WithProblemsAlarm
     Properties:
       AlarmDescription: No sweep has been free of problems that need a person. Run targetsync plan.
       Namespace: targetsync
@@ -916,6 +949,9 @@ Outputs:
   GateFunctionArn:
     Description: The ServiceToken of a gate in a CloudFormation stack.
     Value: !GetAtt GateFunction.Arn
+  RoleArns:
+    Description: Those of the function and the gate, separated by a comma, for a lender to trust.
+    Value: !Sub ${Role.Arn},${GateRole.Arn}
   LogGroupName:
     Value: !Ref LogGroup
   ArrivalsQueueArn:

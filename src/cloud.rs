@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use crate::model::{
-    Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest,
-    Tags, Target,
+    Account, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
+    SpotRequest, Tags, Target,
 };
 
 /// EC2 refuses more filter values in one call.
@@ -117,6 +117,8 @@ pub enum Write {
 pub trait Cloud {
     fn now(&self) -> SystemTime;
     fn region(&self) -> &str;
+    /// Our own. Only a read of a lender asks.
+    async fn account(&self) -> Answer<Account>;
 
     async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>>;
     async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>>;
@@ -136,9 +138,10 @@ pub trait Cloud {
     /// Returns false if the hook did not hold the instance.
     async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> Answer<bool>;
 
-    async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>>;
+    /// A lender's or, with `None`, our own. Every other call about a group goes to the account in its ARN.
+    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>>;
     async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>>;
-    /// The groups are all target groups or all Classic Load Balancers. One missing group fails the call.
+    /// The groups are all one account's target groups, or all Classic Load Balancers. One missing group fails the call.
     async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>>;
     async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>>;
     /// One bad target fails the call.

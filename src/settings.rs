@@ -1,22 +1,24 @@
 //! The settings, read from the environment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::model::{DRAIN_KEY, Keys};
+use crate::model::{Account, DRAIN_KEY, Keys};
 
 pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
 pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
 pub const CLASSIC: &str = "TARGETSYNC_CLASSIC";
 pub const SELECT_KEYS: &str = "TARGETSYNC_SELECT_KEYS";
 pub const MAINTENANCE_LEAD: &str = "TARGETSYNC_MAINTENANCE_LEAD";
+pub const GROUP_ROLES: &str = "TARGETSYNC_GROUP_ROLES";
 pub const EVENTS: &str = "TARGETSYNC_EVENTS";
-const ALL: [&str; 6] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, MAINTENANCE_LEAD, EVENTS];
+const ALL: [&str; 7] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, MAINTENANCE_LEAD, GROUP_ROLES, EVENTS];
 
 /// EC2's limit.
 const LONGEST_KEY: usize = 128;
 /// They must all fit in the pattern of one EventBridge rule.
 const MOST_SELECT_KEYS: usize = 20;
+const MOST_LENDERS: usize = 10;
 const LONGEST_LEAD_MINUTES: u64 = 24 * 60;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub struct Settings {
     pub classic: bool,
     /// How long before EC2's scheduled events their drains begin. With `None` they are not read.
     pub maintenance_lead: Option<Duration>,
+    /// The role to assume in each account that lends us groups.
+    pub lenders: BTreeMap<Account, String>,
     /// As in the gate. A forged event passes no floor, so a right to invoke the gate must not cover events.
     pub refuses_events: bool,
 }
@@ -48,6 +52,7 @@ impl Settings {
                 TAG_KEY => settings.keys.groups = read_key(value.trim()).map_err(wrong)?.groups,
                 SELECT_KEYS => settings.keys.select = read_select_keys(&value).map_err(wrong)?,
                 MAINTENANCE_LEAD => settings.maintenance_lead = read_lead(&value).map_err(wrong)?,
+                GROUP_ROLES => settings.lenders = read_roles(&value).map_err(|why| wrong(&why))?,
                 _ => refuse_misspelling(&name)?,
             }
         }
@@ -94,6 +99,26 @@ fn read_lead(minutes: &str) -> Result<Option<Duration>, &'static str> {
     }
 }
 
+fn read_roles(list: &str) -> Result<BTreeMap<Account, String>, String> {
+    let mut roles = BTreeMap::new();
+    for arn in list.split(',').map(str::trim).filter(|arn| !arn.is_empty()) {
+        let account =
+            account_of_role(arn).ok_or_else(|| format!("{arn:?} is not of the form arn:aws:iam::ACCOUNT:role/NAME"))?;
+        if roles.insert(account.into(), arn.to_owned()).is_some_and(|other| other != arn) {
+            return Err(format!("it has two roles in the account {account}"));
+        }
+    }
+    if roles.len() > MOST_LENDERS { Err("the limit is 10 roles".into()) } else { Ok(roles) }
+}
+
+fn account_of_role(arn: &str) -> Option<&str> {
+    let ["arn", _, "iam", "", account, resource] = arn.split(':').collect::<Vec<_>>()[..] else { return None };
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "/_+=.@-".contains(c));
+    let is_id = account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit());
+    (is_id && resource.strip_prefix("role/").is_some_and(is_name)).then_some(account)
+}
+
 /// Ignoring TARGETSYNC_DRYRUN would write to groups that someone meant to spare.
 fn refuse_misspelling(name: &str) -> Result<(), String> {
     let upper = name.to_uppercase();
@@ -106,6 +131,8 @@ fn refuse_misspelling(name: &str) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const ROLE: &str = "arn:aws:iam::210987654321:role/net/lend";
 
     fn read(variables: &[(&str, &str)]) -> Result<Settings, String> {
         Settings::read(crate::sim::tags(variables))
@@ -120,6 +147,7 @@ mod tests {
             (TAG_KEY, "lb "),
             (MAINTENANCE_LEAD, " 15"),
             (SELECT_KEYS, "Role, Env,"),
+            (GROUP_ROLES, &format!(" {ROLE},\n{ROLE},")),
             ("TARGETSYNC_HOME", "x"),
         ]);
         assert_eq!(
@@ -128,6 +156,7 @@ mod tests {
                 dry_run: true,
                 classic: true,
                 refuses_events: true,
+                lenders: [("210987654321".into(), ROLE.into())].into(),
                 maintenance_lead: Some(Duration::from_secs(900)),
                 keys: Keys { groups: "lb".into(), select: ["Env".into(), "Role".into()].into() }
             })
@@ -141,6 +170,12 @@ mod tests {
             (CLASSIC, ""),
             (MAINTENANCE_LEAD, "15m"),
             (MAINTENANCE_LEAD, "1441"),
+            (GROUP_ROLES, "210987654321"),
+            (GROUP_ROLES, &ROLE.replace("role/", "user/")),
+            (GROUP_ROLES, &ROLE.replace("lend", "*")),
+            (GROUP_ROLES, &format!("{ROLE} {ROLE}")),
+            (GROUP_ROLES, &format!("{ROLE},{ROLE}2")),
+            (GROUP_ROLES, &Vec::from_iter((10..21).map(|end| ROLE.replace("21:", &format!("{end}:")))).join(",")),
             (TAG_KEY, " "),
             (SELECT_KEYS, "Role Env"),
             (TAG_KEY, "aws:x"),

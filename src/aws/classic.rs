@@ -14,6 +14,7 @@ pub async fn groups(aws: &Aws, page: Option<String>) -> Answer<Page<Group>> {
     let items = reply.load_balancer_descriptions.into_iter().flatten().filter_map(|found| {
         let id = GroupId::Classic(found.load_balancer_name?.into());
         Some(Group {
+            borrower: None,
             balancer: Some(id.name().into()),
             id,
             kind: Kind::Classic,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aws_sdk_elasticloadbalancingv2::types as sdk;
+use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 
 use super::Aws;
 use crate::cloud::{Answer, Page, Write};
@@ -11,16 +11,17 @@ use crate::model::{Endpoint, Family, Group, GroupId, Health, Host, Kind, Registr
 /// The most that ELB allows.
 pub(super) const PAGE: i32 = 400;
 
-pub async fn groups(aws: &Aws, page: Option<String>) -> Answer<Page<Group>> {
-    let request = aws.elbv2().describe_target_groups().page_size(PAGE).set_marker(page);
-    let reply = aws.answer("elasticloadbalancing:DescribeTargetGroups", request.send().await)?;
+pub async fn groups(aws: &Aws, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+    let send = async |elb: &Client| elb.describe_target_groups().page_size(PAGE).set_marker(page).send().await;
+    let reply = aws.call_elbv2(lender, "elasticloadbalancing:DescribeTargetGroups", send).await?;
     Ok(Page { items: reply.target_groups.into_iter().flatten().filter_map(group).collect(), next: reply.next_marker })
 }
 
 pub async fn tags(aws: &Aws, groups: &[GroupId]) -> Answer<BTreeMap<GroupId, Tags>> {
     let arns = groups.iter().filter_map(GroupId::arn).map(str::to_owned).collect();
-    let request = aws.elbv2().describe_tags().set_resource_arns(Some(arns));
-    let reply = aws.answer("elasticloadbalancing:DescribeTags", request.send().await)?;
+    let send = async |elb: &Client| elb.describe_tags().set_resource_arns(Some(arns)).send().await;
+    let reply =
+        aws.call_elbv2(groups.first().and_then(GroupId::account), "elasticloadbalancing:DescribeTags", send).await?;
     let described = reply.tag_descriptions.into_iter().flatten().filter_map(|found| {
         let tags = found.tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
         Some((GroupId::TargetGroup(found.resource_arn?.into()), tags.collect()))
@@ -28,13 +29,13 @@ pub async fn tags(aws: &Aws, groups: &[GroupId]) -> Answer<BTreeMap<GroupId, Tag
     Ok(described.collect())
 }
 
-pub async fn targets(aws: &Aws, arn: &str) -> Answer<Vec<Registration>> {
-    let request = aws.elbv2().describe_target_health().target_group_arn(arn);
-    let reply = aws.answer("elasticloadbalancing:DescribeTargetHealth", request.send().await)?;
+pub async fn targets(aws: &Aws, account: Option<&str>, arn: &str) -> Answer<Vec<Registration>> {
+    let send = async |elb: &Client| elb.describe_target_health().target_group_arn(arn).send().await;
+    let reply = aws.call_elbv2(account, "elasticloadbalancing:DescribeTargetHealth", send).await?;
     Ok(reply.target_health_descriptions().iter().filter_map(registration).collect())
 }
 
-pub async fn write(aws: &Aws, write: Write, arn: &str, targets: &[Target]) -> Answer<()> {
+pub async fn write(aws: &Aws, account: Option<&str>, write: Write, arn: &str, targets: &[Target]) -> Answer<()> {
     let describe = |Target { endpoint, zone }: &Target| {
         let target = sdk::TargetDescription::builder().id(endpoint.host.to_string());
         target.set_port(endpoint.port.map(i32::from)).set_availability_zone(zone.clone()).build()
@@ -42,12 +43,14 @@ pub async fn write(aws: &Aws, write: Write, arn: &str, targets: &[Target]) -> An
     let targets = Some(targets.iter().map(describe).collect());
     match write {
         Write::Register => {
-            let request = aws.elbv2().register_targets().target_group_arn(arn).set_targets(targets);
-            aws.answer("elasticloadbalancing:RegisterTargets", request.send().await).map(drop)
+            let send =
+                async |elb: &Client| elb.register_targets().target_group_arn(arn).set_targets(targets).send().await;
+            aws.call_elbv2(account, "elasticloadbalancing:RegisterTargets", send).await.map(drop)
         }
         Write::Deregister => {
-            let request = aws.elbv2().deregister_targets().target_group_arn(arn).set_targets(targets);
-            aws.answer("elasticloadbalancing:DeregisterTargets", request.send().await).map(drop)
+            let send =
+                async |elb: &Client| elb.deregister_targets().target_group_arn(arn).set_targets(targets).send().await;
+            aws.call_elbv2(account, "elasticloadbalancing:DeregisterTargets", send).await.map(drop)
         }
     }
 }
@@ -69,6 +72,7 @@ fn group(found: sdk::TargetGroup) -> Option<Group> {
         kind,
         port: found.port.and_then(|port| port.try_into().ok()),
         vpc: found.vpc_id,
+        borrower: None,
     })
 }
 

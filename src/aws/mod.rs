@@ -7,6 +7,7 @@ mod deployed;
 mod ec2;
 mod elbv2;
 mod faults;
+mod lenders;
 mod maintenance;
 mod operator;
 mod presigned;
@@ -15,16 +16,18 @@ mod whole_reply;
 mod zones;
 
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use aws_config::SdkConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
+use self::lenders::Lender;
 use self::whole_reply::WholeReply;
 use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
 use crate::model::{
-    Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest, Tags,
-    Target,
+    Account, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest,
+    Tags, Target,
 };
 
 /// Each client is built when it is first used, so that a cold start pays only for those it needs.
@@ -34,6 +37,8 @@ pub struct Aws {
     autoscaling: OnceCell<aws_sdk_autoscaling::Client>,
     elbv2: OnceCell<aws_sdk_elasticloadbalancingv2::Client>,
     classic: OnceCell<aws_sdk_elasticloadbalancing::Client>,
+    lenders: BTreeMap<Account, Lender>,
+    account: tokio::sync::OnceCell<Account>,
     /// Until this is set, a connection that fails is a wrong endpoint rather than a passing fault.
     reached: Cell<bool>,
 }
@@ -56,6 +61,8 @@ impl Aws {
             autoscaling: OnceCell::new(),
             elbv2: OnceCell::new(),
             classic: OnceCell::new(),
+            lenders: BTreeMap::new(),
+            account: tokio::sync::OnceCell::new(),
             reached: reached.into(),
         }
     }
@@ -82,6 +89,10 @@ impl Cloud for Aws {
 
     fn region(&self) -> &str {
         self.config.region().map_or("", AsRef::as_ref)
+    }
+
+    async fn account(&self) -> Answer<Account> {
+        self.own_account().await
     }
 
     async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
@@ -120,8 +131,8 @@ impl Cloud for Aws {
         autoscaling::complete_drain_hook(self, scaling_group, id).await
     }
 
-    async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>> {
-        elbv2::groups(self, page).await
+    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+        elbv2::groups(self, lender, page).await
     }
 
     async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>> {
@@ -139,14 +150,14 @@ impl Cloud for Aws {
 
     async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>> {
         match group {
-            GroupId::TargetGroup(arn) => elbv2::targets(self, arn).await,
+            GroupId::TargetGroup(arn) => elbv2::targets(self, group.account(), arn).await,
             GroupId::Classic(name) => classic::targets(self, name).await,
         }
     }
 
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()> {
         match group {
-            GroupId::TargetGroup(arn) => elbv2::write(self, write, arn, targets).await,
+            GroupId::TargetGroup(arn) => elbv2::write(self, group.account(), write, arn, targets).await,
             GroupId::Classic(name) => classic::write(self, write, name, targets).await,
         }
     }

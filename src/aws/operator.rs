@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use aws_sdk_ec2::types::Tag;
+use aws_sdk_elasticloadbalancingv2::Client;
 
 use super::{Aws, presigned, zones};
 use crate::cloud::{Answer, Operator, TagWrite};
@@ -23,8 +24,11 @@ impl Operator for Aws {
     async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>> {
         let seconds = match group {
             GroupId::TargetGroup(arn) => {
-                let request = self.elbv2().describe_target_group_attributes().target_group_arn(&**arn);
-                let reply = self.answer("elasticloadbalancing:DescribeTargetGroupAttributes", request.send().await)?;
+                let send =
+                    async |elb: &Client| elb.describe_target_group_attributes().target_group_arn(&**arn).send().await;
+                let reply = self
+                    .call_elbv2(group.account(), "elasticloadbalancing:DescribeTargetGroupAttributes", send)
+                    .await?;
                 let delay =
                     reply.attributes().iter().find(|each| each.key() == Some("deregistration_delay.timeout_seconds"));
                 delay.and_then(|delay| delay.value()?.parse().ok())

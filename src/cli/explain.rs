@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Context;
-use super::lookup::{distinct, find_instances, identify};
+use super::lookup::{distinct, find_instances, identify, lenders_faults};
 use super::membership::{Membership, health_note, maintenance_notes, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::places::{Place, find_places, unmanaged_groups};
@@ -27,7 +27,7 @@ struct Explanation<'a> {
     tagged: bool,
     /// Whether its list of groups is its Spot request's.
     inherited: bool,
-    /// False if there were too many groups to look for it in those that it does not name.
+    /// False if there were too many groups to look for it in those that it does not name, or a lender was not read.
     searched_all_groups: bool,
     notes: Vec<Note>,
     entries: Vec<Row>,
@@ -40,6 +40,8 @@ struct Row {
     /// `None` where it is registered although no entry says so.
     entry: Option<String>,
     group: Option<String>,
+    /// The account that owns the group, unless that is our own.
+    account: Option<String>,
     port: Option<u16>,
     health: Option<String>,
     standing: Membership,
@@ -52,8 +54,10 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     let id = &identify(inspector, instance).await?;
     let candidates = find_instances(inspector, std::slice::from_ref(id)).await?;
     let (candidate, directory) = (&candidates[0], inspector.directory().await?);
-    let searched = is_searchable(&directory).then(|| Vec::from_iter(directory.opted_in()));
-    let groups = distinct(candidate.groups(&directory).chain(searched.iter().flatten().copied()));
+    let is_in_reach = |group: &Group| directory.unread_lenders().all(|lender| group.lender() != Some(lender));
+    let (searched, left_out): (Vec<_>, Vec<_>) =
+        directory.opted_in().partition(|group| is_in_reach(group) && is_searchable(&directory, group.lender()));
+    let groups = distinct(candidate.groups(&directory).chain(searched));
     let views = inspector.views(&groups, Some(&candidates)).await?;
 
     let mut entries: Vec<Row> = Vec::new();
@@ -82,7 +86,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
         lifecycle_state: candidate.scaling.lifecycle().map(|state| state.0.as_str()),
         tagged: candidate.tagging.tagged,
         inherited: candidate.tagging.entries_inherited,
-        searched_all_groups: searched.is_some(),
+        searched_all_groups: left_out.is_empty() && directory.unread_lenders().next().is_none(),
         notes: instance_notes(candidate, &directory, &reconciler.settings.keys),
         entries,
         stack_dry_run: stack.dry_run,
@@ -107,7 +111,9 @@ fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views
     let mut rows: Vec<Row> = views.flat_map(|view| rows_in(view, candidate, port, directory, &problems)).collect();
     if rows.is_empty() {
         let notes = problems.iter().map(|problem| with_suggestion(problem, entry, directory)).collect();
-        rows.push(Row { notes, ..absent(candidate) });
+        // Only an unread lender leaves an entry with neither a group nor a problem.
+        let standing = if problems.is_empty() { Membership::Unknown } else { Membership::of_absent(candidate) };
+        rows.push(Row { notes, standing, ..absent(candidate) });
     }
     rows.into_iter().map(|row| Row { entry: Some(entry.text.clone()), ..row }).collect()
 }
@@ -136,19 +142,35 @@ fn rows_in(
         |listed: &&Registration| owners.of(&listed.target).is_some_and(|owner| owner.candidate.id() == candidate.id());
     vec![match view.targets.iter().filter(|listed| listed.target.endpoint.port == port).find(is_its_own) {
         Some(listed) => Row { notes, ..unmanaged(group, listed) },
-        None => Row { group: Some(group.name().to_owned()), port, notes, ..absent(candidate) },
+        None => Row {
+            group: Some(group.name().to_owned()),
+            account: group.lender().map(str::to_owned),
+            port,
+            notes,
+            ..absent(candidate)
+        },
     }]
 }
 
 fn absent(candidate: &Candidate) -> Row {
     let standing = Membership::of_absent(candidate);
-    Row { entry: None, group: None, port: None, health: None, standing, serving: false, notes: Vec::new() }
+    Row {
+        entry: None,
+        group: None,
+        account: None,
+        port: None,
+        health: None,
+        standing,
+        serving: false,
+        notes: Vec::new(),
+    }
 }
 
 fn unmanaged(group: &Group, listed: &Registration) -> Row {
     Row {
         entry: None,
         group: Some(group.name().to_owned()),
+        account: group.lender().map(str::to_owned),
         port: listed.target.endpoint.port,
         health: Some(listed.health.to_string()),
         standing: Membership::Unmanaged,
@@ -162,6 +184,7 @@ fn decided(group: &Group, decision: &Decision) -> Row {
     Row {
         entry: None,
         group: Some(group.name().to_owned()),
+        account: group.lender().map(str::to_owned),
         port: decision.target.as_ref().and_then(|target| target.endpoint.port),
         health: decision.health.map(|health| health.to_string()),
         standing: Membership::of(decision),
@@ -202,6 +225,10 @@ fn instance_notes(candidate: &Candidate, directory: &Directory, keys: &Keys) -> 
         (false, false) => notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list)),
     }
     notes.extend(tagging.drain.clone().err().map(|text| (&ProblemKind::UnreadableDrain(text)).into()));
+    let faults = lenders_faults(directory, |lender| candidate.may_ask_more_of(lender, directory));
+    notes.extend(faults.map(|fault| {
+        Note::new("lender_unread", format!("it may ask for a lender's group: {fault}"), "mend that, and ask again")
+    }));
     notes.extend(status_note(candidate));
     notes.extend(maintenance_notes(candidate));
     notes
@@ -217,7 +244,9 @@ fn render(explanation: &Explanation) -> String {
     }
     text += if explanation.inherited { " Its groups come from the tags of its Spot request.\n" } else { "\n" };
     let cells = |row: &Row| {
-        let named = [&row.entry, &row.group].map(|cell| or_dash(cell.as_ref()));
+        let lent =
+            row.group.as_ref().zip(row.account.as_ref()).map(|(group, account)| format!("{group} (account {account})"));
+        let named = [&row.entry, &lent.or(row.group.clone())].map(|cell| or_dash(cell.as_ref()));
         named.into_iter().chain([or_dash(row.port), or_dash(row.health.as_ref()), row.standing.painted()]).collect()
     };
     if !explanation.entries.is_empty() {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::args::{GroupArg, LONGEST_NAME};
 use super::output::Error;
 use crate::cloud::{Cloud, Instances};
-use crate::model::{Directory, Group, InstanceId, Selector, State, TEAM_KEY, Team, Unresolved};
+use crate::model::{Directory, Group, InstanceId, LenderRead, Selector, State, TEAM_KEY, Team, Unresolved};
 use crate::plan::Candidate;
 use crate::reconcile::Inspector;
 
@@ -16,16 +16,30 @@ pub fn find_groups<'a>(
     GroupArg { text, selector }: &GroupArg,
 ) -> Result<Vec<&'a Group>, Error> {
     let not_found = |advice: &str| Error::not_found(format!("{text:?} names no group: {advice}"));
+    check_lenders(directory, &format!("{text:?} may name"), |lender| directory.may_hide(lender, selector))?;
     directory.resolve(selector, None).map_err(|why| match (why, directory.nearest(selector)) {
         (Unresolved::Ambiguous(names), _) => Error::ambiguous(format!("{text:?} could mean {}", names.join(" or "))),
         (Unresolved::Foreign, _) => Error::not_found(format!("{text:?} is in another region: pass --region")),
-        (Unresolved::Unknown, Some(near)) => not_found(&format!("did you mean {near}?")),
-        (Unresolved::Unknown, None) if directory.includes_classic() || matches!(selector, Selector::Label(_)) => {
+        (_, Some(near)) => not_found(&format!("did you mean {near}?")),
+        (_, None) if directory.includes_classic() || matches!(selector, Selector::Label(_)) => {
             not_found("check it and the region")
         }
-        (Unresolved::Unknown, None) => {
-            not_found("check it and the region; a Classic Load Balancer needs TARGETSYNC_CLASSIC=true")
-        }
+        (_, None) => not_found("check it and the region; a Classic Load Balancer needs TARGETSYNC_CLASSIC=true"),
+    })
+}
+
+/// Fails if a lender that matters could not be read. `who` is followed by the words "a lender's group".
+pub fn check_lenders(directory: &Directory, who: &str, matters: impl Fn(&str) -> bool) -> Result<(), Error> {
+    match lenders_faults(directory, matters).next() {
+        Some(fault) => Err(Error::new("LenderUnread", format!("{who} a lender's group: {fault}"))),
+        None => Ok(()),
+    }
+}
+
+pub fn lenders_faults(directory: &Directory, matters: impl Fn(&str) -> bool) -> impl Iterator<Item = &String> {
+    directory.lenders().filter_map(move |(lender, read)| match read {
+        LenderRead::Failed(fault) if matters(lender) => Some(fault),
+        _ => None,
     })
 }
 
@@ -49,6 +63,7 @@ pub async fn check_team<C: Cloud>(inspector: &Inspector<'_, C>, team: &Team) -> 
     if known.contains(team.name()) {
         return Ok(());
     }
+    check_lenders(&directory, "the team may be that of", |_| true)?;
     let nearest = known.into_iter().min_by_key(|name| strsim::damerau_levenshtein(name, team.name()));
     let hint = nearest.map(|name| format!("; the nearest is {name:?}")).unwrap_or_default();
     Err(Error::not_found(format!("no group or instance has {TEAM_KEY} = {:?}{hint}", team.name())))

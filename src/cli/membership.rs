@@ -21,6 +21,8 @@ pub enum Membership {
     Out,
     /// It is in a group that is not ours to write.
     Unmanaged,
+    /// The entry may name a group of a lender that cannot be read.
+    Unknown,
 }
 
 impl Membership {
@@ -52,7 +54,7 @@ impl Membership {
             Self::Member => GOOD,
             Self::Stranger | Self::Unmanaged => PLAIN,
             Self::Out => BAD,
-            Self::Held | Self::Joining | Self::Leaving | Self::Pending => WARN,
+            Self::Held | Self::Joining | Self::Leaving | Self::Pending | Self::Unknown => WARN,
         };
         paint(style, self)
     }

@@ -111,7 +111,7 @@ async fn connect(cli: &Cli) -> Result<(Reconciler<Aws>, Stack), Error> {
     let aws = Aws::for_person(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
     let named = cli.stack.clone().or_else(|| std::env::var("TARGETSYNC_STACK").ok());
     let (settings, stack) = stack::settings(&aws, named.as_deref()).await?;
-    Ok((Reconciler::new(aws, settings, fastrand::Rng::new()), stack))
+    Ok((Reconciler::new(aws.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
 }
 
 async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {

@@ -32,7 +32,13 @@ fn why_closed(group: &Group, directory: &Directory) -> Option<ProblemKind> {
 pub fn unmanaged_groups<'a>(directory: &'a Directory, candidates: &[Rc<Candidate>]) -> impl Iterator<Item = &'a Group> {
     let is_near = |group: &&Group| candidates.iter().any(|candidate| candidate.instance.vpc == group.vpc);
     let holds_instances = |group: &&Group| !matches!(group.kind, Kind::Unsupported(Unsupported::TargetType(_)));
-    directory.groups().filter(is_near).filter(holds_instances).filter(|group| why_closed(group, directory).is_some())
+    let can_hold_ours = |group: &&Group| !group.is_a_lenders() || group.holds_addresses();
+    directory
+        .groups()
+        .filter(can_hold_ours)
+        .filter(is_near)
+        .filter(holds_instances)
+        .filter(|group| why_closed(group, directory).is_some())
 }
 
 pub async fn find_places<'a, C: Cloud>(

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::args::GroupArg;
-use super::lookup::{check_team, distinct, find_groups};
+use super::lookup::{check_lenders, check_team, distinct, find_groups};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
@@ -30,6 +30,8 @@ struct Status {
 struct GroupStatus {
     name: String,
     arn: Option<String>,
+    /// The account that owns it, unless that is our own.
+    account: Option<String>,
     kind: String,
     port: Option<u16>,
     /// `None` if the tag cannot be read, as for `min_healthy`.
@@ -65,10 +67,11 @@ pub async fn run<C: Operator>(
 ) -> Result<Output, Error> {
     let Context { reconciler, inspector, stack, .. } = context;
     let directory = inspector.directory().await?;
-    let has_mode = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.is_off());
+    let unread = Vec::from_iter(directory.unread_lenders().map(AsRef::as_ref));
+    let is_in_reach = |group: &&Group| group.lender().is_none_or(|lender| !unread.contains(&lender));
     let mut groups = match group {
         Some(group) => distinct(find_groups(&directory, group)?),
-        None => distinct(directory.groups().filter(has_mode)),
+        None => distinct(directory.groups().filter(is_in_reach).filter(|group| !directory.is_left_alone(group))),
     };
     if let Some(team) = team {
         check_team(inspector, team).await?;
@@ -84,7 +87,7 @@ pub async fn run<C: Operator>(
             }
         }
         if has_spot_members(&view) {
-            let delay = inspector.elb(|| reconciler.cloud.deregistration_delay(&view.group.id)).await?;
+            let delay = inspector.elb(&view.group.id, || reconciler.cloud.deregistration_delay(&view.group.id)).await?;
             status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
         }
         let zones = zones::of(context, &view).await;
@@ -99,7 +102,13 @@ pub async fn run<C: Operator>(
         true => format!("No group in {} has opted in. Tag one {MODE_KEY} = shared.\n", reconciler.cloud.region()),
         false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
     };
-    Ok(Output::new(stack.dry_run_warning() + &text, &Status { groups: statuses, stack_dry_run: stack.dry_run }))
+    match check_lenders(&directory, "this may lack", |_| group.is_none()).err() {
+        Some(error) if statuses.is_empty() => Err(error),
+        error => {
+            let status = Status { groups: statuses, stack_dry_run: stack.dry_run };
+            Ok(Output { error, ..Output::new(stack.dry_run_warning() + &text, &status) })
+        }
+    }
 }
 
 fn keep_the_rows_of(team: &Team, view: &View, rows: &mut Vec<Row>) {
@@ -163,11 +172,12 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     targets.sort_by_cached_key(|row| (row.name.clone(), row.target.clone(), row.port));
 
     let kinds = audit_group(group, policy).into_iter().map(|problem| problem.kind);
-    let why_off = if policy.is_off() { closed(group, policy) } else { None };
+    let why_off = if directory.is_left_alone(group) { closed(group, policy) } else { None };
     let kinds = kinds.chain(why_off).chain(view.shortfall.clone());
     Some(GroupStatus {
         name: group.name().to_owned(),
         arn: group.id.arn().map(str::to_owned),
+        account: group.lender().map(str::to_owned),
         kind: group.kind.to_string(),
         port: group.port,
         mode: policy.mode.as_ref().ok().map(ToString::to_string),
@@ -184,6 +194,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
 
 fn render(status: &GroupStatus) -> String {
     let mut facts = vec![format!("mode {}", or_dash(status.mode.as_ref())), format!("type {}", status.kind)];
+    facts.splice(..0, status.account.as_ref().map(|account| format!("account {account}")));
     facts.extend(status.port.map(|port| format!("port {port}")));
     let origin = if status.sets_floor { "" } else { " by default" };
     facts.push(format!("min-healthy {}{origin}", or_dash(status.min_healthy)));

@@ -3,7 +3,7 @@
 use super::*;
 use crate::cloud::FaultKind;
 use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY};
-use crate::sim::{Action, Request, Sim, ZONES, tags};
+use crate::sim::{Action, LENDER, Request, Sim, ZONES, tags};
 
 async fn command(sim: &Sim, line: &str) -> Output {
     let cli = Cli::try_parse_from(["targetsync"].into_iter().chain(line.split(' '))).unwrap();
@@ -76,6 +76,27 @@ async fn a_team_sees_its_own() {
     }
     let plans = ["plan --team PAYMENTS --strict", "plan --team search --strict", "plan --team paymets"];
     golden(&sim, "teams", &[&plans[..], &["status --team payments", "status --team search"]].concat()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn lent_groups_show_their_account_and_an_unread_lender_fails_only_what_may_concern_it() {
+    let sim = Sim::new().borrowing(&[LENDER]);
+    let [both, local] = ["web edge", "web"].map(|list| sim.world().instance(list));
+    let web = sim.world().group("web", "shared");
+    let edge = sim.world().lent_group(LENDER, "edge");
+    [(&web, &both), (&web, &local), (&edge, &both)].iter().for_each(|(at, id)| _ = sim.world().seat(at, id, None));
+    golden(&sim, "lent", &["status", "explain i-1", "plan edge", "wait edge --healthy 1"]).await;
+    sim.world().weather.lenders_down.insert(LENDER.into(), FaultKind::Denied);
+    let lines = [
+        "status",
+        "status web",
+        "status edge",
+        "explain i-1",
+        "plan",
+        "plan web",
+        "roll --group @all --dry-run -- true",
+    ];
+    golden(&sim.cold(), "lent-unread", &lines).await;
 }
 
 #[tokio::test(start_paused = true)]

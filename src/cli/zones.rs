@@ -32,10 +32,11 @@ pub async fn of<C: Operator>(context: &Context<'_, C>, View { group, spread, .. 
     }
     let unread =
         |fault| Note::new("zones_unread", format!("an empty zone may go unseen: {fault}"), "allow that action");
-    match crosses_zones(context, group).await {
+    // A lender's names for the zones are not ours, so its balancer's cannot be compared with our instances'.
+    match if group.is_a_lenders() { Ok(true) } else { crosses_zones(context, group).await } {
         Ok(true) => {}
         Ok(false) => {
-            let read = context.inspector.elb(|| context.reconciler.cloud.balancer_zones(group)).await;
+            let read = context.inspector.elb(&group.id, || context.reconciler.cloud.balancer_zones(group)).await;
             let enabled = read.unwrap_or_else(|fault| {
                 notes.push(unread(fault));
                 names.iter().cloned().collect()
@@ -58,9 +59,9 @@ async fn crosses_zones<C: Operator>(context: &Context<'_, C>, group: &Group) -> 
     if !group.has_balancer() {
         return Ok(true);
     }
-    match inspector.elb(|| cloud.group_crosses_zones(&group.id)).await? {
+    match inspector.elb(&group.id, || cloud.group_crosses_zones(&group.id)).await? {
         Some(own_setting) => Ok(own_setting),
-        None => inspector.elb(|| cloud.balancer_crosses_zones(group)).await,
+        None => inspector.elb(&group.id, || cloud.balancer_crosses_zones(group)).await,
     }
 }
 

@@ -160,7 +160,7 @@ impl<C: Operator> Gate<'_, C> {
         let groups: BTreeSet<&GroupId> = judgement.waits().iter().filter_map(Wait::group).chain(holding).collect();
         let (cloud, mut longest) = (&self.reconciler.cloud, None);
         for group in groups {
-            let read = async |calls: &Inspector<C>| calls.elb(|| cloud.deregistration_delay(group)).await;
+            let read = async |calls: &Inspector<C>| calls.elb(group, || cloud.deregistration_delay(group)).await;
             match self.reconciler.inspect(self.look_deadline, read).await {
                 Err(fault) if fault.kind == FaultKind::GroupGone => {}
                 delay => longest = longest.max(delay?),

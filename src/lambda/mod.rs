@@ -61,7 +61,8 @@ pub async fn serve() -> Result<(), String> {
 
 async fn start() -> Result<(), String> {
     let settings = Settings::from_env()?;
-    let reconciler = &Reconciler::new(Aws::for_function().await?, settings, fastrand::Rng::new());
+    let aws = Aws::for_function().await?.borrowing(&settings.lenders);
+    let reconciler = &Reconciler::new(aws, settings, fastrand::Rng::new());
     let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| async move {
         let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
         let deadline = Instant::now() + left - TIME_TO_REPLY.min(left / 4);

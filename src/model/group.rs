@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Endpoint, Host, Instance, Interface, Target};
+use super::{Account, Endpoint, Host, Instance, Interface, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GroupId {
@@ -26,6 +26,11 @@ impl GroupId {
             Self::TargetGroup(arn) => Some(arn),
             Self::Classic(_) => None,
         }
+    }
+
+    /// Its owner. A Classic Load Balancer names none, and is always our own.
+    pub fn account(&self) -> Option<&str> {
+        self.arn()?.split(':').nth(4)
     }
 }
 
@@ -71,6 +76,8 @@ pub struct Group {
     pub vpc: Option<String>,
     /// The ARN of the load balancer that uses it. A Classic one is its own, by name.
     pub balancer: Option<Arc<str>>,
+    /// For a lender's group: our own account, which its tag must name.
+    pub borrower: Option<Account>,
 }
 
 impl Group {

@@ -15,9 +15,10 @@ pub const INTERFACE_KEY: &str = "targetsync:interface";
 pub const SELECT_KEY: &str = "targetsync:select";
 pub const ADMIT_KEY: &str = "targetsync:admit";
 pub const REJOIN_KEY: &str = "targetsync:rejoin";
+pub const ACCOUNT_KEY: &str = "targetsync:account";
 pub const TEAM_KEY: &str = "targetsync:team";
 
-const KEYS_OF_A_GROUP: [&str; 10] = [
+const KEYS_OF_A_GROUP: [&str; 11] = [
     MODE_KEY,
     LABELS_KEY,
     FLOOR_KEY,
@@ -27,6 +28,7 @@ const KEYS_OF_A_GROUP: [&str; 10] = [
     SELECT_KEY,
     ADMIT_KEY,
     REJOIN_KEY,
+    ACCOUNT_KEY,
     TEAM_KEY,
 ];
 const PREFIX: &str = "targetsync:";

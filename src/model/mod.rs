@@ -7,6 +7,7 @@ mod event;
 mod group;
 mod instance;
 mod keys;
+mod loan;
 mod maintenance;
 mod policy;
 mod scaling;
@@ -15,7 +16,7 @@ mod tagging;
 mod target;
 mod team;
 
-pub use directory::{Directory, Unresolved};
+pub use directory::{Directory, LenderRead, Unresolved};
 pub use drain::Drain;
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
@@ -24,9 +25,10 @@ pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 #[cfg_attr(not(test), allow(unused_imports))]
 pub use keys::GROUPS_KEY;
 pub use keys::{
-    ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
-    SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
+    ACCOUNT_KEY, ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY,
+    REJOIN_KEY, SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
 };
+pub use loan::{Account, NotOurs};
 pub use maintenance::{Maintenance, ScheduledEvent};
 pub use policy::{Mode, Policy, Readiness, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::keys::resembles_our_keys;
 use super::{
-    ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY,
-    SELECT_KEY, Selection, TEAM_KEY, Tags, Team, Typed, ZONE_FLOOR_KEY, read_word,
+    ACCOUNT_KEY, ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY,
+    REJOIN_KEY, SELECT_KEY, Selection, TEAM_KEY, Tags, Team, Typed, ZONE_FLOOR_KEY, read_word,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -62,6 +62,8 @@ pub struct Policy {
     /// The names of instance profiles, in lower case.
     pub admit: Option<Typed<BTreeSet<String>>>,
     pub rejoin: Typed<Rejoin>,
+    /// The account to which it is lent, as it was typed.
+    pub account: Option<String>,
     pub team: Option<Team>,
     pub misspelt: Vec<MisspeltKey>,
     /// Even one that is misspelt, or that says `off`. A team does not count: default tags put one on everything.
@@ -83,6 +85,7 @@ impl Policy {
             select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),
             admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),
             rejoin: tags.get(REJOIN_KEY).map_or(Ok(Rejoin::Auto), |text| read_word(text)),
+            account: tags.get(ACCOUNT_KEY).cloned(),
             team: Team::in_tags(tags),
             misspelt: MisspeltKey::on_group(tags).collect(),
             has_a_key_of_ours: tags.keys().any(|key| resembles_our_keys(key) && key != TEAM_KEY),

@@ -3,13 +3,18 @@
 use super::{Candidate, Lookup, Problem, ProblemKind, Whose};
 use crate::cloud::FaultKind;
 use crate::model::{
-    ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, Policy, REJOIN_KEY, Readiness, SELECT_KEY, Selector,
-    Unresolved, ZONE_FLOOR_KEY,
+    ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, NotOurs, Policy, REJOIN_KEY, Readiness, SELECT_KEY,
+    Selector, Unresolved, ZONE_FLOOR_KEY,
 };
 
 /// Why a group must not be written, if it must not.
 pub fn closed(group: &Group, policy: &Policy) -> Option<ProblemKind> {
     match (&group.kind, &policy.mode) {
+        _ if let Some(why) = group.why_not_ours(policy) => Some(match why {
+            NotOurs::LentOut(to) => ProblemKind::LentOut(to),
+            NotOurs::NotLent { tag, ours } => ProblemKind::NotLent { tag, ours },
+        }),
+        _ if group.is_a_lenders() && !group.holds_addresses() => Some(ProblemKind::LentGroupNotIp),
         (Kind::Unsupported(why), _) => Some(ProblemKind::UnsupportedGroup(why.clone())),
         (_, Err(text)) => Some(ProblemKind::UnreadableMode(text.clone())),
         (_, Ok(Mode::Off)) => Some(ProblemKind::NotOptedIn),
@@ -20,6 +25,9 @@ pub fn closed(group: &Group, policy: &Policy) -> Option<ProblemKind> {
 
 /// What is wrong with a group's tags.
 pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
+    if group.why_not_ours(policy).is_some() {
+        return Vec::new();
+    }
     let whose = Whose { name: None, team: policy.team.clone() };
     let problem = |kind| Problem { whose: whose.clone(), ..Problem::new(kind).within(&group.id) };
     let misspelt = policy.misspelt.iter().cloned().map(ProblemKind::MisspeltKey);
@@ -122,6 +130,8 @@ pub fn audit_entry(candidate: &Candidate, entry: &Entry, directory: &Directory) 
             let namesake = matches!(selector, Selector::Name(_)) && problems.len() < groups.len();
             return if namesake { Vec::new() } else { problems };
         }
+        // Whoever could not read the lender reports that.
+        (Err(Unresolved::Unread), _) => return Vec::new(),
         (Err(Unresolved::Unknown), Selector::Label(_)) => ProblemKind::UnknownLabel { entry: text(), classic_is_off },
         (Err(Unresolved::Unknown), _) => ProblemKind::UnknownGroup { entry: text(), classic_is_off },
         (Err(Unresolved::Ambiguous(names)), _) => ProblemKind::AmbiguousName { entry: text(), names },

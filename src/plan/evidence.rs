@@ -19,10 +19,12 @@ pub enum Need {
     GroupTags,
     /// The group's targets and, for a whole group, the tagged fleet.
     Targets,
-    /// The region's groups, listed in this run.
+    /// Our own groups, listed in this run.
     GroupNames,
     /// The same, with every group's tags.
     GroupLabels,
+    /// Every lender's groups and their tags, as far as they can be read.
+    Lenders,
     /// These instances, read after the targets.
     Instances(BTreeSet<InstanceId>),
     /// Every instance whose Spot request shows a reclaim, if that can be had at once.
@@ -123,7 +125,7 @@ fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
         decisions.retain(|decision| !is_write(decision));
     } else if has_suspects {
         let endpoints = doubtful.iter().filter_map(Decision::endpoint).cloned().collect();
-        needs = evidence.missing(directory_need(snapshot, &doubtful));
+        needs = evidence.missing(directory_needs(snapshot, &doubtful));
         needs.push(Need::WholeGroup(endpoints));
     }
     Plan { decisions, needs, undecided, ..Plan::default() }
@@ -132,7 +134,7 @@ fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
 /// The whole group has been read, so the floor and the owners are known.
 fn second_view(snapshot: Snapshot, evidence: &Evidence, suspects: &Suspects) -> Plan {
     let all = decide(snapshot);
-    let mut needs = evidence.missing(directory_need(snapshot, &all));
+    let mut needs = evidence.missing(directory_needs(snapshot, &all));
     let is_suspect = |decision: &Decision| decision.endpoint().is_some_and(|endpoint| suspects.contains(endpoint));
     let decisions: Vec<Decision> = all.into_iter().filter(is_suspect).collect();
     needs.extend(
@@ -163,23 +165,24 @@ fn is_mass_reclaim(evidence: &Evidence, writes: &[&Decision]) -> bool {
 }
 
 /// Whether an entry names a group decides between a removal and a hold, so that is not left to what is remembered.
-fn directory_need(snapshot: Snapshot, decisions: &[Decision]) -> Option<Need> {
+fn directory_needs(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Need> {
     let rests_on_entries = |decision: &&Decision| {
         matches!(
             decision.verdict,
             Verdict::Change(Reason::Removal(Removal::NotNamed | Removal::Moved))
                 | Verdict::Problem(ProblemKind::Held(
-                    Hold::FaultyTags(_) | Hold::Floor { .. } | Hold::StrangersOutnumber { .. }
+                    Hold::FaultyTags(_) | Hold::UnreadLender(_) | Hold::Floor { .. } | Hold::StrangersOutnumber { .. }
                 ))
         )
     };
     let ids: BTreeSet<InstanceId> = instances_of(decisions.iter().filter(rests_on_entries)).collect();
-    let tags = || snapshot.candidates.iter().filter(|each| ids.contains(each.id())).map(|each| &each.tagging);
-    if tags().any(|tagging| tagging.uses_labels()) {
-        Some(Need::GroupLabels)
-    } else {
-        tags().any(|tagging| !tagging.entries.is_empty()).then_some(Need::GroupNames)
-    }
+    let concerned = || snapshot.candidates.iter().filter(|each| ids.contains(each.id()));
+    let own = match concerned().any(|each| each.tagging.uses_labels()) {
+        true => Some(Need::GroupLabels),
+        false => concerned().any(|each| !each.tagging.entries.is_empty()).then_some(Need::GroupNames),
+    };
+    let lenders = concerned().any(|each| each.looks_beyond_own_groups(snapshot.directory)).then_some(Need::Lenders);
+    own.into_iter().chain(lenders).collect()
 }
 
 fn changes(snapshot: Snapshot, decisions: &[Decision], candidates: &BTreeMap<&InstanceId, &Candidate>) -> Vec<Change> {
@@ -189,7 +192,9 @@ fn changes(snapshot: Snapshot, decisions: &[Decision], candidates: &BTreeMap<&In
         change.whose = Whose::new(snapshot.directory, Some(&change.group), candidate);
         if let (Reason::Arrival(_), Some(candidate)) = (&change.reason, candidate) {
             change.elb_may_lag = candidate.has_just_started();
-            change.own_zone = candidate.instance.zone.clone().filter(|_| change.target.is_outside_vpc());
+            // One name can mean different zones in two accounts, so a lender is never told ours.
+            let may_need_it = change.target.is_outside_vpc() && !snapshot.group.is_a_lenders();
+            change.own_zone = candidate.instance.zone.clone().filter(|_| may_need_it);
         }
     }
     changes.sort_by(|a, b| a.reason.cmp(&b.reason));
@@ -205,8 +210,8 @@ impl Evidence {
         self.met.contains(need)
     }
 
-    fn missing(&self, need: Option<Need>) -> Vec<Need> {
-        need.into_iter().filter(|need| !self.has(need)).collect()
+    fn missing(&self, needs: impl IntoIterator<Item = Need>) -> Vec<Need> {
+        needs.into_iter().filter(|need| !self.has(need)).collect()
     }
 
     fn suspects(&self) -> Option<&Suspects> {

@@ -169,6 +169,9 @@ impl<'a> Rules<'a> {
     fn doubt_about_tags(&self, candidate: Option<&Candidate>) -> Option<Hold> {
         match interface(self.snapshot.group, self.policy) {
             None => Some(Hold::UnreadableTag(INTERFACE_KEY.into())),
+            Some(_) if let Some(lender) = candidate?.lender_in_doubt(self.snapshot.directory) => {
+                Some(Hold::UnreadLender(lender.clone()))
+            }
             Some(_) => candidate?.mistake(self.snapshot.directory).map(Hold::FaultyTags),
         }
     }

@@ -9,6 +9,7 @@ mod facts;
 mod floor;
 mod group;
 mod judge;
+mod lenders;
 mod owner;
 mod problem;
 mod roll;

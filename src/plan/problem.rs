@@ -2,7 +2,7 @@
 
 use super::{Candidate, Whose};
 use crate::model::{
-    BadSelection, Directory, Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported,
+    Account, BadSelection, Directory, Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,18 @@ pub enum ProblemKind {
     },
     ForeignGroup {
         entry: String,
+    },
+    /// Carries the value of the group's account tag.
+    LentOut(String),
+    NotLent {
+        tag: Option<String>,
+        ours: Account,
+    },
+    LentGroupNotIp,
+    /// A drain was not sought in a lender's groups, none of which the instance asks for.
+    LenderNotSearched {
+        lender: Account,
+        fault: String,
     },
     UnreadableDrain(String),
     MisspeltKey(MisspeltKey),
@@ -89,6 +101,7 @@ pub enum ProblemKind {
 pub enum Hold {
     /// Carries the text at fault.
     FaultyTags(String),
+    UnreadLender(Account),
     PortMove {
         new_is_starting: bool,
     },

@@ -3,7 +3,7 @@
 use super::{Candidate, Departure, InstanceStatus};
 use crate::model::{Directory, Group, Policy, Selector};
 
-/// The most opted-in groups that an event searches for an instance. Each costs a call; the sweep does the rest.
+/// The most opted-in groups of one account that an event searches for an instance. Each costs a call; the sweep does the rest.
 const SEARCH_LIMIT: usize = 25;
 
 /// Each includes those before it.
@@ -20,8 +20,9 @@ pub enum DirectoryNeed {
     FreshLabels,
 }
 
-pub fn is_searchable(directory: &Directory) -> bool {
-    directory.opted_in().nth(SEARCH_LIMIT).is_none()
+/// Here and below, a `lender` of `None` is our own account.
+pub fn is_searchable(directory: &Directory, lender: Option<&str>) -> bool {
+    directory.opted_in().filter(|group| group.lender() == lender).nth(SEARCH_LIMIT).is_none()
 }
 
 impl Candidate {
@@ -31,10 +32,12 @@ impl Candidate {
         !is_undecided && (self.may_be_tagged() || self.tagging.selectable || self.was_edited())
     }
 
-    pub fn directory_need(&self, directory: &Directory) -> DirectoryNeed {
+    pub fn directory_need(&self, lender: Option<&str>, directory: &Directory) -> DirectoryNeed {
         // A name or label that leads nowhere may belong to a group that was made or labelled since the last look.
         let unresolved = || self.faulty_entries(directory).flat_map(|entry| &entry.meaning);
-        if unresolved().any(|(selector, _)| matches!(selector, Selector::Label(_))) {
+        if lender.is_some_and(|lender| !self.may_ask_more_of(lender, directory) && !self.may_be_anywhere(directory)) {
+            DirectoryNeed::Nothing
+        } else if unresolved().any(|(selector, _)| matches!(selector, Selector::Label(_))) {
             DirectoryNeed::FreshLabels
         } else if self.depends_on_groups_tags() {
             DirectoryNeed::Labels
@@ -53,14 +56,20 @@ impl Candidate {
     }
 
     /// The groups to visit once `met` has been read. A departure does not wait to leave the groups already known.
-    pub fn groups_to_visit<'a>(&self, directory: &'a Directory, met: DirectoryNeed) -> Vec<&'a Group> {
-        let is_met = self.directory_need(directory) <= met;
+    pub fn groups_to_visit<'a>(
+        &self,
+        lender: Option<&str>,
+        directory: &'a Directory,
+        met: DirectoryNeed,
+    ) -> Vec<&'a Group> {
+        let is_met = self.directory_need(lender, directory) <= met;
         if !is_met && !self.is_departing() && met == DirectoryNeed::Nothing {
             return Vec::new();
         }
-        let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory);
+        let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory, lender);
         let searched = searches.then(|| directory.opted_in()).into_iter().flatten();
-        self.groups(directory).chain(searched).chain(self.former_selectors(directory)).collect()
+        let all = self.groups(directory).chain(searched).chain(self.former_selectors(lender, directory));
+        all.filter(|group| group.lender() == lender).collect()
     }
 
     /// Whether its tags fail to tell where it is registered.
@@ -75,14 +84,14 @@ impl Candidate {
     }
 
     /// The exclusive groups that may have selected a leaving instance, before their selector was changed or spoilt.
-    fn former_selectors<'a>(&self, directory: &'a Directory) -> Vec<&'a Group> {
+    fn former_selectors<'a>(&self, lender: Option<&str>, directory: &'a Directory) -> Vec<&'a Group> {
         if !self.is_leaving() || !self.tagging.selectable {
             return Vec::new();
         }
-        let are_few = is_searchable(directory);
+        let are_few = is_searchable(directory, lender);
         let may_have = |policy: &Policy| {
             policy.is_exclusive() && policy.select.as_ref().is_some_and(|read| are_few || read.is_err())
         };
-        directory.groups().filter(|group| directory.policy(&group.id).is_some_and(may_have)).collect()
+        directory.opted_in().filter(|group| directory.policy(&group.id).is_some_and(may_have)).collect()
     }
 }

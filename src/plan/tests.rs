@@ -40,7 +40,7 @@ pub fn group(name: &str, kind: Kind) -> Group {
         Kind::Classic => (GroupId::Classic(name.into()), None),
         _ => (GroupId::TargetGroup(arn.into()), Some(80)),
     };
-    Group { id, kind, port, vpc: Some("home".into()), balancer: Some("balancer".into()) }
+    Group { id, kind, port, vpc: Some("home".into()), balancer: Some("balancer".into()), borrower: None }
 }
 
 /// A directory of `web`, as given, and a few others.

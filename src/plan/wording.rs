@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::{Absence, Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
-    ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY, Lifecycle, MODE_KEY,
-    MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
+    ACCOUNT_KEY, ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY,
+    Lifecycle, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
 };
 
 impl fmt::Display for Departure {
@@ -106,11 +106,32 @@ impl ProblemKind {
             ),
             Self::AmbiguousName { entry, names } => (
                 format!("{entry:?} could mean {}", names.join(" or ")),
-                "write the name in its exact letter case".into(),
+                "write the name in its exact letter case, or the ARN".into(),
             ),
             Self::ForeignGroup { entry } => (
                 format!("{entry:?} is in another account or region"),
-                "name a group in the instance's own account and region".into(),
+                "name a group in the instance's own region, and in its own account or one that lends it groups".into(),
+            ),
+            Self::LentOut(to) => (
+                format!("the group is lent to the account {to:?}, which alone fills it"),
+                format!("name another group, or take {ACCOUNT_KEY} off this one"),
+            ),
+            Self::NotLent { tag, ours } => (
+                match tag {
+                    Some(tag) => format!("its owner does not lend the group to this account: {ACCOUNT_KEY} is {tag:?}"),
+                    None => format!("its owner does not lend the group: it has no {ACCOUNT_KEY} tag"),
+                },
+                format!("have the owner set {ACCOUNT_KEY} to exactly {ours}"),
+            ),
+            Self::LentGroupNotIp => (
+                "a group in another account can hold only addresses".into(),
+                "have the owner lend a group of type ip".into(),
+            ),
+            Self::LenderNotSearched { lender, fault } => (
+                format!(
+                    "the groups of the account {lender} were not searched for it, though its tags name none of them: {fault}"
+                ),
+                "if it has lately left one of them, see that it has drained there".into(),
             ),
             Self::UnreadableDrain(text) => (
                 format!("{DRAIN_KEY} is {text:?}, so it does not drain"),
@@ -259,6 +280,10 @@ impl Hold {
             Self::FaultyTags(text) => {
                 (format!("{text:?} in its tags may be a mistake"), "correct the instance's tags".into())
             }
+            Self::UnreadLender(lender) => (
+                format!("its tags may name a group of the account {lender}, which cannot be read"),
+                "mend the failure that names that account".into(),
+            ),
             Self::PortMove { .. } => (
                 "its new port or address is not serving yet".into(),
                 "wait, or find out why the new target fails its health check".into(),

@@ -1,7 +1,7 @@
 //! Every call to AWS goes through here, for its retries, its pace and the deadline.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::backoff::{Backoff, LAST_CALL};
 use super::pace::Pace;
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Page};
+use crate::model::Account;
 
 /// Leaves time for a second try after a connection that hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +28,7 @@ pub enum Api {
     Ec2Instances,
     Ec2,
     AutoScaling,
+    Sts,
     ElbRead,
     ElbWrite,
 }
@@ -41,19 +43,26 @@ pub enum Retry {
 
 /// What the calls of one process share.
 pub struct Traffic {
-    pace: Pace,
+    own: ElbUse,
+    lenders: BTreeMap<Account, ElbUse>,
     instance_pages: Semaphore,
     random: RefCell<fastrand::Rng>,
-    elb_last_throttled: Cell<Option<SystemTime>>,
+}
+
+/// Each account has an ELB rate of its own.
+struct ElbUse {
+    pace: Pace,
+    last_throttled: Cell<Option<SystemTime>>,
 }
 
 impl Traffic {
-    pub fn new(random: fastrand::Rng) -> Self {
+    pub fn new<'a>(lenders: impl Iterator<Item = &'a Account>, random: fastrand::Rng) -> Self {
+        let unused = || ElbUse { pace: Pace::new(), last_throttled: Cell::default() };
         Self {
-            pace: Pace::new(),
+            own: unused(),
+            lenders: lenders.map(|lender| (lender.clone(), unused())).collect(),
             instance_pages: Semaphore::new(INSTANCE_PAGES_AT_ONCE),
             random: random.into(),
-            elb_last_throttled: Cell::default(),
         }
     }
 
@@ -66,6 +75,7 @@ pub struct Caller<'a, C> {
     pub cloud: &'a C,
     pub deadline: Instant,
     traffic: &'a Traffic,
+    elb: &'a ElbUse,
     paced: bool,
     /// A throttled call is not tried again, so that the rate is left to events.
     yields: bool,
@@ -82,7 +92,12 @@ impl<C> Clone for Caller<'_, C> {
 
 impl<'a, C: Cloud> Caller<'a, C> {
     pub fn new(cloud: &'a C, traffic: &'a Traffic, deadline: Instant) -> Self {
-        Self { cloud, deadline, traffic, paced: false, yields: false, retry: Retry::WhatMayPass }
+        Self { cloud, deadline, traffic, elb: &traffic.own, paced: false, yields: false, retry: Retry::WhatMayPass }
+    }
+
+    /// An account that is no lender is our own.
+    pub fn in_account(self, account: Option<&str>) -> Self {
+        Self { elb: account.and_then(|account| self.traffic.lenders.get(account)).unwrap_or(&self.traffic.own), ..self }
     }
 
     pub fn paced(self) -> Self {
@@ -110,7 +125,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
     }
 
     pub fn elb_is_throttling(&self) -> bool {
-        self.traffic.elb_last_throttled.get().is_some_and(|then| self.cloud.now() < then + THROTTLING_COUNTS_FOR)
+        self.elb.last_throttled.get().is_some_and(|then| self.cloud.now() < then + THROTTLING_COUNTS_FOR)
     }
 
     /// Each call has the whole patience to itself.
@@ -124,7 +139,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
             drop(slot);
             let Err(fault) = &answer else { return answer };
             if fault.kind == FaultKind::Throttled && matches!(api, Api::ElbRead | Api::ElbWrite) {
-                self.traffic.elb_last_throttled.set(Some(self.cloud.now()));
+                self.elb.last_throttled.set(Some(self.cloud.now()));
             }
             if !self.is_worth_retrying(api, fault) || !backoff.wait().await {
                 return answer;
@@ -172,7 +187,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
                 return slot.map(Result::ok).map_err(|_| out_of_time());
             }
             Api::ElbRead | Api::ElbWrite if self.paced => {
-                (self.deadline - LAST_CALL, self.traffic.pace.turn(api == Api::ElbWrite))
+                (self.deadline - LAST_CALL, self.elb.pace.turn(api == Api::ElbWrite))
             }
             _ => return Ok(None),
         };

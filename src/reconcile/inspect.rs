@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use futures_util::future::try_join;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::caller::Api;
 use super::read::{Fleet, Reader};
 use crate::cloud::{Answer, Cloud, Instances};
-use crate::model::{DRAIN_KEY, Directory, Group, Instance, InstanceId, Registration};
+use crate::model::{DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
 use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
 
 pub(super) const GROUPS_AT_ONCE: usize = 8;
@@ -39,19 +40,23 @@ impl View {
 }
 
 impl<C: Cloud> Inspector<'_, C> {
-    /// Every group, without its tags.
+    /// Every group of our own, without its tags.
     pub async fn listing(&self) -> Answer<Rc<Directory>> {
         self.reader.groups().list(self.reader.this_run()).await?;
         Ok(self.reader.groups().directory())
     }
 
-    /// Every group, with its tags.
+    /// Every group, with its tags. It tells which lenders could not be read.
     pub async fn directory(&self) -> Answer<Rc<Directory>> {
-        let groups = self.reader.groups();
-        groups.list(self.reader.this_run()).await?;
-        for id in groups.scan(self.reader.this_run(), |_| false).await?.keys() {
-            groups.tags(id).await?;
-        }
+        let (groups, since) = (self.reader.groups(), self.reader.this_run());
+        let own = async {
+            groups.list(since).await?;
+            for id in groups.scan(since, |_| false).await?.keys() {
+                groups.tags(id).await?;
+            }
+            Ok(())
+        };
+        try_join(own, async { Ok(groups.read_lenders(groups.lenders(), since).await) }).await?;
         Ok(groups.directory())
     }
 
@@ -118,8 +123,8 @@ impl<C: Cloud> Inspector<'_, C> {
         self.reader.caller.call(Api::Ec2, call).await
     }
 
-    /// Makes a read of the caller's own from ELB, with the usual retries.
-    pub async fn elb<T, F: Future<Output = Answer<T>>>(&self, call: impl Fn() -> F) -> Answer<T> {
-        self.reader.caller.call(Api::ElbRead, call).await
+    /// Makes a read of the caller's own about a group, with the usual retries.
+    pub async fn elb<T, F: Future<Output = Answer<T>>>(&self, group: &GroupId, call: impl Fn() -> F) -> Answer<T> {
+        self.reader.caller.in_account(group.account()).call(Api::ElbRead, call).await
     }
 }

@@ -13,6 +13,9 @@ use crate::cloud::{Answer, Cloud, Fault, FaultKind};
 use crate::model::{GroupId, InstanceId, Registration};
 use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, Streaks, judge};
 
+/// By the account that has throttled a read.
+type Throttled = RefCell<BTreeMap<Option<String>, Fault>>;
+
 pub struct Looker<'a, C> {
     pub look: Look,
     reader: Reader<'a, C>,
@@ -35,6 +38,7 @@ impl<'a, C: Cloud> Looker<'a, C> {
             directory: groups.cache.read_since(request_began),
             instances: found?.into_iter().map(|candidate| (candidate.id().clone(), candidate)).collect(),
             groups: BTreeMap::new(),
+            failed_lenders: BTreeMap::new(),
             cleared: BTreeSet::new(),
             refused: BTreeSet::new(),
             streaks: Streaks::default(),
@@ -46,12 +50,14 @@ impl<'a, C: Cloud> Looker<'a, C> {
     pub async fn judge(&mut self, goal: &Goal<'_>, wanted: impl Fn(&GroupId) -> bool) -> Judgement {
         loop {
             let judgement = judge(goal, &self.look);
-            let mut due = BTreeMap::new();
+            let (mut due, mut lenders) = (BTreeMap::new(), Vec::new());
             for need in &judgement.needs {
-                if let LookNeed::Group(id, depth) = need
-                    && (wanted(id) || self.look.groups.contains_key(id))
-                {
-                    due.insert(id.clone(), *depth);
+                match need {
+                    LookNeed::Group(id, depth) if wanted(id) || self.look.groups.contains_key(id) => {
+                        _ = due.insert(id.clone(), *depth)
+                    }
+                    LookNeed::Lender(lender) => lenders.push(lender),
+                    LookNeed::Group(..) | LookNeed::EveryGroupsTags => {}
                 }
             }
             if judgement.needs.contains(&LookNeed::EveryGroupsTags) {
@@ -59,6 +65,9 @@ impl<'a, C: Cloud> Looker<'a, C> {
                     Ok(unread) => self.note_failures(unread),
                     Err(fault) => return Judgement::failed(fault),
                 }
+            } else if !lenders.is_empty() {
+                let failed = self.reader.groups().read_lenders(lenders.into_iter(), self.request_began).await;
+                self.look.failed_lenders.extend(failed);
             } else if due.is_empty() {
                 return judgement;
             } else {
@@ -75,7 +84,7 @@ impl<'a, C: Cloud> Looker<'a, C> {
         let untagged = Vec::from_iter(due.iter().filter(lacks_tags).map(|(id, _)| id.clone()));
         let tags = join_all(batches(&untagged).map(|batch| groups.try_tags(batch)));
 
-        let throttled = RefCell::new(None);
+        let throttled = RefCell::new(BTreeMap::new());
         let reads = due.iter().map(async |(id, depth)| (id.clone(), self.read_group(id, *depth, &throttled).await));
         let (unread, listings) = join(tags, stream::iter(reads).buffered(GROUPS_AT_ONCE).collect::<Vec<_>>()).await;
         for (id, listing) in listings {
@@ -87,7 +96,7 @@ impl<'a, C: Cloud> Looker<'a, C> {
         unread.into_iter().for_each(|unread| self.note_failures(unread));
     }
 
-    async fn read_group(&self, id: &GroupId, depth: Depth, throttled: &RefCell<Option<Fault>>) -> Answer<Listing> {
+    async fn read_group(&self, id: &GroupId, depth: Depth, throttled: &Throttled) -> Answer<Listing> {
         let (instances, directory) = (self.reader.instances(), &self.look.directory);
         let (targets, mut candidates) = match self.look.groups.get(id) {
             Some(Ok(known)) => (known.targets.clone(), known.candidates.clone()),
@@ -119,14 +128,18 @@ impl<'a, C: Cloud> Looker<'a, C> {
         members.iter().find(differs).map_or(Ok(()), |changed| Err(unsettled(changed)))
     }
 
-    /// Once ELB has throttled one read, the others are left for the next look.
-    async fn read_targets(&self, id: &GroupId, throttled: &RefCell<Option<Fault>>) -> Answer<Vec<Registration>> {
-        if let Some(fault) = throttled.borrow().clone() {
+    /// Once ELB has throttled one read, the others of that account are left for the next look.
+    async fn read_targets(&self, id: &GroupId, throttled: &Throttled) -> Answer<Vec<Registration>> {
+        let account = id
+            .account()
+            .filter(|account| self.reader.shared.scope.settings.lenders.contains_key(*account))
+            .map(String::from);
+        if let Some(fault) = throttled.borrow().get(&account).cloned() {
             return Err(fault);
         }
         self.reader.groups().targets(id).await.inspect_err(|fault| {
             if fault.kind == FaultKind::Throttled {
-                throttled.replace(Some(fault.clone()));
+                throttled.borrow_mut().insert(account, fault.clone());
             }
         })
     }

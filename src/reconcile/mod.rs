@@ -54,8 +54,10 @@ pub struct Reconciler<C> {
 
 impl<C: Cloud> Reconciler<C> {
     pub fn new(cloud: C, settings: Settings, random: fastrand::Rng) -> Self {
-        let (cache, cursor, refusals) = Default::default();
-        Self { cloud, settings, traffic: Traffic::new(random), cache, cursor, refusals }
+        let (cursor, refusals) = Default::default();
+        let (traffic, cache) =
+            (Traffic::new(settings.lenders.keys(), random), GroupCache::new(cloud.region(), &settings));
+        Self { cloud, settings, traffic, cache, cursor, refusals }
     }
 
     pub async fn run(&self, triggers: &[Trigger], deadline: Instant) -> Report {

@@ -38,7 +38,7 @@ impl<'a, C: Cloud> Task<'a, C> {
             tags_known,
             met: Vec::new(),
             events_in_batch: scope.event_count(),
-            elb_is_throttling: reader.caller.elb_is_throttling(),
+            elb_is_throttling: reader.caller.in_account(group.lender()).elb_is_throttling(),
         };
         Self {
             reader,
@@ -73,7 +73,7 @@ impl<'a, C: Cloud> Task<'a, C> {
     }
 
     pub fn plan(&mut self) -> Plan {
-        self.evidence.elb_is_throttling = self.reader.caller.elb_is_throttling();
+        self.evidence.elb_is_throttling = self.reader.caller.in_account(self.group.lender()).elb_is_throttling();
         let (directory, candidates) =
             (self.reader.groups().directory(), Vec::from_iter(self.candidates.iter().map(Rc::as_ref)));
         let snapshot = Snapshot {
@@ -129,6 +129,8 @@ impl<'a, C: Cloud> Task<'a, C> {
                 groups.list(self.reader.this_run()).await?;
                 groups.scan(self.reader.this_run(), |_| false).await?;
             }
+            // The planner holds what rests on a lender that fails, and goes on with the rest.
+            Need::Lenders => _ = groups.read_lenders(groups.lenders(), self.reader.this_run()).await,
             Need::Instances(ids) => {
                 let read_again = instances.candidates(&Vec::from_iter(ids.iter().cloned())).await?;
                 self.candidates.retain(|candidate| !ids.contains(candidate.id()));

@@ -1,18 +1,19 @@
 //! The world behind AWS's APIs. Each reply also tells the oracle what the run now knows.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::lending::lender_of;
 use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
 use crate::model::{
-    DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Kind, Lifecycle, Registration, ScalingGroup,
+    Account, DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Lifecycle, Registration, ScalingGroup,
     ScheduledEvent, SpotRequest, State, Tags, Target,
 };
 
@@ -24,11 +25,13 @@ pub struct Client {
     pub told: RefCell<Told>,
     /// What the reply that is being written will say.
     in_reply: RefCell<Vec<Read>>,
+    /// When it last assumed a lender's role.
+    session: Cell<Option<Instant>>,
 }
 
 impl Client {
     pub fn new(world: Rc<RefCell<World>>, oracle: Option<Rc<RefCell<Oracle>>>) -> Self {
-        Self { world, oracle, told: RefCell::default(), in_reply: RefCell::default() }
+        Self { world, oracle, told: RefCell::default(), in_reply: RefCell::default(), session: Cell::default() }
     }
 
     fn consult(&self, ask: impl FnOnce(&mut Oracle, &Told)) {
@@ -51,8 +54,33 @@ impl Client {
         groups: &[GroupId],
         work: impl FnOnce(&mut World) -> Answer<T>,
     ) -> Answer<T> {
+        self.call_account(groups.first().and_then(lender_of), action, groups, work).await
+    }
+
+    fn check_session(&self, world: &World) -> Answer<()> {
+        let began = self.session.take().unwrap_or(Instant::now());
+        if world.weather.sessions_ended.is_some_and(|end| began < end) {
+            return Err(Fault::new(FaultKind::Passing, "ExpiredToken", "the session has ended"));
+        }
+        self.session.set(Some(began));
+        Ok(())
+    }
+
+    async fn call_account<T>(
+        &self,
+        lender: Option<&str>,
+        action: Action,
+        groups: &[GroupId],
+        work: impl FnOnce(&mut World) -> Answer<T>,
+    ) -> Answer<T> {
         self.travel().await;
-        let answer = self.world.borrow_mut().answer(action, groups, work);
+        let in_session = |world: &mut World| {
+            lender.map_or(Ok(()), |_| self.check_session(world))?;
+            work(world)
+        };
+        let answer = self.world.borrow_mut().answer(action, lender, groups, in_session);
+        self.told.borrow_mut().has_missed_a_lender |=
+            answer.is_err() && (lender.is_some() || action == Action::Identity);
         let reads = self.in_reply.take();
         if answer.is_ok() && matches!(action, Action::Instances | Action::Scaling | Action::Targets) {
             self.consult(|oracle, told| oracle.note_obstacles(&self.world.borrow(), told));
@@ -164,15 +192,12 @@ impl Client {
         told.filter_map(|(id, state)| Some((id.clone(), Lifecycle(state?.into())))).collect()
     }
 
-    fn list_groups(&self, world: &mut World, classic: bool, page: Option<String>) -> Answer<Page<Group>> {
+    /// `owner` is an account, or `None` for our Classic Load Balancers.
+    fn list_groups(&self, world: &mut World, owner: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
         if page.is_none() {
-            self.tell(world, Fact::groups(world, classic));
+            self.tell(world, Fact::groups(world, owner));
         }
-        let groups = world
-            .pools
-            .values()
-            .map(|pool| pool.group.clone())
-            .filter(|group| (group.kind == Kind::Classic) == classic);
+        let groups = world.pools.values().map(|pool| pool.group.clone()).filter(|group| group.id.account() == owner);
         world.page(groups.collect(), |group| group.id.arn().unwrap_or(group.name()).into(), page, 400)
     }
 }
@@ -284,6 +309,10 @@ impl Cloud for Client {
         REGION
     }
 
+    async fn account(&self) -> Answer<Account> {
+        self.call(Action::Identity, &[], |_| Ok(ACCOUNT.into())).await
+    }
+
     async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
         self.call(Action::Instances, &[], |world| match (self.list_instances(world, which)?, which) {
             (items, Instances::WithIds(_)) => Ok(Page { items, next: None }),
@@ -360,18 +389,17 @@ impl Cloud for Client {
         .await
     }
 
-    async fn target_groups(&self, page: Option<String>) -> Answer<Page<Group>> {
-        self.call(Action::Groups, &[], |world| self.list_groups(world, false, page)).await
+    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+        self.call_account(lender, Action::Groups, &[], |world| self.list_groups(world, lender.or(Some(ACCOUNT)), page))
+            .await
     }
 
     async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>> {
-        self.call(Action::Groups, &[], |world| self.list_groups(world, true, page)).await
+        self.call(Action::Groups, &[], |world| self.list_groups(world, None, page)).await
     }
 
     async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>> {
-        assert!(
-            (1..=20).contains(&groups.len()) && groups.iter().all(|id| id.arn().is_some() == groups[0].arn().is_some())
-        );
+        assert!((1..=20).contains(&groups.len()) && groups.iter().all(|id| id.account() == groups[0].account()));
         let read = |world: &World, id: &GroupId| {
             let Pool { tags, .. } = world.pools.get(id).ok_or_else(gone)?;
             self.tell(world, Fact::GroupTags(id.clone(), tags.clone()));

@@ -4,6 +4,7 @@
 mod cases;
 mod cloud;
 mod gates;
+mod lending;
 mod maintenance;
 mod oracle;
 mod rolls;
@@ -23,6 +24,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::cloud::Client;
+#[cfg(test)]
+pub use self::lending::LENDER;
 use self::oracle::Told;
 pub use self::weather::Action;
 pub use self::world::{Request, World, ZONES};
@@ -61,6 +64,19 @@ impl Sim {
         let (settings, random) =
             (Settings { classic: true, keys, ..Settings::default() }, world.borrow_mut().random.fork());
         Self { function: Reconciler::new(client, settings, random), world }
+    }
+
+    pub fn borrowing(self, lenders: &[&str]) -> Self {
+        let lenders = lenders.iter().map(|&id| (id.into(), format!("arn:aws:iam::{id}:role/lend"))).collect();
+        let (settings, random) =
+            (Settings { lenders, ..self.function.settings }, self.world.borrow_mut().random.fork());
+        Self { function: Reconciler::new(self.function.cloud, settings, random), world: self.world }
+    }
+
+    /// Another execution environment with the same settings.
+    pub fn cold(&self) -> Self {
+        let (client, random) = (Client::new(self.world.clone(), None), self.world().random.fork());
+        Self { function: Reconciler::new(client, self.function.settings.clone(), random), world: self.world.clone() }
     }
 
     pub fn with_maintenance(mut self) -> Self {

@@ -66,8 +66,8 @@ impl Story {
         self.change(|world| world.random.shuffle(&mut fleet));
         fleet.truncate(3);
         let (story, size) = (self.clone(), self.pick(&[1, 1, 2]));
-        let stop_after = self.up_to(self.pick(&[2, 20, 200, 600]));
-        let ending = self.pick(&["whole", "whole", "whole", "interrupted", "killed"]);
+        let stop_after = self.up_to(self.pick(&[2, 2, 20, 200, 600]));
+        let ending = self.pick(&["whole", "whole", "whole", "interrupted", "killed", "killed"]);
         self.spawn(async move {
             let (sim, interrupt) = (story.environment(), watch::Sender::new(false));
             sim.function.cloud.told.replace(Told::for_a_gate(&fleet, story.world.borrow().now()));

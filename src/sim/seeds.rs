@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::gates::LONGEST_TIMED_DRAIN;
+use super::lending::{LENDER, lender_of};
 use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
 use super::{Action, Sim};
 use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, REJOIN_KEY};
+use crate::model::{DRAIN_KEY, GroupId, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 
@@ -39,7 +40,7 @@ impl Story {
         self.consult(|oracle, world| oracle.check_nothing_is_left_waiting(world));
     }
 
-    /// Empties every group, breaks one, and expects the others full long before its retries end.
+    /// Empties every group, breaks one or its whole lender, and expects the others full long before its retries end.
     async fn check_isolation(&self) {
         let (broken, sweep) = (self.any_group(), self.chance(0.5));
         let (action, kind) = self.pick(&[
@@ -61,11 +62,15 @@ impl Story {
         sleep(Duration::from_secs(1)).await;
         let sim = self.cold_environment();
         sim.world().weather.broken = Some((action, Some(broken.clone()), kind));
+        if lender_of(&broken).is_some() {
+            sim.world().weather.lenders_down.insert(LENDER.into(), kind);
+        }
         let running = self.running();
         let run = async { if sweep { sim.sweep().await } else { sim.started(&running).await } };
         _ = timeout(Duration::from_millis(4900), run).await;
         let world = sim.world();
-        for id in world.pools.keys().filter(|id| **id != broken) {
+        let is_broken = |id: &GroupId| *id == broken || lender_of(id).and(lender_of(&broken)).is_some();
+        for id in world.pools.keys().filter(|id| !is_broken(id)) {
             assert_eq!(missing(&View::truth(&world, id)), [], "isolation: {} waited for {}", id.name(), broken.name());
         }
     }
@@ -118,6 +123,9 @@ pub fn check(seeds: std::ops::Range<u64>) {
     assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
     for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
         assert!(tally.total(sign) > count / 30, "the stories have gone quiet about {sign}");
+    }
+    for sign in ["lender: a write", "lender: a loan", "lender: down", "lender: a removal"] {
+        assert!(tally.total(sign) > count / 60, "the stories have gone quiet about {sign}");
     }
     assert!(tally.total("false answer") * 1000 <= answers * 10);
     assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 5);

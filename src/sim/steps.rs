@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::lending::lender_of;
 use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
-use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
+use super::world::{ACCOUNT, DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
 use super::{MAINTENANCE_LEAD, ROLE};
 use crate::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,
@@ -29,6 +30,7 @@ const ENTRIES: [&str; 13] = [
     "wbe",
     "api:http",
 ];
+const LENT_ENTRIES: [&str; 5] = ["lent", "lent", "lent", "lent:8080", "hub"];
 
 /// A step does nothing if the story has no instance to suit it.
 type Step = fn(&Story) -> Option<()>;
@@ -80,10 +82,14 @@ const STEPS_WITHOUT_EVENTS: [(usize, Step); 14] = [
     (1, Story::sweep_now),
 ];
 
+const STEPS_WITH_A_LENDER: [(usize, Step); 3] =
+    [(3, Story::lend_or_take_back), (3, Story::lose_lender), (1, Story::end_sessions)];
+
 impl Story {
     pub fn step(&self) {
         let silent = if self.events_alone { &[][..] } else { &STEPS_WITHOUT_EVENTS };
-        let steps = STEPS_WITH_EVENTS.iter().chain(silent);
+        let lending = if self.has_lender { &STEPS_WITH_A_LENDER[..] } else { &[] };
+        let steps = STEPS_WITH_EVENTS.iter().chain(silent).chain(lending);
         self.pick(&Vec::from_iter(steps.flat_map(|(weight, step)| vec![*step; *weight])))(self);
     }
 
@@ -113,7 +119,8 @@ impl Story {
     }
 
     fn any_list(&self) -> String {
-        let entries = Vec::from_iter((0..self.pick(&[0, 1, 1, 1, 2, 2, 3])).map(|_| self.pick(&ENTRIES)));
+        let choice = [&ENTRIES[..], if self.has_lender { &LENT_ENTRIES } else { &[] }].concat();
+        let entries = Vec::from_iter((0..self.pick(&[0, 1, 1, 1, 2, 2, 3])).map(|_| self.pick(&choice)));
         self.pick(&[entries.join(","), entries.join("|"), format!("{entries:?}").replace('"', "'")])
     }
 
@@ -256,7 +263,10 @@ impl Story {
     }
 
     fn retag_group(&self, key: &str, values: &[Option<&str>]) -> Option<()> {
-        let (id, value) = (self.any_group(), self.pick(values));
+        self.retag_this_group(self.any_group(), key, self.pick(values))
+    }
+
+    pub fn retag_this_group(&self, id: GroupId, key: &str, value: Option<&str>) -> Option<()> {
         self.change(|world| match value {
             Some(value) => world.tag_group(&id, key, value),
             None => _ = world.pool(&id).tags.remove(key),
@@ -268,7 +278,7 @@ impl Story {
         let old_id = self.any_group();
         self.announce(self.change(|world| {
             let old = world.pools.remove(&old_id).unwrap();
-            let id = world.group_of(old.group.kind, old_id.name(), "");
+            let id = world.group_in(lender_of(&old_id).unwrap_or(ACCOUNT), old.group.kind, old_id.name(), "");
             world.pool(&id).tags = old.tags;
             id
         }))
@@ -286,8 +296,7 @@ impl Story {
     fn announce(&self, id: GroupId) -> Option<()> {
         self.world.borrow().say(format_args!("{} has {:?}", id.name(), self.world.borrow().pools[&id].tags));
         let time = Some(self.world.borrow().stamp());
-        self.emit(Trigger::Group { id, has_tags: true, time });
-        Some(())
+        lender_of(&id).is_none().then(|| self.emit(Trigger::Group { id, has_tags: true, time }))
     }
 
     fn deregister_by_hand(&self) -> Option<()> {

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::lending::{LENDER, lender_of};
 use super::oracle::Oracle;
 use super::weather::Weather;
 use super::world::{DRAIN_TIME, WARM_UP, World};
@@ -28,6 +29,7 @@ pub struct Story {
     pub events_alone: bool,
     /// Whether the stack reads EC2's scheduled events.
     pub has_maintenance: bool,
+    pub has_lender: bool,
     due: Rc<RefCell<Vec<(Trigger, u8)>>>,
     idle: Rc<RefCell<Vec<Sim>>>,
     slots: Rc<Semaphore>,
@@ -59,6 +61,7 @@ impl Story {
 
     pub fn cold_environment(&self) -> Sim {
         let sim = Sim::with_client(Client::new(self.world.clone(), Some(self.oracle.clone())), self.world.clone());
+        let sim = if self.has_lender { sim.borrowing(&[LENDER]) } else { sim };
         if self.has_maintenance { sim.with_maintenance() } else { sim }
     }
 
@@ -151,7 +154,15 @@ impl Story {
                 world.pool(&id).delay = delay;
             });
         }
-        let attached = self.chance(0.3).then(|| self.any_group());
+        for name in ["lent", "hub"].into_iter().filter(|_| self.has_lender) {
+            let (label, delay) = (self.pick(&["edge", ""]), self.pick(&[DRAIN_TIME, DRAIN_TIME / 10]));
+            self.change(|world| {
+                let id = world.lent_group(LENDER, name);
+                world.tag_group(&id, LABELS_KEY, label);
+                world.pool(&id).delay = delay;
+            });
+        }
+        let attached = self.chance(0.3).then(|| self.any_group()).filter(|id| lender_of(id).is_none());
         self.change(|world| world.attached = attached);
         (0..self.pick(&[3, 6, 9])).for_each(|_| _ = self.add_instance(State::Running));
         sleep(Duration::from_secs(1)).await;
@@ -191,10 +202,13 @@ pub async fn tell(seed: u64, narrate: bool) -> Story {
     let mut world = World::new(seed);
     let events_alone = world.chance(0.25);
     let has_maintenance = !events_alone && world.chance(0.4);
+    // A lender's tag events do not reach us, so only sweeps can follow it.
+    let has_lender = !events_alone && world.chance(0.4);
     world.narrate = narrate;
     let story = Story {
         events_alone,
         has_maintenance,
+        has_lender,
         world: Rc::new(RefCell::new(world)),
         oracle: Rc::new(RefCell::new(Oracle::new(events_alone))),
         due: Rc::default(),

@@ -1,5 +1,6 @@
 //! What can go wrong between the reconciler and the world.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -18,6 +19,7 @@ pub enum Action {
     Scaling,
     Hook,
     Put,
+    Identity,
     Groups,
     GroupTags,
     Targets,
@@ -33,9 +35,13 @@ impl Action {
 pub struct Call {
     pub at: Instant,
     pub action: Action,
+    pub lender: Option<String>,
     pub groups: Vec<GroupId>,
     pub fault: Option<FaultKind>,
 }
+
+/// For EC2, ELB and ELB writes.
+type Buckets = [(f64, Instant); 3];
 
 pub type Hook = Box<dyn FnOnce(&mut World)>;
 
@@ -65,21 +71,27 @@ pub struct Weather {
     pub in_failed_zone: Vec<InstanceId>,
     /// An action that always fails, for one group or for all. `OutOfTime` makes it hang.
     pub broken: Option<(Action, Option<GroupId>, FaultKind)>,
+    /// The lenders to which every call fails like this.
+    pub lenders_down: BTreeMap<String, FaultKind>,
+    /// A session with a lender that began before this is refused once, and then replaced.
+    pub sessions_ended: Option<Instant>,
     /// Runs once, just before the next call of an action.
     pub before: Option<(Action, Hook)>,
     /// The next calls of an action end like this, last first. `None` lets one through.
     pub script: Option<(Action, Vec<Option<FaultKind>>)>,
-    /// The tokens used from AWS's buckets for EC2, ELB and ELB writes, if the limits apply.
-    pub buckets: Option<[(f64, Instant); 3]>,
+    /// The tokens used from each account's buckets, if the limits apply. `None` is our own.
+    pub buckets: Option<BTreeMap<Option<String>, Buckets>>,
 }
 
 impl Weather {
     pub fn limit_rates(&mut self) {
-        self.buckets = Some([(0.0, Instant::now()); 3]);
+        self.buckets = Some(BTreeMap::new());
     }
 
-    fn admits(&mut self, action: Action) -> bool {
-        let Some(mut buckets) = self.buckets else { return true };
+    fn admits(&mut self, action: Action, lender: Option<&str>) -> bool {
+        let Some(accounts) = &mut self.buckets else { return true };
+        let kept = accounts.entry(lender.map(String::from)).or_insert([(0.0, Instant::now()); 3]);
+        let mut buckets = *kept;
         let limits =
             [(!action.is_elb(), 100.0, 20.0), (action.is_elb(), 40.0, 10.0), (action == Action::Write, 20.0, 4.0)];
         for ((used, since), (_, size, refill)) in buckets.iter_mut().zip(limits).filter(|(_, (applies, ..))| *applies) {
@@ -88,7 +100,7 @@ impl Weather {
                 return false;
             }
         }
-        self.buckets = Some(buckets);
+        *kept = buckets;
         true
     }
 }
@@ -101,6 +113,7 @@ impl World {
     pub fn answer<T>(
         &mut self,
         action: Action,
+        lender: Option<&str>,
         groups: &[GroupId],
         work: impl FnOnce(&mut World) -> Answer<T>,
     ) -> Answer<T> {
@@ -112,8 +125,9 @@ impl World {
             broken.filter(|(at, group, _)| *at == action && group.as_ref().is_none_or(|id| groups.contains(id)));
         let scripted = self.weather.script.as_mut().filter(|(at, _)| *at == action).and_then(|(_, ends)| ends.pop()?);
         let mishap = self.chance(self.weather.fault_rate).then(|| self.random.u8(..8));
-        let answer = match (broken.map(|(.., kind)| kind).or(scripted), mishap) {
-            _ if !self.weather.admits(action) => Err(fault(FaultKind::Throttled)),
+        let outage = lender.and_then(|lender| self.weather.lenders_down.get(lender).copied());
+        let answer = match (outage.or(broken.map(|(.., kind)| kind)).or(scripted), mishap) {
+            _ if !self.weather.admits(action, lender) => Err(fault(FaultKind::Throttled)),
             (Some(kind), _) => Err(fault(kind)),
             (_, Some(0..3)) => Err(fault(FaultKind::Throttled)),
             (_, Some(3..5)) => Err(fault(FaultKind::Passing)),
@@ -123,7 +137,13 @@ impl World {
             (None, None) => work(self),
         };
         let fault = answer.as_ref().err().map(|fault| fault.kind);
-        self.calls.push(Call { at: Instant::now(), action, groups: groups.to_vec(), fault });
+        self.calls.push(Call {
+            at: Instant::now(),
+            action,
+            lender: lender.map(String::from),
+            groups: groups.to_vec(),
+            fault,
+        });
         answer
     }
 

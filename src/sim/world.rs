@@ -8,12 +8,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::lending::lender_of;
 use super::tags;
 use super::weather::{Call, Weather};
 use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
-    Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance, InstanceEvent, InstanceId, Kind,
-    MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags, Target,
+    ACCOUNT_KEY, Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance, InstanceEvent,
+    InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags, Target,
 };
 use crate::reconcile::Trigger;
 
@@ -238,13 +239,24 @@ impl World {
     }
 
     pub fn group_of(&mut self, kind: Kind, name: &str, mode: &str) -> GroupId {
+        self.group_in(ACCOUNT, kind, name, mode)
+    }
+
+    pub fn group_in(&mut self, account: &str, kind: Kind, name: &str, mode: &str) -> GroupId {
         self.serial += 1;
-        let arn = format!("arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{name}/{:016x}", self.serial);
+        let arn = format!("arn:aws:elasticloadbalancing:{REGION}:{account}:targetgroup/{name}/{:016x}", self.serial);
         let (id, port) = match kind {
             Kind::Classic => (GroupId::Classic(name.into()), None),
             _ => (GroupId::TargetGroup(arn.into()), Some(80)),
         };
-        let group = Group { id: id.clone(), kind, port, vpc: Some(VPC.into()), balancer: Some("balancer".into()) };
+        let group = Group {
+            id: id.clone(),
+            kind,
+            port,
+            vpc: Some(VPC.into()),
+            balancer: Some("balancer".into()),
+            borrower: None,
+        };
         let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
         self.pools.insert(
             id.clone(),
@@ -338,12 +350,13 @@ impl World {
         seats.filter_map(|(endpoint, _)| Some(self.holder(&endpoint.host)?.0.clone())).collect()
     }
 
-    /// All or nothing, behind the role's condition on the mode tag.
+    /// All or nothing, behind the roles' conditions on the group's tags.
     pub fn write(&mut self, write: Write, id: &GroupId, targets: &[Target]) -> Answer<()> {
         assert!((1..=200).contains(&targets.len()), "a write of {} targets", targets.len());
         let pool = self.pools.get(id).ok_or_else(gone)?;
         let iam_lags = pool.opted_in.is_some_and(|then| then.elapsed() < self.weather.iam_lag);
-        if iam_lags || pool.tags.get(MODE_KEY).is_none_or(|mode| mode == "off") {
+        let is_withheld = lender_of(id).is_some() && pool.tags.get(ACCOUNT_KEY).is_none_or(|to| to != ACCOUNT);
+        if iam_lags || is_withheld || pool.tags.get(MODE_KEY).is_none_or(|mode| mode == "off") {
             return Err(Fault::new(FaultKind::Denied, "AccessDenied", "the group has not opted in"));
         }
         if write == Write::Register {

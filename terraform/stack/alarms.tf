@@ -92,7 +92,7 @@ locals {
 }
 
 resource "aws_cloudwatch_metric_alarm" "this" {
-  for_each = local.alarms
+  for_each = { for id, alarm in local.alarms : id => alarm if id != "ProblemsAlarm" || var.create_problems_alarm }
 
   region              = var.region
   alarm_name          = "${var.name}-${each.key}"

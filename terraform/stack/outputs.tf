@@ -18,6 +18,11 @@ output "gate_function_arn" {
   value       = aws_lambda_function.this["GateFunction"].arn
 }
 
+output "role_arns" {
+  description = "Those of the function and the gate, for a lender to trust."
+  value       = [aws_iam_role.this["Role"].arn, aws_iam_role.this["GateRole"].arn]
+}
+
 output "log_group_name" {
   description = "The log of both functions."
   value       = aws_cloudwatch_log_group.this.name

@@ -4,8 +4,10 @@ locals {
   classic_reads  = var.classic ? ["read_classic"] : []
   classic_writes = var.classic ? ["read_for_classic_elb", "write_classic"] : []
   schedule_reads = var.maintenance_lead > 0 ? ["read_schedule"] : []
-  membership     = concat(["read_for_elb", "write_groups"], local.classic_reads, local.classic_writes, local.schedule_reads)
-  logging        = var.log_kms_key_arn == "" ? ["log"] : ["log", "log_key"]
+  # A lender's role can write, so the read-only policy lacks this.
+  borrowing  = length(var.group_roles) > 0 ? ["assume_roles"] : []
+  membership = concat(["read_for_elb", "write_groups"], local.classic_reads, local.classic_writes, local.schedule_reads, local.borrowing)
+  logging    = var.log_kms_key_arn == "" ? ["log"] : ["log", "log_key"]
 
   rights = {
     Role        = concat(["read_with_hooks"], local.membership, ["complete_hooks", "receive"], local.logging)
@@ -43,4 +45,11 @@ resource "aws_iam_role_policy" "this" {
   name   = "targetsync"
   role   = each.value.name
   policy = local.policies[each.key]
+
+  lifecycle {
+    precondition {
+      condition     = !strcontains(join(",", var.group_roles), "::${data.aws_caller_identity.current.account_id}:")
+      error_message = "group_roles has a role in this very account, whose groups need none."
+    }
+  }
 }

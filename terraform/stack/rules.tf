@@ -11,7 +11,7 @@ locals {
   on_group = {
     service = ["elasticloadbalancing"]
     changed-tag-keys = [
-      for key in ["mode", "labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin"] :
+      for key in ["mode", "labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin", "account"] :
       "targetsync:${key}"
     ]
   }

@@ -73,6 +73,8 @@ locals {
 
     read_schedule = { Sid = "ReadScheduledEvents", Action = ["ec2:DescribeInstanceStatus"], Resource = "*" }
 
+    assume_roles = { Sid = "AssumeLendersRoles", Action = ["sts:AssumeRole"], Resource = var.group_roles }
+
     # IAM cannot limit this to one hook's name.
     complete_hooks = {
       Sid      = "CompleteDrainHooks"

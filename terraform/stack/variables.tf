@@ -97,6 +97,28 @@ variable "maintenance_lead" {
   }
 }
 
+variable "group_roles" {
+  description = "The role to assume in each account that lends this one target groups."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for arn in var.group_roles : can(regex("^arn:[a-z-]+:iam::[0-9]{12}:role/[A-Za-z0-9/_+=.@-]+$", arn))])
+    error_message = "Each element must be the ARN of one IAM role: arn:aws:iam::ACCOUNT:role/NAME."
+  }
+
+  validation {
+    condition     = length(distinct([for arn in var.group_roles : try(split(":", arn)[4], arn)])) == length(var.group_roles)
+    error_message = "Each role must be in another account."
+  }
+
+  validation {
+    condition     = length(var.group_roles) <= 10
+    error_message = "The limit is 10 roles."
+  }
+}
+
 variable "sweep_schedule" {
   description = "How often every opted-in group is checked."
   type        = string
@@ -191,6 +213,13 @@ variable "alarm_topic_arn" {
     condition     = can(regex("^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?$", var.alarm_topic_arn))
     error_message = "This must be the ARN of a standard SNS topic."
   }
+}
+
+variable "create_problems_alarm" {
+  description = "One alarm for all problems. Turn it off once each team has its own."
+  type        = bool
+  default     = true
+  nullable    = false
 }
 
 variable "create_dashboard" {

@@ -33,6 +33,7 @@ def by_the_module(account, folder):
     module = Terraform(shutil.copytree(ROOT / "terraform/stack", folder / "stack"), account, folder)
     # The provider waits 25 seconds for each queue and each policy, so they go side by side.
     outputs = module.apply("-parallelism=50", package_file=str(code))
+    outputs["role_arns"] = ",".join(outputs["role_arns"])
     return {name.title().replace("_", ""): value for name, value in outputs.items()}
 
 

@@ -8,6 +8,7 @@ import pytest
 from harness import stack
 from harness.account import sample
 from harness.local import REGION, ROOT
+from harness.rights import actions_in
 from harness.router import Router
 
 ROUTES = {
@@ -53,7 +54,7 @@ def test_each_sample_reaches_its_queue_or_none(create):
             assert route(event) == [queue for queue, names in ROUTES.items() if name in names], name
     for key in ("targetsync:groups:more", "targetsync:drain", "targetsync:groupsx", "Name"):
         assert bool(route(changing("instance-tagged", key))) == (key.endswith(("more", "drain"))), key
-    for key in ("labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin"):
+    for key in ("labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin", "account"):
         assert route(changing("group-tagged", f"targetsync:{key}")) == ["Arrivals"], key
     assert route(changing("group-tagged", "Name")) == []
 
@@ -74,7 +75,15 @@ def test_select_keys_are_taken_as_people_type_them_up_to_the_limit(template):
     assert [text for text in accepted + refused if re.fullmatch(pattern, text)] == accepted
 
 
-OPTIONS = {"classic": "WithClassic", "maintenance": "WithMaintenance"}
+def test_group_roles_are_refused_if_malformed_too_many_or_in_one_account(template):
+    pattern = template["Parameters"]["GroupRoles"]["AllowedPattern"]
+    roles = [f"arn:aws:iam::2000000000{n:02}:role/net/lend" for n in range(11)]
+    accepted = ["", f" {roles[0]} , {roles[1]} ", ",".join(roles[:10])]
+    refused = [",".join(roles), f"{roles[0]},{roles[0]}2", " ".join(roles[:2]), f"{roles[0]}*", "200000000000"]
+    assert [text for text in accepted + refused if re.fullmatch(pattern, text)] == accepted
+
+
+OPTIONS = {"classic": "WithClassic", "maintenance": "WithMaintenance", "lenders": "WithLenders"}
 
 
 def statements(template, options=OPTIONS, role="Role"):
@@ -84,7 +93,7 @@ def statements(template, options=OPTIONS, role="Role"):
     return [each["Fn::If"][1] if "Fn::If" in each else each for each in kept]
 
 
-@pytest.mark.parametrize("options", [[], ["classic"], ["maintenance"]])
+@pytest.mark.parametrize("options", [[], ["classic"], ["maintenance"], ["lenders"]])
 def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(template, options):
     # From "Elastic Load Balancing API permissions" in AWS's user guide.
     by_elb = ["InternetGateways", "Subnets", "Vpcs"]
@@ -92,9 +101,7 @@ def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(templa
     called = {f"ec2:Describe{name}" for name in by_elb}
     for path in (ROOT / "src/aws").glob("*.rs"):
         if path.stem not in ("operator", "deployed", "zones") and (path.stem in options or path.stem not in OPTIONS):
-            for client, method in re.findall(r"\.(ec2|elbv2|classic|autoscaling)\(\)\s*\.(\w+)\(", path.read_text()):
-                service = client if client in ("ec2", "autoscaling") else "elasticloadbalancing"
-                called.add(f"{service}:{method.title().replace('_', '')}")
+            called |= actions_in(path)
     allowed = {action for statement in statements(template, options) for action in statement["Action"]}
     assert {action for action in allowed if not action.startswith(("sqs:", "logs:"))} == called
 
@@ -102,7 +109,7 @@ def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(templa
 def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template):
     ours, gates = (statements(template, role=role) for role in ("Role", "GateRole"))
     added = {action for each in gates for action in each["Action"]} - {act for each in ours for act in each["Action"]}
-    assert added == set(re.findall(r'answer\(\s*"([\w:]+)"', (ROOT / "src/aws/operator.rs").read_text()))
+    assert added == actions_in(ROOT / "src/aws/operator.rs")
     assert {each["Sid"] for each in ours if each not in gates} == {"Read", "CompleteDrainHooks", "Queues"}
     assert set(ours[0]["Action"]) - set(gates[0]["Action"]) == {"autoscaling:DescribeLifecycleHooks"}
     (tagging,) = (each for each in gates if "ec2:DeleteTags" in each["Action"])

@@ -60,6 +60,11 @@ class Account:
         credentials = {name.lower(): (keys or self.env).get(name) for name in names}
         return boto3.client(service, region_name=region, endpoint_url=self.url, **credentials)
 
+    def keys_of_role(self, arn: str) -> dict[str, str]:
+        keys = self.client("sts").assume_role(RoleArn=arn, RoleSessionName="test")["Credentials"]
+        names = {"AWS_ACCESS_KEY_ID": "AccessKeyId", "AWS_SECRET_ACCESS_KEY": "SecretAccessKey"}
+        return {name: keys[field] for name, field in (names | {"AWS_SESSION_TOKEN": "SessionToken"}).items()}
+
     def subnet(self, block: str, zone: str) -> str:
         made = self.ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)
         return str(made["Subnet"]["SubnetId"])
@@ -101,6 +106,10 @@ class Account:
         ids = [made["SpotInstanceRequests"][0]["SpotInstanceRequestId"]]
         found = self.ec2.describe_spot_instance_requests(SpotInstanceRequestIds=ids)
         return str(found["SpotInstanceRequests"][0]["InstanceId"])
+
+    def address(self, instance: str) -> str:
+        found = self.ec2.describe_instances(InstanceIds=[instance])
+        return str(found["Reservations"][0]["Instances"][0]["PrivateIpAddress"])
 
     def targets(self, name: str) -> set[tuple[str, int]]:
         arn = self.elbv2.describe_target_groups(Names=[name])["TargetGroups"][0]["TargetGroupArn"]

@@ -5,6 +5,7 @@ import json
 from harness import stack
 from harness.account import IMAGE, tag_list
 from harness.balancer import Balancer
+from harness.lender import LENDER, lender_beside
 from harness.local import REGION, ROOT
 
 EXAMPLES = ROOT / "examples/terraform"
@@ -108,4 +109,36 @@ def test_the_stack_deploys_from_its_packaged_template(account, terraform, tmp_pa
     outputs = example.apply(packaged_template=str(tmp_path / "packaged.yaml"), parameters={"Classic": "true"})
     function = account.client("lambda").get_function_configuration(FunctionName=outputs["function_name"])
     assert function["Environment"]["Variables"]["TARGETSYNC_CLASSIC"] == "true"
+    example.expect_empty_plan()
+
+
+def test_a_network_account_lends_a_group(account, terraform, package_file):
+    lender, example = lender_beside(account), terraform(EXAMPLES / "lent-group")
+    network = {"network_deployer_arn": f"arn:aws:iam::{LENDER}:role/deployer", "network_vpc_id": lender.vpc}
+    outputs = example.apply(
+        "-parallelism=50", **network, subnet_ids=account.subnets, ami=IMAGE, package_file=package_file
+    )
+    # It takes the role from the deployed stack's settings.
+    account.say("sync", "--stack", "targetsync")
+    assert lender.targets("targetsync-lent") == {(address, 80) for address in outputs["addresses"]}
+    (role,) = lender.client("iam").list_roles()["Roles"]
+    trusted = role["AssumeRolePolicyDocument"]["Statement"][0]["Principal"]["AWS"]
+    assert sorted(trusted) == sorted(each["Arn"] for each in account.client("iam").list_roles()["Roles"])
+    example.expect_empty_plan()
+
+
+def test_each_team_has_an_alarm_and_a_topic_in_place_of_the_shared_one(account, terraform, package_file):
+    topics = {name: f"arn:aws:sns:{REGION}:123456789012:{name}" for name in ("payments", "search", "platform")}
+    example = terraform(EXAMPLES / "teams")
+    example.apply(
+        "-parallelism=50", package_file=package_file, **{f"{name}_topic_arn": arn for name, arn in topics.items()}
+    )
+    alarms = account.client("cloudwatch").describe_alarms()["MetricAlarms"]
+    routes = {
+        tuple(sorted(each["Value"] for each in alarm["Dimensions"])): alarm["AlarmActions"]
+        for alarm in alarms
+        if alarm.get("MetricName") == "SweepProblems"
+    }
+    teams = {"payments": "payments", "search": "search", "(none)": "platform"}
+    assert routes == {(team, "targetsync"): [topics[topic]] for team, topic in teams.items()}
     example.expect_empty_plan()

@@ -48,12 +48,12 @@ fn pack(key: String, new: Vec<String>, own: &Tags) -> Tags {
     [key.clone()].into_iter().chain(spare).zip(values).collect()
 }
 
-/// The group's name or, where a balancer of the other kind shares that, its ARN.
+/// The group's name or, where that also or only means another group, its ARN.
 fn selector(group: &Group, directory: &Directory) -> String {
     let namesakes = directory.resolve(&Selector::Name(group.name().to_owned()), None).unwrap_or_default();
     let prefix = namesakes.iter().find_map(|namesake| namesake.id.arn()?.rsplit_once(':')).map(|(prefix, _)| prefix);
     match (namesakes.len(), group.id.arn(), prefix) {
-        (2.., Some(arn), _) => arn.to_owned(),
+        (_, Some(arn), _) if namesakes != [group] => arn.to_owned(),
         (2.., None, Some(prefix)) => format!("{prefix}:loadbalancer/{}", group.name()),
         _ => group.name().to_owned(),
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::terraform::TerraformPlan;
 use crate::cli::args::RollArgs;
-use crate::cli::lookup::{distinct, find_all_groups, find_instances, identify_all};
+use crate::cli::lookup::{check_lenders, distinct, find_all_groups, find_instances, identify_all};
 use crate::cli::output::{Error, Note, count};
 use crate::cloud::Cloud;
 use crate::model::{Directory, InstanceId};
@@ -117,6 +117,11 @@ async fn planned<C: Cloud>(
             unlisted.address, unlisted.id
         );
         notes.push(Note::new("not_rolled", reason, "roll the plan in that instance's region and account too"));
+    }
+    for each in found.iter().filter(|each| !each.asks_for_a_group(directory)) {
+        check_lenders(directory, &format!("{} may be in", each.id()), |lender| {
+            each.may_ask_more_of(lender, directory)
+        })?;
     }
     // A mistake in its tags may be all that keeps an instance from naming a group which lists it.
     found.retain(|each| {

@@ -48,6 +48,7 @@ pub fn take_census(ids: &[InstanceId], findings: &mut Findings) {
         } else if candidate.depends_on_groups_tags() && !findings.has_every_groups_tags() {
             return;
         }
+        findings.has_lenders_of(candidate);
         for group in BTreeSet::from_iter(candidate.groups(&look.directory).map(|group| &group.id)) {
             let Some(listing) = findings.listing(group, Depth::Targets) else { continue };
             let count = |counts: fn(&&Registration) -> bool| listing.targets.iter().filter(counts).count();

@@ -1,18 +1,17 @@
 //! Drained: no group of ours lists the instance, even as draining, and its tag keeps it out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::findings::Findings;
 use super::held::Floor;
 use super::look::Assumed;
+use super::search::{SEARCH_LIMIT, groups_of_ours, groups_on_loan, groups_to_search, is_sound};
 use super::{Depth, DrainKind, DrainTerms, Ground, InstanceWait, Listing, Refusal, TargetWait, Until, Wait};
-use crate::model::{Directory, Drain, Group, GroupId, Health, Host, InstanceId, Registration, State};
+use crate::cloud::{Fault, FaultKind};
+use crate::model::{Account, Directory, Drain, Group, GroupId, Health, Host, InstanceId, Registration, State};
 use crate::plan::{
     Candidate, Decision, Hold, Lookup, Owner, Owners, Problem, ProblemKind, Title, Verdict, audit, closed,
 };
-
-/// The most groups that are searched for an instance whose tags are sound. Each costs a call.
-const SEARCH_LIMIT: usize = 100;
 
 pub fn examine(ids: &[InstanceId], terms: &DrainTerms, findings: &mut Findings) {
     let (look, mut own, mut unseen) = (findings.look, Assumed::new(), Vec::new());
@@ -64,10 +63,6 @@ fn examine_unseen(ids: &[&InstanceId], findings: &mut Findings) {
     ids.iter().for_each(|id| findings.prove(id, Ground::Gone));
 }
 
-fn groups_of_ours(directory: &Directory) -> impl Iterator<Item = &Group> {
-    directory.groups().filter(|group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours))
-}
-
 struct Examination<'a, 'l> {
     terms: &'a DrainTerms<'a>,
     own: &'a Assumed,
@@ -84,6 +79,10 @@ impl<'a> Examination<'a, '_> {
         if needs_tags_first && !self.findings.has_every_groups_tags() && self.findings.has_needs() {
             return;
         }
+        own.values().for_each(|candidate| _ = self.findings.has_lenders_of(candidate));
+        if self.findings.has_needs() {
+            return;
+        }
         let named =
             BTreeSet::from_iter(own.values().flat_map(|each| each.groups(&look.directory)).map(|group| &group.id));
         for group in named.iter().filter_map(|id| look.directory.group(id)) {
@@ -94,11 +93,10 @@ impl<'a> Examination<'a, '_> {
             return;
         }
         let ours = Vec::from_iter(groups_of_ours(&look.directory));
-        let searches = Vec::from_iter(own.values().map(|each| (each, self.groups_to_search(each, &ours))));
-        for group in ours.into_iter().filter(|group| !named.contains(&group.id)) {
-            let is_due = |id: &InstanceId| !look.cleared.contains(&(group.id.clone(), id.clone()));
-            let sought = searches.iter().filter(|(each, groups)| groups.contains(&group.id) && is_due(each.id()));
-            self.examine_group(group, sought.map(|(candidate, _)| *candidate).collect());
+        self.search(&named, own.values().map(|each| (each, ours.clone())).collect());
+        // Lenders are asked once the writes at hand are made, so that their faults delay none.
+        if !self.findings.has_work_at_hand() {
+            look.directory.lenders().for_each(|(lender, _)| self.search_lender(lender, &named));
         }
         for candidate in own.values() {
             // A group that cannot be written matters only if it lists the instance, which has been reported above.
@@ -108,19 +106,47 @@ impl<'a> Examination<'a, '_> {
         }
     }
 
-    /// It may be on its way out of a group that it does not name, or be there despite a typo.
-    fn groups_to_search<'g>(&self, candidate: &Candidate, ours: &[&'g Group]) -> BTreeSet<&'g GroupId> {
-        let (directory, tagging) = (&self.findings.look.directory, &candidate.tagging);
-        let mut groups = Vec::from_iter(ours.iter().copied().filter(|group| group.could_hold(&candidate.instance)));
-        let is_emptied = tagging.tagged && tagging.entries.is_empty();
-        let is_sound = !is_emptied && !candidate.is_request_unseen() && candidate.mistake(directory).is_none();
-        if groups.len() > SEARCH_LIMIT && is_sound && !self.terms.searches_all {
-            // No tag of its own shows that a selector has been changed or spoilt.
-            let has_selector =
-                |group: &Group| directory.policy(&group.id).is_some_and(|policy| policy.select.is_some());
-            groups.retain(|group| tagging.selectable && has_selector(group));
+    /// Takes each instance with the groups of one account in which it may be.
+    fn search(&mut self, named: &BTreeSet<&GroupId>, places: Vec<(&'a Candidate, Vec<&Group>)>) {
+        let (look, mut sought) = (self.findings.look, BTreeMap::<_, Vec<_>>::new());
+        for (candidate, groups) in places {
+            let is_due =
+                |id: &&GroupId| !named.contains(id) && !look.cleared.contains(&((*id).clone(), candidate.id().clone()));
+            for id in groups_to_search(candidate, &groups, &look.directory, self.terms.searches_all)
+                .into_iter()
+                .filter(is_due)
+            {
+                sought.entry(id).or_default().push(candidate);
+            }
         }
-        groups.into_iter().map(|group| &group.id).collect()
+        for (id, candidates) in sought {
+            look.directory.group(id).into_iter().for_each(|group| self.examine_group(group, candidates.clone()));
+        }
+    }
+
+    /// A lender that is down fails no drain of an instance whose sound tags name none of its groups. The reply says so.
+    fn search_lender(&mut self, lender: &Account, named: &BTreeSet<&GroupId>) {
+        let (look, mut places) = (self.findings.look, Vec::new());
+        let failed_groups = look.groups.iter().filter(|(id, _)| id.account() == Some(lender));
+        let mut faults =
+            look.failed_lenders.get(lender).into_iter().chain(failed_groups.flat_map(|(_, read)| read.as_ref().err()));
+        // One that throttles is up, and is waited for.
+        let outage = faults.find(|fault: &&Fault| !matches!(fault.kind, FaultKind::Throttled | FaultKind::GroupGone));
+        for candidate in self.own.values() {
+            let is_in_doubt =
+                !is_sound(candidate, &look.directory) || candidate.may_ask_more_of(lender, &look.directory);
+            match outage.filter(|_| !is_in_doubt) {
+                Some(fault) => {
+                    let kind = ProblemKind::LenderNotSearched { lender: lender.clone(), fault: fault.to_string() };
+                    self.findings.problems.insert(Problem::new(kind).of(candidate.id()));
+                }
+                None if self.findings.has_lenders(|each| each == &**lender) => {
+                    places.push((candidate, groups_on_loan(lender, candidate, &look.directory)));
+                }
+                None => {}
+            }
+        }
+        self.search(named, places);
     }
 
     fn examine_group(&mut self, group: &Group, sought: Vec<&'a Candidate>) {
@@ -169,6 +195,7 @@ impl<'a> Examination<'a, '_> {
             && is_untagged
             && !candidate.is_request_unseen()
             && self.findings.has_every_groups_tags()
+            && self.findings.has_lenders_of(candidate)
         {
             self.findings.refuse(Refusal::Untagged(id.clone(), group.id.clone()));
         }

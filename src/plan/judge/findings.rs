@@ -41,6 +41,11 @@ impl<'a> Findings<'a> {
         !self.waits.is_empty()
     }
 
+    /// Whether some wait ends by a read or a write of the gate's own.
+    pub fn has_work_at_hand(&self) -> bool {
+        self.waits.iter().any(|wait| !wait.takes_time())
+    }
+
     pub fn has_needs(&self) -> bool {
         self.waits.iter().any(|wait| matches!(wait, Wait::NotRead(_)))
     }
@@ -85,10 +90,10 @@ impl<'a> Findings<'a> {
         None
     }
 
-    /// Whether every group's tags have been read. If not, that is a reason to wait.
+    /// Whether the tags of all our own groups have been read. If not, that is a reason to wait.
     pub fn has_every_groups_tags(&mut self) -> bool {
         let Look { directory, groups, .. } = self.look;
-        let unread = Vec::from_iter(directory.groups().filter(|group| directory.policy(&group.id).is_none()));
+        let unread = Vec::from_iter(directory.groups_in(None).filter(|group| directory.policy(&group.id).is_none()));
         for group in &unread {
             match groups.get(&group.id) {
                 Some(Err(fault)) => self.fail(Some(&group.id), fault),
@@ -99,6 +104,25 @@ impl<'a> Findings<'a> {
             }
         }
         unread.is_empty()
+    }
+
+    /// Whether each lender that may matter has been read. If not, that is a reason to wait.
+    pub fn has_lenders(&mut self, may_matter: impl Fn(&str) -> bool) -> bool {
+        let Look { directory, failed_lenders, .. } = self.look;
+        let unread = Vec::from_iter(directory.unread_lenders().filter(|lender| may_matter(lender)));
+        for &lender in &unread {
+            match failed_lenders.get(lender) {
+                Some(fault) => self.fail(None, fault),
+                None => self.wait_once(Wait::NotRead(LookNeed::Lender(lender.clone()))),
+            }
+        }
+        unread.is_empty()
+    }
+
+    /// The same, for the lenders that may have a group which this instance asks for.
+    pub fn has_lenders_of(&mut self, candidate: &Candidate) -> bool {
+        let directory = &self.look.directory;
+        self.has_lenders(|lender| candidate.may_ask_more_of(lender, directory))
     }
 
     pub fn refusal_by_elb(&self, group: &GroupId, endpoint: &Endpoint) -> Option<&'a Problem> {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use super::Streaks;
-use crate::cloud::Answer;
-use crate::model::{Directory, Endpoint, Group, GroupId, InstanceId, Readiness, Registration};
+use crate::cloud::{Answer, Fault};
+use crate::model::{Account, Directory, Endpoint, Group, GroupId, InstanceId, Readiness, Registration};
 use crate::plan::{Candidate, Decision, Problem, Snapshot, decide};
 
 pub struct Look {
@@ -19,6 +19,8 @@ pub struct Look {
     pub instances: BTreeMap<InstanceId, Rc<Candidate>>,
     /// A group that is not here has not been read in this look.
     pub groups: BTreeMap<GroupId, Answer<Listing>>,
+    /// The lenders that this look has tried in vain.
+    pub failed_lenders: BTreeMap<Account, Fault>,
     /// What earlier looks of the request have cleared.
     pub cleared: BTreeSet<(GroupId, InstanceId)>,
     /// The targets that ELB has refused to this request.
@@ -55,7 +57,9 @@ pub enum Depth {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LookNeed {
+    /// Of our own groups.
     EveryGroupsTags,
+    Lender(Account),
     Group(GroupId, Depth),
 }
 

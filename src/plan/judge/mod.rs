@@ -11,6 +11,7 @@ mod held;
 mod look;
 mod ready;
 mod required;
+mod search;
 mod streak;
 #[cfg(test)]
 mod tests;

@@ -69,6 +69,9 @@ fn after_its_drain(candidate: &Candidate, terms: &ReadyTerms, findings: &mut Fin
 
 fn examine_instance(candidate: &Candidate, terms: &ReadyTerms, findings: &mut Findings) {
     let (id, directory) = (candidate.id(), &findings.look.directory);
+    if !findings.has_lenders_of(candidate) {
+        return;
+    }
     let problems = audit(candidate, directory);
     findings.problems.extend(problems.iter().cloned());
     if terms.until == Until::Written {

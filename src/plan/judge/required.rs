@@ -16,12 +16,15 @@ fn wants(candidate: &Candidate, selector: &Selector, findings: &mut Findings) ->
     if matches!(selector, Selector::Label(_)) && !findings.has_every_groups_tags() {
         return false;
     }
+    if !findings.has_lenders(|lender| directory.may_hide(lender, selector)) {
+        return false;
+    }
     let (entry, refusal) = (selector.to_string(), |kind| Refusal::CannotServe(Problem::new(kind).of(id)));
     let groups = match directory.resolve(selector, Some(&candidate.instance.account)) {
         Ok(groups) => groups,
         Err(why) => {
             match why {
-                Unresolved::Unknown => findings.wait_for(id, InstanceWait::UnknownGroup(entry)),
+                Unresolved::Unknown | Unresolved::Unread => findings.wait_for(id, InstanceWait::UnknownGroup(entry)),
                 Unresolved::Foreign => findings.refuse(refusal(ProblemKind::ForeignGroup { entry })),
                 Unresolved::Ambiguous(names) => findings.refuse(refusal(ProblemKind::AmbiguousName { entry, names })),
             }

@@ -108,6 +108,7 @@ impl Account {
             directory: Rc::new(directory),
             instances,
             groups,
+            failed_lenders: BTreeMap::new(),
             cleared,
             refused,
             streaks,

@@ -12,6 +12,7 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NotRead(LookNeed::EveryGroupsTags) => f.write_str("the groups' tags have not been read"),
+            Self::NotRead(LookNeed::Lender(lender)) => write!(f, "the account {lender} has not been read"),
             Self::NotRead(LookNeed::Group(group, _)) => write!(f, "{} has not been read", group.name()),
             Self::Failed { group: Some(group), fault } => write!(f, "{} could not be read: {fault}", group.name()),
             Self::Failed { group: None, fault } => write!(f, "a call failed: {fault}"),

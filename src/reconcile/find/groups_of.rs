@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::handoff::find_and_work;
 use super::head_start::{GroupRead, HeadStart, HeadStarts, JUST_READ};
 use crate::cloud::{Answer, Cloud, GROUPS_PER_CALL};
-use crate::model::{GroupId, InstanceId};
+use crate::model::{Account, Directory, GroupId, InstanceId};
 use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Moment, Reader, Since, Unread};
@@ -62,69 +62,80 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
             journal.failure(Some(&visit.group), fault, concerned.into_iter().map(Cause::Instance));
         }
     };
-    find_and_work(async |pass_on| Search::new(reader, head_starts, &candidates, pass_on).run(journal).await, work)
-        .await;
+    find_and_work(async |pass_on| search(reader, head_starts, &candidates, pass_on, journal).await, work).await;
 }
 
+/// Searches our own account and each lender side by side. One that fails counts against the instances that need it.
+async fn search<'a, C: Cloud>(
+    reader: Reader<'a, C>,
+    head_starts: &HeadStarts<'a>,
+    candidates: &[Rc<Candidate>],
+    pass_on: &dyn Fn(Visit<'a>),
+    journal: &Journal<'_>,
+) {
+    let (groups, blame) = (reader.groups(), |candidate: &Rc<Candidate>| Cause::Instance(candidate.id().clone()));
+    let (began, met) = (groups.cache.this_moment(), DirectoryNeed::Nothing);
+    if let Err(fault) = groups.list(reader.remembered()).await {
+        return journal.failure(None, fault, candidates.iter().map(blame));
+    }
+    let searches = [None].into_iter().chain(groups.lenders().map(Some)).map(async |lender| {
+        let (unread, visited) = Default::default();
+        let mut search = Search { reader, lender, head_starts, candidates, pass_on, began, met, unread, visited };
+        (search.visit_all().await, search)
+    });
+    let (searches, mut lost) = (join_all(searches).await, BTreeSet::new());
+    let directory = groups.directory();
+    for (outcome, search) in searches {
+        let Err(fault) = outcome else { continue };
+        let needy = || candidates.iter().filter(|each| search.need_of(each, &directory) > search.met);
+        lost.extend(needy().map(|each| each.id()));
+        journal.failure(None, fault, needy().map(blame));
+    }
+    let found = candidates.iter().filter(|each| !lost.contains(each.id()));
+    journal.problems(found.flat_map(|candidate| audit(candidate, &directory)));
+}
+
+/// The search of one account.
 struct Search<'a, 's, C> {
     reader: Reader<'a, C>,
+    /// `None` for our own.
+    lender: Option<&'a Account>,
     head_starts: &'s HeadStarts<'a>,
     candidates: &'s [Rc<Candidate>],
     pass_on: &'s dyn Fn(Visit<'a>),
     began: Moment,
-    /// How much has been read about the region's groups.
+    /// How much has been read about the account's groups.
     met: DirectoryNeed,
     /// The groups whose tags that read has left out.
     unread: Unread,
     visited: BTreeSet<(GroupId, InstanceId)>,
 }
 
-impl<'a, 's, C: Cloud> Search<'a, 's, C> {
-    fn new(
-        reader: Reader<'a, C>,
-        head_starts: &'s HeadStarts<'a>,
-        candidates: &'s [Rc<Candidate>],
-        pass_on: &'s dyn Fn(Visit<'a>),
-    ) -> Self {
-        let (began, met) = (reader.groups().cache.this_moment(), DirectoryNeed::Nothing);
-        Self { reader, head_starts, candidates, pass_on, began, met, unread: Unread::new(), visited: BTreeSet::new() }
-    }
-
-    async fn run(mut self, journal: &Journal<'_>) {
-        let blame = |candidate: &Rc<Candidate>| Cause::Instance(candidate.id().clone());
-        if let Err(fault) = self.reader.groups().list(self.reader.remembered()).await {
-            return journal.failure(None, fault, self.candidates.iter().map(blame));
-        }
-        let outcome = self.visit_all().await;
-        let directory = self.reader.groups().directory();
-        let (found, lost): (Vec<_>, Vec<_>) =
-            self.candidates.iter().partition(|each| each.directory_need(&directory) <= self.met);
-        journal.problems(found.into_iter().flat_map(|candidate| audit(candidate, &directory)));
-        if let Err(fault) = outcome {
-            journal.failure(None, fault, lost.into_iter().map(blame));
-        }
-    }
-
+impl<'a, C: Cloud> Search<'a, '_, C> {
     /// Starts from what is remembered, and reads more for as long as the planner needs it.
     async fn visit_all(&mut self) -> Answer<()> {
-        self.visit_new_groups(self.met).await;
-        while let Some(need) = self.next_need() {
+        loop {
+            // Meanwhile, another account's search can tell more of what an instance's entries mean.
+            while self.visit_new_groups(self.met).await {}
+            let Some(need) = self.next_need() else { return Ok(()) };
             if let Err(fault) = self.read(need).await {
                 // Each instance still visits the groups that are known.
                 self.visit_new_groups(self.met.max(DirectoryNeed::Names)).await;
                 return Err(fault);
             }
             self.met = need;
-            self.visit_new_groups(need).await;
         }
-        Ok(())
+    }
+
+    fn need_of(&self, candidate: &Candidate, directory: &Directory) -> DirectoryNeed {
+        candidate.directory_need(self.lender.map(AsRef::as_ref), directory)
     }
 
     fn next_need(&self) -> Option<DirectoryNeed> {
         let directory = self.reader.groups().directory();
         self.candidates
             .iter()
-            .map(|candidate| candidate.directory_need(&directory))
+            .map(|candidate| self.need_of(candidate, &directory))
             .max()
             .filter(|need| *need > self.met)
     }
@@ -132,18 +143,29 @@ impl<'a, 's, C: Cloud> Search<'a, 's, C> {
     async fn read(&mut self, need: DirectoryNeed) -> Answer<()> {
         let (groups, after_events) = (self.reader.groups(), self.after_the_events());
         groups.list(after_events).await?;
-        let are_few = groups.directory().groups().nth(FEW_GROUPS).is_none();
+        let are_few = groups.directory().groups_in(self.lender.map(AsRef::as_ref)).nth(FEW_GROUPS).is_none();
+        if let Some(lender) = self.lender {
+            // A large lender's rate is not spent on a group that is newer than the last sweep. The next finds it.
+            let since =
+                if are_few || !self.may_rely_on_remembered_groups() { after_events } else { self.reader.remembered() };
+            // The listing may have shown that the name is a new group of our own.
+            return if self.next_need().is_some() { groups.read_lender(lender, since).await } else { Ok(()) };
+        }
         let since = if are_few || need == DirectoryNeed::FreshLabels { after_events } else { self.reader.remembered() };
         self.unread = match need {
             DirectoryNeed::Nothing | DirectoryNeed::Names => Unread::new(),
-            DirectoryNeed::OptIns => groups.scan(since, |directory| !is_searchable(directory)).await?,
+            DirectoryNeed::OptIns => groups.scan(since, |directory| !is_searchable(directory, None)).await?,
             DirectoryNeed::Labels | DirectoryNeed::FreshLabels => groups.scan(since, |_| false).await?,
         };
         Ok(())
     }
 
+    fn may_rely_on_remembered_groups(&self) -> bool {
+        self.candidates.iter().all(|candidate| candidate.may_rely_on_remembered_groups())
+    }
+
     fn after_the_events(&self) -> Since {
-        if !self.candidates.iter().all(|candidate| candidate.may_rely_on_remembered_groups()) {
+        if !self.may_rely_on_remembered_groups() {
             return self.reader.this_run();
         }
         let scope = self.reader.shared.scope;
@@ -151,13 +173,14 @@ impl<'a, 's, C: Cloud> Search<'a, 's, C> {
         self.reader.remembered_after(last_event.unwrap_or(scope.started))
     }
 
-    /// Waits for the groups' tags, which show which of the remembered groups are gone.
-    async fn visit_new_groups(&mut self, met: DirectoryNeed) {
+    /// Waits for the groups' tags, which show which of the remembered groups are gone. Tells whether there were any.
+    async fn visit_new_groups(&mut self, met: DirectoryNeed) -> bool {
         let (cache, new) = (self.reader.groups().cache, self.new_visits(met));
         let just_now = Since::JustNow { asked: self.began, after: self.reader.caller.cloud.now() - JUST_READ };
         let is_due =
             |id: &&GroupId| self.head_starts.has(id) || !(cache.has_tags(id, just_now) || self.unread.contains_key(id));
         let under_way = self.head_starts.take(self.reader, &Vec::from_iter(new.keys().filter(is_due).cloned()));
+        let has_any = !new.is_empty();
         for (group, candidates) in new {
             let tags = match under_way.get(&group) {
                 Some(reads) => Tags::UnderWay(reads.clone()),
@@ -167,15 +190,17 @@ impl<'a, 's, C: Cloud> Search<'a, 's, C> {
             (self.pass_on)(Visit { group, candidates, tags });
         }
         join_all(under_way.values().map(HeadStart::tags)).await;
+        has_any
     }
 
     /// Each group, with the instances that have not been there yet.
     fn new_visits(&mut self, met: DirectoryNeed) -> BTreeMap<GroupId, Vec<Rc<Candidate>>> {
         let (directory, mut visits) = (self.reader.groups().directory(), BTreeMap::<_, Vec<_>>::new());
         for candidate in self.candidates {
-            let mut ids = Vec::from_iter(candidate.groups_to_visit(&directory, met).into_iter().map(|group| &group.id));
+            let groups = candidate.groups_to_visit(self.lender.map(AsRef::as_ref), &directory, met);
+            let mut ids = Vec::from_iter(groups.into_iter().map(|group| &group.id));
             // A group whose tags could not be read may have any label, and may have opted in.
-            if !self.unread.is_empty() && candidate.directory_need(&directory) >= DirectoryNeed::OptIns {
+            if !self.unread.is_empty() && self.need_of(candidate, &directory) >= DirectoryNeed::OptIns {
                 ids.extend(self.unread.keys());
             }
             for id in ids {

@@ -10,7 +10,7 @@ use super::groups_of::reconcile_groups_of;
 use super::head_start::HeadStarts;
 use crate::cloud::Cloud;
 use crate::model::{Drain, InstanceId};
-use crate::plan::{Answer, Candidate, DrainKind, DrainTerms, Goal, Until};
+use crate::plan::{Answer, Candidate, DrainKind, DrainTerms, Goal, Problem, ProblemKind, Until};
 use crate::reconcile::caller::Api;
 use crate::reconcile::journal::Journal;
 use crate::reconcile::looker::Looker;
@@ -45,7 +45,11 @@ pub async fn complete_hooks<C: Cloud>(mut held: Vec<Held<'_>>, reader: Reader<'_
         match (judgement.fault(), &judgement.answer) {
             (Some(fault), _) => journal.failure(None, fault.clone(), [Cause::Instance(each.id.clone())]),
             (_, Answer::Refuse(refusal)) => journal.problems([refusal.as_problem()]),
-            (_, Answer::Done(_)) => drained.push(each),
+            (_, Answer::Done(_)) => {
+                let is_a_caveat = |each: &&Problem| matches!(each.kind, ProblemKind::LenderNotSearched { .. });
+                journal.problems(judgement.problems.iter().filter(is_a_caveat).cloned());
+                drained.push(each);
+            }
             (_, Answer::Wait(_)) => {}
         }
     }

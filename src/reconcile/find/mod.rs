@@ -7,6 +7,7 @@ mod handoff;
 mod head_start;
 mod hooks;
 mod retagged;
+mod survey;
 mod sweep;
 
 pub use self::due::due_changes;

@@ -1,19 +1,20 @@
 //! A sweep: every opted-in group, whole, for as long as there is time.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures_util::future::{join, try_join};
+use futures_util::future::{join, join_all, join3};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::hooks::release_held;
+use super::survey::{Own, Survey, Surveyor};
 use crate::cloud::{Answer, Cloud, FaultKind};
-use crate::model::{Directory, Group, GroupId, Team};
-use crate::plan::{Problem, ProblemKind, audit, audit_group};
+use crate::model::{Account, Directory, Group, GroupId, Team};
+use crate::plan::{Problem, ProblemKind};
 use crate::reconcile::journal::Journal;
-use crate::reconcile::read::{Fleet, Reader, Unread};
+use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 use crate::reconcile::trigger::Sweep;
@@ -24,14 +25,14 @@ const GROUPS_AT_ONCE: usize = 16;
 /// once, and no schedule makes sweeps start at the same few places for ever.
 const SHARE_PER_MINUTE: f64 = 0.145_898_033_750_315_46;
 
-/// Where the next sweep starts.
+/// Where the next sweep starts, in each account. `None` is our own.
 #[derive(Default)]
-pub struct Cursor(RefCell<Option<GroupId>>);
+pub struct Cursor(RefCell<BTreeMap<Option<Account>, GroupId>>);
 
 impl Cursor {
     /// A warm process goes on where it stopped. For a cold one, the clock says where to start.
-    fn start(&self, groups: &[Group], now: SystemTime) -> usize {
-        match self.0.take() {
+    fn start(&self, lender: Option<&Account>, groups: &[Group], now: SystemTime) -> usize {
+        match self.0.borrow_mut().remove(&lender.cloned()) {
             Some(id) => groups.partition_point(|group| group.id < id),
             None => by_the_clock(groups.len(), now),
         }
@@ -51,34 +52,90 @@ pub async fn sweep<'a, C: Cloud>(
 ) {
     let (scope, reader) = (reader.shared.scope, reader.paced());
     let Some(kind) = scope.sweep else { return };
-    let Survey { mut groups, unread, problems, fleet } = match survey(reader).await {
-        Ok(survey) => survey,
+    let surveyor = &Surveyor::new(reader);
+    let round = Round { reader, journal, cursor, kind, always_seen: &RefCell::default() };
+
+    // Each account has its own rate and its own faults, so none waits for another.
+    let own = async {
+        let Own { fleet, unread } = surveyor.own().await?;
+        let hooks = async {
+            if kind == Sweep::Sync && !scope.is_dry() {
+                Box::pin(release_held(fleet, reader, journal, reconcile)).await;
+            }
+        };
+        Ok((*fleet, join(round.check(None, surveyor.groups_of(None, unread), reconcile), hooks).await.0))
+    };
+    let lent = join_all(surveyor.lenders().map(async |lender| match surveyor.lender(lender).await {
+        Ok(Some(survey)) => round.check(Some(lender), survey, reconcile).await,
+        Ok(None) => Progress::default(),
+        Err(fault) => {
+            journal.failure(None, fault, [Cause::Sweep]);
+            Progress::default()
+        }
+    }));
+    let audit = async { round.report(surveyor.problems_of_instances().await) };
+    let ((), own, lent): (_, Answer<_>, _) = join3(audit, Box::pin(own), lent).await;
+    let (fleet, own) = match own {
+        Ok(swept) => swept,
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
     };
-    journal.problems(problems.iter().cloned());
-    let start = cursor.start(&groups, scope.started);
-    groups.rotate_left(start);
 
-    let halfway = Instant::now() + reader.caller.deadline.duration_since(Instant::now()) / 2;
-    let check = async |group: &Group| {
-        let task = Task::for_group(reader, group.clone(), !unread.contains_key(&group.id)).dry_if(kind == Sweep::Plan);
-        let began_early = Instant::now() <= halfway;
-        record(journal, &group.id, reconcile(task).await, began_early).then(|| group.id.clone())
-    };
-    let checks = stream::iter(&groups).map(|group| Box::pin(check(group))).buffer_unordered(GROUPS_AT_ONCE);
-    let hooks = async {
-        if kind == Sweep::Sync && !scope.is_dry() {
-            Box::pin(release_held(fleet, reader, journal, reconcile)).await;
-        }
-    };
-    let left: BTreeSet<GroupId> = join(checks.collect::<Vec<_>>(), hooks).await.0.into_iter().flatten().collect();
-
-    // Never the first again, or a group too large for one sweep would starve the rest.
-    cursor.0.replace(groups.iter().skip(1).map(|group| &group.id).find(|id| left.contains(id)).cloned());
-    if !left.is_empty() {
-        journal.problems([Problem::new(ProblemKind::SweepIncomplete { left: left.len(), of: groups.len() })]);
+    let (left, of) = lent.iter().fold((own.left, own.of), |(left, of), each| (left + each.left, of + each.of));
+    if left > 0 {
+        journal.problems([Problem::new(ProblemKind::SweepIncomplete { left, of })]);
     }
-    journal.sweep_ended((!left.is_empty()).then_some(&problems), teams(fleet, &reader.groups().directory()));
+    journal.sweep_ended((left > 0).then_some(&round.always_seen.take()), teams(fleet, &reader.groups().directory()));
+}
+
+/// What the accounts of one sweep share.
+struct Round<'a, 's, C> {
+    reader: Reader<'a, C>,
+    journal: &'s Journal<'s>,
+    cursor: &'s Cursor,
+    kind: Sweep,
+    /// What the tags show by themselves, and so even a sweep that runs out of time.
+    always_seen: &'s RefCell<BTreeSet<Problem>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    left: usize,
+    of: usize,
+}
+
+impl<'a, C: Cloud> Round<'a, '_, C> {
+    fn report(&self, problems: BTreeSet<Problem>) {
+        self.journal.problems(problems.iter().cloned());
+        self.always_seen.borrow_mut().extend(problems);
+    }
+
+    /// Checks one account's groups. `None` is our own.
+    async fn check(
+        &self,
+        lender: Option<&Account>,
+        Survey { mut groups, unread, problems }: Survey,
+        reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
+    ) -> Progress {
+        let reader = self.reader;
+        self.report(problems);
+        let start = self.cursor.start(lender, &groups, reader.shared.scope.started);
+        groups.rotate_left(start);
+
+        let halfway = Instant::now() + reader.caller.deadline.duration_since(Instant::now()) / 2;
+        let check = async |group: &Group| {
+            let task =
+                Task::for_group(reader, group.clone(), !unread.contains(&group.id)).dry_if(self.kind == Sweep::Plan);
+            let began_early = Instant::now() <= halfway;
+            record(self.journal, &group.id, reconcile(task).await, began_early).then(|| group.id.clone())
+        };
+        let checks = stream::iter(&groups).map(|group| Box::pin(check(group))).buffer_unordered(GROUPS_AT_ONCE);
+        let left: BTreeSet<GroupId> = checks.collect::<Vec<_>>().await.into_iter().flatten().collect();
+
+        // Never the first again, or a group too large for one sweep would starve the rest.
+        let next = groups.iter().skip(1).map(|group| &group.id).find(|id| left.contains(id));
+        self.cursor.0.borrow_mut().extend(next.map(|id| (lender.cloned(), id.clone())));
+        Progress { left: left.len(), of: groups.len() }
+    }
 }
 
 /// Those with an opted-in group, or with an instance that asks for one.
@@ -86,40 +143,6 @@ fn teams(fleet: &Fleet, directory: &Directory) -> BTreeSet<Team> {
     let of_groups = directory.opted_in().filter_map(|group| directory.team_of(&group.id));
     let asking = fleet.candidates.iter().filter(|each| each.tagging.team.is_some() && each.asks_for_a_group(directory));
     of_groups.chain(asking.flat_map(|each| &each.tagging.team)).cloned().collect()
-}
-
-struct Survey<'a> {
-    fleet: &'a Fleet,
-    /// Those that have opted in, or may have.
-    groups: Vec<Group>,
-    unread: Unread,
-    /// What the tags show by themselves.
-    problems: BTreeSet<Problem>,
-}
-
-async fn survey<'a, C: Cloud>(reader: Reader<'a, C>) -> Answer<Survey<'a>> {
-    let (groups, instances) = (reader.groups(), reader.instances());
-    let scan = async {
-        groups.list(reader.this_run()).await?;
-        groups.scan(reader.this_run(), |_| false).await
-    };
-    let (unread, fleet) = try_join(scan, instances.tagged_fleet()).await?;
-    let directory = groups.directory();
-    let policy = |group: &Group| if unread.contains_key(&group.id) { None } else { directory.policy(&group.id) };
-    let focus = reader.shared.scope.focus;
-    let is_asked_for = |id: &GroupId| focus.is_none_or(|focus| focus.groups.contains(id));
-    let asked_for = || directory.groups().filter(|group| is_asked_for(&group.id));
-    let concerned = fleet
-        .candidates
-        .iter()
-        .filter(|each| focus.is_none() || each.groups(&directory).any(|group| is_asked_for(&group.id)));
-
-    let of_groups = asked_for().filter_map(|group| Some(audit_group(group, policy(group)?))).flatten();
-    let of_instances = concerned.flat_map(|candidate| audit(candidate, &directory));
-    let problems =
-        of_groups.chain(of_instances).filter(|problem| problem.group.as_ref().is_none_or(is_asked_for)).collect();
-    let due = asked_for().filter(|group| policy(group).is_none_or(|policy| !policy.is_off()));
-    Ok(Survey { groups: due.cloned().collect(), problems, unread, fleet })
 }
 
 /// Reports a group's failures, and tells whether time ran out before it was done.

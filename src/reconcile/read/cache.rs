@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
-use crate::model::{Directory, GroupId, Policy};
+use crate::cloud::Answer;
+use crate::model::{Account, Directory, Group, GroupId, LenderRead, Policy};
+use crate::settings::Settings;
 
 /// A point in the order of reads. It tells them apart even on a clock that stands still.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -46,6 +48,7 @@ impl Since {
 pub struct GroupCache {
     directory: RefCell<Rc<Directory>>,
     listed: Cell<Option<Stamp>>,
+    lenders: BTreeMap<Account, Lender>,
     tags_read: RefCell<BTreeMap<GroupId, Stamp>>,
     moments: Cell<u64>,
     /// Held during a listing, and during a scan of tags, so that tasks which need the same one share it.
@@ -53,16 +56,33 @@ pub struct GroupCache {
     pub scanning: Mutex<()>,
 }
 
+#[derive(Default)]
+struct Lender {
+    reading: Mutex<()>,
+    /// The last read that ended.
+    outcome: RefCell<Option<(Stamp, Answer<()>)>>,
+}
+
 impl GroupCache {
+    pub fn new(region: &str, settings: &Settings) -> Self {
+        let mut directory = Directory::new(region, settings.classic, Vec::new());
+        settings.lenders.keys().for_each(|lender| directory.set_lender(lender, LenderRead::NotYet));
+        let lenders = settings.lenders.keys().map(|lender| (lender.clone(), Lender::default())).collect();
+        Self { directory: Rc::new(directory).into(), lenders, ..Self::default() }
+    }
+
     pub fn directory(&self) -> Rc<Directory> {
         self.directory.borrow().clone()
     }
 
-    /// The directory, without the tags that are not new enough.
+    /// The directory, without the tags and the lenders that are not new enough.
     pub fn read_since(&self, since: Since) -> Rc<Directory> {
         let mut directory = self.directory();
         for (id, _) in self.tags_read.borrow().iter().filter(|(_, stamp)| !since.accepts(**stamp)) {
             Rc::make_mut(&mut directory).forget_policy(id);
+        }
+        for lender in self.lenders.keys().filter(|lender| self.outcome_for(lender, since, since).is_none()) {
+            Rc::make_mut(&mut directory).set_lender(lender, LenderRead::NotYet);
         }
         directory
     }
@@ -88,15 +108,39 @@ impl GroupCache {
         self.tags_read.borrow().get(id).is_some_and(|read| since.accepts(*read))
     }
 
-    /// Keeps the tags of the groups that are still there.
-    pub fn set_listing(&self, mut new: Directory, stamp: Stamp) {
-        let (old, mut tags_read) = (self.directory(), self.tags_read.borrow_mut());
-        tags_read.retain(|id, _| new.group(id).is_some());
-        for (id, policy) in tags_read.keys().filter_map(|id| Some((id, old.policy(id)?))) {
-            new.set_policy(id, policy.clone());
-        }
-        self.directory.replace(Rc::new(new));
+    pub fn set_listing(&self, groups: Vec<Group>, stamp: Stamp) {
+        self.set_groups(None, groups);
         self.listed.set(Some(stamp));
+    }
+
+    /// Until its outcome is set, the lender counts as unread.
+    pub fn set_lenders_listing(&self, lender: &Account, groups: Vec<Group>) {
+        self.lenders[lender].outcome.take();
+        Rc::make_mut(&mut self.directory.borrow_mut()).set_lender(lender, LenderRead::NotYet);
+        self.set_groups(Some(lender), groups);
+    }
+
+    fn set_groups(&self, lender: Option<&str>, groups: Vec<Group>) {
+        let mut directory = self.directory.borrow_mut();
+        Rc::make_mut(&mut directory).set_groups(lender, groups);
+        self.tags_read.borrow_mut().retain(|id, _| directory.group(id).is_some());
+    }
+
+    /// Tasks that need the same lender share one read of it.
+    pub async fn turn_to_read(&self, lender: &Account) -> MutexGuard<'_, ()> {
+        self.lenders[lender].reading.lock().await
+    }
+
+    /// How its last read ended, if that is new enough.
+    pub fn outcome_for(&self, lender: &Account, success_since: Since, failure_since: Since) -> Option<Answer<()>> {
+        let (stamp, outcome) = self.lenders[lender].outcome.borrow().clone()?;
+        if outcome.is_ok() { success_since } else { failure_since }.accepts(stamp).then_some(outcome)
+    }
+
+    pub fn set_outcome(&self, lender: &Account, stamp: Stamp, outcome: Answer<()>) {
+        let read = outcome.as_ref().map_or_else(|fault| LenderRead::Failed(fault.to_string()), |()| LenderRead::Whole);
+        Rc::make_mut(&mut self.directory.borrow_mut()).set_lender(lender, read);
+        self.lenders[lender].outcome.replace(Some((stamp, outcome)));
     }
 
     /// A slow answer does not replace a newer one.

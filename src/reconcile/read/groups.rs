@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::convert::identity;
-use std::mem::{discriminant, take};
+use std::mem::take;
 use std::rc::Rc;
 
 use futures_util::future::{join_all, try_join};
 use futures_util::{StreamExt, stream};
 
 use super::cache::{GroupCache, Since};
+use super::lenders::lends_to_itself;
 use crate::cloud::{Answer, Cloud, Fault, FaultKind, GROUPS_PER_CALL};
 use crate::model::{Directory, GroupId, Policy, Registration};
 use crate::reconcile::caller::{Api, Caller, Retry};
@@ -23,13 +24,14 @@ pub type Unread = BTreeMap<GroupId, Fault>;
 
 /// Cuts sorted IDs into what one `DescribeTags` can take.
 pub fn batches(ids: &[GroupId]) -> impl Iterator<Item = &[GroupId]> {
-    ids.chunk_by(|a, b| discriminant(a) == discriminant(b)).flat_map(|kind| kind.chunks(GROUPS_PER_CALL))
+    ids.chunk_by(|a, b| a.account() == b.account()).flat_map(|alike| alike.chunks(GROUPS_PER_CALL))
 }
 
 pub struct GroupReader<'a, C> {
     pub(super) caller: Caller<'a, C>,
     pub cache: &'a GroupCache,
     pub(super) scope: &'a Scope<'a>,
+    pub(super) this_run: Since,
 }
 
 impl<C: Cloud> GroupReader<'_, C> {
@@ -38,6 +40,7 @@ impl<C: Cloud> GroupReader<'_, C> {
         self.cache.directory()
     }
 
+    /// Lists our own groups.
     pub async fn list(&self, since: Since) -> Answer<()> {
         if self.cache.has_listing(since) {
             return Ok(());
@@ -49,7 +52,7 @@ impl<C: Cloud> GroupReader<'_, C> {
         let (caller, cloud) = (self.caller, self.caller.cloud);
         let stamp = self.cache.stamp(cloud.now());
         let target_groups =
-            caller.pages(Api::ElbRead, "DescribeTargetGroups", |page| cloud.target_groups(page), identity);
+            caller.pages(Api::ElbRead, "DescribeTargetGroups", |page| cloud.target_groups(None, page), identity);
         let classic = async {
             if !self.scope.settings.classic {
                 return Ok(Vec::new());
@@ -58,16 +61,29 @@ impl<C: Cloud> GroupReader<'_, C> {
         };
         let (mut groups, classic) = try_join(target_groups, classic).await?;
         groups.extend(classic);
-        self.cache.set_listing(Directory::new(cloud.region(), self.scope.settings.classic, groups), stamp);
+        let own = groups.first().and_then(|group| group.id.account());
+        if let Some(account) = own.filter(|account| self.scope.settings.lenders.contains_key(*account)) {
+            return Err(lends_to_itself(account));
+        }
+        self.cache.set_listing(groups, stamp);
         Ok(())
     }
 
-    /// Reads the tags of every listed group, or until `enough` is known.
+    /// Reads the tags of every listed group of our own, or until `enough` is known.
     pub async fn scan(&self, since: Since, enough: impl Fn(&Directory) -> bool) -> Answer<Unread> {
         let _alone = self.cache.scanning.lock().await;
+        self.scan_account(None, since, enough).await
+    }
+
+    pub(super) async fn scan_account(
+        &self,
+        lender: Option<&str>,
+        since: Since,
+        enough: impl Fn(&Directory) -> bool,
+    ) -> Answer<Unread> {
         let mut backoff = self.caller.backoff();
         loop {
-            let ids = Vec::from_iter(self.directory().groups().map(|group| group.id.clone()));
+            let ids = Vec::from_iter(self.directory().groups_in(lender).map(|group| group.id.clone()));
             let due = Vec::from_iter(ids.into_iter().filter(|id| !self.cache.has_tags(id, since)));
             let mut reads =
                 stream::iter(batches(&due).map(|batch| self.try_tags(batch))).buffer_unordered(TAG_CALLS_AT_ONCE);
@@ -114,16 +130,16 @@ impl<C: Cloud> GroupReader<'_, C> {
     }
 
     pub async fn targets(&self, id: &GroupId) -> Answer<Vec<Registration>> {
-        self.caller.call(Api::ElbRead, || self.caller.cloud.targets(id)).await
+        self.caller.in_account(id.account()).call(Api::ElbRead, || self.caller.cloud.targets(id)).await
     }
 
     async fn fetch_tags(&self, batch: &[GroupId], retry: Retry) -> Answer<()> {
-        let cloud = self.caller.cloud;
+        let (caller, cloud) = (self.caller.in_account(batch[0].account()), self.caller.cloud);
         let read = async || {
             let stamp = self.cache.stamp(cloud.now());
             Ok((stamp, cloud.group_tags(batch).await?))
         };
-        let (stamp, found) = self.caller.retrying(retry).call(Api::ElbRead, read).await?;
+        let (stamp, found) = caller.retrying(retry).call(Api::ElbRead, read).await?;
         for (id, tags) in found {
             let mut policy = Policy::read(&tags, &self.scope.settings.keys);
             policy.mode = self.scope.assumed_mode(&id).map_or(policy.mode, Ok);

@@ -4,6 +4,7 @@ mod cache;
 mod fleet;
 mod groups;
 mod instances;
+mod lenders;
 mod scaling;
 mod schedule;
 
@@ -59,7 +60,12 @@ impl<'a, C: Cloud> Reader<'a, C> {
     }
 
     pub fn groups(self) -> GroupReader<'a, C> {
-        GroupReader { caller: self.caller, cache: self.shared.cache, scope: self.shared.scope }
+        GroupReader {
+            caller: self.caller,
+            cache: self.shared.cache,
+            scope: self.shared.scope,
+            this_run: self.this_run(),
+        }
     }
 
     pub fn instances(self) -> InstanceReader<'a, C> {

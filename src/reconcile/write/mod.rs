@@ -33,7 +33,7 @@ pub struct Writer<'a, C> {
 impl<'a, C: Cloud> Writer<'a, C> {
     pub fn new(task: &Task<'a, C>, journal: &'a Journal<'a>, refusals: &'a Refusals) -> Self {
         Self {
-            caller: task.reader.caller,
+            caller: task.reader.caller.in_account(task.group.lender()),
             journal,
             refusals,
             group: task.group.id.clone(),

@@ -3,6 +3,7 @@
 mod edges;
 mod gate;
 mod group_rules;
+mod lenders;
 mod maintenance;
 mod roll;
 mod scaling;

@@ -5,6 +5,7 @@ use super::tags::Seen;
 use super::view::{Fact, View};
 use crate::cloud::Write;
 use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target};
+use crate::sim::lending::{NEIGHBOUR, lender_of};
 use crate::sim::world::{VPC, World};
 
 /// What was said about an instance.
@@ -48,6 +49,12 @@ impl View<'_> {
         }
     }
 
+    /// Whether it is a lender's group that the instance's tags do not lead to.
+    pub fn is_lent_and_far_from(&self, id: &InstanceId) -> bool {
+        let is_far = |instance: Seen| !instance.names_group() && !instance.spells_group();
+        lender_of(&self.group.id).is_some() && self.instance(id).is_some_and(is_far)
+    }
+
     fn objection_to_ready(&self, instance: Seen) -> Option<Rule> {
         let serves = |endpoint: &Endpoint| {
             let is_enough = |health| match self.tag("targetsync:ready") {
@@ -73,7 +80,10 @@ impl View<'_> {
         let has_our_key = self.group_tags[&self.group.id].keys().any(|key| key.starts_with("targetsync:"));
         // A story may seat an instance by hand where ELB would not.
         let could_hold = self.is_ip() || instance.machine.vpc == VPC;
-        if !self.exists() || !(instance.names_group() || (has_our_key && could_hold)) {
+        let is_the_neighbours =
+            lender_of(&self.group.id).is_some() && self.tag("targetsync:account") == Some(NEIGHBOUR);
+        let is_asked_for = instance.names_group() || instance.spells_group();
+        if !self.exists() || !(is_asked_for || (has_our_key && could_hold && !is_the_neighbours)) {
             return None;
         }
         if self.targets_of(instance).next().is_none() {

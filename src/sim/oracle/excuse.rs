@@ -3,6 +3,7 @@
 //! A write is excused only if it breaks no rule once some facts are taken as the run last read them. A listing of the
 //! fleet, or anything remembered from an earlier run, is no excuse: no write may rest on those.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -10,6 +11,7 @@ use tokio::time::Instant;
 use super::view::{Fact, View};
 use crate::model::{GroupId, InstanceEvent, InstanceId};
 use crate::reconcile::Trigger;
+use crate::sim::lending::{LENDER, lender_of};
 use crate::sim::world::World;
 
 /// No run, and no look of a gate's, takes longer.
@@ -24,6 +26,8 @@ pub enum Excuse {
     Race,
     /// The read was already out of date when it was answered.
     StaleRead,
+    /// A lender could not be read, so a removal that rests on it was held, and that target counted as staying.
+    UnreadLender,
     /// A Spot warning went to another run, and no read shows it yet.
     UnseenWarning,
     /// The run read the fact again for another group or in its search for reclaims, while this write was on its way.
@@ -56,6 +60,8 @@ pub struct Told {
     groups_read: usize,
     /// Whether it has searched for reclaimed instances, which reads its own once more.
     pub has_sought_reclaims: bool,
+    /// Whether a call to a lender has failed.
+    pub has_missed_a_lender: bool,
 }
 
 impl Told {
@@ -132,6 +138,9 @@ impl Told {
         let launched_since = world.past.iter().filter(|(_, past)| past[0].0.elapsed() <= run_time);
         let unseen = unseen.chain(launched_since.map(|(id, _)| (Fact::Record(id.clone(), None), Excuse::Race)));
         let unseen = unseen.chain([(Fact::Clock(world.now() - run_time), Excuse::Race)]);
+        let no_lent_groups = Fact::Groups { owner: Some(LENDER.into()), ids: BTreeSet::new() };
+        let is_in_the_dark = self.has_missed_a_lender && lender_of(&truth.group.id).is_none();
+        let unseen = unseen.chain(is_in_the_dark.then_some((no_lent_groups, Excuse::UnreadLender)));
         let last = self
             .last_reads
             .iter()

@@ -16,6 +16,7 @@ use self::rules::{Fate, Rule};
 pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 pub use self::tally::Tally;
 pub use self::view::{Fact, View};
+use super::lending::lender_of;
 use super::world::World;
 use crate::cloud::Write;
 use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
@@ -45,6 +46,9 @@ impl Oracle {
             let what = format!("{write:?} {} in {}", target.endpoint, id.name());
             world.say(format_args!("{what}"));
             self.tally.count(format_args!("write: {write:?}"));
+            if lender_of(id).is_some() {
+                self.tally.count("lender: a write");
+            }
             let is_timed =
                 write == Write::Deregister && truth.owner(target).is_some_and(|owner| owner.has_timed_drain());
             if is_timed {
@@ -72,7 +76,10 @@ impl Oracle {
             let what = format!("saying {word} of {id}, in {},", group.name());
             judge(world, told, &told.truth(world, group), &what, word == Word::Hook, |view| view.objection_to(word, id))
         };
-        if let Some((rule, excuse)) = world.pools.keys().filter_map(in_group).max() {
+        // A lender that cannot be read holds up no instance that asks for none of its groups.
+        let counts =
+            |group: &&GroupId| !(told.has_missed_a_lender && View::truth(world, group).is_lent_and_far_from(id));
+        if let Some((rule, excuse)) = world.pools.keys().filter(counts).filter_map(in_group).max() {
             self.tally.count(format_args!("false answer: {word}, {excuse}, against {rule}"));
         }
     }
@@ -98,6 +105,7 @@ impl Oracle {
         for problem in &report.problems {
             match &problem.kind {
                 ProblemKind::Held(Hold::ForSuccessor) => self.tally.count("reported: a hold for a successor"),
+                ProblemKind::Held(Hold::UnreadLender(_)) => self.tally.count("lender: a removal was held for it"),
                 ProblemKind::Held(Hold::Floor { zone: Some(_), .. }) => self.tally.count("reported: a zone's floor"),
                 _ => {}
             }

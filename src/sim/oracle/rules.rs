@@ -12,6 +12,7 @@ use crate::sim::world::VPC;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Rule {
+    NotLentToUs,
     NotOptedIn,
     DoesNotBelong,
     NotAdmitted,
@@ -80,6 +81,9 @@ where
 impl View<'_> {
     /// The rule that this write would break.
     pub fn objection(&self, write: Write, target: &Target) -> Option<Rule> {
+        if !self.is_ours_to_fill(&self.group.id) {
+            return Some(Rule::NotLentToUs);
+        }
         if self.mode().is_none() {
             return Some(Rule::NotOptedIn);
         }

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use super::view::View;
 use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
-use crate::sim::world::{Machine, Request, VPC};
+use crate::sim::lending::lender_of;
+use crate::sim::world::{ACCOUNT, Machine, Request, VPC};
 use crate::sim::{MAINTENANCE_LEAD, ROLE};
 
 pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
@@ -33,9 +34,16 @@ impl View<'_> {
         matches!(self.group.kind, Kind::Ip(_))
     }
 
+    /// Whether it is our own and not lent, or lent to us.
+    pub fn is_ours_to_fill(&self, group: &GroupId) -> bool {
+        let lent_to = self.group_tags.get(group).and_then(|tags| tags.get("targetsync:account"));
+        lent_to.map_or(lender_of(group).is_none(), |account| account == ACCOUNT)
+    }
+
     /// `None` if the group must not be written.
     pub fn mode(&self) -> Option<&str> {
-        self.tag("targetsync:mode").filter(|&mode| mode == "exclusive" || (mode == "shared" && !self.is_ip()))
+        let mode = self.tag("targetsync:mode").filter(|_| self.is_ours_to_fill(&self.group.id));
+        mode.filter(|&mode| mode == "exclusive" || (mode == "shared" && !self.is_ip()))
     }
 
     pub fn has_unreadable_rule(&self) -> bool {
@@ -49,6 +57,8 @@ impl View<'_> {
     fn answers_to(&self, group: &GroupId, word: &str) -> bool {
         let labels = self.group_tags.get(group).and_then(|tags| tags.get("targetsync:labels"));
         match word.strip_prefix('@') {
+            None if lender_of(group).is_none() => group.name() == word,
+            _ if !self.is_ours_to_fill(group) => false,
             Some(label) => labels.is_some_and(|labels| labels.split(' ').any(|each| each == label)),
             None => group.name() == word,
         }
@@ -79,7 +89,7 @@ impl<'a> Seen<'a> {
     fn is_selected_by(self, group: &GroupId) -> bool {
         let tag = |key| self.view.group_tags.get(group)?.get(key);
         let wanted = tag("targetsync:select").and_then(|text| text.strip_prefix("Role="));
-        let is_opted_in = tag("targetsync:mode").is_some_and(|mode| mode != "off");
+        let is_opted_in = tag("targetsync:mode").is_some_and(|mode| mode != "off") && self.view.is_ours_to_fill(group);
         // EC2 no longer tells which VPC a terminated instance was in.
         is_opted_in
             && (self.machine.vpc == VPC || self.machine.state == State::Terminated)
@@ -130,6 +140,11 @@ impl<'a> Seen<'a> {
     fn ports(self) -> impl Iterator<Item = Option<u16>> {
         let here = self.entries().filter(move |(word, _)| self.view.answers_to(&self.view.group.id, word));
         here.filter_map(|(_, port)| port.ok()).chain(self.is_selected().then_some(None))
+    }
+
+    /// Whether an entry is the group's name, even if the group does not answer to it.
+    pub fn spells_group(self) -> bool {
+        self.entries().any(|(word, port)| port.is_ok() && word == self.view.group.name())
     }
 
     pub fn names_group(self) -> bool {

@@ -28,9 +28,9 @@ pub enum Fact {
     Schedule(BTreeMap<InstanceId, ScheduledEvent>),
     /// The time by which a run tells whether a timed drain is over.
     Clock(SystemTime),
-    /// The target groups or the Classic Load Balancers, as they were when their listing began.
+    /// One account's target groups or, with no owner, the Classic Load Balancers, as they were when their listing began.
     Groups {
-        are_classic: bool,
+        owner: Option<String>,
         ids: BTreeSet<GroupId>,
     },
     /// To a run that finds a group gone, its name is free, though a namesake may have replaced it.
@@ -53,11 +53,9 @@ impl Fact {
         )
     }
 
-    pub fn groups(world: &World, are_classic: bool) -> Self {
-        Self::Groups {
-            are_classic,
-            ids: world.pools.keys().filter(|id| id.arn().is_none() == are_classic).cloned().collect(),
-        }
+    pub fn groups(world: &World, owner: Option<&str>) -> Self {
+        let ids = world.pools.keys().filter(|id| id.account() == owner).cloned().collect();
+        Self::Groups { owner: owner.map(String::from), ids }
     }
 
     /// Whether a read that says this replaces one that said the other.
@@ -68,8 +66,9 @@ impl Fact {
             | (Self::SpotStatus(a, _), Self::SpotStatus(b, _))
             | (Self::Lifecycle(a, _), Self::Lifecycle(b, _)) => a == b,
             (Self::GroupTags(a, _), Self::GroupTags(b, _)) | (Self::Targets(a, _), Self::Targets(b, _)) => a == b,
-            (Self::Groups { are_classic: a, .. }, Self::Groups { are_classic: b, .. }) => a == b,
-            (Self::Groups { .. }, Self::NameIsFree(..)) | (Self::Schedule(_), Self::Schedule(_)) => true,
+            (Self::Groups { owner: a, .. }, Self::Groups { owner: b, .. }) => a == b,
+            (Self::Groups { ids, .. }, Self::NameIsFree(name, _)) => ids.iter().any(|id| id.name() == name),
+            (Self::Schedule(_), Self::Schedule(_)) => true,
             _ => self == other,
         }
     }
@@ -84,7 +83,7 @@ impl Fact {
             Self::Lifecycle(id, _) => Self::Lifecycle(id.clone(), world.machines[id].lifecycle),
             Self::Schedule(_) => Self::Schedule(world.schedule.clone()),
             Self::Clock(_) => Self::Clock(world.now()),
-            Self::Groups { are_classic, .. } => Self::groups(world, *are_classic),
+            Self::Groups { owner, .. } => Self::groups(world, owner.as_deref()),
             Self::NameIsFree(name, _) => Self::NameIsFree(name.clone(), world.pools.keys().all(|id| id.name() != name)),
             Self::GroupTags(id, _) => {
                 Self::GroupTags(id.clone(), world.pools.get(id).map(|pool| pool.tags.clone()).unwrap_or_default())
@@ -167,8 +166,8 @@ impl<'a> View<'a> {
             Fact::Lifecycle(id, state) => self.machines.to_mut().get_mut(&id)?.lifecycle = state,
             Fact::Schedule(events) => self.schedule = Cow::Owned(events),
             Fact::Clock(time) => self.now = time,
-            Fact::Groups { are_classic, ids } => {
-                self.groups.retain(|id| id.arn().is_none() != are_classic);
+            Fact::Groups { owner, ids } => {
+                self.groups.retain(|id| id.account() != owner.as_deref());
                 self.groups.extend(ids);
             }
             Fact::NameIsFree(name, _) => self.groups.retain(|id| id.name() != name),

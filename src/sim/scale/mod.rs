@@ -1,5 +1,6 @@
 //! Calls and virtual time at size, under AWS's rate limits.
 
+mod lenders;
 mod roll;
 
 use std::collections::BTreeSet;
@@ -247,6 +248,7 @@ async fn bench() {
     {
         println!("1,000 groups, {what}: {} sweeps reach them all", sweeps_to_reach_every_group(full, cold).await);
     }
+    lenders::bench().await;
     println!("A roll of 200 instances in batches of 10:");
     roll::bench().await;
 }

@@ -17,6 +17,7 @@ EVERY_PARAMETER = {
     "Classic": "true",
     "SelectKeys": "Role,eks:nodegroup-name",
     "MaintenanceLead": 15,
+    "GroupRoles": "arn:aws:iam::210987654321:role/lend,arn:aws:iam::555555555555:role/net/lend",
     "SweepSchedule": "rate(5 minutes)",
     "SweepAlarmMinutes": 30,
     "Architecture": "arm64",
@@ -25,9 +26,10 @@ EVERY_PARAMETER = {
     "LogKmsKeyArn": f"arn:aws:kms:{OTHER_REGION}:{ACCOUNT}:key/1234abcd-12ab-34cd-56ef-1234567890ab",
     "PermissionsBoundary": f"arn:aws:iam::{ACCOUNT}:policy/boundary",
     "AlarmTopicArn": f"arn:aws:sns:{OTHER_REGION}:{ACCOUNT}:pager",
+    "CreateProblemsAlarm": "false",
     "CreateDashboard": "true",
 }
-LISTS = {"SelectKeys"}
+LISTS = {"SelectKeys", "GroupRoles"}
 OWN_INPUTS = {"name", "region", "tags", "package_file", "package_s3"}
 OWN_OUTPUTS = {"read_only_policy_json", "operator_policy_json", "gate_caller_policy_json"}
 OWN_ATTRIBUTES = {"region", "tags", "filename", "source_code_hash", "s3_bucket", "s3_key", "s3_object_version"}

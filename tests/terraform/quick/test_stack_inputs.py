@@ -9,6 +9,9 @@ import pytest
 
 from harness import stack
 from harness.local import ROOT
+from harness.rights import actions_in
+
+ROLES = [f"arn:aws:iam::2000000000{n:02}:role/lend" for n in range(11)]
 
 
 def refusal(module, **inputs):
@@ -45,6 +48,7 @@ def test_each_wrong_input_is_named(module):
         "tag_key": "AWS:groups",
         "select_keys": ["Role, Env"],
         "maintenance_lead": 0.5,
+        "group_roles": ["arn:aws:iam::200000000000:role/*"],
         "sweep_schedule": "1 minute",
         "sweep_alarm_minutes": 1,
         "architecture": "amd64",
@@ -63,17 +67,19 @@ def test_inputs_that_do_not_fit_together_are_refused(module, package_file):
     elsewhere = {"region": "eu-west-1", "package_file": package_file}
     assert "must be a key in eu-west-1" in refusal(module, **elsewhere, log_kms_key_arn=key)
     assert "must be a topic in eu-west-1" in refusal(module, **elsewhere, alarm_topic_arn=topic)
+    message = refusal(module, group_roles=[*ROLES, ROLES[0] + "2"])
+    assert "limit is 10 roles" in message and "must be in another account" in message
+    assert "this very account" in refusal(module, **elsewhere, group_roles=["arn:aws:iam::123456789012:role/lend"])
     assert "not both" in refusal(module, **elsewhere, package_s3={"bucket": "code", "key": "f.zip"})
 
 
 def test_the_policies_for_people_allow_the_calls_of_their_commands(module, package_file):
-    plan = module.plan(package_file=package_file, classic=True, maintenance_lead=15)
+    plan = module.plan(package_file=package_file, classic=True, maintenance_lead=15, group_roles=ROLES[:2])
     read_only, operator, caller = (
         json.loads(plan["output_changes"][f"{name}_policy_json"]["after"])["Statement"]
         for name in ("read_only", "operator", "gate_caller")
     )
-    source = "".join(path.read_text() for path in (ROOT / "src/aws").glob("*.rs"))
-    called = set(re.findall(r'"((?:autoscaling|ec2|elasticloadbalancing|lambda):[A-Z][a-z][A-Za-z]+)"', source))
+    called = {action for path in (ROOT / "src/aws").glob("*.rs") for action in actions_in(path)}
     # Only a sweep that writes looks for hooks.
     reads = {action for action in called if re.search(":(Describe|Get)", action) and "Hooks" not in action}
     assert {action for each in read_only for action in each["Action"]} == reads
@@ -82,6 +88,7 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
     roles = [each["change"]["after"] for each in plan["resource_changes"] if each["type"] == "aws_iam_role_policy"]
     of_roles = [statement for role in roles for statement in json.loads(role["policy"])["Statement"]]
     assert [each["Sid"] for each in operator if each not in of_roles] == ["ReadZones", "ReadTheStacksSettings"]
+    assert [each["Resource"] for each in of_roles if each["Action"] == ["sts:AssumeRole"]] == [ROLES[:2]] * 2
     gate = "arn:aws:lambda:us-east-1:123456789012:function:targetsync-gate"
     assert [each["Action"] for each in caller] == [["lambda:InvokeFunction"]]
     on_functions = [each for each in read_only + operator + caller if each["Action"][0].startswith("lambda:")]

@@ -1,0 +1,30 @@
+//! Which lenders an instance may concern. One that cannot be read holds up those instances, and no others.
+
+use super::Candidate;
+use crate::model::{Account, Directory, Entry};
+
+impl Candidate {
+    /// Whether a read of this lender could add to the groups that it asks for.
+    pub fn may_ask_more_of(&self, lender: &str, directory: &Directory) -> bool {
+        let mut selectors = self.tagging.entries.iter().flat_map(|entry| &entry.meaning);
+        self.tagging.selectable || selectors.any(|(selector, _)| directory.may_hide(lender, selector))
+    }
+
+    /// Whether any of its entries, though it can be read, leads to no group of our own.
+    pub fn looks_beyond_own_groups(&self, directory: &Directory) -> bool {
+        let has_own = |entry: &Entry| self.groups_of(entry, directory).iter().any(|group| !group.is_a_lenders());
+        directory.lenders().next().is_some()
+            && self.tagging.entries.iter().any(|each| each.meaning.is_ok() && !has_own(each))
+    }
+
+    /// An unread lender on which the whole meaning of one of its entries rests.
+    pub fn lender_in_doubt<'a>(&self, directory: &'a Directory) -> Option<&'a Account> {
+        self.tagging.entries.iter().find_map(|entry| {
+            let ((selector, _), groups) = (entry.meaning.as_ref().ok()?, self.groups_of(entry, directory));
+            directory.unread_lenders().find(|lender| match groups.is_empty() {
+                true => directory.may_hide(lender, selector),
+                false => groups.iter().all(|group| group.lender() == Some(lender)),
+            })
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! What a sweep reads before it checks any group: the fleet, and each account's groups with their tags.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::{join, try_join};
+use tokio::sync::OnceCell;
+
+use crate::cloud::{Answer, Cloud};
+use crate::model::{Account, Group, GroupId};
+use crate::plan::{Problem, audit, audit_group};
+use crate::reconcile::read::{Fleet, Reader, Unread};
+
+pub struct Surveyor<'a, C> {
+    reader: Reader<'a, C>,
+    own: OnceCell<Answer<Own<'a>>>,
+}
+
+pub struct Own<'a> {
+    pub fleet: &'a Fleet,
+    pub unread: Unread,
+}
+
+/// One account's groups.
+pub struct Survey {
+    /// Those that are ours to fill and have opted in, or may have.
+    pub groups: Vec<Group>,
+    pub unread: BTreeSet<GroupId>,
+    /// What their tags show by themselves.
+    pub problems: BTreeSet<Problem>,
+}
+
+impl<'a, C: Cloud> Surveyor<'a, C> {
+    pub fn new(reader: Reader<'a, C>) -> Self {
+        Self { reader, own: OnceCell::new() }
+    }
+
+    /// Those that this sweep is about.
+    pub fn lenders(&self) -> impl Iterator<Item = &'a Account> {
+        let focus = self.reader.shared.scope.focus;
+        let has_a_group = move |lender: &&Account| {
+            focus.is_none_or(|focus| focus.groups.iter().any(|id| id.account() == Some(lender)))
+        };
+        self.reader.groups().lenders().filter(has_a_group)
+    }
+
+    pub async fn own(&self) -> Answer<&Own<'a>> {
+        let (groups, instances, since) = (self.reader.groups(), self.reader.instances(), self.reader.this_run());
+        let read = async || {
+            let scan = async {
+                groups.list(since).await?;
+                groups.scan(since, |_| false).await
+            };
+            let (unread, fleet) = try_join(scan, instances.tagged_fleet()).await?;
+            Ok(Own { fleet, unread })
+        };
+        self.own.get_or_init(|| Box::pin(read())).await.as_ref().map_err(Clone::clone)
+    }
+
+    /// `None` if our own account cannot be read. A name means an own group first, so no entry can then be judged.
+    pub async fn lender(&self, lender: &Account) -> Answer<Option<Survey>> {
+        let (read, own) = join(self.reader.groups().read_lender(lender, self.reader.this_run()), self.own()).await;
+        read.map(|()| own.is_ok().then(|| self.groups_of(Some(lender), &Unread::new())))
+    }
+
+    pub fn groups_of(&self, lender: Option<&str>, unread: &Unread) -> Survey {
+        let directory = self.reader.groups().directory();
+        let policy = |group: &Group| if unread.contains_key(&group.id) { None } else { directory.policy(&group.id) };
+        let asked_for = || directory.groups_in(lender).filter(|group| self.is_asked_for(&group.id));
+        let problems = asked_for().filter_map(|group| Some(audit_group(group, policy(group)?))).flatten().collect();
+        let due = asked_for().filter(|group| unread.contains_key(&group.id) || !directory.is_left_alone(group));
+        Survey { groups: due.cloned().collect(), unread: unread.keys().cloned().collect(), problems }
+    }
+
+    /// Waits for every lender, since an entry may name a group of any.
+    pub async fn problems_of_instances(&self) -> BTreeSet<Problem> {
+        let groups = self.reader.groups();
+        let (_, own) = join(groups.read_lenders(self.lenders(), self.reader.this_run()), self.own()).await;
+        let (directory, is_focused) = (groups.directory(), self.reader.shared.scope.focus.is_some());
+        let fleet = own.iter().flat_map(|own| &own.fleet.candidates);
+        let concerned =
+            fleet.filter(|each| !is_focused || each.groups(&directory).any(|group| self.is_asked_for(&group.id)));
+        let problems = concerned.flat_map(|candidate| audit(candidate, &directory));
+        problems.filter(|problem| problem.group.as_ref().is_none_or(|id| self.is_asked_for(id))).collect()
+    }
+
+    fn is_asked_for(&self, id: &GroupId) -> bool {
+        self.reader.shared.scope.focus.is_none_or(|focus| focus.groups.contains(id))
+    }
+}
