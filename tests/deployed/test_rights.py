@@ -3,10 +3,9 @@
 import shutil
 
 import pytest
-from botocore.exceptions import ClientError
 
 from harness.account import GROUPS, tag_list
-from harness.deployment import eventually
+from harness.deployment import eventually, passes
 from harness.local import ROOT
 from harness.terraform import Terraform
 
@@ -58,16 +57,6 @@ def allowed(stack):
     return attempt
 
 
-def passes(call):
-    try:
-        call()
-    except ClientError as error:
-        if error.response["Error"]["Code"] not in ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation"):
-            raise
-        return False
-    return True
-
-
 def keys_for(stack, holder):
     if f"{holder}PolicyJson" not in stack.outputs:
         pytest.skip("only the module outputs policies")
@@ -75,8 +64,8 @@ def keys_for(stack, holder):
 
 
 def test_the_roles_write_only_to_groups_that_opted_in_and_only_the_gate_a_tag(stack, allowed):
-    assert allowed(stack.keys_of_role(stack.role_of("FunctionName"))) == READS | WRITES
-    assert allowed(stack.keys_of_role(stack.role_of("GateFunctionName"))) == READS | WRITES | DRAINS
+    assert allowed(stack.account.keys_of_role(stack.role_of("FunctionName"))) == READS | WRITES
+    assert allowed(stack.account.keys_of_role(stack.role_of("GateFunctionName"))) == READS | WRITES | DRAINS
 
 
 def test_the_read_only_policy_allows_the_commands_that_write_nothing(account, stack, allowed):

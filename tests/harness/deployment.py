@@ -10,6 +10,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+from botocore.exceptions import ClientError
+
 from harness.account import Account
 from harness.local import ROOT, environment, free_port, running, wait_for
 
@@ -49,6 +51,17 @@ def eventually(check: Callable[[], Any], seconds: float = 30) -> bool:
     return result
 
 
+def passes(call: Callable[[], Any]) -> bool:
+    """Whether IAM lets the call through."""
+    try:
+        call()
+    except ClientError as error:
+        if error.response["Error"]["Code"] not in ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation"):
+            raise
+        return False
+    return True
+
+
 class Deployment:
     """`outputs` have the template's names."""
 
@@ -61,11 +74,6 @@ class Deployment:
 
     def role_of(self, function: str) -> str:
         return str(self.functions.get_function_configuration(FunctionName=self.outputs[function])["Role"])
-
-    def keys_of_role(self, arn: str) -> dict[str, str]:
-        keys = self.account.client("sts").assume_role(RoleArn=arn, RoleSessionName="test")["Credentials"]
-        names = {"AWS_ACCESS_KEY_ID": "AccessKeyId", "AWS_SECRET_ACCESS_KEY": "SecretAccessKey"}
-        return {name: keys[field] for name, field in (names | {"AWS_SESSION_TOKEN": "SessionToken"}).items()}
 
     def keys_for_policy(self, name: str, policy: str) -> dict[str, str]:
         self.iam.create_user(UserName=name)

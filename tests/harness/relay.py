@@ -32,6 +32,8 @@ class Relay(ThreadingHTTPServer):
         self.before: Callable[[Call], None] = lambda call: None
         self.answer: Callable[[Call], bytes | None] = lambda call: None
         """May answer in moto's place."""
+        self.refuse: Callable[[Call], str | None] = lambda call: None
+        """May give the code of an error, with which the call is then refused."""
         self.spoil: Callable[[Call, bytes], bytes] = lambda call, reply: reply
 
     def made(self, action: str) -> list[Call]:
@@ -70,6 +72,8 @@ class Relayed(BaseHTTPRequestHandler):
         self.server.calls.append(call)
         self.server.connections.append(self.client_address[1])
         self.server.before(call)
+        if code := self.server.refuse(call):
+            return 403, f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>".encode(), {}
         if answer := self.server.answer(call):
             return 200, answer, {}
         moto = HTTPConnection(urlsplit(self.server.account.url).netloc)
