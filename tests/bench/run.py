@@ -8,11 +8,13 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
+from bench.lenders import GROUPS_EACH, Lenders
 from bench.stand_in import StandIn
 from harness.account import sample
 from harness.local import ROOT, environment, running
@@ -32,6 +34,7 @@ class Function:
 
     def __init__(self, command: list[str], server: StandIn, stack: ExitStack) -> None:
         self.command, self.server, self.stack, self.pid = command, server, stack, 0
+        self.settings = dict[str, str]()
 
     def seconds_for(self, event: object) -> float:
         address = f"127.0.0.1:{self.server.server_port}"
@@ -44,7 +47,7 @@ class Function:
         }
         start = time.perf_counter()
         self.server.events.put(json.dumps(event).encode())
-        self.pid = self.pid or self.stack.enter_context(running(self.command, env)).pid
+        self.pid = self.pid or self.stack.enter_context(running(self.command, env | self.settings)).pid
         if error := self.server.replies.get(timeout=90):
             raise RuntimeError(error)
         return time.perf_counter() - start
@@ -78,12 +81,18 @@ class Function:
 
 
 @contextmanager
-def deployed(command: list[str], instances: int, groups_each: int = 1, latency: float = 0) -> Iterator[Function]:
-    """Ends by checking that the function registered every instance."""
-    with StandIn(instances, groups_each, latency) as server, ExitStack() as stack:
+def served(command: list[str], server: StandIn) -> Iterator[Function]:
+    with server, ExitStack() as stack:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         stack.callback(server.shutdown)
         yield Function(command, server, stack)
+
+
+@contextmanager
+def deployed(command: list[str], instances: int, groups_each: int = 1, latency: float = 0) -> Iterator[Function]:
+    """Ends by checking that the function registered every instance."""
+    with served(command, server := StandIn(instances, groups_each, latency)) as function:
+        yield function
         if sum(map(len, server.groups.values())) != instances * groups_each:
             raise RuntimeError(f"{command} did not register each instance once in each group")
 
@@ -122,6 +131,25 @@ def one_event(binary: str) -> None:
         print("|", " | ".join(row), "|", flush=True)
 
 
+def lent_groups(binary: str) -> None:
+    print(
+        "\n| Lenders | Sweep | Most sessions begun with one | Most ELB calls to one | Seconds |\n|---|---|---|---|---|"
+    )
+    for lenders in (1, 10):
+        with served([binary], server := Lenders(lenders, latency=0.05)) as function:
+            function.settings["TARGETSYNC_GROUP_ROLES"] = server.roles()
+            for title in ("cold", "warm"):
+                time.sleep(5 if function.pid else 0)
+                server.made.clear()
+                seconds, made = function.seconds_for(sample("schedule")), server.made
+                checked = {made[each, "DescribeTargetHealth"] for each in server.accounts}
+                if checked != {GROUPS_EACH} or any("egister" in action for _, action in made):
+                    raise RuntimeError(f"that was no quiet sweep of every group: {made}")
+                sessions = max(made[each, "AssumeRole"] for each in server.accounts)
+                reads = Counter(account for account, action in made.elements() if action.startswith("Describe"))
+                print(f"| {lenders} | {title} | {sessions} | {max(reads.values())} | {seconds:.1f} |", flush=True)
+
+
 def main(binary: str) -> None:
     one_event(binary)
 
@@ -135,6 +163,8 @@ def main(binary: str) -> None:
                 seconds = function.seconds_for(sample("schedule"))
                 figures = f"{seconds:.1f} | {function.cpu_seconds() - before:.2f} | {function.peak_mb():.0f}"
                 print(f"| {instances:,} | {title} | {function.server.calls} | {figures} |", flush=True)
+
+    lent_groups(binary)
 
     print("\n| MemorySize | Instances | Seconds | Peak MB |\n|---|---|---|---|")
     for memory, instances in ((256, 25000), (256, 50000), (1024, 50000)):

@@ -53,17 +53,22 @@ class StandIn(ThreadingHTTPServer):
             for group in self.groups_of(n):
                 self.groups[ARN.format(group)].append(f"i-{n:017x}")
 
-    def aws(self, form: dict[str, str]) -> str:
+    def aws(self, form: dict[str, str], key: str) -> str:
         self.calls += 1
         time.sleep(self.latency)
-        action, arn = form["Action"], form.get("TargetGroupArn", "")
-        ids = [value for value in form.values() if re.fullmatch(r"i-[0-9a-f]{17}", value)]
-        result = ""
-        match action:
+        match action := form["Action"]:
             case "DescribeInstances":
-                return f"<{action}Response>{self.page(ids, int(form.get('NextToken', 0)))}</{action}Response>"
+                reply = self.page(ids_in(form), int(form.get("NextToken", 0)))
             case "DescribeSpotInstanceRequests":
-                return f"<{action}Response></{action}Response>"
+                reply = ""
+            case _:
+                reply = f"<{action}Result>{self.result(form, key)}</{action}Result>"
+        return f"<{action}Response>{reply}</{action}Response>"
+
+    def result(self, form: dict[str, str], key: str) -> str:
+        """Answers a call that is not to EC2. `key` is the access key that signed it."""
+        arn, result = form.get("TargetGroupArn", ""), ""
+        match form["Action"]:
             case "DescribeTargetGroups":
                 row = "<TargetGroupArn>{}</TargetGroupArn><TargetType>instance</TargetType><Port>80</Port>"
                 result = members("TargetGroups", row, list(self.groups))
@@ -75,8 +80,8 @@ class StandIn(ThreadingHTTPServer):
                 row = "<Target><Id>{}</Id><Port>80</Port></Target><TargetHealth><State>healthy</State></TargetHealth>"
                 result = members("TargetHealthDescriptions", row, self.groups[arn])
             case "RegisterTargets":
-                self.groups[arn] += ids
-        return f"<{action}Response><{action}Result>{result}</{action}Result></{action}Response>"
+                self.groups[arn] += ids_in(form)
+        return result
 
     def page(self, ids: list[str], start: int) -> str:
         end = min(start + 1000, self.instances)
@@ -86,6 +91,10 @@ class StandIn(ThreadingHTTPServer):
         )
         token = f"<nextToken>{end}</nextToken>" if end < self.instances and not ids else ""
         return f"<reservationSet>{''.join(items)}</reservationSet>{token}"
+
+
+def ids_in(form: dict[str, str]) -> list[str]:
+    return [value for value in form.values() if re.fullmatch(r"i-[0-9a-f]{17}", value)]
 
 
 def members(name: str, row: str, values: list[str]) -> str:
@@ -109,7 +118,8 @@ class Requests(BaseHTTPRequestHandler):
             self.server.replies.put("" if self.path.endswith("/response") else body.decode())
             self.answer(202, b"", {})
         else:
-            self.answer(200, self.server.aws(dict(parse_qsl(body.decode()))).encode(), {})
+            (key,) = re.findall(r"Credential=(\w+)", self.headers["Authorization"])
+            self.answer(200, self.server.aws(dict(parse_qsl(body.decode())), key).encode(), {})
 
     def answer(self, status: int, body: bytes, headers: dict[str, str]) -> None:
         self.send_response_only(status)
