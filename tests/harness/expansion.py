@@ -15,7 +15,8 @@ def later(logical_id: str, attribute: str) -> str:
 class Expansion:
     def __init__(self, template: Any, name: str, region: str, parameters: dict[str, Any]) -> None:
         self.template, self.name, self.region = template, name, region
-        self.values = {key: parameter["Default"] for key, parameter in template["Parameters"].items()} | parameters
+        declared = template["Parameters"].items()
+        self.values = {key: each["Default"] for key, each in declared if "Default" in each} | parameters
         self.values |= {"AWS::AccountId": ACCOUNT, "AWS::Partition": "aws", "AWS::Region": region}
         self.values |= {"AWS::StackName": name, "AWS::NoValue": NO_VALUE}
 
