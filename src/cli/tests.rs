@@ -311,6 +311,18 @@ async fn a_drain_names_a_shared_group_that_keeps_the_instance_as_a_stranger() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_drain_that_waits_searches_every_group_however_many_there_are() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 2, "web");
+    let former = sim.world().former_group_among_many(&fleet[0]);
+    let said = command(&sim, &format!("drain {} --wait", fleet[0])).await.text;
+    assert!(said.ends_with("1 instance out of every group.\n"), "{said}");
+    let world = sim.world();
+    assert_eq!(world.listing(&world.pools[&former]), []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_outputs_of_two_adoptions_apply_together() {
     let sim = Sim::new();
     let groups = [("a", ""), ("b", ""), ("both", "shared")].map(|(name, mode)| sim.world().group(name, mode));

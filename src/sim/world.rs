@@ -13,8 +13,8 @@ use super::tags;
 use super::weather::{Call, Weather};
 use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
-    ACCOUNT_KEY, Endpoint, EventKind, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance, InstanceEvent,
-    InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags, Target,
+    ACCOUNT_KEY, Endpoint, EventKind, FLOOR_KEY, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance,
+    InstanceEvent, InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags, Target,
 };
 use crate::reconcile::Trigger;
 
@@ -305,6 +305,15 @@ impl World {
         let ids: Vec<InstanceId> = (0..size).map(|_| self.instance(groups)).collect();
         ids.iter().for_each(|id| _ = self.seat(group, id, None));
         ids
+    }
+
+    /// Adds more groups than the gate searches. Returns the last, which still lists the instance and should not.
+    pub fn former_group_among_many(&mut self, id: &InstanceId) -> GroupId {
+        (0..120).for_each(|number| _ = self.group(&format!("other-{number}"), "shared"));
+        let former = self.group("former", "exclusive");
+        self.tag_group(&former, FLOOR_KEY, "0");
+        self.seat(&former, id, None);
+        former
     }
 
     /// The machine that gets the traffic for a host.
