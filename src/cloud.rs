@@ -1,12 +1,12 @@
 //! What the reconciler needs from AWS. Each method is one API call, so that the caller can pace and retry it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use crate::model::{
-    Account, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
-    SpotRequest, Tags, Target,
+    Account, Answer, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
+    SpotRequest, Tags, Target, Write,
 };
 
 /// EC2 refuses more filter values in one call.
@@ -17,68 +17,6 @@ pub const SCALING_IDS_PER_CALL: usize = 50;
 pub const GROUPS_PER_CALL: usize = 20;
 /// ELB states no limit; AWS's own controller sends this many.
 pub const TARGETS_PER_CALL: usize = 200;
-
-pub type Answer<T> = Result<T, Fault>;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-#[error("{code}: {message}")]
-pub struct Fault {
-    pub kind: FaultKind,
-    /// AWS's own code, where it gave one.
-    pub code: String,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum FaultKind {
-    Throttled,
-    /// A 5xx, a time-out, a broken connection or a read that lags.
-    Passing,
-    /// The endpoint has never answered this process.
-    Unreachable,
-    Denied,
-    BadCredentials,
-    GroupGone,
-    /// EC2 does not know some ID of the call.
-    InstanceGone,
-    /// ELB does not see some target's instance running.
-    NotRunning,
-    /// ELB will not take some target of the call.
-    Refused,
-    /// The group takes an address from outside its VPC only with a real zone, and not with `all`.
-    NeedsZone,
-    GroupFull,
-    OutOfTime,
-    Other,
-}
-
-impl FaultKind {
-    /// Whether the same call with other targets could succeed.
-    pub fn is_about_targets(self) -> bool {
-        matches!(self, Self::Refused | Self::NeedsZone | Self::NotRunning | Self::GroupFull)
-    }
-}
-
-impl Fault {
-    pub fn new(kind: FaultKind, code: &str, message: impl Into<String>) -> Self {
-        Self { kind, code: code.to_owned(), message: message.into() }
-    }
-
-    /// The words of the message. AWS names in it the IDs and addresses that it refuses.
-    pub fn words(&self) -> BTreeSet<&str> {
-        let words = self.message.split(|c: char| !c.is_ascii_alphanumeric() && !"-.:".contains(c));
-        words.map(|word| word.trim_end_matches('.')).collect()
-    }
-
-    pub fn may_pass(&self) -> bool {
-        matches!(self.kind, FaultKind::Throttled | FaultKind::Passing)
-    }
-
-    /// Whether a later look may go better, though another try at once would not.
-    pub fn is_worth_waiting_out(&self) -> bool {
-        self.may_pass() || matches!(self.kind, FaultKind::OutOfTime | FaultKind::NotRunning | FaultKind::InstanceGone)
-    }
-}
 
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -105,13 +43,6 @@ pub enum Requests<'a> {
     /// Those whose status shows a reclaim, now or in the last hours.
     Reclaimed,
     All,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Write {
-    Deregister,
-    Register,
 }
 
 pub trait Cloud {
@@ -170,4 +101,17 @@ pub trait Operator: Cloud {
     async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool>;
     /// The zones in which the group's load balancer takes requests.
     async fn balancer_zones(&self, group: &Group) -> Answer<Vec<String>>;
+}
+
+pub struct DeployedFunction {
+    pub variables: BTreeMap<String, String>,
+    pub log_group: Option<String>,
+}
+
+/// What a process does once, before it knows its settings.
+pub trait Connection: Operator {
+    /// Only the command line asks.
+    async fn deployed_function(&self, name: &str) -> Answer<DeployedFunction>;
+    /// Takes each lender's role. None is assumed before a call needs it.
+    fn borrowing(self, roles: &BTreeMap<Account, String>) -> Self;
 }

@@ -1,4 +1,4 @@
-//! Reads the settings of the deployed stack, for the command line.
+//! What a process does at its start: it reads the deployed stack's settings, and takes on the lenders' roles.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,18 +7,19 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 
 use super::Aws;
-use crate::cloud::{Answer, Fault, FaultKind};
+use super::lenders::Lender;
+use crate::cloud::{Connection, DeployedFunction};
+use crate::model::{Account, Answer, Fault, FaultKind};
 
 /// Every command starts with this call, and most can do without it.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
-pub struct DeployedFunction {
-    pub variables: BTreeMap<String, String>,
-    pub log_group: Option<String>,
-}
+impl Connection for Aws {
+    fn borrowing(self, roles: &BTreeMap<Account, String>) -> Self {
+        Self { lenders: roles.iter().map(|(account, role)| (account.clone(), Lender::new(role))).collect(), ..self }
+    }
 
-impl Aws {
-    pub async fn deployed_function(&self, name: &str) -> Answer<DeployedFunction> {
+    async fn deployed_function(&self, name: &str) -> Answer<DeployedFunction> {
         let config = aws_sdk_lambda::config::Builder::from(&self.config)
             .retry_config(RetryConfig::standard().with_initial_backoff(Duration::from_millis(200)))
             .timeout_config(TimeoutConfig::builder().operation_timeout(GIVE_UP_AFTER).build());

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 
 use super::Aws;
-use crate::cloud::{Answer, Page, Write};
-use crate::model::{Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported};
+use crate::cloud::Page;
+use crate::model::{
+    Answer, Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported, Write,
+};
 
 /// The most that ELB allows.
 pub(super) const PAGE: i32 = 400;

@@ -1,7 +1,6 @@
 //! Calls to ELB, in our own account or under a lender's role.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::error::Error;
 
 use aws_config::identity::IdentityCache;
@@ -12,8 +11,7 @@ use aws_sdk_sts::operation::assume_role::AssumeRoleError;
 
 use super::whole_reply::WholeReply;
 use super::{Aws, faults};
-use crate::cloud::{Answer, Fault, FaultKind};
-use crate::model::Account;
+use crate::model::{Account, Answer, Fault, FaultKind};
 
 /// The lender's CloudTrail shows it.
 const SESSION_NAME: &str = "targetsync";
@@ -25,12 +23,6 @@ pub struct Lender {
 }
 
 impl Aws {
-    /// Takes each lender's role. None is assumed before a call needs it.
-    pub fn borrowing(self, roles: &BTreeMap<Account, String>) -> Self {
-        let lender = |role: &String| Lender { role: role.clone(), client: RefCell::default() };
-        Self { lenders: roles.iter().map(|(account, role)| (account.clone(), lender(role))).collect(), ..self }
-    }
-
     pub(super) async fn own_account(&self) -> Answer<Account> {
         let ask = async || {
             let request = aws_sdk_sts::Client::new(&self.config).get_caller_identity();
@@ -78,6 +70,10 @@ fn failure_to_assume<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a SdkErro
 }
 
 impl Lender {
+    pub fn new(role: &str) -> Self {
+        Self { role: role.to_owned(), client: RefCell::default() }
+    }
+
     fn cannot_be_assumed(&self, fault: Fault) -> Fault {
         let advice = match fault.kind {
             FaultKind::Denied => {

@@ -24,10 +24,10 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use self::lenders::Lender;
 use self::whole_reply::WholeReply;
-use crate::cloud::{Answer, Cloud, Instances, Page, Requests, Write};
+use crate::cloud::{Cloud, Instances, Page, Requests};
 use crate::model::{
-    Account, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest,
-    Tags, Target,
+    Account, Answer, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
+    SpotRequest, Tags, Target, Write,
 };
 
 /// Each client is built when it is first used, so that a cold start pays only for those it needs.

@@ -1,8 +1,7 @@
 //! How a load balancer spreads its traffic over zones. Only `status` asks.
 
 use super::Aws;
-use crate::cloud::Answer;
-use crate::model::{Group, GroupId};
+use crate::model::{Answer, Group, GroupId};
 
 const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
 

@@ -31,8 +31,7 @@ use tokio::time::Instant;
 use self::args::{Cli, Command, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint};
 use self::stack::Stack;
-use crate::aws::Aws;
-use crate::cloud::Operator;
+use crate::cloud::{Connection, Operator};
 use crate::reconcile::{Inspector, Reconciler};
 use crate::settings::Settings;
 use crate::text::inert;
@@ -45,12 +44,16 @@ struct Context<'a, C> {
     profile: Option<&'a str>,
 }
 
-pub async fn main() -> ExitCode {
+/// Connects to AWS in a region and with a profile, where the command line gives them.
+pub trait SignIn<C>: AsyncFnOnce(Option<String>, Option<String>) -> Result<C, String> {}
+impl<C, F: AsyncFnOnce(Option<String>, Option<String>) -> Result<C, String>> SignIn<C> for F {}
+
+pub async fn main<C: Connection>(sign_in: impl SignIn<C>) -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage(&harmless(&error, std::env::args_os())),
     };
-    let output = start(&cli).await.unwrap_or_else(Output::from);
+    let output = start(&cli, sign_in).await.unwrap_or_else(Output::from);
     let printed = anstream::stdout().write_all(output.printed(cli.json).as_bytes());
     // A reader such as `head` may close the pipe; a full disk is an error.
     let lost = printed.err().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe);
@@ -80,7 +83,7 @@ fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(u8::from(error.print().is_err() || error.use_stderr()))
 }
 
-async fn start(cli: &Cli) -> Result<Output, Error> {
+async fn start<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Output, Error> {
     match &cli.command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -93,25 +96,25 @@ async fn start(cli: &Cli) -> Result<Output, Error> {
                 // The setting alone would make the gate refuse, as a paused stack's does.
                 payload["dry_run"] = true.into();
             }
-            let (mut reconciler, _) = Box::pin(connect(cli)).await?;
+            let (mut reconciler, _) = Box::pin(connect(cli, sign_in)).await?;
             reconciler.settings.dry_run |= args.dry_run;
             crate::lambda::log_to(std::io::stderr);
             Box::pin(invoke::run(&reconciler, payload, args.instance.as_deref())).await
         }
         _ => {
-            let (reconciler, stack) = Box::pin(connect(cli)).await?;
+            let (reconciler, stack) = Box::pin(connect(cli, sign_in)).await?;
             Box::pin(run(&reconciler, &stack, cli)).await
         }
     }
 }
 
-async fn connect(cli: &Cli) -> Result<(Reconciler<Aws>, Stack), Error> {
+async fn connect<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<(Reconciler<C>, Stack), Error> {
     // A wrong local setting is refused before anyone is asked for credentials.
     Settings::from_env().map_err(Error::bad_setup)?;
-    let aws = Aws::for_person(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
+    let cloud = sign_in(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
     let named = cli.stack.clone().or_else(|| std::env::var("TARGETSYNC_STACK").ok());
-    let (settings, stack) = stack::settings(&aws, named.as_deref()).await?;
-    Ok((Reconciler::new(aws.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
+    let (settings, stack) = stack::settings(&cloud, named.as_deref()).await?;
+    Ok((Reconciler::new(cloud.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
 }
 
 async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {

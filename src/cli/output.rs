@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::json;
 use tabwriter::TabWriter;
 
-use crate::cloud::{Fault, FaultKind};
 use crate::gate::{GateError, Stop};
+use crate::model::{Fault, FaultKind};
 use crate::plan::Refusal;
 use crate::text::{inert, inert_json};
 

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::lookup::distinct;
-use crate::cloud::{Answer, Cloud};
-use crate::model::{Directory, Group, InstanceId, Kind, Registration, Unsupported};
+use crate::cloud::Cloud;
+use crate::model::{Answer, Directory, Group, InstanceId, Kind, Registration, Unsupported};
 use crate::plan::{Candidate, Owners, Problem, ProblemKind, closed};
 use crate::reconcile::Inspector;
 

@@ -1,7 +1,7 @@
 //! The command line must judge as the deployed function does, so it takes that function's settings.
 
 use super::output::{Error, WARN, paint};
-use crate::aws::Aws;
+use crate::cloud::Connection;
 use crate::settings::{DRY_RUN, EVENTS, Settings, environment};
 use crate::text::inert;
 
@@ -23,11 +23,11 @@ impl Stack {
 }
 
 /// A setting in the local environment wins. The stack's dry run is only reported, since `sync` is a person's own act.
-pub async fn settings(aws: &Aws, named: Option<&str>) -> Result<(Settings, Stack), Error> {
+pub async fn settings(cloud: &impl Connection, named: Option<&str>) -> Result<(Settings, Stack), Error> {
     let named = named.map(str::trim).filter(|name| !name.is_empty());
     let name = named.unwrap_or(DEFAULT_STACK);
     let function = format!("{name}-gate");
-    let deployed = match aws.deployed_function(&function).await {
+    let deployed = match cloud.deployed_function(&function).await {
         Ok(deployed) => deployed,
         Err(fault) if named.is_some() => {
             let advice = "check --stack, --region and --profile, and that the stack is up to date";

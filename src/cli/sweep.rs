@@ -4,9 +4,9 @@ use super::args::PlanArgs;
 use super::lookup::{check_team, find_all_groups};
 use super::output::{BAD, Error, GOOD, Note, Output, PLAIN, count, paint, table};
 use super::{Context, far_deadline};
-use crate::cloud::{Cloud, Write};
+use crate::cloud::Cloud;
 use crate::lambda::Summary;
-use crate::model::Policy;
+use crate::model::{Policy, Write};
 use crate::plan::{Change, Problem, ProblemKind};
 use crate::reconcile::{Focus, Reconciler, Report, Trigger};
 

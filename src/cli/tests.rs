@@ -1,8 +1,9 @@
 //! Golden files of each command's output. `EXPECTORATE=overwrite cargo test` rewrites them.
 
 use super::*;
-use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY};
+use crate::model::{
+    DRAIN_KEY, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY,
+};
 use crate::sim::{Action, LENDER, Request, Sim, ZONES, tags};
 
 async fn command(sim: &Sim, line: &str) -> Output {

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::Context;
 use super::output::Note;
-use crate::cloud::{Answer, Operator};
-use crate::model::{Group, ZONE_FLOOR_KEY};
+use crate::cloud::Operator;
+use crate::model::{Answer, Group, ZONE_FLOOR_KEY};
 use crate::reconcile::View;
 use crate::text::inert;
 

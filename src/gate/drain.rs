@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::tag::Claims;
 use super::{Gate, GateError, Passed};
-use crate::cloud::{Answer, FaultKind, Operator};
-use crate::model::{Drain, GroupId, InstanceId};
+use crate::cloud::Operator;
+use crate::model::{Answer, Drain, FaultKind, GroupId, InstanceId};
 use crate::plan::{
     self, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, LONGEST_DELAY, Proof, Step, Turn, Until, Wait,
 };

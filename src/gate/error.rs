@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::cloud::Fault;
-use crate::model::{DRAIN_KEY, Drain, InstanceId};
+use crate::model::{DRAIN_KEY, Drain, Fault, InstanceId};
 use crate::plan::Refusal;
 
 #[derive(Debug, thiserror::Error)]

@@ -22,8 +22,8 @@ pub use self::polling::Interrupt;
 use self::polling::Polling;
 pub use self::ready::ReadyRequest;
 pub use self::roll::{Crew, Halt, News, Outcome, Roll, WorkError};
-use crate::cloud::{Fault, Operator};
-use crate::model::{GroupId, InstanceId};
+use crate::cloud::Operator;
+use crate::model::{Fault, GroupId, InstanceId};
 use crate::plan::{Answer, Candidate, Change, Goal, Judgement, Proof, Refusal};
 use crate::reconcile::{Cause, Failure, Inspector, Reconciler, Report, Sighting, Watch, log_problem};
 

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Stop;
-use crate::cloud::{Fault, FaultKind};
+use crate::model::{Fault, FaultKind};
 use crate::plan::Wait;
 use crate::reconcile::Sighting;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Gate, GateError, Passed};
-use crate::cloud::{Answer, Operator};
-use crate::model::{InstanceId, Selector};
+use crate::cloud::Operator;
+use crate::model::{Answer, InstanceId, Selector};
 use crate::plan::{self, AfterWork, Census, Goal, ReadyTerms, Until};
 use crate::reconcile::Sighting;
 

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Gate;
 use super::error::TagsLeft;
-use crate::cloud::{Answer, IDS_PER_CALL, Operator, TagWrite};
-use crate::model::{DRAIN_KEY, Drain, InstanceId};
+use crate::cloud::{IDS_PER_CALL, Operator, TagWrite};
+use crate::model::{Answer, DRAIN_KEY, Drain, InstanceId};
 use crate::plan::Release;
 
 /// The command line has no deadline to speak of.

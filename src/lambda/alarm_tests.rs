@@ -8,8 +8,7 @@ use serde_norway::Value as Yaml;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Handled, Reply, metrics};
-use crate::cloud::FaultKind;
-use crate::model::GroupId;
+use crate::model::{FaultKind, GroupId};
 use crate::reconcile::Trigger;
 use crate::sim::{Action, Sim};
 

@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::{self, GateRequest, seconds};
 use super::{Handled, failure, reply};
-use crate::cloud::{Answer, Operator};
-use crate::model::InstanceId;
+use crate::cloud::Operator;
+use crate::model::{Answer, InstanceId};
 use crate::reconcile::{Reconciler, Report};
 
 const PROPERTIES: [&str; 4] = ["Instance", "Timeout", "ServiceToken", "ServiceTimeout"];

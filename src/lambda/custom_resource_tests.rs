@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Handled, handle};
-use crate::cloud::FaultKind;
-use crate::model::{GroupId, InstanceId};
+use crate::model::{FaultKind, GroupId, InstanceId};
 use crate::sim::{Action, Sim};
 
 const FUNCTION_TIME: Duration = Duration::from_secs(900);

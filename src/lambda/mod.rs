@@ -25,8 +25,7 @@ use tracing_subscriber::prelude::*;
 use self::payload::Payload;
 use self::reply::Reply;
 pub use self::reply::Summary;
-use crate::aws::Aws;
-use crate::cloud::{Cloud, Operator};
+use crate::cloud::{Cloud, Connection, Operator};
 use crate::reconcile::{Cause, Reconciler, Report, Trigger};
 use crate::settings::Settings;
 use crate::text::InertLog;
@@ -53,16 +52,16 @@ fn failure(code: &str, reason: &str) -> Diagnostic {
     Diagnostic { error_type: code.to_owned(), error_message: reason.to_owned() }
 }
 
-pub async fn serve() -> Result<(), String> {
+pub async fn serve<C: Connection>(connect: impl AsyncFnOnce() -> Result<C, String>) -> Result<(), String> {
     log_to(std::io::stdout);
-    let served = start().await;
+    let served = start(connect).await;
     served.inspect_err(|reason| tracing::error!(kind = "failure", code = "CannotStart", reason))
 }
 
-async fn start() -> Result<(), String> {
+async fn start<C: Connection>(connect: impl AsyncFnOnce() -> Result<C, String>) -> Result<(), String> {
     let settings = Settings::from_env()?;
-    let aws = Aws::for_function().await?.borrowing(&settings.lenders);
-    let reconciler = &Reconciler::new(aws, settings, fastrand::Rng::new());
+    let cloud = connect().await?.borrowing(&settings.lenders);
+    let reconciler = &Reconciler::new(cloud, settings, fastrand::Rng::new());
     let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| async move {
         let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
         let deadline = Instant::now() + left - TIME_TO_REPLY.min(left / 4);

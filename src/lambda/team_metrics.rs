@@ -80,7 +80,7 @@ mod tests {
         assert_eq!(counts(&sim.sweep().await), expected);
         assert_eq!(counts(&sim.run(&[Trigger::Plan]).await), [].into(), "a plan must silence no alarm");
 
-        sim.world().weather.broken = Some((Action::Targets, Some(web), crate::cloud::FaultKind::Denied));
+        sim.world().weather.broken = Some((Action::Targets, Some(web), crate::model::FaultKind::Denied));
         assert_eq!(counts(&sim.sweep().await), expected, "one group's failure hides no team's problem");
     }
 

@@ -6,8 +6,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cloud::FaultKind;
-use crate::model::{EventKind, InstanceEvent};
+use crate::model::{EventKind, FaultKind, InstanceEvent};
 use crate::sim::{Action, Sim};
 
 fn summary(trigger: &Trigger) -> String {

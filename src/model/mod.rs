@@ -4,6 +4,7 @@ mod directory;
 mod drain;
 mod entry;
 mod event;
+mod fault;
 mod group;
 mod instance;
 mod keys;
@@ -20,6 +21,7 @@ pub use directory::{Directory, LenderRead, Unresolved};
 pub use drain::Drain;
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
+pub use fault::{Answer, Fault, FaultKind};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 #[cfg_attr(not(test), allow(unused_imports))]
@@ -34,7 +36,7 @@ pub use policy::{Mode, Policy, Readiness, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use selection::{BadSelection, Selection};
 pub use tagging::Tagging;
-pub use target::{Endpoint, Health, Host, Registration, Target};
+pub use target::{Endpoint, Health, Host, Registration, Target, Write};
 pub use team::Team;
 
 pub type Tags = std::collections::BTreeMap<String, String>;

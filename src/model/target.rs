@@ -86,3 +86,10 @@ pub struct Registration {
     /// A zonal shift keeps traffic from it, whatever its health.
     pub is_shifted: bool,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Write {
+    Deregister,
+    Register,
+}

@@ -1,10 +1,9 @@
 //! The problems that tags show by themselves, before any target is read.
 
 use super::{Candidate, Lookup, Problem, ProblemKind, Whose};
-use crate::cloud::FaultKind;
 use crate::model::{
-    ADMIT_KEY, Directory, Entry, FLOOR_KEY, Group, Kind, Mode, NotOurs, Policy, REJOIN_KEY, Readiness, SELECT_KEY,
-    Selector, Unresolved, ZONE_FLOOR_KEY,
+    ADMIT_KEY, Directory, Entry, FLOOR_KEY, FaultKind, Group, Kind, Mode, NotOurs, Policy, REJOIN_KEY, Readiness,
+    SELECT_KEY, Selector, Unresolved, ZONE_FLOOR_KEY,
 };
 
 /// Why a group must not be written, if it must not.

@@ -5,10 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use super::status::{FRESH_FOR, by_its_schedule, lag, status};
 use super::{Absence, Departure, Facts, InstanceStatus, Lag, Lookup};
-use crate::cloud::{Fault, FaultKind};
 use crate::model::{
-    DRAIN_KEY, Directory, Drain, Entry, Events, Group, Instance, InstanceId, Lifecycle, Maintenance, Phase, Scaling,
-    State, Tagging, Tags, TagsRead,
+    DRAIN_KEY, Directory, Drain, Entry, Events, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle, Maintenance,
+    Phase, Scaling, State, Tagging, Tags, TagsRead,
 };
 
 /// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.

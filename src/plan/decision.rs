@@ -3,8 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Hold, Problem, ProblemKind, Whose};
-use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target, Write};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {

@@ -1,9 +1,8 @@
 //! What has been read about one instance, and what must still be read before it can be judged.
 
-use crate::cloud::Fault;
 use crate::model::{
-    Directory, Drain, EventKind, Events, GroupId, Instance, Keys, Lifecycle, Maintenance, Phase, Scaling, Selector,
-    SpotRequest, State, Tagging,
+    Directory, Drain, EventKind, Events, Fault, GroupId, Instance, Keys, Lifecycle, Maintenance, Phase, Scaling,
+    Selector, SpotRequest, State, Tagging,
 };
 
 #[derive(Clone, Debug, Default)]

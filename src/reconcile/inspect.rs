@@ -8,8 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::caller::Api;
 use super::read::{Fleet, Reader};
-use crate::cloud::{Answer, Cloud, Instances};
-use crate::model::{DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
+use crate::cloud::{Cloud, Instances};
+use crate::model::{Answer, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
 use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
 
 pub(super) const GROUPS_AT_ONCE: usize = 8;

@@ -7,8 +7,7 @@ use std::time::SystemTime;
 use super::entries::{log_change, log_problem};
 use super::report::{Cause, Failure, Report};
 use super::trigger::{Scope, Sweep};
-use crate::cloud::Fault;
-use crate::model::{GroupId, InstanceId, Team};
+use crate::model::{Fault, GroupId, InstanceId, Team};
 use crate::plan::{Change, Plan, Problem, Verdict};
 
 pub struct Journal<'a> {

@@ -9,8 +9,8 @@ use futures_util::{StreamExt, stream};
 
 use super::inspect::GROUPS_AT_ONCE;
 use super::read::{Reader, Since, Unread, batches};
-use crate::cloud::{Answer, Cloud, Fault, FaultKind};
-use crate::model::{GroupId, InstanceId, Registration};
+use crate::cloud::Cloud;
+use crate::model::{Answer, Fault, FaultKind, GroupId, InstanceId, Registration};
 use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, Streaks, judge};
 
 /// By the account that has throttled a read.

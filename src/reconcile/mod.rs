@@ -35,7 +35,8 @@ use self::trigger::Scope;
 pub use self::trigger::{Focus, Trigger};
 pub use self::watch::{Sighting, Watch};
 use self::write::{Refusals, Writer};
-use crate::cloud::{Cloud, Fault, FaultKind};
+use crate::cloud::Cloud;
+use crate::model::{Fault, FaultKind};
 use crate::plan::Change;
 use crate::settings::Settings;
 

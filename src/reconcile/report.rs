@@ -5,8 +5,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use super::trigger::Trigger;
-use crate::cloud::Fault;
-use crate::model::{GroupId, InstanceEvent, InstanceId, Team};
+use crate::model::{Fault, GroupId, InstanceEvent, InstanceId, Team};
 use crate::plan::{Change, Problem};
 
 #[derive(Debug, Default)]

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use futures_util::future::try_join;
 
 use super::read::Reader;
-use crate::cloud::{Answer, Cloud, Fault, FaultKind};
-use crate::model::{Group, InstanceId, Registration};
+use crate::cloud::Cloud;
+use crate::model::{Answer, Fault, FaultKind, Group, InstanceId, Registration};
 use crate::plan::{Candidate, Evidence, Extent, Need, Plan, Snapshot, plan};
 
 pub struct Task<'a, C> {

@@ -11,10 +11,10 @@ use super::lending::lender_of;
 use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
-use crate::cloud::{Answer, Cloud, Fault, FaultKind, Instances, Operator, Page, Requests, TagWrite, Write};
+use crate::cloud::{Cloud, Instances, Operator, Page, Requests, TagWrite};
 use crate::model::{
-    Account, DRAIN_KEY, Group, GroupId, Instance, InstanceId, Interface, Lifecycle, Registration, ScalingGroup,
-    ScheduledEvent, SpotRequest, State, Tags, Target,
+    Account, Answer, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface, Lifecycle,
+    Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, Tags, Target, Write,
 };
 
 /// One execution environment's connection to the world.

@@ -6,8 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::story::Story;
 use super::world::{ACCOUNT, World};
-use crate::cloud::FaultKind;
-use crate::model::{ACCOUNT_KEY, Family, GroupId, Kind};
+use crate::model::{ACCOUNT_KEY, Family, FaultKind, GroupId, Kind};
 
 pub const LENDER: &str = "210987654321";
 /// It borrows too, from the lender and from us.

@@ -11,8 +11,7 @@ use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
 use super::{Action, Sim};
-use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, GroupId, REJOIN_KEY};
+use crate::model::{DRAIN_KEY, FaultKind, GroupId, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 

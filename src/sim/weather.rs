@@ -6,8 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::world::World;
-use crate::cloud::{Answer, Fault, FaultKind};
-use crate::model::{GroupId, InstanceId};
+use crate::model::{Answer, Fault, FaultKind, GroupId, InstanceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::lending::lender_of;
 use super::tags;
 use super::weather::{Call, Weather};
-use crate::cloud::{Answer, Fault, FaultKind, Write};
 use crate::model::{
-    ACCOUNT_KEY, Endpoint, EventKind, FLOOR_KEY, Family, GROUPS_KEY, Group, GroupId, Health, Host, Instance,
-    InstanceEvent, InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags, Target,
+    ACCOUNT_KEY, Answer, Endpoint, EventKind, FLOOR_KEY, Family, Fault, FaultKind, GROUPS_KEY, Group, GroupId, Health,
+    Host, Instance, InstanceEvent, InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags,
+    Target, Write,
 };
 use crate::reconcile::Trigger;
 

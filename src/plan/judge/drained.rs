@@ -7,8 +7,9 @@ use super::held::Floor;
 use super::look::Assumed;
 use super::search::{SEARCH_LIMIT, groups_of_ours, groups_on_loan, groups_to_search, is_sound};
 use super::{Depth, DrainKind, DrainTerms, Ground, InstanceWait, Listing, Refusal, TargetWait, Until, Wait};
-use crate::cloud::{Fault, FaultKind};
-use crate::model::{Account, Directory, Drain, Group, GroupId, Health, Host, InstanceId, Registration, State};
+use crate::model::{
+    Account, Directory, Drain, Fault, FaultKind, Group, GroupId, Health, Host, InstanceId, Registration, State,
+};
 use crate::plan::{
     Candidate, Decision, Hold, Lookup, Owner, Owners, Problem, ProblemKind, Title, Verdict, audit, closed,
 };

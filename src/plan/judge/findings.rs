@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Answer, Depth, Ground, InstanceWait, Judgement, Listing, Look, LookNeed, Proof, Refusal, Release, Wait};
-use crate::cloud::Fault;
-use crate::model::{Endpoint, GroupId, InstanceId};
+use crate::model::{Endpoint, Fault, GroupId, InstanceId};
 use crate::plan::{Candidate, Change, Lookup, Problem};
 
 pub struct Findings<'a> {

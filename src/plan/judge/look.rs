@@ -5,8 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use super::Streaks;
-use crate::cloud::{Answer, Fault};
-use crate::model::{Account, Directory, Endpoint, Group, GroupId, InstanceId, Readiness, Registration};
+use crate::model::{Account, Answer, Directory, Endpoint, Fault, Group, GroupId, InstanceId, Readiness, Registration};
 use crate::plan::{Candidate, Decision, Problem, Snapshot, decide};
 
 pub struct Look {

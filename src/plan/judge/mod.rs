@@ -28,8 +28,7 @@ pub use self::look::{Depth, Listing, Look, LookNeed};
 pub use self::streak::Streaks;
 pub use self::turn::{Step, Turn};
 use super::{Absence, Change, Departure, Problem, ProblemKind};
-use crate::cloud::{Fault, Write};
-use crate::model::{Drain, Endpoint, GroupId, Health, InstanceId, Lifecycle, Readiness, State};
+use crate::model::{Drain, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle, Readiness, State, Write};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::*;
-use crate::cloud::FaultKind;
+use super::{Answer, *};
 use crate::model::*;
 use crate::plan::tests::{at, group, instance, listed};
 use crate::plan::{Candidate, Facts, Lookup};

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use crate::cloud::{Cloud, Write};
-use crate::model::{GroupId, InstanceId};
+use crate::cloud::Cloud;
+use crate::model::{GroupId, InstanceId, Write};
 use crate::plan::{Candidate, Change};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::Reader;

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 
 use super::handoff::find_and_work;
 use super::head_start::{GroupRead, HeadStart, HeadStarts, JUST_READ};
-use crate::cloud::{Answer, Cloud, GROUPS_PER_CALL};
-use crate::model::{Account, Directory, GroupId, InstanceId};
+use crate::cloud::{Cloud, GROUPS_PER_CALL};
+use crate::model::{Account, Answer, Directory, GroupId, InstanceId};
 use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Moment, Reader, Since, Unread};

@@ -12,8 +12,8 @@ use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared, join, join_all};
 use tokio::time::Instant;
 
-use crate::cloud::{Answer, Cloud};
-use crate::model::{GroupId, Registration};
+use crate::cloud::Cloud;
+use crate::model::{Answer, GroupId, Registration};
 use crate::plan::{Facts, closed};
 use crate::reconcile::read::{Reader, Unread, batches};
 

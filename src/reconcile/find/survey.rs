@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use futures_util::future::{join, try_join};
 use tokio::sync::OnceCell;
 
-use crate::cloud::{Answer, Cloud};
-use crate::model::{Account, Group, GroupId};
+use crate::cloud::Cloud;
+use crate::model::{Account, Answer, Group, GroupId};
 use crate::plan::{Problem, audit, audit_group};
 use crate::reconcile::read::{Fleet, Reader, Unread};
 

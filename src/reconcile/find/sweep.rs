@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::hooks::release_held;
 use super::survey::{Own, Survey, Surveyor};
-use crate::cloud::{Answer, Cloud, FaultKind};
-use crate::model::{Account, Directory, Group, GroupId, Team};
+use crate::cloud::Cloud;
+use crate::model::{Account, Answer, Directory, FaultKind, Group, GroupId, Team};
 use crate::plan::{Problem, ProblemKind};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Fleet, Reader};

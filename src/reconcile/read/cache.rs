@@ -7,8 +7,7 @@ use std::time::SystemTime;
 
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::cloud::Answer;
-use crate::model::{Account, Directory, Group, GroupId, LenderRead, Policy};
+use crate::model::{Account, Answer, Directory, Group, GroupId, LenderRead, Policy};
 use crate::settings::Settings;
 
 /// A point in the order of reads. It tells them apart even on a clock that stands still.

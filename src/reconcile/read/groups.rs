@@ -10,8 +10,8 @@ use futures_util::{StreamExt, stream};
 
 use super::cache::{GroupCache, Since};
 use super::lenders::lends_to_itself;
-use crate::cloud::{Answer, Cloud, Fault, FaultKind, GROUPS_PER_CALL};
-use crate::model::{Directory, GroupId, Policy, Registration};
+use crate::cloud::{Cloud, GROUPS_PER_CALL};
+use crate::model::{Answer, Directory, Fault, FaultKind, GroupId, Policy, Registration};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
 

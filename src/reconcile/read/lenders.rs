@@ -6,8 +6,8 @@ use futures_util::future::{join_all, try_join};
 
 use super::cache::Since;
 use super::groups::GroupReader;
-use crate::cloud::{Answer, Cloud, Fault, FaultKind};
-use crate::model::{Account, Group};
+use crate::cloud::Cloud;
+use crate::model::{Account, Answer, Fault, FaultKind, Group};
 use crate::reconcile::caller::Api;
 use crate::settings::GROUP_ROLES;
 

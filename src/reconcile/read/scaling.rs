@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::identity;
 use std::rc::Rc;
 
-use crate::cloud::{Answer, Cloud, SCALING_IDS_PER_CALL};
-use crate::model::{GroupId, Instance, InstanceId, Scaling, State};
+use crate::cloud::{Cloud, SCALING_IDS_PER_CALL};
+use crate::model::{Answer, GroupId, Instance, InstanceId, Scaling, State};
 use crate::reconcile::caller::{Api, Caller};
 
 /// One answer for each of the instances, which all carry the name of their Auto Scaling group.

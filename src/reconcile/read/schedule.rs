@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::convert::identity;
 use std::time::Duration;
 
-use crate::cloud::{Answer, Cloud};
-use crate::model::{InstanceId, Maintenance};
+use crate::cloud::Cloud;
+use crate::model::{Answer, InstanceId, Maintenance};
 use crate::reconcile::caller::{Api, Caller};
 
 pub type Schedule = BTreeMap<InstanceId, Vec<Maintenance>>;

@@ -10,8 +10,8 @@ use self::search::Search;
 use super::caller::{Api, Caller};
 use super::journal::Journal;
 use super::task::{Task, TaskResult};
-use crate::cloud::{Answer, Cloud, Fault, FaultKind, TARGETS_PER_CALL, Write};
-use crate::model::{Endpoint, GroupId, InstanceId, Target};
+use crate::cloud::{Cloud, TARGETS_PER_CALL};
+use crate::model::{Answer, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
 use crate::plan::{Change, Problem, ProblemKind};
 
 /// A refusal can name 200 targets, and is quoted once for each.

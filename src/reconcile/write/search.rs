@@ -3,8 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use crate::cloud::{Fault, FaultKind};
-use crate::model::{Endpoint, GroupId};
+use crate::model::{Endpoint, Fault, FaultKind, GroupId};
 use crate::plan::Change;
 
 /// The most calls in one search, which is under half of a sweep's writes. The next sweep goes on.

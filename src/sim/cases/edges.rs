@@ -5,10 +5,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{blamed, codes};
-use crate::cloud::FaultKind;
 use crate::model::{
-    ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, MODE_KEY,
-    State,
+    ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY,
+    MODE_KEY, State,
 };
 use crate::reconcile::{Cause, Trigger};
 use crate::sim::world::{DRAIN_TIME, TWIN_VPC, World};

@@ -6,10 +6,9 @@ use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::codes;
-use crate::cloud::FaultKind;
 use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
 use crate::model::{
-    DRAIN_KEY, Drain, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
+    DRAIN_KEY, Drain, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
     ZONE_FLOOR_KEY,
 };
 use crate::plan::Until;

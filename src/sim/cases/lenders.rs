@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use crate::cloud::FaultKind;
 use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
-use crate::model::{ACCOUNT_KEY, EventKind, Family, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, State};
+use crate::model::{
+    ACCOUNT_KEY, EventKind, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, State,
+};
 use crate::plan::Until;
 use crate::reconcile::{Cause, Report};
 use crate::sim::lending::{LENDER, NEIGHBOUR};

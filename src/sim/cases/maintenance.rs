@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{blamed, codes};
-use crate::cloud::{Cloud, FaultKind};
+use crate::cloud::Cloud;
 use crate::gate::{DrainRequest, Gate, Lasts, ReadyRequest};
-use crate::model::{GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
+use crate::model::{FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
 use crate::plan::Until;
 use crate::reconcile::Cause;
 use crate::sim::world::DRAIN_TIME;

@@ -14,8 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::world::{DRAIN_TIME, WARM_UP, ZONES};
 use super::{Action, Request, Sim};
-use crate::cloud::FaultKind;
-use crate::model::{DRAIN_KEY, EventKind, Family, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
+use crate::model::{DRAIN_KEY, EventKind, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
 use crate::reconcile::{Cause, Report, Trigger};
 
 fn codes(report: &Report) -> Vec<&'static str> {

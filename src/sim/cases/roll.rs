@@ -7,9 +7,8 @@ use futures_util::future::join;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::cloud::FaultKind;
 use crate::gate::{Crew, News, Roll, WorkError};
-use crate::model::{DRAIN_KEY, FLOOR_KEY, GroupId, Health, InstanceId, State};
+use crate::model::{DRAIN_KEY, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
 use crate::sim::world::{DRAIN_TIME, WARM_UP};
 use crate::sim::{Action, Sim};
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{blamed, codes};
-use crate::cloud::{Cloud, FaultKind};
+use crate::cloud::Cloud;
 use crate::model::{
-    DRAIN_HOOK, DRAIN_KEY, EventKind, FLOOR_KEY, GROUPS_KEY, GroupId, Instance, InstanceId, SELECT_KEY, State,
-    ZONE_FLOOR_KEY,
+    DRAIN_HOOK, DRAIN_KEY, EventKind, FLOOR_KEY, FaultKind, GROUPS_KEY, GroupId, Instance, InstanceId, SELECT_KEY,
+    State, ZONE_FLOOR_KEY,
 };
 use crate::reconcile::{Cause, Trigger};
 use crate::sim::world::{DRAIN_TIME, SCALING_GROUP, WARM_UP};

@@ -3,8 +3,7 @@
 use super::rules::{Fate, Rule};
 use super::tags::Seen;
 use super::view::{Fact, View};
-use crate::cloud::Write;
-use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target};
+use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target, Write};
 use crate::sim::lending::{NEIGHBOUR, lender_of};
 use crate::sim::world::{VPC, World};
 

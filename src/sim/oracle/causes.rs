@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use super::rules::Fate;
 use super::tags::Seen;
 use super::{Fact, Oracle, Told, View, describe, missing, open_groups};
-use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, Registration, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, Registration, Target, Write};
 use crate::sim::world::World;
 
 #[derive(Default)]

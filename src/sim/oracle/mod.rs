@@ -18,8 +18,7 @@ pub use self::tally::Tally;
 pub use self::view::{Fact, View};
 use super::lending::lender_of;
 use super::world::World;
-use crate::cloud::Write;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target};
+use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target, Write};
 use crate::plan::{Hold, Problem, ProblemKind};
 use crate::reconcile::Report;
 

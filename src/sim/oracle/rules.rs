@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::tags::{MISSPELT_ON_GROUP, Seen};
 use super::view::View;
-use crate::cloud::Write;
-use crate::model::{Endpoint, Health, Host, Registration, State, Target};
+use crate::model::{Endpoint, Health, Host, Registration, State, Target, Write};
 use crate::sim::world::VPC;
 
 /// A rule that a write can break.
