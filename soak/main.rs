@@ -3,19 +3,19 @@
 // It includes the product's modules, and uses only a part of each.
 #![allow(dead_code, unused_imports)]
 
-#[path = "../src/cloud.rs"]
+#[path = "../crates/engine/src/cloud.rs"]
 mod cloud;
-#[path = "../src/gate/mod.rs"]
+#[path = "../crates/engine/src/gate/mod.rs"]
 mod gate;
-#[path = "../src/model/mod.rs"]
+#[path = "../crates/core/src/model/mod.rs"]
 mod model;
-#[path = "../src/plan/mod.rs"]
+#[path = "../crates/core/src/plan/mod.rs"]
 mod plan;
-#[path = "../src/reconcile/mod.rs"]
+#[path = "../crates/engine/src/reconcile/mod.rs"]
 mod reconcile;
-#[path = "../src/settings.rs"]
+#[path = "../crates/engine/src/settings.rs"]
 mod settings;
-#[path = "../src/sim/mod.rs"]
+#[path = "../crates/sim/src/lib.rs"]
 mod sim;
 
 fn main() {

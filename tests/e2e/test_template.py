@@ -87,7 +87,7 @@ OPTIONS = {"classic": "WithClassic", "maintenance": "WithMaintenance", "lenders"
 
 
 def statements(template, options=OPTIONS, role="Role"):
-    """`options` are the files in src/aws whose calls a parameter has turned on."""
+    """`options` are the files in crates/aws/src whose calls a parameter has turned on."""
     listed = template["Resources"][role]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
     kept = [each for each in listed if "Fn::If" not in each or each["Fn::If"][0] in map(OPTIONS.get, options)]
     return [each["Fn::If"][1] if "Fn::If" in each else each for each in kept]
@@ -99,7 +99,7 @@ def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(templa
     by_elb = ["InternetGateways", "Subnets", "Vpcs"]
     by_elb += ["AccountAttributes", "ClassicLinkInstances", "SecurityGroups", "VpcClassicLink"] * ("classic" in options)
     called = {f"ec2:Describe{name}" for name in by_elb}
-    for path in (ROOT / "src/aws").glob("*.rs"):
+    for path in (ROOT / "crates/aws/src").glob("*.rs"):
         if path.stem not in ("operator", "deployed", "zones") and (path.stem in options or path.stem not in OPTIONS):
             called |= actions_in(path)
     allowed = {action for statement in statements(template, options) for action in statement["Action"]}
@@ -109,7 +109,7 @@ def test_the_role_allows_exactly_the_calls_that_the_function_and_elb_make(templa
 def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template):
     ours, gates = (statements(template, role=role) for role in ("Role", "GateRole"))
     added = {action for each in gates for action in each["Action"]} - {act for each in ours for act in each["Action"]}
-    assert added == actions_in(ROOT / "src/aws/operator.rs")
+    assert added == actions_in(ROOT / "crates/aws/src/operator.rs")
     assert {each["Sid"] for each in ours if each not in gates} == {"Read", "CompleteDrainHooks", "Queues"}
     assert set(ours[0]["Action"]) - set(gates[0]["Action"]) == {"autoscaling:DescribeLifecycleHooks"}
     (tagging,) = (each for each in gates if "ec2:DeleteTags" in each["Action"])

@@ -79,7 +79,7 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
         json.loads(plan["output_changes"][f"{name}_policy_json"]["after"])["Statement"]
         for name in ("read_only", "operator", "gate_caller")
     )
-    called = {action for path in (ROOT / "src/aws").glob("*.rs") for action in actions_in(path)}
+    called = {action for path in (ROOT / "crates/aws/src").glob("*.rs") for action in actions_in(path)}
     # Only a sweep that writes looks for hooks.
     reads = {action for action in called if re.search(":(Describe|Get)", action) and "Hooks" not in action}
     assert {action for each in read_only for action in each["Action"]} == reads

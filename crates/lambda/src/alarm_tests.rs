@@ -45,7 +45,7 @@ async fn alarms_after_sweeps(world: &Sim, every_minutes: usize) -> BTreeSet<Stri
         documents[minute] = metrics::document(&handled, &world.function.settings, "f", world.world().now());
         world.world().calls.clear();
     }
-    let template: Yaml = serde_norway::from_str(include_str!("../../template.yaml")).unwrap();
+    let template: Yaml = serde_norway::from_str(include_str!("../../../template.yaml")).unwrap();
     let resources = template["Resources"].as_mapping().unwrap().iter();
     let ours = resources.filter(|(_, resource)| resource["Properties"]["Namespace"] == "targetsync");
     let firing = ours.filter(|(_, resource)| {

@@ -387,7 +387,7 @@ async fn a_failed_read_is_one_line_and_no_claim() {
 
 #[test]
 fn a_batch_is_aimed_at_an_instance_and_dated_now() {
-    let mut batch = serde_json::from_str(include_str!("../../events/sqs-batch.json")).unwrap();
+    let mut batch = serde_json::from_str(include_str!("../../../events/sqs-batch.json")).unwrap();
     assert!(invoke::aim(&mut batch, &"i-0000abcd".parse().unwrap(), std::time::UNIX_EPOCH));
     let event: serde_json::Value = serde_json::from_str(batch["Records"][1]["body"].as_str().unwrap()).unwrap();
     assert_eq!([&event["detail"]["instance-id"], &event["time"]], ["i-0000abcd", "1970-01-01T00:00:00Z"]);

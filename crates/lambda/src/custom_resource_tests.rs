@@ -12,7 +12,7 @@ use crate::sim::{Action, Sim};
 const FUNCTION_TIME: Duration = Duration::from_secs(900);
 
 fn request(kind: &str, physical: Option<&InstanceId>, properties: Value) -> Value {
-    let mut request: Value = serde_json::from_str(include_str!("../../events/custom-resource.json")).unwrap();
+    let mut request: Value = serde_json::from_str(include_str!("../../../events/custom-resource.json")).unwrap();
     (request["RequestType"], request["ResourceProperties"]) = (kind.into(), properties);
     physical.inspect(|id| request["PhysicalResourceId"] = json!(id));
     request

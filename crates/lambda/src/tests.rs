@@ -313,12 +313,12 @@ async fn the_template_and_the_docs_use_exactly_the_metrics_that_are_emitted() {
     let definitions = document["_aws"]["CloudWatchMetrics"][0]["Metrics"].as_array().unwrap();
     let emitted: BTreeSet<&str> = definitions.iter().map(|metric| metric["Name"].as_str().unwrap()).collect();
 
-    let template = include_str!("../../template.yaml");
+    let template = include_str!("../../../template.yaml");
     let after = |mark| template.split(mark).skip(1).map(|rest| rest.split(['"', '\n']).next().unwrap());
     let used: BTreeSet<&str> =
         after("Namespace: targetsync\n      MetricName: ").chain(after(r#"["targetsync", ""#)).collect();
     assert_eq!(used, emitted);
-    assert!(emitted.iter().all(|name| include_str!("../../docs/operations.md").contains(&format!("| `{name}` |"))));
+    assert!(emitted.iter().all(|name| include_str!("../../../docs/operations.md").contains(&format!("| `{name}` |"))));
 
     let planned =
         metrics::document(&invoke(&sim, json!({"action": "plan"})).await, &Settings::default(), "f", SystemTime::now());

@@ -193,7 +193,7 @@ mod tests {
         let changes = [Arrival::VARIANTS, Departure::VARIANTS, Removal::VARIANTS, Absence::VARIANTS];
         let codes = problems.into_iter().chain(changes).flatten().copied();
         let codes: BTreeSet<&str> = codes.filter(|code| !["held", "unfit"].contains(code)).collect();
-        let rows = include_str!("../../docs/operations.md").lines();
+        let rows = include_str!("../../../../docs/operations.md").lines();
         let cells = rows.filter_map(|row| Some(row.strip_prefix("| `")?.split_once("` |")?.0));
         let documented: BTreeSet<&str> = cells.filter(|cell| cell.starts_with(char::is_lowercase)).collect();
         assert_eq!(documented, codes);

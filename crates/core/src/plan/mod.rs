@@ -8,6 +8,7 @@ mod evidence;
 mod facts;
 mod floor;
 mod group;
+#[path = "../judge/mod.rs"]
 mod judge;
 mod lenders;
 mod owner;
