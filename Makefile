@@ -16,7 +16,7 @@ SEEDS ?= 0..100000
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help build demo test lint lint-workflows soak bench terraform-tools check-terraform test-terraform
+.PHONY: help build demo test-quick test lint lint-workflows soak bench terraform-tools check-terraform test-terraform
 .PHONY: test-deployed dist test-dist package deploy test-package
 
 help: ## List the targets
@@ -28,14 +28,17 @@ build: ## Build the debug binary
 demo: build $(VENV)/demo.done ## Watch instances join and leave groups, on an emulator
 	@$(PYTHON) tests/demo.py $(TARGET)/debug/targetsync
 
+test-quick: ## Run every Rust test that needs no AWS SDK
+	cargo test --locked --workspace --exclude targetsync --exclude targetsync-aws
+
 test: build $(VENV)/test.done .tools/emulator.done ## Run the unit, simulation, end-to-end and template tests
-	cargo test --locked
+	cargo test --locked --workspace
 	$(PYTHON) -m pytest tests/e2e --binary=$(TARGET)/debug/targetsync
 
 lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --package targetsync-soak --examples -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
 	$(VENV)/bin/cfn-lint template.yaml lender.yaml examples/*/*.yaml
 	$(VENV)/bin/ruff check --config tests/pyproject.toml tests scripts
 	$(VENV)/bin/ruff format --config tests/pyproject.toml --check tests scripts
@@ -46,11 +49,11 @@ lint-workflows: .tools/linters.done ## Run actionlint and shellcheck
 	.tools/linters/bin/shellcheck .ci/run examples/terraform/*/*.sh
 
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
-	cargo run --locked --profile soak --package targetsync-soak --example soak -- $(SEEDS)
+	cargo run --locked --profile soak --package targetsync-sim --example soak -- $(SEEDS)
 
 bench: dist $(VENV)/test.done ## Measure cold start, memory and API calls, on the zip for ARCH
 	$(PYTHON) -m bench.run dist/*-lambda-$(ARCH).zip
-	cargo test --locked --quiet sim::scale::bench -- --ignored --nocapture
+	cargo test --locked --quiet --package targetsync-sim scale::bench -- --ignored --nocapture
 
 terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and their providers from conda-forge
 

@@ -12,9 +12,10 @@ import tempfile
 import tomllib
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-VERSION: str = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
+VERSION: str = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
 TARGETS = {"x86_64": "x86_64-unknown-linux-gnu", "arm64": "aarch64-unknown-linux-gnu"}
 PROGRAMS = ("bootstrap", "targetsync")
 
@@ -34,15 +35,25 @@ def flags_that_hide_paths() -> str:
     return "\x1f".join(f"--remap-path-prefix={here}={anywhere}" for here, anywhere in paths.items())
 
 
-def build(target: str) -> bytes:
-    """cargo-lambda links against an old glibc, so one binary serves Lambda and any recent Linux.
+class Binaries(NamedTuple):
+    function: bytes
+    command_line: bytes
+
+
+def build_both(target: str) -> Binaries:
+    """Cargo.toml has cargo-lambda leave the command line out, unless it is asked for."""
+    return Binaries(build(target), build(target, "--features", "cli"))
+
+
+def build(target: str, *flags: str) -> bytes:
+    """cargo-lambda links against an old glibc, so its binaries run in Lambda and on any recent Linux.
 
     It adds a missing target with rustup.
     """
     env = os.environ | {"CARGO_ENCODED_RUSTFLAGS": flags_that_hide_paths()}
     with tempfile.TemporaryDirectory() as folder:
         command = ["cargo", "lambda", "build", "--release", "--locked", "--target", target, "--lambda-dir", folder]
-        subprocess.run(command, cwd=ROOT, env=env, check=True)
+        subprocess.run([*command, *flags], cwd=ROOT, env=env, check=True)
         return Path(folder, "targetsync/bootstrap").read_bytes()
 
 
@@ -76,15 +87,15 @@ def modules() -> Files:
     return {path.relative_to(ROOT / "terraform").as_posix(): path.read_bytes() for path in sources}
 
 
-def release(binaries: dict[str, bytes]) -> Files:
-    """Takes the binary for each architecture."""
+def release(binaries: dict[str, Binaries]) -> Files:
+    """Takes the binaries for each architecture."""
     prefix, licence = f"targetsync-{VERSION}", {"LICENSE": (ROOT / "LICENSE").read_bytes()}
     files, terraform = Files(), modules() | licence
-    for architecture, binary in binaries.items():
+    for architecture, built in binaries.items():
         function = f"{prefix}-lambda-{architecture}.zip"
-        files[function] = terraform[f"stack/lambda-{architecture}.zip"] = zipped({"bootstrap": binary})
+        files[function] = terraform[f"stack/lambda-{architecture}.zip"] = zipped({"bootstrap": built.function})
         files[f"{prefix}-template-{architecture}.yaml"] = template_for(architecture, function)
-        files[f"{prefix}-linux-{architecture}.zip"] = zipped({"targetsync": binary} | licence)
+        files[f"{prefix}-linux-{architecture}.zip"] = zipped({"targetsync": built.command_line} | licence)
     files[f"{prefix}-lender.yaml"] = (ROOT / "lender.yaml").read_bytes()
     files[f"{prefix}-terraform.zip"] = zipped(terraform)
     sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(files.items()))
@@ -100,7 +111,7 @@ def write(files: Files, folder: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        made = release({architecture: build(target) for architecture, target in TARGETS.items()})
+        made = release({architecture: build_both(target) for architecture, target in TARGETS.items()})
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")
     write(made, ROOT / "dist")

@@ -3,8 +3,8 @@
 use aws_sdk_autoscaling::types as sdk;
 
 use super::Aws;
-use crate::cloud::Page;
-use crate::model::{Answer, DRAIN_HOOK, GroupId, InstanceId, Lifecycle, ScalingGroup};
+use targetsync_core::model::{Answer, DRAIN_HOOK, GroupId, InstanceId, Lifecycle, ScalingGroup};
+use targetsync_engine::cloud::Page;
 
 pub async fn groups(aws: &Aws, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>> {
     let names = Some(names.iter().map(ToString::to_string).collect());

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancing::types as sdk;
 
 use super::{Aws, elbv2::PAGE};
-use crate::cloud::Page;
-use crate::model::{Answer, Endpoint, Group, GroupId, Health, Kind, Registration, Tags, Target, Write};
+use targetsync_core::model::{Answer, Endpoint, Group, GroupId, Health, Kind, Registration, Tags, Target, Write};
+use targetsync_engine::cloud::Page;
 
 pub async fn groups(aws: &Aws, page: Option<String>) -> Answer<Page<Group>> {
     let request = aws.classic().describe_load_balancers().page_size(PAGE).set_marker(page);

@@ -8,8 +8,8 @@ use aws_config::timeout::TimeoutConfig;
 
 use super::Aws;
 use super::lenders::Lender;
-use crate::cloud::{Connection, DeployedFunction};
-use crate::model::{Account, Answer, Fault, FaultKind};
+use targetsync_core::model::{Account, Answer, Fault, FaultKind};
+use targetsync_engine::cloud::{Connection, DeployedFunction};
 
 /// Every command starts with this call, and most can do without it.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);

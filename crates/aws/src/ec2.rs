@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use aws_sdk_ec2::types::{self as sdk, Filter};
 
 use super::Aws;
-use crate::cloud::{Instances, Page, Requests};
-use crate::model::{Answer, Instance, Interface, Keys, SpotRequest, State, Tags};
+use targetsync_core::model::{Answer, Instance, Interface, Keys, SpotRequest, State, Tags};
+use targetsync_engine::cloud::{Instances, Page, Requests};
 
 /// The most that EC2 allows.
 pub(super) const PAGE: i32 = 1000;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 
 use super::Aws;
-use crate::cloud::Page;
-use crate::model::{
+use targetsync_core::model::{
     Answer, Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported, Write,
 };
+use targetsync_engine::cloud::Page;
 
 /// The most that ELB allows.
 pub(super) const PAGE: i32 = 400;

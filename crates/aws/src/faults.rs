@@ -4,7 +4,7 @@ use std::error::Error;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-use crate::model::{Fault, FaultKind};
+use targetsync_core::model::{Fault, FaultKind};
 
 /// Stands in for the code of an error reply that is cut short, or that a proxy wrote.
 const NO_CODE: &str = "UnknownError";

@@ -11,7 +11,7 @@ use aws_sdk_sts::operation::assume_role::AssumeRoleError;
 
 use super::whole_reply::WholeReply;
 use super::{Aws, faults};
-use crate::model::{Account, Answer, Fault, FaultKind};
+use targetsync_core::model::{Account, Answer, Fault, FaultKind};
 
 /// The lender's CloudTrail shows it.
 const SESSION_NAME: &str = "targetsync";

@@ -24,11 +24,11 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use self::lenders::Lender;
 use self::whole_reply::WholeReply;
-use crate::cloud::{Cloud, Instances, Page, Requests};
-use crate::model::{
+use targetsync_core::model::{
     Account, Answer, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
     SpotRequest, Tags, Target, Write,
 };
+use targetsync_engine::cloud::{Cloud, Instances, Page, Requests};
 
 /// Each client is built when it is first used, so that a cold start pays only for those it needs.
 pub struct Aws {

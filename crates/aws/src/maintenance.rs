@@ -6,8 +6,8 @@ use aws_sdk_ec2::types as sdk;
 
 use super::Aws;
 use super::ec2::{PAGE, filter};
-use crate::cloud::Page;
-use crate::model::{Answer, InstanceId, ScheduledEvent};
+use targetsync_core::model::{Answer, InstanceId, ScheduledEvent};
+use targetsync_engine::cloud::Page;
 
 pub async fn events(aws: &Aws, page: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
     let request = aws.ec2().describe_instance_status().set_filters(filter("event.code", &ScheduledEvent::CODES));

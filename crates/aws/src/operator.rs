@@ -6,8 +6,8 @@ use aws_sdk_ec2::types::Tag;
 use aws_sdk_elasticloadbalancingv2::Client;
 
 use super::{Aws, presigned, zones};
-use crate::cloud::{Operator, TagWrite};
-use crate::model::{Answer, DRAIN_KEY, Group, GroupId, InstanceId};
+use targetsync_core::model::{Answer, DRAIN_KEY, Group, GroupId, InstanceId};
+use targetsync_engine::cloud::{Operator, TagWrite};
 
 impl Operator for Aws {
     async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {

@@ -7,7 +7,7 @@ use http::{Request, Uri};
 
 use super::faults::root_cause;
 use super::transport;
-use crate::model::{Answer, Fault, FaultKind};
+use targetsync_core::model::{Answer, Fault, FaultKind};
 
 /// Those of the commercial and GovCloud regions, of China, and of the European Sovereign Cloud.
 const DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu"];

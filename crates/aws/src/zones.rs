@@ -1,7 +1,7 @@
 //! How a load balancer spreads its traffic over zones. Only `status` asks.
 
 use super::Aws;
-use crate::model::{Answer, Group, GroupId};
+use targetsync_core::model::{Answer, Group, GroupId};
 
 const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
 

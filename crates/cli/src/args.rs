@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use crate::gate::LONGEST_DRAIN;
-use crate::model::{Mode, Selector, Team};
+use targetsync_core::model::{Mode, Selector, Team};
+use targetsync_engine::gate::LONGEST_DRAIN;
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
 #[derive(Parser)]

@@ -9,12 +9,13 @@ use super::output::{Error, Output, count};
 use super::places::{Place, find_places, unmanaged_groups};
 use super::progress::Progress;
 use super::{Context, far_deadline, sweep};
-use crate::cloud::Operator;
-use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest, WRITES_WITHIN};
-use crate::model::{Answer, Group, Health, InstanceId};
-use crate::plan::{Candidate, Ground, Problem, Proof, Until};
-use crate::reconcile::{Inspector, Report};
-use crate::settings::Settings;
+use targetsync_core::judge::{Ground, Proof, Until};
+use targetsync_core::model::{Answer, Group, Health, InstanceId};
+use targetsync_core::plan::{Candidate, Problem};
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest, WRITES_WITHIN};
+use targetsync_engine::reconcile::{Inspector, Report};
+use targetsync_engine::settings::Settings;
 
 pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> Result<Output, Error> {
     let (progress, wait) = (Progress::default(), args.common.wait && !args.dry_run);

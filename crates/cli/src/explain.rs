@@ -8,13 +8,13 @@ use super::membership::{Membership, health_note, maintenance_notes, note, status
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::places::{Place, find_places, unmanaged_groups};
 use super::trail::Trail;
-use crate::cloud::Operator;
-use crate::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
-use crate::plan::{
+use targetsync_core::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
+use targetsync_core::plan::{
     Candidate, Decision, Owners, Problem, ProblemKind, Verdict, audit_entry, is_searchable, unreadable_rules,
 };
-use crate::reconcile::View;
-use crate::text::inert;
+use targetsync_core::text::inert;
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::reconcile::View;
 
 #[derive(Serialize)]
 struct Explanation<'a> {

@@ -9,10 +9,10 @@ use super::far_deadline;
 use super::lookup::identify;
 use super::output::{Error, Output, count, pretty};
 use super::text_file::TextFile;
-use crate::cloud::Operator;
-use crate::lambda::handle;
-use crate::model::InstanceId;
-use crate::reconcile::Reconciler;
+use targetsync_core::model::InstanceId;
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::reconcile::Reconciler;
+use targetsync_lambda::handle;
 
 /// Lambda's limit on a payload.
 const LARGEST_PAYLOAD: usize = 6 * 1024 * 1024;

@@ -31,10 +31,10 @@ use tokio::time::Instant;
 use self::args::{Cli, Command, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint};
 use self::stack::Stack;
-use crate::cloud::{Connection, Operator};
-use crate::reconcile::{Inspector, Reconciler};
-use crate::settings::Settings;
-use crate::text::inert;
+use targetsync_core::text::inert;
+use targetsync_engine::cloud::{Connection, Operator};
+use targetsync_engine::reconcile::{Inspector, Reconciler};
+use targetsync_engine::settings::Settings;
 
 /// What every command works with.
 struct Context<'a, C> {
@@ -98,7 +98,7 @@ async fn start<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Outp
             }
             let (mut reconciler, _) = Box::pin(connect(cli, sign_in)).await?;
             reconciler.settings.dry_run |= args.dry_run;
-            crate::lambda::log_to(std::io::stderr);
+            targetsync_lambda::log_to(std::io::stderr);
             Box::pin(invoke::run(&reconciler, payload, args.instance.as_deref())).await
         }
         _ => {

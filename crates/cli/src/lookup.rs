@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use super::args::{GroupArg, LONGEST_NAME};
 use super::output::Error;
-use crate::cloud::{Cloud, Instances};
-use crate::model::{Directory, Group, InstanceId, LenderRead, Selector, State, TEAM_KEY, Team, Unresolved};
-use crate::plan::Candidate;
-use crate::reconcile::Inspector;
+use targetsync_core::model::{Directory, Group, InstanceId, LenderRead, Selector, State, TEAM_KEY, Team, Unresolved};
+use targetsync_core::plan::Candidate;
+use targetsync_engine::cloud::{Cloud, Instances};
+use targetsync_engine::reconcile::Inspector;
 
 pub fn find_groups<'a>(
     directory: &'a Directory,

@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
-use crate::model::{Group, Health};
-use crate::plan::{Absence, Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Verdict, denied_read};
+use targetsync_core::model::{Group, Health};
+use targetsync_core::plan::{
+    Absence, Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Verdict, denied_read,
+};
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]

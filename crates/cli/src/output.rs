@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde_json::json;
 use tabwriter::TabWriter;
 
-use crate::gate::{GateError, Stop};
-use crate::model::{Fault, FaultKind};
-use crate::plan::Refusal;
-use crate::text::{inert, inert_json};
+use targetsync_core::judge::Refusal;
+use targetsync_core::model::{Fault, FaultKind};
+use targetsync_core::text::{inert, inert_json};
+use targetsync_engine::gate::{GateError, Stop};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
@@ -173,8 +173,8 @@ impl Note {
     }
 }
 
-impl From<&crate::plan::ProblemKind> for Note {
-    fn from(kind: &crate::plan::ProblemKind) -> Self {
+impl From<&targetsync_core::plan::ProblemKind> for Note {
+    fn from(kind: &targetsync_core::plan::ProblemKind) -> Self {
         let (reason, fix) = kind.reason_and_fix();
         Self::new(kind.code(), reason, fix)
     }

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::lookup::distinct;
-use crate::cloud::Cloud;
-use crate::model::{Answer, Directory, Group, InstanceId, Kind, Registration, Unsupported};
-use crate::plan::{Candidate, Owners, Problem, ProblemKind, closed};
-use crate::reconcile::Inspector;
+use targetsync_core::model::{Answer, Directory, Group, InstanceId, Kind, Registration, Unsupported};
+use targetsync_core::plan::{Candidate, Owners, Problem, ProblemKind, closed};
+use targetsync_engine::cloud::Cloud;
+use targetsync_engine::reconcile::Inspector;
 
 /// One target of one of the instances.
 pub struct Place<'a> {

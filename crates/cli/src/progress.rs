@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
-use crate::text::inert;
+use targetsync_core::text::inert;
 
 #[derive(Default)]
 pub struct Progress {

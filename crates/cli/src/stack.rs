@@ -1,9 +1,9 @@
 //! The command line must judge as the deployed function does, so it takes that function's settings.
 
 use super::output::{Error, WARN, paint};
-use crate::cloud::Connection;
-use crate::settings::{DRY_RUN, EVENTS, Settings, environment};
-use crate::text::inert;
+use targetsync_core::text::inert;
+use targetsync_engine::cloud::Connection;
+use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, environment};
 
 const DEFAULT_STACK: &str = "targetsync";
 

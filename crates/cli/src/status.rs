@@ -12,11 +12,11 @@ use super::lookup::{check_lenders, check_team, distinct, find_groups};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
-use crate::cloud::Operator;
-use crate::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
-use crate::plan::{Candidate, Decision, Verdict, audit_group, closed};
-use crate::reconcile::View;
-use crate::text::inert;
+use targetsync_core::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
+use targetsync_core::plan::{Candidate, Decision, Verdict, audit_group, closed};
+use targetsync_core::text::inert;
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::reconcile::View;
 
 const SPOT_WARNING: Duration = Duration::from_secs(120);
 

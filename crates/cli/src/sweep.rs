@@ -4,11 +4,11 @@ use super::args::PlanArgs;
 use super::lookup::{check_team, find_all_groups};
 use super::output::{BAD, Error, GOOD, Note, Output, PLAIN, count, paint, table};
 use super::{Context, far_deadline};
-use crate::cloud::Cloud;
-use crate::lambda::Summary;
-use crate::model::{Policy, Write};
-use crate::plan::{Change, Problem, ProblemKind};
-use crate::reconcile::{Focus, Reconciler, Report, Trigger};
+use targetsync_core::model::{Policy, Write};
+use targetsync_core::plan::{Change, Problem, ProblemKind};
+use targetsync_engine::cloud::Cloud;
+use targetsync_engine::reconcile::{Focus, Reconciler, Report, Trigger};
+use targetsync_lambda::Summary;
 
 pub async fn plan<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Output, Error> {
     if let Some(team) = &args.team {

@@ -1,10 +1,10 @@
-//! Golden files of each command's output. `EXPECTORATE=overwrite cargo test` rewrites them.
+//! Golden files of each command's output. `EXPECTORATE=overwrite make test-quick` rewrites them.
 
 use super::*;
-use crate::model::{
-    DRAIN_KEY, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY,
+use targetsync_core::model::{
+    DRAIN_KEY, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY, tags,
 };
-use crate::sim::{Action, LENDER, Request, Sim, ZONES, tags};
+use targetsync_sim::{Action, LENDER, Request, Sim, ZONES};
 
 async fn command(sim: &Sim, line: &str) -> Output {
     let cli = Cli::try_parse_from(["targetsync"].into_iter().chain(line.split(' '))).unwrap();
@@ -21,7 +21,7 @@ async fn golden(sim: &Sim, name: &str, lines: &[&str]) {
         let status = if output.status == 0 { String::new() } else { format!("[exit {}]\n", output.status) };
         transcript += &format!("$ targetsync {line}\n{printed}{error}{status}\n");
     }
-    expectorate::assert_contents(format!("tests/golden/{name}.txt"), &transcript);
+    expectorate::assert_contents(format!("../../tests/golden/{name}.txt"), &transcript);
 }
 
 /// Instances 1 to 9, each in another situation.

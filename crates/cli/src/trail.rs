@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::Context;
 use super::output::Error;
-use crate::cloud::Operator;
-use crate::model::InstanceId;
-use crate::text::inert;
+use targetsync_core::model::InstanceId;
+use targetsync_core::text::inert;
+use targetsync_engine::cloud::Operator;
 
 #[derive(Serialize)]
 pub struct Trail {

@@ -9,10 +9,10 @@ use super::lookup::{distinct, find_groups};
 use super::output::{Error, Output};
 use super::progress::Progress;
 use super::{Context, far_deadline};
-use crate::cloud::Operator;
-use crate::gate::Gate;
-use crate::model::Selector;
-use crate::plan::Proof;
+use targetsync_core::judge::Proof;
+use targetsync_core::model::Selector;
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::gate::Gate;
 
 pub async fn run<C: Operator>(
     Context { reconciler, inspector, .. }: &Context<'_, C>,

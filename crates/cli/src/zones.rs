@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::Context;
 use super::output::Note;
-use crate::cloud::Operator;
-use crate::model::{Answer, Group, ZONE_FLOOR_KEY};
-use crate::reconcile::View;
-use crate::text::inert;
+use targetsync_core::model::{Answer, Group, ZONE_FLOOR_KEY};
+use targetsync_core::text::inert;
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::reconcile::View;
 
 #[derive(Serialize)]
 pub struct ZoneRow {

@@ -1,7 +1,5 @@
 //! Keeps a user's text from acting on a terminal or a log viewer.
 
-use std::io::{self, Write};
-
 /// Controls, bidirectional overrides and whatever else a terminal would obey or hide.
 fn is_active(c: char) -> bool {
     !matches!(c, '"' | '\'' | '\\') && c.escape_debug().len() > 1
@@ -33,19 +31,6 @@ pub fn inert_json(json: &str) -> String {
 /// The same for HCL.
 pub fn inert_hcl(hcl: &str) -> String {
     escape(hcl, is_left_raw, |c| format!("\\U{:08x}", u32::from(c)))
-}
-
-/// Passes a JSON log through [`inert_json`]. The logger writes each line whole.
-pub struct InertLog<W>(pub W);
-
-impl<W: Write> Write for InertLog<W> {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.write_all(inert_json(&String::from_utf8_lossy(line)).as_bytes()).map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
 }
 
 #[cfg(test)]

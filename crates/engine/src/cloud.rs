@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use crate::model::{
+use targetsync_core::model::{
     Account, Answer, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
     SpotRequest, Tags, Target, Write,
 };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::model::{Account, DRAIN_KEY, Keys};
+use targetsync_core::model::{Account, DRAIN_KEY, Keys};
 
 pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
 pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
@@ -135,7 +135,7 @@ mod tests {
     const ROLE: &str = "arn:aws:iam::210987654321:role/net/lend";
 
     fn read(variables: &[(&str, &str)]) -> Result<Settings, String> {
-        Settings::read(crate::sim::tags(variables))
+        Settings::read(targetsync_core::model::tags(variables))
     }
 
     #[test]

@@ -8,9 +8,9 @@ use serde_norway::Value as Yaml;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Handled, Reply, metrics};
-use crate::model::{FaultKind, GroupId};
-use crate::reconcile::Trigger;
-use crate::sim::{Action, Sim};
+use targetsync_core::model::{FaultKind, GroupId};
+use targetsync_engine::reconcile::Trigger;
+use targetsync_sim::{Action, Sim};
 
 const MINUTES: usize = 45;
 

@@ -15,9 +15,9 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::{self, GateRequest, seconds};
 use super::{Handled, failure, reply};
-use crate::cloud::Operator;
-use crate::model::{Answer, InstanceId};
-use crate::reconcile::{Reconciler, Report};
+use targetsync_core::model::{Answer, InstanceId};
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::reconcile::{Reconciler, Report};
 
 const PROPERTIES: [&str; 4] = ["Instance", "Timeout", "ServiceToken", "ServiceTimeout"];
 /// The physical ID after a failed `Create`. It is no instance's, so the `Delete` of the rollback drains nothing.

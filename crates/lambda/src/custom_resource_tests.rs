@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Handled, handle};
-use crate::model::{FaultKind, GroupId, InstanceId};
-use crate::sim::{Action, Sim};
+use targetsync_core::model::{FaultKind, GroupId, InstanceId};
+use targetsync_sim::{Action, Sim};
 
 const FUNCTION_TIME: Duration = Duration::from_secs(900);
 

@@ -8,11 +8,11 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::failure;
-use crate::cloud::Operator;
-use crate::gate::{DrainRequest, Gate, GateError, LONGEST_DRAIN, Lasts, ReadyRequest};
-use crate::model::{InstanceId, Selector};
-use crate::plan::Until;
-use crate::reconcile::{Reconciler, Report};
+use targetsync_core::judge::Until;
+use targetsync_core::model::{InstanceId, Selector};
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::gate::{DrainRequest, Gate, GateError, LONGEST_DRAIN, Lasts, ReadyRequest};
+use targetsync_engine::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
 const FIELDS: [&str; 8] = ["action", "instances", "groups", "timeout", "for", "allow_no_group", "dry_run", "tf"];

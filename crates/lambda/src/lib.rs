@@ -6,6 +6,7 @@ mod custom_resource;
 #[cfg(test)]
 mod custom_resource_tests;
 mod gate;
+mod log;
 mod metrics;
 mod payload;
 mod reply;
@@ -19,16 +20,14 @@ use aws_lambda_events::sqs::SqsBatchResponse;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
+pub use self::log::log_to;
 use self::payload::Payload;
 use self::reply::Reply;
 pub use self::reply::Summary;
-use crate::cloud::{Cloud, Connection, Operator};
-use crate::reconcile::{Cause, Reconciler, Report, Trigger};
-use crate::settings::Settings;
-use crate::text::InertLog;
+use targetsync_engine::cloud::{Cloud, Connection, Operator};
+use targetsync_engine::reconcile::{Cause, Reconciler, Report, Trigger};
+use targetsync_engine::settings::Settings;
 
 /// Kept back from the deadline to write the reply, which can be megabytes on a fraction of a core.
 const TIME_TO_REPLY: Duration = Duration::from_millis(1500);
@@ -73,14 +72,6 @@ async fn start<C: Connection>(connect: impl AsyncFnOnce() -> Result<C, String>) 
         handled.reply
     });
     lambda_runtime::run(handler).await.map_err(|error| error.to_string())
-}
-
-/// One JSON object a line. The runtime's span adds the request ID.
-pub fn log_to<W: std::io::Write + 'static>(stream: fn() -> W) {
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::INFO);
-    let filter = ours.with_target("lambda_runtime", LevelFilter::INFO).with_default(LevelFilter::ERROR);
-    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_target(false);
-    tracing_subscriber::registry().with(filter).with(lines.with_writer(move || InertLog(stream()))).init();
 }
 
 pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, deadline: Instant) -> Handled {

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::Handled;
-use crate::settings::Settings;
+use targetsync_engine::settings::Settings;
 
 const NAMESPACE: &str = "targetsync";
 

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::custom_resource::{self, CustomResource};
 use super::gate::{self, GateRequest};
-use crate::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
-use crate::reconcile::Trigger;
-use crate::settings::{EVENTS, Settings};
+use targetsync_core::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
+use targetsync_engine::reconcile::Trigger;
+use targetsync_engine::settings::{EVENTS, Settings};
 
 const NO_DRY_RUN_IN_A_QUEUE: &str = "a batch's events are planned together, so dry_run works only on one event alone";
 

@@ -5,8 +5,8 @@ use lambda_runtime::Diagnostic;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::reconcile::{ChangeEntry, ProblemEntry, Report};
-use crate::text::inert_json;
+use targetsync_core::text::inert_json;
+use targetsync_engine::reconcile::{ChangeEntry, ProblemEntry, Report};
 
 /// For both lists together. Lambda refuses a reply over 6 MB.
 const LIST_BYTES: usize = 5_000_000;

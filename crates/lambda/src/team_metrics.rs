@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use serde_json::Value;
 
 use super::metrics::line;
-use crate::model::Team;
-use crate::reconcile::Report;
+use targetsync_core::model::Team;
+use targetsync_engine::reconcile::Report;
 
 /// Each is billed as another metric, and anyone who can tag an instance can invent one.
 const MOST_TEAMS: usize = 50;
@@ -47,9 +47,9 @@ fn dimension(team: &Team) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{FLOOR_KEY, TEAM_KEY};
-    use crate::reconcile::Trigger;
-    use crate::sim::{Action, Sim};
+    use targetsync_core::model::{FLOOR_KEY, TEAM_KEY};
+    use targetsync_engine::reconcile::Trigger;
+    use targetsync_sim::{Action, Sim};
 
     fn counts(report: &Report) -> BTreeMap<String, u64> {
         let count = |line: &Value| (line["Team"].as_str().unwrap().into(), line["SweepProblems"].as_u64().unwrap());
@@ -80,7 +80,7 @@ mod tests {
         assert_eq!(counts(&sim.sweep().await), expected);
         assert_eq!(counts(&sim.run(&[Trigger::Plan]).await), [].into(), "a plan must silence no alarm");
 
-        sim.world().weather.broken = Some((Action::Targets, Some(web), crate::model::FaultKind::Denied));
+        sim.world().weather.broken = Some((Action::Targets, Some(web), targetsync_core::model::FaultKind::Denied));
         assert_eq!(counts(&sim.sweep().await), expected, "one group's failure hides no team's problem");
     }
 

@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{EventKind, FaultKind, InstanceEvent};
-use crate::sim::{Action, Sim};
+use targetsync_core::model::{EventKind, FaultKind, InstanceEvent};
+use targetsync_sim::{Action, Sim};
 
 fn summary(trigger: &Trigger) -> String {
     match trigger {
@@ -37,7 +37,7 @@ async fn invoke(sim: &Sim, event: Value) -> Handled {
 
 #[test]
 fn every_sample_event_is_understood() {
-    let samples = std::fs::read_dir("events").unwrap().map(|entry| {
+    let samples = std::fs::read_dir("../../events").unwrap().map(|entry| {
         let path = entry.unwrap().path();
         let meaning = match payload::read(&std::fs::read_to_string(&path).unwrap()).unwrap() {
             Payload::Event { trigger, .. } | Payload::Sweep(trigger) => summary(&trigger),
@@ -47,7 +47,7 @@ fn every_sample_event_is_understood() {
         };
         (path.file_stem().unwrap().to_str().unwrap().to_owned(), meaning)
     });
-    let expected = crate::sim::tags(&[
+    let expected = targetsync_core::model::tags(&[
         ("classic-tagged", "group site"),
         ("custom-resource", "ready 1"),
         ("drain", "ready 0, drain 1"),
@@ -153,7 +153,7 @@ proptest! {
         ][..]),
         damage in any_json(),
     ) {
-        let mut event: Value = serde_json::from_slice(&std::fs::read(format!("events/{sample}.json")).unwrap()).unwrap();
+        let mut event: Value = serde_json::from_slice(&std::fs::read(format!("../../events/{sample}.json")).unwrap()).unwrap();
         if let Some(field) = event.pointer_mut(place) {
             *field = damage;
         }

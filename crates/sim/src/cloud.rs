@@ -11,11 +11,11 @@ use super::lending::lender_of;
 use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
-use crate::cloud::{Cloud, Instances, Operator, Page, Requests, TagWrite};
-use crate::model::{
+use targetsync_core::model::{
     Account, Answer, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface, Lifecycle,
     Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, Tags, Target, Write,
 };
+use targetsync_engine::cloud::{Cloud, Instances, Operator, Page, Requests, TagWrite};
 
 /// One execution environment's connection to the world.
 pub struct Client {

@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
 use super::world::DRAIN_TIME;
-use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
-use crate::model::{FLOOR_KEY, InstanceId, State};
-use crate::plan::Until;
+use targetsync_core::judge::Until;
+use targetsync_core::model::{FLOOR_KEY, InstanceId, State};
+use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
 
 /// The gate function's timeout.
 const GATE_TIME: Duration = Duration::from_secs(900);

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::story::Story;
 use super::world::{ACCOUNT, World};
-use crate::model::{ACCOUNT_KEY, Family, FaultKind, GroupId, Kind};
+use targetsync_core::model::{ACCOUNT_KEY, Family, FaultKind, GroupId, Kind};
 
 pub const LENDER: &str = "210987654321";
 /// It borrows too, from the lender and from us.

@@ -1,5 +1,8 @@
 //! An in-memory cloud on a virtual clock, and the tests that run the real reconciler against it.
 
+// It is all test code, though other crates' tests use it as a library.
+#![allow(clippy::unwrap_used, clippy::new_without_default)]
+
 #[cfg(test)]
 mod cases;
 mod cloud;
@@ -24,24 +27,19 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::cloud::Client;
-#[cfg(test)]
 pub use self::lending::LENDER;
 use self::oracle::Told;
 pub use self::weather::Action;
 pub use self::world::{Request, World, ZONES};
-use crate::model::{EventKind, InstanceId, Keys, State, Tags};
-use crate::reconcile::{Reconciler, Report, Trigger};
-use crate::settings::Settings;
+use targetsync_core::model::{EventKind, InstanceId, Keys, State, tags};
+use targetsync_engine::reconcile::{Reconciler, Report, Trigger};
+use targetsync_engine::settings::Settings;
 
 /// The one key by which a group may select.
 pub const ROLE: &str = "Role";
 pub const MAINTENANCE_LEAD: Duration = Duration::from_secs(120);
 /// What a run has of the template's timeout.
 const RUN_TIME: Duration = Duration::from_millis(53_500);
-
-pub fn tags(pairs: &[(&str, &str)]) -> Tags {
-    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
-}
 
 /// A world and one warm function. Needs a paused tokio clock.
 pub struct Sim {

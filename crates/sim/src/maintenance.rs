@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::MAINTENANCE_LEAD;
 use super::story::Story;
 use super::world::{DRAIN_TIME, Machine};
-use crate::model::{InstanceId, State};
+use targetsync_core::model::{InstanceId, State};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 use super::Sim;
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
-use crate::gate::{Crew, News, Roll, WorkError};
-use crate::model::{InstanceId, State};
+use targetsync_core::model::{InstanceId, State};
+use targetsync_engine::gate::{Crew, News, Roll, WorkError};
 
 /// The oracle judges the roll's word when work begins on an instance, and when the roll is through with it.
 struct Workers<'a> {

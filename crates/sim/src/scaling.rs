@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::story::Story;
 use super::world::{Machine, SCALING_GROUP};
-use crate::model::{DRAIN_HOOK, EventKind, InstanceId, State};
+use targetsync_core::model::{DRAIN_HOOK, EventKind, InstanceId, State};
 
 impl Story {
     fn any_in_service(&self) -> Option<InstanceId> {

@@ -11,7 +11,7 @@ use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;
 use super::{Action, Sim};
-use crate::model::{DRAIN_KEY, FaultKind, GroupId, REJOIN_KEY};
+use targetsync_core::model::{DRAIN_KEY, FaultKind, GroupId, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
 

@@ -9,11 +9,11 @@ use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
 use super::world::{ACCOUNT, DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
 use super::{MAINTENANCE_LEAD, ROLE};
-use crate::model::{
+use targetsync_core::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,
     LABELS_KEY, MODE_KEY, READY_KEY, REJOIN_KEY, SELECT_KEY, State, ZONE_FLOOR_KEY,
 };
-use crate::reconcile::Trigger;
+use targetsync_engine::reconcile::Trigger;
 
 const ENTRIES: [&str; 13] = [
     "web",

@@ -13,8 +13,8 @@ use super::oracle::Oracle;
 use super::weather::Weather;
 use super::world::{DRAIN_TIME, WARM_UP, World};
 use super::{Client, Sim};
-use crate::model::{Family, Kind, LABELS_KEY, State, ZONE_FLOOR_KEY};
-use crate::reconcile::{Report, Trigger};
+use targetsync_core::model::{Family, Kind, LABELS_KEY, State, ZONE_FLOOR_KEY};
+use targetsync_engine::reconcile::{Report, Trigger};
 
 const STEPS: usize = 30;
 const RUNS_AT_ONCE: usize = 4;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::world::World;
-use crate::model::{Answer, Fault, FaultKind, GroupId, InstanceId};
+use targetsync_core::model::{Answer, Fault, FaultKind, GroupId, InstanceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {

@@ -11,12 +11,12 @@ use tokio::time::Instant;
 use super::lending::lender_of;
 use super::tags;
 use super::weather::{Call, Weather};
-use crate::model::{
+use targetsync_core::model::{
     ACCOUNT_KEY, Answer, Endpoint, EventKind, FLOOR_KEY, Family, Fault, FaultKind, GROUPS_KEY, Group, GroupId, Health,
     Host, Instance, InstanceEvent, InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags,
     Target, Write,
 };
-use crate::reconcile::Trigger;
+use targetsync_engine::reconcile::Trigger;
 
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";

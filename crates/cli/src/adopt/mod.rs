@@ -12,9 +12,9 @@ use super::Context;
 use super::args::{Format, GroupArg};
 use super::lookup::find_all_groups;
 use super::output::{Error, Output};
-use crate::cloud::Operator;
-use crate::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Tags};
-use crate::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Title};
+use targetsync_core::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Tags};
+use targetsync_core::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Title};
+use targetsync_engine::cloud::Operator;
 
 #[derive(Default, Serialize)]
 struct Adoption {

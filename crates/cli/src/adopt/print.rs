@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::{Adoption, Retag};
-use crate::cli::Context;
-use crate::cli::output::Error;
-use crate::cloud::Operator;
-use crate::model::Group;
-use crate::text::{inert, inert_hcl, inert_json};
+use crate::Context;
+use crate::output::Error;
+use targetsync_core::model::Group;
+use targetsync_core::text::{inert, inert_hcl, inert_json};
+use targetsync_engine::cloud::Operator;
 
 pub fn terraform(adoption: &Adoption, adopted: &[&Group]) -> Result<String, Error> {
     let advice = "# Where Terraform manages the instance, put each key and value in its own `tags` instead:\n\

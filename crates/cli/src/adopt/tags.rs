@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Directory, Group, Keys, Selector, Tags, read_entries};
-use crate::plan::Candidate;
+use targetsync_core::model::{Directory, Group, Keys, Selector, Tags, read_entries};
+use targetsync_core::plan::Candidate;
 
 /// EC2's limits on a tag.
 const LONGEST_KEY: usize = 128;

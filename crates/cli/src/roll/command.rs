@@ -6,9 +6,9 @@ use std::process::Stdio;
 use futures_util::future::join_all;
 
 use super::terraform::TerraformPlan;
-use crate::cli::progress::Progress;
-use crate::gate::{Crew, News, WorkError};
-use crate::model::{DRAIN_KEY, InstanceId};
+use crate::progress::Progress;
+use targetsync_core::model::{DRAIN_KEY, InstanceId};
+use targetsync_engine::gate::{Crew, News, WorkError};
 
 pub const PLACEHOLDER: &str = "{}";
 /// Without our key in it, an apply would take the drain tag for drift, and delete it.

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::terraform::TerraformPlan;
-use crate::cli::args::RollArgs;
-use crate::cli::lookup::{check_lenders, distinct, find_all_groups, find_instances, identify_all};
-use crate::cli::output::{Error, Note, count};
-use crate::cloud::Cloud;
-use crate::model::{Directory, InstanceId};
-use crate::plan::{Candidate, Entrant, Hold, ProblemKind, Verdict, batches, lasting_hold};
-use crate::reconcile::Inspector;
+use crate::args::RollArgs;
+use crate::lookup::{check_lenders, distinct, find_all_groups, find_instances, identify_all};
+use crate::output::{Error, Note, count};
+use targetsync_core::model::{Directory, InstanceId};
+use targetsync_core::plan::{Candidate, Entrant, Hold, ProblemKind, Verdict, batches, lasting_hold};
+use targetsync_engine::cloud::Cloud;
+use targetsync_engine::reconcile::Inspector;
 
 pub struct Fleet {
     pub candidates: Vec<Rc<Candidate>>,

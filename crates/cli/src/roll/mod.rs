@@ -18,9 +18,9 @@ use super::drain::{refuse_in_a_dry_run, targets_in_other_peoples_groups};
 use super::output::{Error, Output};
 use super::progress::Progress;
 use super::{Context, far_deadline};
-use crate::cloud::Operator;
-use crate::gate::{Halt, Outcome, Roll};
-use crate::model::{Drain, InstanceId};
+use targetsync_core::model::{Drain, InstanceId};
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::gate::{Halt, Outcome, Roll};
 
 pub async fn run<C: Operator>(context: &Context<'_, C>, args: &RollArgs, as_json: bool) -> Result<Output, Error> {
     let Context { reconciler, inspector, stack, .. } = context;

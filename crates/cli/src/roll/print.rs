@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::command::Command;
 use super::fleet::Fleet;
-use crate::cli::output::{BAD, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
-use crate::cli::sweep::problem_lines;
-use crate::gate::Outcome;
-use crate::model::{Drain, InstanceId};
-use crate::plan::Problem;
-use crate::reconcile::ProblemEntry;
-use crate::text::inert;
+use crate::output::{BAD, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
+use crate::sweep::problem_lines;
+use targetsync_core::model::{Drain, InstanceId};
+use targetsync_core::plan::Problem;
+use targetsync_core::text::inert;
+use targetsync_engine::gate::Outcome;
+use targetsync_engine::reconcile::ProblemEntry;
 
 /// The JSON has them all.
 const ADDRESSES_SHOWN: usize = 10;

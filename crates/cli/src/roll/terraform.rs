@@ -8,9 +8,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::cli::output::Error;
-use crate::cli::text_file::TextFile;
-use crate::model::InstanceId;
+use crate::output::Error;
+use crate::text_file::TextFile;
+use targetsync_core::model::InstanceId;
 
 const LARGEST_PLAN: usize = 1 << 30;
 const HOW_TO_MAKE_ONE: &str = "terraform plan -out=plan && terraform show -json plan > plan.json";

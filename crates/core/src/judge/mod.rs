@@ -27,8 +27,8 @@ pub use self::goal::{DrainKind, DrainTerms, Goal, ReadyTerms, Until};
 pub use self::look::{Depth, Listing, Look, LookNeed};
 pub use self::streak::Streaks;
 pub use self::turn::{Step, Turn};
-use super::{Absence, Change, Departure, Problem, ProblemKind};
 use crate::model::{Drain, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle, Readiness, State, Write};
+use crate::plan::{Absence, Change, Departure, Problem, ProblemKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {

@@ -8,7 +8,6 @@ use super::{Answer, *};
 use crate::model::*;
 use crate::plan::tests::{at, group, instance, listed};
 use crate::plan::{Candidate, Facts, Lookup};
-use crate::sim::tags;
 
 const NOW: u64 = 10_000;
 const TAG: &str = "1970-01-01T04:00:00Z";

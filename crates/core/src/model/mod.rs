@@ -24,11 +24,9 @@ pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
 pub use fault::{Answer, Fault, FaultKind};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
-#[cfg_attr(not(test), allow(unused_imports))]
-pub use keys::GROUPS_KEY;
 pub use keys::{
-    ACCOUNT_KEY, ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY,
-    REJOIN_KEY, SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
+    ACCOUNT_KEY, ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, GROUPS_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey,
+    READY_KEY, REJOIN_KEY, SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
 };
 pub use loan::{Account, NotOurs};
 pub use maintenance::{Maintenance, ScheduledEvent};
@@ -40,6 +38,10 @@ pub use target::{Endpoint, Health, Host, Registration, Target, Write};
 pub use team::Team;
 
 pub type Tags = std::collections::BTreeMap<String, String>;
+
+pub fn tags(pairs: &[(&str, &str)]) -> Tags {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
 
 /// A tag's value as it was read or, if it cannot be read, as it was typed.
 pub type Typed<T> = Result<T, String>;

@@ -48,7 +48,7 @@ impl Selection {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sim::tags;
+    use crate::model::tags;
 
     fn read(text: &str) -> Result<Selection, BadSelection> {
         Selection::read(text, &["Role".into(), "Env".into()].into())

@@ -49,7 +49,7 @@ impl Tagging {
 mod tests {
     use super::*;
     use crate::model::GROUPS_KEY;
-    use crate::sim::tags;
+    use crate::model::tags;
 
     #[test]
     fn own_keys_win_over_the_requests_one_kind_at_a_time() {

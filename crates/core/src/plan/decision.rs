@@ -15,9 +15,9 @@ pub struct Decision {
     pub elb_reason: Option<Box<str>>,
     pub instance: Option<InstanceId>,
     /// False where a read of the whole group could show that the target is not ours to judge so.
-    pub(super) is_conclusive: bool,
+    pub(crate) is_conclusive: bool,
     /// A departure that would be held if an instance that is not listed yet were on its way in.
-    pub(super) would_wait_for_a_newcomer: bool,
+    pub(crate) would_wait_for_a_newcomer: bool,
     pub verdict: Verdict,
 }
 
@@ -126,7 +126,7 @@ impl Reason {
 }
 
 impl Verdict {
-    pub(super) fn held(hold: Hold) -> Self {
+    pub(crate) fn held(hold: Hold) -> Self {
         Self::Problem(ProblemKind::Held(hold))
     }
 
@@ -137,7 +137,7 @@ impl Verdict {
 
 impl Decision {
     /// Whether it stands only if the snapshot had the instance of every target in the group.
-    pub(super) fn needs_whole_group(&self) -> bool {
+    pub(crate) fn needs_whole_group(&self) -> bool {
         match self.verdict {
             Verdict::Change(Reason::Departure(_)) => !self.is_conclusive,
             // An instance in another VPC asks for an address that may be inside this one, and so another's.

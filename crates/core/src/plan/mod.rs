@@ -1,24 +1,22 @@
-//! The planner: what has been read goes in; changes, problems and further needs come out. No I/O, clock or logging.
+//! The planner: what has been read goes in; changes, problems and further needs come out.
 
 mod audit;
 mod candidate;
-mod claim;
+pub(crate) mod claim;
 mod decision;
 mod evidence;
 mod facts;
 mod floor;
 mod group;
-#[path = "../judge/mod.rs"]
-mod judge;
 mod lenders;
 mod owner;
 mod problem;
 mod roll;
 mod scope;
 mod status;
-mod successor;
+pub(crate) mod successor;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod whose;
 mod wording;
 mod zones;
@@ -31,10 +29,6 @@ pub use decision::{Absence, Arrival, Change, Decision, Departure, Reason, Remova
 pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide, spread};
-pub use judge::{
-    AfterWork, Answer, Census, Depth, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Listing, Look,
-    LookNeed, Proof, ReadyTerms, Refusal, Release, Step, Streaks, Turn, Until, Wait, judge,
-};
 pub use owner::{Owner, Owners, Title};
 pub use problem::{Hold, Problem, ProblemKind};
 pub use roll::{Entrant, batches, lasting_hold};

@@ -4,7 +4,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::*;
 use crate::model::*;
-use crate::sim::tags;
 
 const HEALTHY: Health = Health::Healthy;
 

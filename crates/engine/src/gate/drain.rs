@@ -9,11 +9,12 @@ use tokio::time::Instant;
 use super::tag::Claims;
 use super::{Gate, GateError, Passed};
 use crate::cloud::Operator;
-use crate::model::{Answer, Drain, FaultKind, GroupId, InstanceId};
-use crate::plan::{
-    self, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, LONGEST_DELAY, Proof, Step, Turn, Until, Wait,
-};
 use crate::reconcile::{Inspector, Sighting};
+use targetsync_core::judge::{
+    self, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Proof, Step, Turn, Until, Wait,
+};
+use targetsync_core::model::{Answer, Drain, FaultKind, GroupId, InstanceId};
+use targetsync_core::plan::LONGEST_DELAY;
 
 /// What a drain lasts by default, beyond its groups' deregistration delay: time for a reboot or a patch.
 pub(super) const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
@@ -109,7 +110,7 @@ impl<C: Operator> Gate<'_, C> {
     /// Tells whether anything was set going.
     async fn take_step(&mut self, drain: &mut Progress, sighting: &Sighting) -> Answer<bool> {
         let judgement = &sighting.judgement;
-        let plan::Answer::Wait(waits) = &judgement.answer else { return Ok(false) };
+        let judge::Answer::Wait(waits) = &judgement.answer else { return Ok(false) };
         let step;
         (step, drain.turn) = drain.turn.next(waits, self.reconciler.cloud.now());
         let has_begun = match step {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::model::{DRAIN_KEY, Drain, Fault, InstanceId};
-use crate::plan::Refusal;
+use targetsync_core::judge::Refusal;
+use targetsync_core::model::{DRAIN_KEY, Drain, Fault, InstanceId};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{stop}{tags_left}")]

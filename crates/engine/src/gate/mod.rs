@@ -23,9 +23,10 @@ use self::polling::Polling;
 pub use self::ready::ReadyRequest;
 pub use self::roll::{Crew, Halt, News, Outcome, Roll, WorkError};
 use crate::cloud::Operator;
-use crate::model::{Fault, GroupId, InstanceId};
-use crate::plan::{Answer, Candidate, Change, Goal, Judgement, Proof, Refusal};
 use crate::reconcile::{Cause, Failure, Inspector, Reconciler, Report, Sighting, Watch, log_problem};
+use targetsync_core::judge::{Answer, Goal, Judgement, Proof, Refusal};
+use targetsync_core::model::{Fault, GroupId, InstanceId};
+use targetsync_core::plan::{Candidate, Change};
 
 /// Kept back from a deadline, for a last look and for taking a tag back.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);

@@ -6,9 +6,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Stop;
-use crate::model::{Fault, FaultKind};
-use crate::plan::Wait;
 use crate::reconcile::Sighting;
+use targetsync_core::judge::Wait;
+use targetsync_core::model::{Fault, FaultKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// Each look spends the account's ELB rate, which events need more.

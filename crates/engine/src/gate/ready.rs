@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::{Gate, GateError, Passed};
 use crate::cloud::Operator;
-use crate::model::{Answer, InstanceId, Selector};
-use crate::plan::{self, AfterWork, Census, Goal, ReadyTerms, Until};
 use crate::reconcile::Sighting;
+use targetsync_core::judge::{self, AfterWork, Census, Goal, ReadyTerms, Until};
+use targetsync_core::model::{Answer, InstanceId, Selector};
 
 /// EC2's reads show a start well within this time.
 const READS_LAG_FOR: Duration = Duration::from_secs(15);
@@ -40,7 +40,7 @@ impl<C: Operator> Gate<'_, C> {
             back.extend(ids.iter().filter(|id| sighting.judgement.shows_back(id)).cloned());
             // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
             let (judgement, is_done) =
-                (&sighting.judgement, matches!(sighting.judgement.answer, plan::Answer::Done(_)));
+                (&sighting.judgement, matches!(sighting.judgement.answer, judge::Answer::Done(_)));
             let is_tidy = judgement.due.is_empty() && judgement.releases.is_empty();
             let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&sighting).await };
             if is_done && !is_tidy && !has_tidied && wrote.is_ok() {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Gate;
 use super::drain::TIME_FOR_THE_WORK;
 use crate::cloud::{Operator, TagWrite};
-use crate::model::{Answer, Drain, Fault, InstanceId, State};
+use targetsync_core::model::{Answer, Drain, Fault, InstanceId, State};
 
 const BETWEEN_CHECKS: Duration = Duration::from_secs(60);
 /// A drain is renewed once less than this is left, so that ten checks can fail before it runs out.

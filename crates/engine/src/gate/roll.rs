@@ -11,9 +11,10 @@ use super::drain::TIME_FOR_THE_WORK;
 use super::renewal::Lapse;
 use super::{DrainRequest, Gate, GateError, Interrupt, Lasts, ReadyRequest, Stop, WRITES_WITHIN};
 use crate::cloud::Operator;
-use crate::model::{DRAIN_KEY, Drain, InstanceId};
-use crate::plan::{Answer, Candidate, Census, DrainKind, DrainTerms, Goal, Problem, Until};
 use crate::reconcile::Reconciler;
+use targetsync_core::judge::{Answer, Census, DrainKind, DrainTerms, Goal, Until};
+use targetsync_core::model::{DRAIN_KEY, Drain, InstanceId};
+use targetsync_core::plan::{Candidate, Problem};
 
 /// Work on one batch can take any time, so its gate has no deadline to speak of.
 const NO_DEADLINE: Duration = super::LONGEST_DRAIN;

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 use super::Gate;
 use super::error::TagsLeft;
 use crate::cloud::{IDS_PER_CALL, Operator, TagWrite};
-use crate::model::{Answer, DRAIN_KEY, Drain, InstanceId};
-use crate::plan::Release;
+use targetsync_core::judge::Release;
+use targetsync_core::model::{Answer, DRAIN_KEY, Drain, InstanceId};
 
 /// The command line has no deadline to speak of.
 const LONGEST_TAKE_BACK: Duration = Duration::from_secs(15 * 60);

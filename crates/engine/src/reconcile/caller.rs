@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::backoff::{Backoff, LAST_CALL};
 use super::pace::Pace;
 use crate::cloud::{Cloud, Page};
-use crate::model::{Account, Answer, Fault, FaultKind};
+use targetsync_core::model::{Account, Answer, Fault, FaultKind};
 
 /// Leaves time for a second try after a connection that hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);

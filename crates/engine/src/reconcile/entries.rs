@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::model::{GroupId, InstanceId, Team};
-use crate::plan::{Change, Problem};
+use targetsync_core::model::{GroupId, InstanceId, Team};
+use targetsync_core::plan::{Change, Problem};
 
 /// A change as replies and logs show it.
 #[derive(Serialize)]

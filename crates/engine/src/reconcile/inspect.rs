@@ -9,8 +9,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::caller::Api;
 use super::read::{Fleet, Reader};
 use crate::cloud::{Cloud, Instances};
-use crate::model::{Answer, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
-use crate::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
+use targetsync_core::model::{Answer, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
+use targetsync_core::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
 
 pub(super) const GROUPS_AT_ONCE: usize = 8;
 

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use super::entries::{log_change, log_problem};
 use super::report::{Cause, Failure, Report};
 use super::trigger::{Scope, Sweep};
-use crate::model::{Fault, GroupId, InstanceId, Team};
-use crate::plan::{Change, Plan, Problem, Verdict};
+use targetsync_core::model::{Fault, GroupId, InstanceId, Team};
+use targetsync_core::plan::{Change, Plan, Problem, Verdict};
 
 pub struct Journal<'a> {
     scope: &'a Scope<'a>,

@@ -10,8 +10,9 @@ use futures_util::{StreamExt, stream};
 use super::inspect::GROUPS_AT_ONCE;
 use super::read::{Reader, Since, Unread, batches};
 use crate::cloud::Cloud;
-use crate::model::{Answer, Fault, FaultKind, GroupId, InstanceId, Registration};
-use crate::plan::{Candidate, Depth, Goal, Judgement, Listing, Look, LookNeed, Streaks, judge};
+use targetsync_core::judge::{Depth, Goal, Judgement, Listing, Look, LookNeed, Streaks, judge};
+use targetsync_core::model::{Answer, Fault, FaultKind, GroupId, InstanceId, Registration};
+use targetsync_core::plan::Candidate;
 
 /// By the account that has throttled a read.
 type Throttled = RefCell<BTreeMap<Option<String>, Fault>>;

@@ -36,9 +36,9 @@ pub use self::trigger::{Focus, Trigger};
 pub use self::watch::{Sighting, Watch};
 use self::write::{Refusals, Writer};
 use crate::cloud::Cloud;
-use crate::model::{Fault, FaultKind};
-use crate::plan::Change;
 use crate::settings::Settings;
+use targetsync_core::model::{Fault, FaultKind};
+use targetsync_core::plan::Change;
 
 /// A group needs eight rounds at most, unless its instances change again each time that they are read.
 const MOST_ROUNDS: usize = 12;

@@ -5,8 +5,8 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use super::trigger::Trigger;
-use crate::model::{Fault, GroupId, InstanceEvent, InstanceId, Team};
-use crate::plan::{Change, Problem};
+use targetsync_core::model::{Fault, GroupId, InstanceEvent, InstanceId, Team};
+use targetsync_core::plan::{Change, Problem};
 
 #[derive(Debug, Default)]
 pub struct Report {

@@ -7,8 +7,8 @@ use futures_util::future::try_join;
 
 use super::read::Reader;
 use crate::cloud::Cloud;
-use crate::model::{Answer, Fault, FaultKind, Group, InstanceId, Registration};
-use crate::plan::{Candidate, Evidence, Extent, Need, Plan, Snapshot, plan};
+use targetsync_core::model::{Answer, Fault, FaultKind, Group, InstanceId, Registration};
+use targetsync_core::plan::{Candidate, Evidence, Extent, Need, Plan, Snapshot, plan};
 
 pub struct Task<'a, C> {
     pub reader: Reader<'a, C>,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use crate::model::{Events, GroupId, InstanceEvent, InstanceId, Mode, is_new};
 use crate::settings::Settings;
+use targetsync_core::model::{Events, GroupId, InstanceEvent, InstanceId, Mode, is_new};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trigger {

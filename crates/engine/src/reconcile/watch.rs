@@ -9,8 +9,9 @@ use super::inspect::Inspector;
 use super::looker::Looker;
 use super::read::{Reader, Since};
 use crate::cloud::Cloud;
-use crate::model::{GroupId, InstanceId};
-use crate::plan::{Answer, Candidate, Goal, Judgement, Look, Problem, ProblemKind, Streaks, Wait};
+use targetsync_core::judge::{Answer, Goal, Judgement, Look, Streaks, Wait};
+use targetsync_core::model::{GroupId, InstanceId};
+use targetsync_core::plan::{Candidate, Problem, ProblemKind};
 
 /// After a longer wait, the groups are listed again before the answer is *done*.
 const GROUPS_LAST: Duration = Duration::from_secs(60);

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{blamed, codes};
-use crate::model::{
+use crate::world::{DRAIN_TIME, TWIN_VPC, World};
+use crate::{Action, Request, Sim};
+use targetsync_core::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY,
     MODE_KEY, State,
 };
-use crate::reconcile::{Cause, Trigger};
-use crate::sim::world::{DRAIN_TIME, TWIN_VPC, World};
-use crate::sim::{Action, Request, Sim};
+use targetsync_engine::reconcile::{Cause, Trigger};
 
 fn ip_group(sim: &Sim) -> GroupId {
     sim.world().group_of(Kind::Ip(Family::V4), "web", "exclusive")

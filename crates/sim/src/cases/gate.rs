@@ -6,21 +6,21 @@ use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::codes;
-use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
-use crate::model::{
+use crate::world::{DRAIN_TIME, WARM_UP, ZONES};
+use crate::{Action, Request, Sim, World};
+use targetsync_core::judge::Until;
+use targetsync_core::model::{
     DRAIN_KEY, Drain, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
     ZONE_FLOOR_KEY,
 };
-use crate::plan::Until;
-use crate::sim::world::{DRAIN_TIME, WARM_UP, ZONES};
-use crate::sim::{Action, Request, Sim, World};
+use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
 
 const READY: ReadyRequest = ReadyRequest::GATE;
 const PLAIN: DrainRequest =
     DrainRequest { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_all: false };
 const DESTROY: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
 
-fn gate(sim: &Sim) -> Gate<'_, crate::sim::Client> {
+fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
     Gate::new(&sim.function, None, Instant::now() + Duration::from_secs(900), &|_| ())
 }
 

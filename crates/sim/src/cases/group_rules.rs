@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::codes;
-use crate::model::{
+use crate::world::{DRAIN_TIME, Request};
+use crate::{Action, ROLE, Sim};
+use targetsync_core::model::{
     ADMIT_KEY, DRAIN_KEY, Drain, EventKind, FLOOR_KEY, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, SELECT_KEY, State,
 };
-use crate::reconcile::Trigger;
-use crate::sim::world::{DRAIN_TIME, Request};
-use crate::sim::{Action, ROLE, Sim};
+use targetsync_engine::reconcile::Trigger;
 
 fn group_with(sim: &Sim, mode: &str, key: &str, value: &str) -> GroupId {
     let mut world = sim.world();

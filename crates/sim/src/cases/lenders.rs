@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use crate::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
-use crate::model::{
+use crate::lending::{LENDER, NEIGHBOUR};
+use crate::world::ACCOUNT;
+use crate::{Action, Sim};
+use targetsync_core::judge::Until;
+use targetsync_core::model::{
     ACCOUNT_KEY, EventKind, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, State,
 };
-use crate::plan::Until;
-use crate::reconcile::{Cause, Report};
-use crate::sim::lending::{LENDER, NEIGHBOUR};
-use crate::sim::world::ACCOUNT;
-use crate::sim::{Action, Sim};
+use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use targetsync_engine::reconcile::{Cause, Report};
 
 const OUTAGES: [FaultKind; 3] = [FaultKind::Denied, FaultKind::Passing, FaultKind::OutOfTime];
 
@@ -32,7 +32,7 @@ fn fail(sim: &Sim, lender: &str, how: FaultKind) {
     sim.world().weather.lenders_down.insert(lender.into(), how);
 }
 
-fn gate(sim: &Sim) -> Gate<'_, crate::sim::Client> {
+fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
     Gate::new(&sim.function, Some(Duration::from_secs(400)), Instant::now() + Duration::from_secs(900), &|_| ())
 }
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{blamed, codes};
-use crate::cloud::Cloud;
-use crate::gate::{DrainRequest, Gate, Lasts, ReadyRequest};
-use crate::model::{FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
-use crate::plan::Until;
-use crate::reconcile::Cause;
-use crate::sim::world::DRAIN_TIME;
-use crate::sim::{Action, MAINTENANCE_LEAD, Sim, World};
+use crate::world::DRAIN_TIME;
+use crate::{Action, MAINTENANCE_LEAD, Sim, World};
+use targetsync_core::judge::Until;
+use targetsync_core::model::{FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
+use targetsync_engine::cloud::Cloud;
+use targetsync_engine::gate::{DrainRequest, Gate, Lasts, ReadyRequest};
+use targetsync_engine::reconcile::Cause;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const LAST_DRAIN: DrainRequest =
@@ -26,7 +26,7 @@ fn service(size: usize) -> (Sim, GroupId, Vec<InstanceId>) {
     (sim, web, fleet)
 }
 
-fn gate(sim: &Sim) -> Gate<'_, crate::sim::Client> {
+fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
     Gate::new(&sim.function, None, Instant::now() + Duration::from_secs(900), &|_| ())
 }
 

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use super::world::{DRAIN_TIME, WARM_UP, ZONES};
 use super::{Action, Request, Sim};
-use crate::model::{DRAIN_KEY, EventKind, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
-use crate::reconcile::{Cause, Report, Trigger};
+use targetsync_core::model::{DRAIN_KEY, EventKind, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State};
+use targetsync_engine::reconcile::{Cause, Report, Trigger};
 
 fn codes(report: &Report) -> Vec<&'static str> {
     report.problems.iter().map(|problem| problem.kind.code()).collect()

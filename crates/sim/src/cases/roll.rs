@@ -7,10 +7,10 @@ use futures_util::future::join;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::gate::{Crew, News, Roll, WorkError};
-use crate::model::{DRAIN_KEY, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
-use crate::sim::world::{DRAIN_TIME, WARM_UP};
-use crate::sim::{Action, Sim};
+use crate::world::{DRAIN_TIME, WARM_UP};
+use crate::{Action, Sim};
+use targetsync_core::model::{DRAIN_KEY, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
+use targetsync_engine::gate::{Crew, News, Roll, WorkError};
 
 const MINUTE: Duration = Duration::from_secs(60);
 type Worked = Result<(), WorkError>;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{blamed, codes};
-use crate::cloud::Cloud;
-use crate::model::{
+use crate::world::{DRAIN_TIME, SCALING_GROUP, WARM_UP};
+use crate::{Action, ROLE, Request, Sim, World, ZONES};
+use targetsync_core::model::{
     DRAIN_HOOK, DRAIN_KEY, EventKind, FLOOR_KEY, FaultKind, GROUPS_KEY, GroupId, Instance, InstanceId, SELECT_KEY,
     State, ZONE_FLOOR_KEY,
 };
-use crate::reconcile::{Cause, Trigger};
-use crate::sim::world::{DRAIN_TIME, SCALING_GROUP, WARM_UP};
-use crate::sim::{Action, ROLE, Request, Sim, World, ZONES};
+use targetsync_engine::cloud::Cloud;
+use targetsync_engine::reconcile::{Cause, Trigger};
 
 fn scaled(sim: &Sim, list: Option<&str>, state: &'static str, seated_in: Option<&GroupId>) -> InstanceId {
     let mut world = sim.world();

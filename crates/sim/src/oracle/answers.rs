@@ -3,9 +3,9 @@
 use super::rules::{Fate, Rule};
 use super::tags::Seen;
 use super::view::{Fact, View};
-use crate::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target, Write};
-use crate::sim::lending::{NEIGHBOUR, lender_of};
-use crate::sim::world::{VPC, World};
+use crate::lending::{NEIGHBOUR, lender_of};
+use crate::world::{VPC, World};
+use targetsync_core::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target, Write};
 
 /// What was said about an instance.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]

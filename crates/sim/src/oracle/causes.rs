@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::rules::Fate;
 use super::tags::Seen;
 use super::{Fact, Oracle, Told, View, describe, missing, open_groups};
-use crate::model::{Endpoint, GroupId, Health, InstanceId, Registration, Target, Write};
-use crate::sim::world::World;
+use crate::world::World;
+use targetsync_core::model::{Endpoint, GroupId, Health, InstanceId, Registration, Target, Write};
 
 #[derive(Default)]
 pub struct Causes {
@@ -135,7 +135,7 @@ mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
 
     use super::*;
-    use crate::model::{FLOOR_KEY, Family, GROUPS_KEY, Kind, State};
+    use targetsync_core::model::{FLOOR_KEY, Family, GROUPS_KEY, Kind, State};
 
     #[tokio::test(start_paused = true)]
     async fn an_address_keeps_its_cause_when_its_instance_ends_or_restarts() {

@@ -9,10 +9,10 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::view::{Fact, View};
-use crate::model::{GroupId, InstanceEvent, InstanceId};
-use crate::reconcile::Trigger;
-use crate::sim::lending::{LENDER, lender_of};
-use crate::sim::world::World;
+use crate::lending::{LENDER, lender_of};
+use crate::world::World;
+use targetsync_core::model::{GroupId, InstanceEvent, InstanceId};
+use targetsync_engine::reconcile::Trigger;
 
 /// No run, and no look of a gate's, takes longer.
 const LONGEST_RUN: Duration = Duration::from_secs(60);

@@ -18,9 +18,9 @@ pub use self::tally::Tally;
 pub use self::view::{Fact, View};
 use super::lending::lender_of;
 use super::world::World;
-use crate::model::{Endpoint, GroupId, Health, InstanceId, State, Target, Write};
-use crate::plan::{Hold, Problem, ProblemKind};
-use crate::reconcile::Report;
+use targetsync_core::model::{Endpoint, GroupId, Health, InstanceId, State, Target, Write};
+use targetsync_core::plan::{Hold, Problem, ProblemKind};
+use targetsync_engine::reconcile::Report;
 
 #[derive(Default)]
 pub struct Oracle {

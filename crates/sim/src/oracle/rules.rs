@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::tags::{MISSPELT_ON_GROUP, Seen};
 use super::view::View;
-use crate::model::{Endpoint, Health, Host, Registration, State, Target, Write};
-use crate::sim::world::VPC;
+use crate::world::VPC;
+use targetsync_core::model::{Endpoint, Health, Host, Registration, State, Target, Write};
 
 /// A rule that a write can break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use super::view::View;
-use crate::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
-use crate::sim::lending::lender_of;
-use crate::sim::world::{ACCOUNT, Machine, Request, VPC};
-use crate::sim::{MAINTENANCE_LEAD, ROLE};
+use crate::lending::lender_of;
+use crate::world::{ACCOUNT, Machine, Request, VPC};
+use crate::{MAINTENANCE_LEAD, ROLE};
+use targetsync_core::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
 
 pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
 pub const MISSPELT_ON_GROUP: &str = "targetsync:min-helthy";

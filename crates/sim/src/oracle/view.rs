@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
-use crate::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, ScheduledEvent, State, Tags};
-use crate::sim::world::{Machine, TWIN_VPC, World};
+use crate::world::{Machine, TWIN_VPC, World};
+use targetsync_core::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, ScheduledEvent, State, Tags};
 
 /// What `DescribeInstances` says, less the tags.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use crate::sim::{Action, Sim};
+use crate::{Action, Sim};
 
 const GROUPS_EACH: usize = 20;
 

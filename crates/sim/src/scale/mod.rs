@@ -12,8 +12,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::weather::Call;
 use super::world::DRAIN_TIME;
 use super::{Action, Request, Sim};
-use crate::cloud::{Cloud, Instances};
-use crate::model::{Endpoint, EventKind, FaultKind, GroupId, Host, InstanceId, LABELS_KEY, State, Target, Write};
+use targetsync_core::model::{
+    Endpoint, EventKind, FaultKind, GroupId, Host, InstanceId, LABELS_KEY, State, Target, Write,
+};
+use targetsync_engine::cloud::{Cloud, Instances};
 
 fn spot_fleet(sim: &Sim, size: usize, groups: &str) -> Vec<InstanceId> {
     let fleet = sim.world().fleet(size, groups);

@@ -7,10 +7,10 @@ use futures_util::future::{Either, select};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::gate::{Crew, News, Roll, WorkError};
-use crate::model::{Endpoint, GroupId, Host, InstanceId};
-use crate::sim::world::{DRAIN_TIME, WARM_UP};
-use crate::sim::{Action, Sim};
+use crate::world::{DRAIN_TIME, WARM_UP};
+use crate::{Action, Sim};
+use targetsync_core::model::{Endpoint, GroupId, Host, InstanceId};
+use targetsync_engine::gate::{Crew, News, Roll, WorkError};
 
 const FLEET: usize = 200;
 const BATCH: usize = 10;

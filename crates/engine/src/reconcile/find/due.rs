@@ -6,12 +6,12 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use crate::cloud::Cloud;
-use crate::model::{GroupId, InstanceId, Write};
-use crate::plan::{Candidate, Change};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::Reader;
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
+use targetsync_core::model::{GroupId, InstanceId, Write};
+use targetsync_core::plan::{Candidate, Change};
 
 /// `seen` has the instances that the look has read by their IDs. Any other came from a listing, and is read again.
 pub async fn due_changes<'a, C: Cloud>(

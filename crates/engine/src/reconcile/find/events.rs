@@ -12,12 +12,12 @@ use super::handoff::find_and_work;
 use super::head_start::HeadStarts;
 use super::hooks::{Held, complete_hooks};
 use crate::cloud::{Cloud, IDS_PER_CALL};
-use crate::model::{Fault, FaultKind, InstanceId};
-use crate::plan::{Candidate, Facts, InstanceNeed, Lag, Problem, ProblemKind};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{InstanceReader, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
+use targetsync_core::model::{Fault, FaultKind, InstanceId};
+use targetsync_core::plan::{Candidate, Facts, InstanceNeed, Lag, Problem, ProblemKind};
 
 /// How often a read that may lag is repeated before it is believed.
 const SECOND_LOOKS: usize = 2;

@@ -8,12 +8,12 @@ use futures_util::future::join_all;
 use super::handoff::find_and_work;
 use super::head_start::{GroupRead, HeadStart, HeadStarts, JUST_READ};
 use crate::cloud::{Cloud, GROUPS_PER_CALL};
-use crate::model::{Account, Answer, Directory, GroupId, InstanceId};
-use crate::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Moment, Reader, Since, Unread};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
+use targetsync_core::model::{Account, Answer, Directory, GroupId, InstanceId};
+use targetsync_core::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 
 /// With no more groups than this, all of their tags cost so little that none is taken from before an event.
 const FEW_GROUPS: usize = 2 * GROUPS_PER_CALL;

@@ -13,9 +13,9 @@ use futures_util::future::{LocalBoxFuture, Shared, join, join_all};
 use tokio::time::Instant;
 
 use crate::cloud::Cloud;
-use crate::model::{Answer, GroupId, Registration};
-use crate::plan::{Facts, closed};
 use crate::reconcile::read::{Reader, Unread, batches};
+use targetsync_core::model::{Answer, GroupId, Registration};
+use targetsync_core::plan::{Facts, closed};
 
 /// A read that has waited for longer than this is made again.
 pub const JUST_READ: Duration = Duration::from_secs(1);

@@ -9,14 +9,15 @@ use futures_util::future::join_all;
 use super::groups_of::reconcile_groups_of;
 use super::head_start::HeadStarts;
 use crate::cloud::Cloud;
-use crate::model::{Drain, InstanceId};
-use crate::plan::{Answer, Candidate, DrainKind, DrainTerms, Goal, Problem, ProblemKind, Until};
 use crate::reconcile::caller::Api;
 use crate::reconcile::journal::Journal;
 use crate::reconcile::looker::Looker;
 use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
+use targetsync_core::judge::{Answer, DrainKind, DrainTerms, Goal, Until};
+use targetsync_core::model::{Drain, InstanceId};
+use targetsync_core::plan::{Candidate, Problem, ProblemKind};
 
 /// An instance, and the Auto Scaling group whose hook holds it.
 pub struct Held<'a> {

@@ -3,12 +3,12 @@
 use futures_util::future::join_all;
 
 use crate::cloud::Cloud;
-use crate::model::GroupId;
-use crate::plan::{Problem, ProblemKind};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Reader, batches};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
+use targetsync_core::model::GroupId;
+use targetsync_core::plan::{Problem, ProblemKind};
 
 pub async fn retagged_groups<'a, C: Cloud>(
     reader: Reader<'a, C>,

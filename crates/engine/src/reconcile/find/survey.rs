@@ -6,9 +6,9 @@ use futures_util::future::{join, try_join};
 use tokio::sync::OnceCell;
 
 use crate::cloud::Cloud;
-use crate::model::{Account, Answer, Group, GroupId};
-use crate::plan::{Problem, audit, audit_group};
 use crate::reconcile::read::{Fleet, Reader, Unread};
+use targetsync_core::model::{Account, Answer, Group, GroupId};
+use targetsync_core::plan::{Problem, audit, audit_group};
 
 pub struct Surveyor<'a, C> {
     reader: Reader<'a, C>,

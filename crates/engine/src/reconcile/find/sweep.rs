@@ -11,13 +11,13 @@ use tokio::time::Instant;
 use super::hooks::release_held;
 use super::survey::{Own, Survey, Surveyor};
 use crate::cloud::Cloud;
-use crate::model::{Account, Answer, Directory, FaultKind, Group, GroupId, Team};
-use crate::plan::{Problem, ProblemKind};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 use crate::reconcile::trigger::Sweep;
+use targetsync_core::model::{Account, Answer, Directory, FaultKind, Group, GroupId, Team};
+use targetsync_core::plan::{Problem, ProblemKind};
 
 /// Enough that a few broken groups delay no other; few enough that a write waits only seconds for its turn.
 const GROUPS_AT_ONCE: usize = 16;

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::model::{Account, Answer, Directory, Group, GroupId, LenderRead, Policy};
 use crate::settings::Settings;
+use targetsync_core::model::{Account, Answer, Directory, Group, GroupId, LenderRead, Policy};
 
 /// A point in the order of reads. It tells them apart even on a clock that stands still.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::model::{Group, Host, Interface, Policy, Registration, Selector};
-use crate::plan::Candidate;
+use targetsync_core::model::{Group, Host, Interface, Policy, Registration, Selector};
+use targetsync_core::plan::Candidate;
 
 #[derive(Default)]
 pub struct Fleet {

@@ -11,9 +11,9 @@ use futures_util::{StreamExt, stream};
 use super::cache::{GroupCache, Since};
 use super::lenders::lends_to_itself;
 use crate::cloud::{Cloud, GROUPS_PER_CALL};
-use crate::model::{Answer, Directory, Fault, FaultKind, GroupId, Policy, Registration};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
+use targetsync_core::model::{Answer, Directory, Fault, FaultKind, GroupId, Policy, Registration};
 
 const TAG_CALLS_AT_ONCE: usize = 8;
 /// Beyond this many groups whose tags cannot be read, the fault is ELB's and not theirs.

@@ -13,10 +13,10 @@ use super::fleet::Fleet;
 use super::scaling;
 use super::schedule::{self, Schedule};
 use crate::cloud::{Cloud, IDS_PER_CALL, Instances, Requests};
-use crate::model::{Answer, Fault, FaultKind, Host, Instance, InstanceId, Registration, SpotRequest, Tags};
-use crate::plan::{Candidate, Facts, InstanceNeed, Lookup, Purpose};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
+use targetsync_core::model::{Answer, Fault, FaultKind, Host, Instance, InstanceId, Registration, SpotRequest, Tags};
+use targetsync_core::plan::{Candidate, Facts, InstanceNeed, Lookup, Purpose};
 
 /// How long a Spot warning waits for the list of other reclaims, which only saves writes.
 const RECLAIMS_WITHIN: Duration = Duration::from_secs(2);

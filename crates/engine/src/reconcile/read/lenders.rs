@@ -7,9 +7,9 @@ use futures_util::future::{join_all, try_join};
 use super::cache::Since;
 use super::groups::GroupReader;
 use crate::cloud::Cloud;
-use crate::model::{Account, Answer, Fault, FaultKind, Group};
 use crate::reconcile::caller::Api;
 use crate::settings::GROUP_ROLES;
+use targetsync_core::model::{Account, Answer, Fault, FaultKind, Group};
 
 impl<'a, C: Cloud> GroupReader<'a, C> {
     pub fn lenders(&self) -> impl Iterator<Item = &'a Account> + use<'a, C> {

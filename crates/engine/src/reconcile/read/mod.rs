@@ -18,7 +18,7 @@ pub use instances::{InstanceReader, Listings};
 use super::caller::Caller;
 use super::trigger::Scope;
 use crate::cloud::Cloud;
-use crate::plan::Purpose;
+use targetsync_core::plan::Purpose;
 
 /// One sweep's interval: whatever an outdated label hides, the sweep finds no later.
 const REMEMBER_FOR: Duration = Duration::from_secs(60);

@@ -5,8 +5,8 @@ use std::convert::identity;
 use std::rc::Rc;
 
 use crate::cloud::{Cloud, SCALING_IDS_PER_CALL};
-use crate::model::{Answer, GroupId, Instance, InstanceId, Scaling, State};
 use crate::reconcile::caller::{Api, Caller};
+use targetsync_core::model::{Answer, GroupId, Instance, InstanceId, Scaling, State};
 
 /// One answer for each of the instances, which all carry the name of their Auto Scaling group.
 pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> Answer<Vec<Scaling>> {

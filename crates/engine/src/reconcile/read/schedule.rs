@@ -5,8 +5,8 @@ use std::convert::identity;
 use std::time::Duration;
 
 use crate::cloud::Cloud;
-use crate::model::{Answer, InstanceId, Maintenance};
 use crate::reconcile::caller::{Api, Caller};
+use targetsync_core::model::{Answer, InstanceId, Maintenance};
 
 pub type Schedule = BTreeMap<InstanceId, Vec<Maintenance>>;
 

@@ -11,8 +11,8 @@ use super::caller::{Api, Caller};
 use super::journal::Journal;
 use super::task::{Task, TaskResult};
 use crate::cloud::{Cloud, TARGETS_PER_CALL};
-use crate::model::{Answer, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
-use crate::plan::{Change, Problem, ProblemKind};
+use targetsync_core::model::{Answer, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
+use targetsync_core::plan::{Change, Problem, ProblemKind};
 
 /// A refusal can name 200 targets, and is quoted once for each.
 const LONGEST_QUOTE: usize = 240;

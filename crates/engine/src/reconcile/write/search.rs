@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use crate::model::{Endpoint, Fault, FaultKind, GroupId};
-use crate::plan::Change;
+use targetsync_core::model::{Endpoint, Fault, FaultKind, GroupId};
+use targetsync_core::plan::Change;
 
 /// The most calls in one search, which is under half of a sweep's writes. The next sweep goes on.
 const CALLS: usize = 50;
