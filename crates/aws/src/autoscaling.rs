@@ -3,10 +3,10 @@
 use aws_sdk_autoscaling::types as sdk;
 
 use super::Aws;
-use targetsync_core::model::{Answer, DRAIN_HOOK, GroupId, InstanceId, Lifecycle, ScalingGroup};
+use targetsync_core::model::{CallResult, DRAIN_HOOK, GroupId, InstanceId, Lifecycle, ScalingGroup};
 use targetsync_engine::cloud::Page;
 
-pub async fn groups(aws: &Aws, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>> {
+pub async fn groups(aws: &Aws, names: &[&str], page: Option<String>) -> CallResult<Page<ScalingGroup>> {
     let names = Some(names.iter().map(ToString::to_string).collect());
     let request =
         aws.autoscaling().describe_auto_scaling_groups().set_auto_scaling_group_names(names).set_next_token(page);
@@ -14,7 +14,11 @@ pub async fn groups(aws: &Aws, names: &[&str], page: Option<String>) -> Answer<P
     Ok(Page { items: reply.auto_scaling_groups().iter().filter_map(group).collect(), next: reply.next_token })
 }
 
-pub async fn instances(aws: &Aws, ids: &[InstanceId], page: Option<String>) -> Answer<Page<(InstanceId, Lifecycle)>> {
+pub async fn instances(
+    aws: &Aws,
+    ids: &[InstanceId],
+    page: Option<String>,
+) -> CallResult<Page<(InstanceId, Lifecycle)>> {
     let ids = Some(ids.iter().map(ToString::to_string).collect());
     let request = aws.autoscaling().describe_auto_scaling_instances().set_instance_ids(ids).set_next_token(page);
     let reply = aws.answer("autoscaling:DescribeAutoScalingInstances", request.send().await)?;
@@ -23,14 +27,14 @@ pub async fn instances(aws: &Aws, ids: &[InstanceId], page: Option<String>) -> A
     Ok(Page { items: items.collect(), next: reply.next_token })
 }
 
-pub async fn has_drain_hook(aws: &Aws, group: &str) -> Answer<bool> {
+pub async fn has_drain_hook(aws: &Aws, group: &str) -> CallResult<bool> {
     let request = aws.autoscaling().describe_lifecycle_hooks().auto_scaling_group_name(group);
     let reply = aws.answer("autoscaling:DescribeLifecycleHooks", request.send().await)?;
     let ours = (Some(DRAIN_HOOK), Some("autoscaling:EC2_INSTANCE_TERMINATING"));
     Ok(reply.lifecycle_hooks().iter().any(|hook| (hook.lifecycle_hook_name(), hook.lifecycle_transition()) == ours))
 }
 
-pub async fn complete_drain_hook(aws: &Aws, group: &str, id: &InstanceId) -> Answer<bool> {
+pub async fn complete_drain_hook(aws: &Aws, group: &str, id: &InstanceId) -> CallResult<bool> {
     let request = aws.autoscaling().complete_lifecycle_action().auto_scaling_group_name(group);
     let request =
         request.lifecycle_hook_name(DRAIN_HOOK).instance_id(id.to_string()).lifecycle_action_result("CONTINUE");

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancing::types as sdk;
 
 use super::{Aws, elbv2::PAGE};
-use targetsync_core::model::{Answer, Endpoint, Group, GroupId, Health, Kind, Registration, Tags, Target, Write};
+use targetsync_core::model::{CallResult, Endpoint, Group, GroupId, Health, Kind, Registration, Tags, Target, Write};
 use targetsync_engine::cloud::Page;
 
-pub async fn groups(aws: &Aws, page: Option<String>) -> Answer<Page<Group>> {
+pub async fn groups(aws: &Aws, page: Option<String>) -> CallResult<Page<Group>> {
     let request = aws.classic().describe_load_balancers().page_size(PAGE).set_marker(page);
     let reply = aws.answer("elasticloadbalancing:DescribeLoadBalancers", request.send().await)?;
     let items = reply.load_balancer_descriptions.into_iter().flatten().filter_map(|found| {
@@ -25,7 +25,7 @@ pub async fn groups(aws: &Aws, page: Option<String>) -> Answer<Page<Group>> {
     Ok(Page { items: items.collect(), next: reply.next_marker })
 }
 
-pub async fn tags(aws: &Aws, groups: &[GroupId]) -> Answer<BTreeMap<GroupId, Tags>> {
+pub async fn tags(aws: &Aws, groups: &[GroupId]) -> CallResult<BTreeMap<GroupId, Tags>> {
     let names = groups.iter().map(|id| id.name().to_owned()).collect();
     let request = aws.classic().describe_tags().set_load_balancer_names(Some(names));
     let reply = aws.answer("elasticloadbalancing:DescribeTags", request.send().await)?;
@@ -36,7 +36,7 @@ pub async fn tags(aws: &Aws, groups: &[GroupId]) -> Answer<BTreeMap<GroupId, Tag
     Ok(described.collect())
 }
 
-pub async fn targets(aws: &Aws, name: &str) -> Answer<Vec<Registration>> {
+pub async fn targets(aws: &Aws, name: &str) -> CallResult<Vec<Registration>> {
     let request = aws.classic().describe_instance_health().load_balancer_name(name);
     let reply = aws.answer("elasticloadbalancing:DescribeInstanceHealth", request.send().await)?;
     let registration = |found: &sdk::InstanceState| {
@@ -52,7 +52,7 @@ pub async fn targets(aws: &Aws, name: &str) -> Answer<Vec<Registration>> {
     Ok(reply.instance_states().iter().filter_map(registration).collect())
 }
 
-pub async fn write(aws: &Aws, write: Write, name: &str, targets: &[Target]) -> Answer<()> {
+pub async fn write(aws: &Aws, write: Write, name: &str, targets: &[Target]) -> CallResult<()> {
     let describe = |target: &Target| sdk::Instance::builder().instance_id(target.endpoint.host.to_string()).build();
     let instances = Some(targets.iter().map(describe).collect());
     match write {

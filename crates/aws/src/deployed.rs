@@ -8,7 +8,7 @@ use aws_config::timeout::TimeoutConfig;
 
 use super::Aws;
 use super::lenders::Lender;
-use targetsync_core::model::{Account, Answer, Fault, FaultKind};
+use targetsync_core::model::{Account, CallResult, Fault, FaultKind};
 use targetsync_engine::cloud::{Connection, DeployedFunction};
 
 /// Every command starts with this call, and most can do without it.
@@ -19,7 +19,7 @@ impl Connection for Aws {
         Self { lenders: roles.iter().map(|(account, role)| (account.clone(), Lender::new(role))).collect(), ..self }
     }
 
-    async fn deployed_function(&self, name: &str) -> Answer<DeployedFunction> {
+    async fn deployed_function(&self, name: &str) -> CallResult<DeployedFunction> {
         let config = aws_sdk_lambda::config::Builder::from(&self.config)
             .retry_config(RetryConfig::standard().with_initial_backoff(Duration::from_millis(200)))
             .timeout_config(TimeoutConfig::builder().operation_timeout(GIVE_UP_AFTER).build());

@@ -6,13 +6,13 @@ use std::time::SystemTime;
 use aws_sdk_ec2::types::{self as sdk, Filter};
 
 use super::Aws;
-use targetsync_core::model::{Answer, Instance, Interface, Keys, SpotRequest, State, Tags};
+use targetsync_core::model::{CallResult, Instance, Interface, Keys, SpotRequest, State, Tags};
 use targetsync_engine::cloud::{Instances, Page, Requests};
 
 /// The most that EC2 allows.
 pub(super) const PAGE: i32 = 1000;
 
-pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
+pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) -> CallResult<Page<Instance>> {
     let request = aws.ec2().describe_instances().set_next_token(page);
     let request = match which {
         Instances::WithIds(ids) => request.set_instance_ids(Some(ids.iter().map(ToString::to_string).collect())),
@@ -32,7 +32,7 @@ pub async fn instances(aws: &Aws, which: Instances<'_>, page: Option<String>) ->
     Ok(Page { items: items.collect(), next: reply.next_token })
 }
 
-pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
+pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>) -> CallResult<Page<SpotRequest>> {
     let filters = match which {
         Requests::WithIds(ids) => filter("spot-instance-request-id", ids),
         Requests::OfInstances(ids) => filter("instance-id", ids),
@@ -55,7 +55,7 @@ pub async fn spot_requests(aws: &Aws, which: Requests<'_>, page: Option<String>)
     Ok(Page { items: items.collect(), next: reply.next_token })
 }
 
-pub async fn tags(aws: &Aws, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>> {
+pub async fn tags(aws: &Aws, ids: &[String], page: Option<String>) -> CallResult<Page<(String, String, String)>> {
     let request =
         aws.ec2().describe_tags().set_filters(filter("resource-id", ids)).max_results(PAGE).set_next_token(page);
     let reply = aws.answer("ec2:DescribeTags", request.send().await)?;

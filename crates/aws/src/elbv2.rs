@@ -6,20 +6,20 @@ use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 
 use super::Aws;
 use targetsync_core::model::{
-    Answer, Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported, Write,
+    CallResult, Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported, Write,
 };
 use targetsync_engine::cloud::Page;
 
 /// The most that ELB allows.
 pub(super) const PAGE: i32 = 400;
 
-pub async fn groups(aws: &Aws, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+pub async fn groups(aws: &Aws, lender: Option<&str>, page: Option<String>) -> CallResult<Page<Group>> {
     let send = async |elb: &Client| elb.describe_target_groups().page_size(PAGE).set_marker(page).send().await;
     let reply = aws.call_elbv2(lender, "elasticloadbalancing:DescribeTargetGroups", send).await?;
     Ok(Page { items: reply.target_groups.into_iter().flatten().filter_map(group).collect(), next: reply.next_marker })
 }
 
-pub async fn tags(aws: &Aws, groups: &[GroupId]) -> Answer<BTreeMap<GroupId, Tags>> {
+pub async fn tags(aws: &Aws, groups: &[GroupId]) -> CallResult<BTreeMap<GroupId, Tags>> {
     let arns = groups.iter().filter_map(GroupId::arn).map(str::to_owned).collect();
     let send = async |elb: &Client| elb.describe_tags().set_resource_arns(Some(arns)).send().await;
     let reply =
@@ -31,13 +31,13 @@ pub async fn tags(aws: &Aws, groups: &[GroupId]) -> Answer<BTreeMap<GroupId, Tag
     Ok(described.collect())
 }
 
-pub async fn targets(aws: &Aws, account: Option<&str>, arn: &str) -> Answer<Vec<Registration>> {
+pub async fn targets(aws: &Aws, account: Option<&str>, arn: &str) -> CallResult<Vec<Registration>> {
     let send = async |elb: &Client| elb.describe_target_health().target_group_arn(arn).send().await;
     let reply = aws.call_elbv2(account, "elasticloadbalancing:DescribeTargetHealth", send).await?;
     Ok(reply.target_health_descriptions().iter().filter_map(registration).collect())
 }
 
-pub async fn write(aws: &Aws, account: Option<&str>, write: Write, arn: &str, targets: &[Target]) -> Answer<()> {
+pub async fn write(aws: &Aws, account: Option<&str>, write: Write, arn: &str, targets: &[Target]) -> CallResult<()> {
     let describe = |Target { endpoint, zone }: &Target| {
         let target = sdk::TargetDescription::builder().id(endpoint.host.to_string());
         target.set_port(endpoint.port.map(i32::from)).set_availability_zone(zone.clone()).build()

@@ -11,7 +11,7 @@ use aws_sdk_sts::operation::assume_role::AssumeRoleError;
 
 use super::whole_reply::WholeReply;
 use super::{Aws, faults};
-use targetsync_core::model::{Account, Answer, Fault, FaultKind};
+use targetsync_core::model::{Account, CallResult, Fault, FaultKind};
 
 /// The lender's CloudTrail shows it.
 const SESSION_NAME: &str = "targetsync";
@@ -23,7 +23,7 @@ pub struct Lender {
 }
 
 impl Aws {
-    pub(super) async fn own_account(&self) -> Answer<Account> {
+    pub(super) async fn own_account(&self) -> CallResult<Account> {
         let ask = async || {
             let request = aws_sdk_sts::Client::new(&self.config).get_caller_identity();
             let account = self.answer("sts:GetCallerIdentity", request.send().await)?.account;
@@ -38,7 +38,7 @@ impl Aws {
         account: Option<&str>,
         action: &str,
         send: impl AsyncFnOnce(&Client) -> Result<T, SdkError<E>>,
-    ) -> Answer<T>
+    ) -> CallResult<T>
     where
         E: ProvideErrorMetadata + Error + 'static,
     {

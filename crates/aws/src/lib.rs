@@ -25,7 +25,7 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use self::lenders::Lender;
 use self::whole_reply::WholeReply;
 use targetsync_core::model::{
-    Account, Answer, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
+    Account, CallResult, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
     SpotRequest, Tags, Target, Write,
 };
 use targetsync_engine::cloud::{Cloud, Instances, Page, Requests};
@@ -73,7 +73,7 @@ impl Aws {
     client!(classic, aws_sdk_elasticloadbalancing);
 
     /// `action` is the IAM action that the call needs.
-    fn answer<T, E>(&self, action: &str, result: Result<T, SdkError<E>>) -> Answer<T>
+    fn answer<T, E>(&self, action: &str, result: Result<T, SdkError<E>>) -> CallResult<T>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
@@ -91,27 +91,27 @@ impl Cloud for Aws {
         self.config.region().map_or("", AsRef::as_ref)
     }
 
-    async fn account(&self) -> Answer<Account> {
+    async fn account(&self) -> CallResult<Account> {
         self.own_account().await
     }
 
-    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
+    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> CallResult<Page<Instance>> {
         ec2::instances(self, which, page).await
     }
 
-    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
+    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> CallResult<Page<SpotRequest>> {
         ec2::spot_requests(self, which, page).await
     }
 
-    async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>> {
+    async fn resource_tags(&self, ids: &[String], page: Option<String>) -> CallResult<Page<(String, String, String)>> {
         ec2::tags(self, ids, page).await
     }
 
-    async fn scheduled_events(&self, page: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
+    async fn scheduled_events(&self, page: Option<String>) -> CallResult<Page<(InstanceId, ScheduledEvent)>> {
         maintenance::events(self, page).await
     }
 
-    async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>> {
+    async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> CallResult<Page<ScalingGroup>> {
         autoscaling::groups(self, names, page).await
     }
 
@@ -119,27 +119,27 @@ impl Cloud for Aws {
         &self,
         ids: &[InstanceId],
         page: Option<String>,
-    ) -> Answer<Page<(InstanceId, Lifecycle)>> {
+    ) -> CallResult<Page<(InstanceId, Lifecycle)>> {
         autoscaling::instances(self, ids, page).await
     }
 
-    async fn has_drain_hook(&self, scaling_group: &str) -> Answer<bool> {
+    async fn has_drain_hook(&self, scaling_group: &str) -> CallResult<bool> {
         autoscaling::has_drain_hook(self, scaling_group).await
     }
 
-    async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> Answer<bool> {
+    async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> CallResult<bool> {
         autoscaling::complete_drain_hook(self, scaling_group, id).await
     }
 
-    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> CallResult<Page<Group>> {
         elbv2::groups(self, lender, page).await
     }
 
-    async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>> {
+    async fn classic_balancers(&self, page: Option<String>) -> CallResult<Page<Group>> {
         classic::groups(self, page).await
     }
 
-    async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>> {
+    async fn group_tags(&self, groups: &[GroupId]) -> CallResult<Vec<(GroupId, Tags)>> {
         let mut found = match groups.first() {
             Some(GroupId::Classic(_)) => Box::pin(classic::tags(self, groups)).await?,
             _ => Box::pin(elbv2::tags(self, groups)).await?,
@@ -148,14 +148,14 @@ impl Cloud for Aws {
         Ok(groups.iter().map(|id| (id.clone(), found.remove(id).unwrap_or_default())).collect())
     }
 
-    async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>> {
+    async fn targets(&self, group: &GroupId) -> CallResult<Vec<Registration>> {
         match group {
             GroupId::TargetGroup(arn) => elbv2::targets(self, group.account(), arn).await,
             GroupId::Classic(name) => classic::targets(self, name).await,
         }
     }
 
-    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()> {
+    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()> {
         match group {
             GroupId::TargetGroup(arn) => elbv2::write(self, group.account(), write, arn, targets).await,
             GroupId::Classic(name) => classic::write(self, write, name, targets).await,

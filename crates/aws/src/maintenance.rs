@@ -6,10 +6,10 @@ use aws_sdk_ec2::types as sdk;
 
 use super::Aws;
 use super::ec2::{PAGE, filter};
-use targetsync_core::model::{Answer, InstanceId, ScheduledEvent};
+use targetsync_core::model::{CallResult, InstanceId, ScheduledEvent};
 use targetsync_engine::cloud::Page;
 
-pub async fn events(aws: &Aws, page: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
+pub async fn events(aws: &Aws, page: Option<String>) -> CallResult<Page<(InstanceId, ScheduledEvent)>> {
     let request = aws.ec2().describe_instance_status().set_filters(filter("event.code", &ScheduledEvent::CODES));
     let request = request.include_managed_resources(true).max_results(PAGE).set_next_token(page);
     let reply = aws.answer("ec2:DescribeInstanceStatus", request.send().await)?;

@@ -6,11 +6,11 @@ use aws_sdk_ec2::types::Tag;
 use aws_sdk_elasticloadbalancingv2::Client;
 
 use super::{Aws, presigned, zones};
-use targetsync_core::model::{Answer, DRAIN_KEY, Group, GroupId, InstanceId};
+use targetsync_core::model::{CallResult, DRAIN_KEY, Group, GroupId, InstanceId};
 use targetsync_engine::cloud::{Operator, TagWrite};
 
 impl Operator for Aws {
-    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
+    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()> {
         let ids = Some(ids.iter().map(ToString::to_string).collect());
         let (TagWrite::Set(value) | TagWrite::DeleteIf(value)) = write;
         let tag = Tag::builder().key(DRAIN_KEY).value(value).build();
@@ -21,7 +21,7 @@ impl Operator for Aws {
         }
     }
 
-    async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>> {
+    async fn deregistration_delay(&self, group: &GroupId) -> CallResult<Option<Duration>> {
         let seconds = match group {
             GroupId::TargetGroup(arn) => {
                 let send =
@@ -47,19 +47,19 @@ impl Operator for Aws {
         presigned::is_trusted(url, self.config.endpoint_url())
     }
 
-    async fn put(&self, presigned_url: &str, body: &str) -> Answer<()> {
+    async fn put(&self, presigned_url: &str, body: &str) -> CallResult<()> {
         presigned::put(presigned_url, body).await
     }
 
-    async fn group_crosses_zones(&self, group: &GroupId) -> Answer<Option<bool>> {
+    async fn group_crosses_zones(&self, group: &GroupId) -> CallResult<Option<bool>> {
         zones::group_crosses(self, group).await
     }
 
-    async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool> {
+    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool> {
         zones::balancer_crosses(self, group).await
     }
 
-    async fn balancer_zones(&self, group: &Group) -> Answer<Vec<String>> {
+    async fn balancer_zones(&self, group: &Group) -> CallResult<Vec<String>> {
         zones::of_balancer(self, group).await
     }
 }

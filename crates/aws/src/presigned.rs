@@ -7,7 +7,7 @@ use http::{Request, Uri};
 
 use super::faults::root_cause;
 use super::transport;
-use targetsync_core::model::{Answer, Fault, FaultKind};
+use targetsync_core::model::{CallResult, Fault, FaultKind};
 
 /// Those of the commercial and GovCloud regions, of China, and of the European Sovereign Cloud.
 const DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu"];
@@ -24,7 +24,7 @@ pub fn is_trusted(url: &str, endpoint: Option<&str>) -> bool {
 
 /// It has no content type, since the URL's signature covers none. An answer comes minutes after the last one, so it
 /// gets a connection of its own.
-pub async fn put(url: &str, body: &str) -> Answer<()> {
+pub async fn put(url: &str, body: &str) -> CallResult<()> {
     let fault = |kind, why: String| Fault::new(kind, "AnswerNotSent", format!("CloudFormation got no answer: {why}"));
     let connector = transport::roots(transport::system_bundle).and_then(transport::single_connector);
     let request = Request::put(url).body(SdkBody::from(body)).ok().and_then(|request| request.try_into().ok());

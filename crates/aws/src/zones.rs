@@ -1,11 +1,11 @@
 //! How a load balancer spreads its traffic over zones. Only `status` asks.
 
 use super::Aws;
-use targetsync_core::model::{Answer, Group, GroupId};
+use targetsync_core::model::{CallResult, Group, GroupId};
 
 const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
 
-pub async fn group_crosses(aws: &Aws, group: &GroupId) -> Answer<Option<bool>> {
+pub async fn group_crosses(aws: &Aws, group: &GroupId) -> CallResult<Option<bool>> {
     let Some(arn) = group.arn() else { return Ok(None) };
     let request = aws.elbv2().describe_target_group_attributes().target_group_arn(arn);
     let reply = aws.answer("elasticloadbalancing:DescribeTargetGroupAttributes", request.send().await)?;
@@ -13,7 +13,7 @@ pub async fn group_crosses(aws: &Aws, group: &GroupId) -> Answer<Option<bool>> {
     Ok(setting.and_then(|setting| setting.value()?.parse().ok()))
 }
 
-pub async fn balancer_crosses(aws: &Aws, group: &Group) -> Answer<bool> {
+pub async fn balancer_crosses(aws: &Aws, group: &Group) -> CallResult<bool> {
     let (action, balancer) = ("elasticloadbalancing:DescribeLoadBalancerAttributes", name_of_balancer(group));
     if group.id.arn().is_none() {
         let request = aws.classic().describe_load_balancer_attributes().load_balancer_name(balancer);
@@ -25,7 +25,7 @@ pub async fn balancer_crosses(aws: &Aws, group: &Group) -> Answer<bool> {
     Ok(reply.attributes().iter().all(|each| (each.key(), each.value()) != (Some(CROSS_ZONE), Some("false"))))
 }
 
-pub async fn of_balancer(aws: &Aws, group: &Group) -> Answer<Vec<String>> {
+pub async fn of_balancer(aws: &Aws, group: &Group) -> CallResult<Vec<String>> {
     let (action, balancer) = ("elasticloadbalancing:DescribeLoadBalancers", name_of_balancer(group));
     if group.id.arn().is_none() {
         let request = aws.classic().describe_load_balancers().load_balancer_names(balancer);

@@ -10,7 +10,7 @@ use super::places::{Place, find_places, unmanaged_groups};
 use super::progress::Progress;
 use super::{Context, far_deadline, sweep};
 use targetsync_core::judge::{Ground, Proof, Until};
-use targetsync_core::model::{Answer, Group, Health, InstanceId};
+use targetsync_core::model::{CallResult, Group, Health, InstanceId};
 use targetsync_core::plan::{Candidate, Problem};
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest, WRITES_WITHIN};
@@ -56,7 +56,7 @@ async fn take_out<C: Operator>(gate: &mut Gate<'_, C>, ids: &[InstanceId], args:
 pub async fn targets_in_other_peoples_groups<C: Operator>(
     inspector: &Inspector<'_, C>,
     candidates: &[Rc<Candidate>],
-) -> Answer<Vec<Problem>> {
+) -> CallResult<Vec<Problem>> {
     let directory = inspector.directory().await?;
     let is_not_ours = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| !policy.has_a_key_of_ours);
     let groups = unmanaged_groups(&directory, candidates).filter(is_not_ours);

@@ -10,7 +10,7 @@ use super::places::{Place, find_places, unmanaged_groups};
 use super::trail::Trail;
 use targetsync_core::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
 use targetsync_core::plan::{
-    Candidate, Decision, Owners, Problem, ProblemKind, Verdict, audit_entry, is_searchable, unreadable_rules,
+    Candidate, Decision, Owners, Problem, ProblemKind, Ruling, audit_entry, is_searchable, unreadable_rules,
 };
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
@@ -180,7 +180,7 @@ fn unmanaged(group: &Group, listed: &Registration) -> Row {
 }
 
 fn decided(group: &Group, decision: &Decision) -> Row {
-    let health = if decision.verdict == Verdict::Member { decision.health } else { None };
+    let health = if decision.ruling == Ruling::Member { decision.health } else { None };
     Row {
         entry: None,
         group: Some(group.name().to_owned()),

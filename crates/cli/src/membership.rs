@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
 use targetsync_core::model::{Group, Health};
 use targetsync_core::plan::{
-    Absence, Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Verdict, denied_read,
+    Absence, Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Ruling, denied_read,
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
@@ -29,17 +29,17 @@ pub enum Membership {
 
 impl Membership {
     pub fn of(decision: &Decision) -> Self {
-        match &decision.verdict {
-            Verdict::Member => Self::Member,
-            Verdict::Stranger => Self::Stranger,
-            Verdict::Attached => Self::Unmanaged,
-            Verdict::Waiting | Verdict::Unconfirmed => Self::Pending,
-            Verdict::Change(Reason::Arrival(_)) => Self::Joining,
-            Verdict::Leaving | Verdict::Change(_) => Self::Leaving,
-            Verdict::Problem(kind) if kind.is_hold() => Self::Held,
-            Verdict::Problem(ProblemKind::AutoScalingDenied(_)) => Self::Pending,
-            Verdict::Problem(_) if decision.health.is_some() => Self::Leaving,
-            Verdict::Problem(_) => Self::Out,
+        match &decision.ruling {
+            Ruling::Member => Self::Member,
+            Ruling::Stranger => Self::Stranger,
+            Ruling::Attached => Self::Unmanaged,
+            Ruling::Waiting | Ruling::Unconfirmed => Self::Pending,
+            Ruling::Change(Reason::Arrival(_)) => Self::Joining,
+            Ruling::Leaving | Ruling::Change(_) => Self::Leaving,
+            Ruling::Problem(kind) if kind.is_hold() => Self::Held,
+            Ruling::Problem(ProblemKind::AutoScalingDenied(_)) => Self::Pending,
+            Ruling::Problem(_) if decision.health.is_some() => Self::Leaving,
+            Ruling::Problem(_) => Self::Out,
         }
     }
 
@@ -64,14 +64,14 @@ impl Membership {
 
 /// The planner's reason, where it has a problem or a change that is still to be made.
 pub fn note(decision: &Decision) -> Option<Note> {
-    if let Verdict::Problem(kind) = &decision.verdict {
+    if let Ruling::Problem(kind) = &decision.ruling {
         return Some(kind.into());
     }
-    if decision.verdict == Verdict::Attached {
+    if decision.ruling == Ruling::Attached {
         let reason = "its Auto Scaling group is attached to this group, and registers it here by itself";
         return Some(Note::new("attached", reason, "none is needed: its tags do not remove it from this group"));
     }
-    let reason = decision.verdict.reason()?;
+    let reason = decision.ruling.reason()?;
     let write: &str = reason.write().into();
     let fix = "wait for the next sweep, or run `targetsync sync`; if nothing changes, see the function's log";
     Some(Note::new(reason.code(), format!("a sweep would {write} it: {reason}"), fix))

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::lookup::distinct;
-use targetsync_core::model::{Answer, Directory, Group, InstanceId, Kind, Registration, Unsupported};
+use targetsync_core::model::{CallResult, Directory, Group, InstanceId, Kind, Registration, Unsupported};
 use targetsync_core::plan::{Candidate, Owners, Problem, ProblemKind, closed};
 use targetsync_engine::cloud::Cloud;
 use targetsync_engine::reconcile::Inspector;
@@ -46,7 +46,7 @@ pub async fn find_places<'a, C: Cloud>(
     directory: &'a Directory,
     groups: impl IntoIterator<Item = &'a Group>,
     candidates: &[Rc<Candidate>],
-) -> Answer<Vec<Place<'a>>> {
+) -> CallResult<Vec<Place<'a>>> {
     let (groups, mut places) = (distinct(groups), Vec::new());
     for (&group, targets) in groups.iter().zip(inspector.targets(&groups).await?) {
         let owners = Owners::new(directory, group, candidates.iter().map(Rc::as_ref));

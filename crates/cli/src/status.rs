@@ -13,7 +13,7 @@ use super::membership::{Membership, health_note, no_balancer, note, status_note}
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
 use targetsync_core::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
-use targetsync_core::plan::{Candidate, Decision, Verdict, audit_group, closed};
+use targetsync_core::plan::{Candidate, Decision, Ruling, audit_group, closed};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::View;
@@ -120,7 +120,7 @@ fn keep_the_rows_of(team: &Team, view: &View, rows: &mut Vec<Row>) {
 fn has_spot_members(view: &View) -> bool {
     let spot = view.candidates.iter().filter(|candidate| candidate.instance.spot);
     let spot: BTreeSet<&InstanceId> = spot.map(|candidate| candidate.id()).collect();
-    let members = view.decisions.iter().filter(|decision| decision.verdict == Verdict::Member);
+    let members = view.decisions.iter().filter(|decision| decision.ruling == Ruling::Member);
     members.flat_map(|decision| &decision.instance).any(|id| spot.contains(id))
 }
 
@@ -149,9 +149,9 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         }
     };
     // The standing says enough of a target that Auto Scaling manages. For one that is draining, its instance says why.
-    let cause = |decision: &Decision| match decision.verdict {
-        Verdict::Attached => None,
-        Verdict::Leaving => status_note(candidates.get(decision.instance.as_ref()?)?),
+    let cause = |decision: &Decision| match decision.ruling {
+        Ruling::Attached => None,
+        Ruling::Leaving => status_note(candidates.get(decision.instance.as_ref()?)?),
         _ => note(decision),
     };
     let judged = view.decisions.iter();

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::output::Note;
-use targetsync_core::model::{Answer, Group, ZONE_FLOOR_KEY};
+use targetsync_core::model::{CallResult, Group, ZONE_FLOOR_KEY};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::View;
@@ -54,7 +54,7 @@ pub async fn of<C: Operator>(context: &Context<'_, C>, View { group, spread, .. 
 }
 
 /// A group that no load balancer uses has no traffic to drop.
-async fn crosses_zones<C: Operator>(context: &Context<'_, C>, group: &Group) -> Answer<bool> {
+async fn crosses_zones<C: Operator>(context: &Context<'_, C>, group: &Group) -> CallResult<bool> {
     let (inspector, cloud) = (context.inspector, &context.reconciler.cloud);
     if !group.has_balancer() {
         return Ok(true);

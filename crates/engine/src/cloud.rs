@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use targetsync_core::model::{
-    Account, Answer, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
-    SpotRequest, Tags, Target, Write,
+    Account, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup,
+    ScheduledEvent, SpotRequest, Tags, Target, Write,
 };
 
 /// EC2 refuses more filter values in one call.
@@ -49,34 +49,34 @@ pub trait Cloud {
     fn now(&self) -> SystemTime;
     fn region(&self) -> &str;
     /// Our own. Only a read of a lender asks.
-    async fn account(&self) -> Answer<Account>;
+    async fn account(&self) -> CallResult<Account>;
 
-    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>>;
-    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>>;
+    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> CallResult<Page<Instance>>;
+    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> CallResult<Page<SpotRequest>>;
     /// The tags of instances or Spot requests, as rows of ID, key and value.
-    async fn resource_tags(&self, ids: &[String], page: Option<String>) -> Answer<Page<(String, String, String)>>;
+    async fn resource_tags(&self, ids: &[String], page: Option<String>) -> CallResult<Page<(String, String, String)>>;
     /// Those of every running instance. EC2 cannot filter them by tag.
-    async fn scheduled_events(&self, page: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>>;
+    async fn scheduled_events(&self, page: Option<String>) -> CallResult<Page<(InstanceId, ScheduledEvent)>>;
 
-    async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> Answer<Page<ScalingGroup>>;
+    async fn scaling_groups(&self, names: &[&str], page: Option<String>) -> CallResult<Page<ScalingGroup>>;
     /// Unknown IDs are left out.
     async fn scaling_instances(
         &self,
         ids: &[InstanceId],
         page: Option<String>,
-    ) -> Answer<Page<(InstanceId, Lifecycle)>>;
-    async fn has_drain_hook(&self, scaling_group: &str) -> Answer<bool>;
+    ) -> CallResult<Page<(InstanceId, Lifecycle)>>;
+    async fn has_drain_hook(&self, scaling_group: &str) -> CallResult<bool>;
     /// Returns false if the hook did not hold the instance.
-    async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> Answer<bool>;
+    async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> CallResult<bool>;
 
     /// A lender's or, with `None`, our own. Every other call about a group goes to the account in its ARN.
-    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>>;
-    async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>>;
+    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> CallResult<Page<Group>>;
+    async fn classic_balancers(&self, page: Option<String>) -> CallResult<Page<Group>>;
     /// The groups are all one account's target groups, or all Classic Load Balancers. One missing group fails the call.
-    async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>>;
-    async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>>;
+    async fn group_tags(&self, groups: &[GroupId]) -> CallResult<Vec<(GroupId, Tags)>>;
+    async fn targets(&self, group: &GroupId) -> CallResult<Vec<Registration>>;
     /// One bad target fails the call.
-    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()>;
+    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()>;
 }
 
 #[derive(Clone, Copy)]
@@ -88,19 +88,19 @@ pub enum TagWrite<'a> {
 
 /// The calls that only the gate and the command line make. The role that events and sweeps run under lacks them.
 pub trait Operator: Cloud {
-    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()>;
-    async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>>;
+    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()>;
+    async fn deregistration_delay(&self, group: &GroupId) -> CallResult<Option<Duration>>;
 
     /// Whether a URL is one at which CloudFormation may await an answer.
     fn is_aws_url(&self, url: &str) -> bool;
     /// No fault quotes the URL, which carries its own signature.
-    async fn put(&self, presigned_url: &str, body: &str) -> Answer<()>;
+    async fn put(&self, presigned_url: &str, body: &str) -> CallResult<()>;
 
     /// Whether the group's traffic crosses zones. `None` if it leaves that to its load balancer.
-    async fn group_crosses_zones(&self, group: &GroupId) -> Answer<Option<bool>>;
-    async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool>;
+    async fn group_crosses_zones(&self, group: &GroupId) -> CallResult<Option<bool>>;
+    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool>;
     /// The zones in which the group's load balancer takes requests.
-    async fn balancer_zones(&self, group: &Group) -> Answer<Vec<String>>;
+    async fn balancer_zones(&self, group: &Group) -> CallResult<Vec<String>>;
 }
 
 pub struct DeployedFunction {
@@ -111,7 +111,7 @@ pub struct DeployedFunction {
 /// What a process does once, before it knows its settings.
 pub trait Connection: Operator {
     /// Only the command line asks.
-    async fn deployed_function(&self, name: &str) -> Answer<DeployedFunction>;
+    async fn deployed_function(&self, name: &str) -> CallResult<DeployedFunction>;
     /// Takes each lender's role. None is assumed before a call needs it.
     fn borrowing(self, roles: &BTreeMap<Account, String>) -> Self;
 }

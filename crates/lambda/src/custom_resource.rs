@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::{self, GateRequest, seconds};
 use super::{Handled, failure, reply};
-use targetsync_core::model::{Answer, InstanceId};
+use targetsync_core::model::{CallResult, InstanceId};
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::{Reconciler, Report};
 
@@ -151,7 +151,7 @@ impl CustomResource {
 }
 
 /// Tries until the deadline.
-async fn send<C: Operator>(reconciler: &Reconciler<C>, url: &str, body: &str, deadline: Instant) -> Answer<()> {
+async fn send<C: Operator>(reconciler: &Reconciler<C>, url: &str, body: &str, deadline: Instant) -> CallResult<()> {
     let (cloud, give_up) = (&reconciler.cloud, deadline.min(Instant::now() + LONGEST_ANSWERING));
     loop {
         match reconciler.inspect(give_up, async |calls| calls.unpaced(|| cloud.put(url, body)).await).await {

@@ -12,7 +12,7 @@ use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
 use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
 use targetsync_core::model::{
-    Account, Answer, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface, Lifecycle,
+    Account, CallResult, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface, Lifecycle,
     Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, Tags, Target, Write,
 };
 use targetsync_engine::cloud::{Cloud, Instances, Operator, Page, Requests, TagWrite};
@@ -52,12 +52,12 @@ impl Client {
         &self,
         action: Action,
         groups: &[GroupId],
-        work: impl FnOnce(&mut World) -> Answer<T>,
-    ) -> Answer<T> {
+        work: impl FnOnce(&mut World) -> CallResult<T>,
+    ) -> CallResult<T> {
         self.call_account(groups.first().and_then(lender_of), action, groups, work).await
     }
 
-    fn check_session(&self, world: &World) -> Answer<()> {
+    fn check_session(&self, world: &World) -> CallResult<()> {
         let began = self.session.take().unwrap_or(Instant::now());
         if world.weather.sessions_ended.is_some_and(|end| began < end) {
             return Err(Fault::new(FaultKind::Passing, "ExpiredToken", "the session has ended"));
@@ -71,8 +71,8 @@ impl Client {
         lender: Option<&str>,
         action: Action,
         groups: &[GroupId],
-        work: impl FnOnce(&mut World) -> Answer<T>,
-    ) -> Answer<T> {
+        work: impl FnOnce(&mut World) -> CallResult<T>,
+    ) -> CallResult<T> {
         self.travel().await;
         let in_session = |world: &mut World| {
             lender.map_or(Ok(()), |_| self.check_session(world))?;
@@ -118,7 +118,7 @@ impl Client {
         items: Vec<T>,
         key: fn(&T) -> String,
         token: Option<String>,
-    ) -> Answer<Page<T>> {
+    ) -> CallResult<Page<T>> {
         let (after, page) = (key_before(token.as_deref()), world.page(items, key, token, 1000)?);
         let last = page.next.as_deref().map(|next| key_before(Some(next)));
         let is_covered = |id: String| id > after && last.as_ref().is_none_or(|last| id <= *last);
@@ -129,7 +129,7 @@ impl Client {
         Ok(page)
     }
 
-    fn list_instances(&self, world: &mut World, which: Instances) -> Answer<Vec<Instance>> {
+    fn list_instances(&self, world: &mut World, which: Instances) -> CallResult<Vec<Instance>> {
         let (ids, is_listing) =
             (if let Instances::WithIds(ids) = which { Some(ids) } else { None }, matches!(which, Instances::Tagged(_)));
         if world.weather.in_failed_zone.iter().any(|id| ids.is_none_or(|ids| ids.contains(id))) {
@@ -193,7 +193,7 @@ impl Client {
     }
 
     /// `owner` is an account, or `None` for our Classic Load Balancers.
-    fn list_groups(&self, world: &mut World, owner: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+    fn list_groups(&self, world: &mut World, owner: Option<&str>, page: Option<String>) -> CallResult<Page<Group>> {
         if page.is_none() {
             self.tell(world, Fact::groups(world, owner));
         }
@@ -236,7 +236,7 @@ impl World {
         key: fn(&T) -> String,
         token: Option<String>,
         full: usize,
-    ) -> Answer<Page<T>> {
+    ) -> CallResult<Page<T>> {
         let size = if self.weather.ragged_pages { self.random.usize(..12) } else { full };
         let after = key_before(token.as_deref());
         items.retain(|item| key(item) > after);
@@ -309,11 +309,11 @@ impl Cloud for Client {
         REGION
     }
 
-    async fn account(&self) -> Answer<Account> {
+    async fn account(&self) -> CallResult<Account> {
         self.call(Action::Identity, &[], |_| Ok(ACCOUNT.into())).await
     }
 
-    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> Answer<Page<Instance>> {
+    async fn instances(&self, which: Instances<'_>, page: Option<String>) -> CallResult<Page<Instance>> {
         self.call(Action::Instances, &[], |world| match (self.list_instances(world, which)?, which) {
             (items, Instances::WithIds(_)) => Ok(Page { items, next: None }),
             (items, _) => self.page_of_instances(world, items, |instance| instance.id.to_string(), page),
@@ -321,7 +321,7 @@ impl Cloud for Client {
         .await
     }
 
-    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> Answer<Page<SpotRequest>> {
+    async fn spot_requests(&self, which: Requests<'_>, page: Option<String>) -> CallResult<Page<SpotRequest>> {
         self.told.borrow_mut().has_sought_reclaims |= matches!(which, Requests::Reclaimed);
         self.call(Action::Requests, &[], |world| {
             let found = self.list_requests(world, which);
@@ -330,7 +330,7 @@ impl Cloud for Client {
         .await
     }
 
-    async fn resource_tags(&self, ids: &[String], _: Option<String>) -> Answer<Page<(String, String, String)>> {
+    async fn resource_tags(&self, ids: &[String], _: Option<String>) -> CallResult<Page<(String, String, String)>> {
         let machines: Vec<InstanceId> = ids.iter().map(|id| machine_id(id)).collect();
         self.call(Action::InstanceTags, &[], |world| {
             let (lag, mut items) = (world.lag(), Vec::new());
@@ -349,7 +349,7 @@ impl Cloud for Client {
         .await
     }
 
-    async fn scheduled_events(&self, _: Option<String>) -> Answer<Page<(InstanceId, ScheduledEvent)>> {
+    async fn scheduled_events(&self, _: Option<String>) -> CallResult<Page<(InstanceId, ScheduledEvent)>> {
         self.call(Action::Schedule, &[], |world| {
             self.tell(world, Fact::Schedule(world.schedule.clone()));
             Ok(Page { items: world.schedule.clone().into_iter().collect(), next: None })
@@ -357,7 +357,7 @@ impl Cloud for Client {
         .await
     }
 
-    async fn scaling_groups(&self, _: &[&str], _: Option<String>) -> Answer<Page<ScalingGroup>> {
+    async fn scaling_groups(&self, _: &[&str], _: Option<String>) -> CallResult<Page<ScalingGroup>> {
         self.call(Action::Scaling, &[], |world| {
             let mut instances = self.list_lifecycles(world, None);
             instances.retain(|(_, Lifecycle(state))| !state.starts_with("Warmed:"));
@@ -368,16 +368,20 @@ impl Cloud for Client {
         .await
     }
 
-    async fn scaling_instances(&self, ids: &[InstanceId], _: Option<String>) -> Answer<Page<(InstanceId, Lifecycle)>> {
+    async fn scaling_instances(
+        &self,
+        ids: &[InstanceId],
+        _: Option<String>,
+    ) -> CallResult<Page<(InstanceId, Lifecycle)>> {
         self.call(Action::Scaling, &[], |world| Ok(Page { items: self.list_lifecycles(world, Some(ids)), next: None }))
             .await
     }
 
-    async fn has_drain_hook(&self, _: &str) -> Answer<bool> {
+    async fn has_drain_hook(&self, _: &str) -> CallResult<bool> {
         self.call(Action::Scaling, &[], |_| Ok(true)).await
     }
 
-    async fn complete_drain_hook(&self, _: &str, id: &InstanceId) -> Answer<bool> {
+    async fn complete_drain_hook(&self, _: &str, id: &InstanceId) -> CallResult<bool> {
         self.call(Action::Hook, &[], |world| {
             let is_held = world.machines[id].lifecycle.is_some_and(|state| state.ends_with("Terminating:Wait"));
             if is_held {
@@ -389,16 +393,16 @@ impl Cloud for Client {
         .await
     }
 
-    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> Answer<Page<Group>> {
+    async fn target_groups(&self, lender: Option<&str>, page: Option<String>) -> CallResult<Page<Group>> {
         self.call_account(lender, Action::Groups, &[], |world| self.list_groups(world, lender.or(Some(ACCOUNT)), page))
             .await
     }
 
-    async fn classic_balancers(&self, page: Option<String>) -> Answer<Page<Group>> {
+    async fn classic_balancers(&self, page: Option<String>) -> CallResult<Page<Group>> {
         self.call(Action::Groups, &[], |world| self.list_groups(world, None, page)).await
     }
 
-    async fn group_tags(&self, groups: &[GroupId]) -> Answer<Vec<(GroupId, Tags)>> {
+    async fn group_tags(&self, groups: &[GroupId]) -> CallResult<Vec<(GroupId, Tags)>> {
         assert!((1..=20).contains(&groups.len()) && groups.iter().all(|id| id.account() == groups[0].account()));
         let read = |world: &World, id: &GroupId| {
             let Pool { tags, .. } = world.pools.get(id).ok_or_else(gone)?;
@@ -408,7 +412,7 @@ impl Cloud for Client {
         self.call(Action::GroupTags, groups, |world| groups.iter().map(|id| read(world, id)).collect()).await
     }
 
-    async fn targets(&self, group: &GroupId) -> Answer<Vec<Registration>> {
+    async fn targets(&self, group: &GroupId) -> CallResult<Vec<Registration>> {
         self.call(Action::Targets, std::slice::from_ref(group), |world| {
             let targets = world.listing(world.pools.get(group).ok_or_else(gone)?);
             self.tell(world, Fact::Targets(group.clone(), targets.clone()));
@@ -417,7 +421,7 @@ impl Cloud for Client {
         .await
     }
 
-    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> Answer<()> {
+    async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()> {
         self.call(Action::Write, std::slice::from_ref(group), |world| {
             self.consult(|oracle, told| oracle.check_write(world, told, write, group, targets));
             let written = world.write(write, group, targets);
@@ -432,7 +436,7 @@ impl Cloud for Client {
 }
 
 impl Operator for Client {
-    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
+    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()> {
         let answer = self.call(Action::TagWrite, &[], |world| {
             for id in ids {
                 let current = world.machines[id].tags.get(DRAIN_KEY).cloned();
@@ -449,7 +453,7 @@ impl Operator for Client {
         answer.await
     }
 
-    async fn deregistration_delay(&self, group: &GroupId) -> Answer<Option<Duration>> {
+    async fn deregistration_delay(&self, group: &GroupId) -> CallResult<Option<Duration>> {
         Ok(Some(self.world.borrow().pools.get(group).ok_or_else(gone)?.delay))
     }
 
@@ -457,7 +461,7 @@ impl Operator for Client {
         url.starts_with("https://")
     }
 
-    async fn put(&self, _: &str, body: &str) -> Answer<()> {
+    async fn put(&self, _: &str, body: &str) -> CallResult<()> {
         let record = |world: &mut World| {
             world.answers.push(body.into());
             Ok(())
@@ -465,15 +469,15 @@ impl Operator for Client {
         self.call(Action::Put, &[], record).await
     }
 
-    async fn group_crosses_zones(&self, _: &GroupId) -> Answer<Option<bool>> {
+    async fn group_crosses_zones(&self, _: &GroupId) -> CallResult<Option<bool>> {
         Ok(None)
     }
 
-    async fn balancer_crosses_zones(&self, group: &Group) -> Answer<bool> {
+    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool> {
         Ok(self.world.borrow().pools.get(&group.id).ok_or_else(gone)?.is_cross_zone)
     }
 
-    async fn balancer_zones(&self, _: &Group) -> Answer<Vec<String>> {
+    async fn balancer_zones(&self, _: &Group) -> CallResult<Vec<String>> {
         self.call(Action::Groups, &[], |_| Ok(ZONES.map(String::from).into())).await
     }
 }

@@ -10,7 +10,7 @@ use super::Sim;
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
 use targetsync_core::model::{InstanceId, State};
-use targetsync_engine::gate::{Crew, News, Roll, WorkError};
+use targetsync_engine::gate::{News, Roll, WorkError, Worker};
 
 /// The oracle judges the roll's word when work begins on an instance, and when the roll is through with it.
 struct Workers<'a> {
@@ -43,7 +43,7 @@ impl Workers<'_> {
     }
 }
 
-impl Crew for Workers<'_> {
+impl Worker for Workers<'_> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
         batch.iter().for_each(|id| self.check(Word::Drained, id));
         join_all(batch.iter().map(|id| self.work_on(id))).await

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::world::World;
-use targetsync_core::model::{Answer, Fault, FaultKind, GroupId, InstanceId};
+use targetsync_core::model::{CallResult, Fault, FaultKind, GroupId, InstanceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -114,8 +114,8 @@ impl World {
         action: Action,
         lender: Option<&str>,
         groups: &[GroupId],
-        work: impl FnOnce(&mut World) -> Answer<T>,
-    ) -> Answer<T> {
+        work: impl FnOnce(&mut World) -> CallResult<T>,
+    ) -> CallResult<T> {
         if let Some((_, hook)) = self.weather.before.take_if(|(at, _)| *at == action) {
             hook(self);
         }

@@ -12,9 +12,9 @@ use super::lending::lender_of;
 use super::tags;
 use super::weather::{Call, Weather};
 use targetsync_core::model::{
-    ACCOUNT_KEY, Answer, Endpoint, EventKind, FLOOR_KEY, Family, Fault, FaultKind, GROUPS_KEY, Group, GroupId, Health,
-    Host, Instance, InstanceEvent, InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange, Tags,
-    Target, Write,
+    ACCOUNT_KEY, CallResult, Endpoint, EventKind, FLOOR_KEY, Family, Fault, FaultKind, GROUPS_KEY, Group, GroupId,
+    Health, Host, Instance, InstanceEvent, InstanceId, Kind, MODE_KEY, Registration, ScheduledEvent, State, TagChange,
+    Tags, Target, Write,
 };
 use targetsync_engine::reconcile::Trigger;
 
@@ -360,7 +360,7 @@ impl World {
     }
 
     /// All or nothing, behind the roles' conditions on the group's tags.
-    pub fn write(&mut self, write: Write, id: &GroupId, targets: &[Target]) -> Answer<()> {
+    pub fn write(&mut self, write: Write, id: &GroupId, targets: &[Target]) -> CallResult<()> {
         assert!((1..=200).contains(&targets.len()), "a write of {} targets", targets.len());
         let pool = self.pools.get(id).ok_or_else(gone)?;
         let iam_lags = pool.opted_in.is_some_and(|then| then.elapsed() < self.weather.iam_lag);
@@ -385,7 +385,7 @@ impl World {
         Ok(())
     }
 
-    fn admit(&self, pool: &Pool, targets: &[Target]) -> Answer<()> {
+    fn admit(&self, pool: &Pool, targets: &[Target]) -> CallResult<()> {
         let refuse = |kind, why: &str, is_bad: &dyn Fn(&Target, &Machine) -> bool| {
             let is_bad =
                 |target: &&Target| self.holder(&target.endpoint.host).is_some_and(|(_, found)| is_bad(target, found));

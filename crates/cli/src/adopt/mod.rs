@@ -13,7 +13,7 @@ use super::args::{Format, GroupArg};
 use super::lookup::find_all_groups;
 use super::output::{Error, Output};
 use targetsync_core::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Tags};
-use targetsync_core::plan::{Candidate, InstanceStatus, Owner, Owners, ProblemKind, Title};
+use targetsync_core::plan::{Candidate, InstanceStatus, Owner, Owners, Ownership, ProblemKind};
 use targetsync_engine::cloud::Operator;
 
 #[derive(Default, Serialize)]
@@ -32,7 +32,7 @@ struct Retag {
 }
 
 /// One registration of an instance.
-type Seat<'a> = (&'a Group, &'a Registration);
+type Registered<'a> = (&'a Group, &'a Registration);
 
 pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], format: Format) -> Result<Output, Error> {
     let Context { reconciler, inspector, .. } = context;
@@ -52,23 +52,25 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
     let candidates = inspector.behind(&lists[..adopted.len()]).await?;
 
     let mut adoption = Adoption::default();
-    let mut seats: BTreeMap<&InstanceId, Vec<Seat>> = BTreeMap::new();
+    let mut registered: BTreeMap<&InstanceId, Vec<Registered>> = BTreeMap::new();
     for (&group, targets) in groups.iter().zip(&lists) {
         let owners = Owners::new(&directory, group, candidates.iter().map(AsRef::as_ref));
         for listed in targets {
             match owners.of(&listed.target) {
-                Some(Owner { title: Title::AddressAlone { has_twins: true }, .. }) => adoption.warnings.push(format!(
-                    "instances in several VPCs have {} of {}: tag the right one yourself",
-                    listed.target.endpoint,
-                    group.name()
-                )),
+                Some(Owner { ownership: Ownership::AddressAlone { has_twins: true }, .. }) => {
+                    adoption.warnings.push(format!(
+                        "instances in several VPCs have {} of {}: tag the right one yourself",
+                        listed.target.endpoint,
+                        group.name()
+                    ))
+                }
                 Some(owner) if owner.candidate.is_attached_to(group) == Some(true) => {
                     let (name, scaling) = (group.name(), owner.candidate.instance.scaling_group().unwrap_or_default());
                     adoption.warn_once(format!(
                         "the Auto Scaling group {scaling:?} fills {name} by itself, so its instances need no tag for it"
                     ));
                 }
-                Some(owner) => seats.entry(owner.candidate.id()).or_default().push((group, listed)),
+                Some(owner) => registered.entry(owner.candidate.id()).or_default().push((group, listed)),
                 None if adopted.contains(&group) => adoption.warnings.push(format!(
                     "{} in {} is no instance here, so no tag can keep it",
                     listed.target.endpoint,
@@ -79,8 +81,8 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
         }
     }
     for candidate in &candidates {
-        if let Some(seats) = seats.get(candidate.id()) {
-            adoption.add(candidate, seats, &groups, &directory, &reconciler.settings.keys);
+        if let Some(registered) = registered.get(candidate.id()) {
+            adoption.add(candidate, registered, &groups, &directory, &reconciler.settings.keys);
         }
     }
     let text = match format {
@@ -97,7 +99,14 @@ impl Adoption {
         }
     }
 
-    fn add(&mut self, candidate: &Candidate, seats: &[Seat], groups: &[&Group], directory: &Directory, keys: &Keys) {
+    fn add(
+        &mut self,
+        candidate: &Candidate,
+        registered: &[Registered],
+        groups: &[&Group],
+        directory: &Directory,
+        keys: &Keys,
+    ) {
         let id = candidate.id();
         if let InstanceStatus::Departing(why) = &candidate.status {
             return self
@@ -108,14 +117,14 @@ impl Adoption {
             candidate.ports_in(group, directory).into_iter().map(|port| port.or(group.port)).collect::<Vec<_>>()
         };
         for group in groups {
-            let is_seated =
-                |port| seats.iter().any(|(at, listed)| at.id == group.id && listed.target.endpoint.port == port);
-            if named(group).into_iter().any(|port| !is_seated(port)) {
+            let is_registered =
+                |port| registered.iter().any(|(at, listed)| at.id == group.id && listed.target.endpoint.port == port);
+            if named(group).into_iter().any(|port| !is_registered(port)) {
                 self.warnings.push(format!("{id} already names {} on a port where it is not registered", group.name()));
             }
         }
         let mut new = Vec::new();
-        for (group, listed) in seats {
+        for (group, listed) in registered {
             let endpoint = &listed.target.endpoint;
             let port = if endpoint.port == group.port { None } else { endpoint.port };
             let interface = directory.policy(&group.id).and_then(|policy| policy.interface.clone().ok()).unwrap_or(0);

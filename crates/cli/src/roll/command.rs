@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::terraform::TerraformPlan;
 use crate::progress::Progress;
 use targetsync_core::model::{DRAIN_KEY, InstanceId};
-use targetsync_engine::gate::{Crew, News, WorkError};
+use targetsync_engine::gate::{News, WorkError, Worker};
 
 pub const PLACEHOLDER: &str = "{}";
 /// Without our key in it, an apply would take the drain tag for drift, and delete it.
@@ -61,7 +61,7 @@ impl Command<'_> {
     }
 }
 
-impl Crew for Command<'_> {
+impl Worker for Command<'_> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
         self.printed(batch).iter().for_each(|line| self.progress.say(&format!("running: {line}")));
         let results = join_all(self.lines(batch).into_iter().map(|line| self.run(line))).await;

@@ -8,18 +8,18 @@ use crate::args::RollArgs;
 use crate::lookup::{check_lenders, distinct, find_all_groups, find_instances, identify_all};
 use crate::output::{Error, Note, count};
 use targetsync_core::model::{Directory, InstanceId};
-use targetsync_core::plan::{Candidate, Entrant, Hold, ProblemKind, Verdict, batches, lasting_hold};
+use targetsync_core::plan::{Candidate, Hold, ProblemKind, Ruling, ToRoll, batches, lasting_hold};
 use targetsync_engine::cloud::Cloud;
 use targetsync_engine::reconcile::Inspector;
 
-pub struct Fleet {
+pub struct Batches {
     pub candidates: Vec<Rc<Candidate>>,
     pub batches: Vec<Vec<InstanceId>>,
     /// What the roll leaves out, though its user may expect it in.
     pub notes: Vec<Note>,
 }
 
-impl Fleet {
+impl Batches {
     pub async fn find<C: Cloud>(
         inspector: &Inspector<'_, C>,
         args: &RollArgs,
@@ -33,10 +33,10 @@ impl Fleet {
         };
         let planned = plan.iter().flat_map(|plan| &plan.instances);
         let stages = BTreeMap::from_iter(planned.map(|each| (&each.id, each.dependencies)));
-        let entrants = candidates
+        let to_roll = candidates
             .iter()
-            .map(|candidate| Entrant { candidate, stage: stages.get(candidate.id()).copied().unwrap_or_default() });
-        let batches = batches(&Vec::from_iter(entrants), args.batch.into(), args.instances.is_empty());
+            .map(|candidate| ToRoll { candidate, stage: stages.get(candidate.id()).copied().unwrap_or_default() });
+        let batches = batches(&Vec::from_iter(to_roll), args.batch.into(), args.instances.is_empty());
         Ok(Self { candidates, batches, notes })
     }
 
@@ -84,7 +84,7 @@ async fn members<C: Cloud>(
                 view.group.name()
             )));
         }
-        let listed = view.decisions.iter().filter(|each| each.health.is_some() && each.verdict != Verdict::Leaving);
+        let listed = view.decisions.iter().filter(|each| each.health.is_some() && each.ruling != Ruling::Leaving);
         let others = listed.filter(|each| each.instance.as_ref().is_none_or(|id| !members.contains(id))).count();
         if others > 0 {
             let reason = format!("{} has {} that no member stands behind", view.group.name(), count(others, "target"));

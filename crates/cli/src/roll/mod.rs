@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use tokio::sync::watch;
 
 use self::command::{Command, PLACEHOLDER};
-use self::fleet::Fleet;
+use self::fleet::Batches;
 use self::print::Standing;
 use self::terraform::TerraformPlan;
 use super::args::RollArgs;
@@ -28,7 +28,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, args: &RollArgs, as_json
         refuse_in_a_dry_run(&reconciler.settings)?;
     }
     let plan = read_plan(args)?;
-    let fleet = Fleet::find(inspector, args, plan.as_ref()).await?;
+    let fleet = Batches::find(inspector, args, plan.as_ref()).await?;
     let command = Command {
         words: &args.command,
         plan: plan.as_ref(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::command::Command;
-use super::fleet::Fleet;
+use super::fleet::Batches;
 use crate::output::{BAD, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
 use crate::sweep::problem_lines;
 use targetsync_core::model::{Drain, InstanceId};
@@ -18,7 +18,7 @@ use targetsync_engine::reconcile::ProblemEntry;
 const ADDRESSES_SHOWN: usize = 10;
 
 pub struct Standing<'a> {
-    pub fleet: &'a Fleet,
+    pub fleet: &'a Batches,
     pub command: &'a Command<'a>,
     pub problems: &'a BTreeSet<Problem>,
     /// `None` in a dry run.

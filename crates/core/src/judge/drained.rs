@@ -11,7 +11,7 @@ use crate::model::{
     Account, Directory, Drain, Fault, FaultKind, Group, GroupId, Health, Host, InstanceId, Registration, State,
 };
 use crate::plan::{
-    Candidate, Decision, Hold, Lookup, Owner, Owners, Problem, ProblemKind, Title, Verdict, audit, closed,
+    Candidate, Decision, Hold, Lookup, Owner, Owners, Ownership, Problem, ProblemKind, Ruling, audit, closed,
 };
 
 pub fn examine(ids: &[InstanceId], terms: &DrainTerms, findings: &mut Findings) {
@@ -204,8 +204,8 @@ impl<'a> Examination<'a, '_> {
             self.examine_closed(seat);
             return false;
         };
-        match &decision.verdict {
-            Verdict::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != id) => {
+        match &decision.ruling {
+            Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != id) => {
                 let (group, endpoint) = (group.id.clone(), listed.target.endpoint.clone());
                 match self.terms.until {
                     Until::Written => self.findings.prove(id, Ground::NothingToWrite),
@@ -214,27 +214,27 @@ impl<'a> Examination<'a, '_> {
                     }
                 }
             }
-            Verdict::Attached => self.keep(seat, ProblemKind::OtherManager),
-            Verdict::Stranger | Verdict::Problem(ProblemKind::TagDeleted) => self.examine_stranger(seat),
-            Verdict::Change(_) => self.examine_change(seat, decision),
+            Ruling::Attached => self.keep(seat, ProblemKind::OtherManager),
+            Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.examine_stranger(seat),
+            Ruling::Change(_) => self.examine_change(seat, decision),
             // No floor holds such a drain. This is an address that may be another's, and so counts as a stranger.
-            Verdict::Problem(kind) if kind.is_hold() && self.terms.tag == Drain::Indefinite => {
+            Ruling::Problem(kind) if kind.is_hold() && self.terms.tag == Drain::Indefinite => {
                 self.findings.problems.insert(seat.problem(kind.clone()));
                 self.wait_until_it_is_gone(seat);
             }
-            Verdict::Problem(ProblemKind::Held(hold @ Hold::Floor { zone, .. })) => {
+            Ruling::Problem(ProblemKind::Held(hold @ Hold::Floor { zone, .. })) => {
                 let problem = seat.problem(ProblemKind::Held(hold.clone()));
                 return floor.examine(problem, zone.as_deref(), self.terms.kind, self.findings);
             }
-            Verdict::Problem(kind @ ProblemKind::Held(Hold::UnreadableTag(_))) => {
+            Ruling::Problem(kind @ ProblemKind::Held(Hold::UnreadableTag(_))) => {
                 self.findings.problems.insert(seat.problem(kind.clone()));
                 self.findings.refuse(Refusal::Stays(seat.problem(kind.clone())));
             }
-            Verdict::Problem(kind) if kind.is_hold() => {
+            Ruling::Problem(kind) if kind.is_hold() => {
                 self.findings.problems.insert(seat.problem(kind.clone()));
                 self.findings.wait(Wait::Held { problem: seat.problem(kind.clone()), has_turn: false });
             }
-            Verdict::Waiting | Verdict::Problem(ProblemKind::AutoScalingDenied(_))
+            Ruling::Waiting | Ruling::Problem(ProblemKind::AutoScalingDenied(_))
                 if self.terms.until == Until::Settled =>
             {
                 self.findings.wait_until_it_is_up(candidate);
@@ -361,8 +361,8 @@ fn targets_of<'g>(
             return false;
         };
         match owners.of(&listed.target) {
-            Some(Owner { candidate: owner, title: Title::Unique }) => owner.id() == candidate.id(),
-            Some(Owner { title: Title::BestKnown, .. }) => {
+            Some(Owner { candidate: owner, ownership: Ownership::Unique }) => owner.id() == candidate.id(),
+            Some(Owner { ownership: Ownership::BestKnown, .. }) => {
                 *is_outside && !candidate.ports_in(group, directory).is_empty()
             }
             _ => *is_outside,

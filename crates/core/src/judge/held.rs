@@ -7,7 +7,7 @@ use super::look::Assumed;
 use super::{Depth, DrainKind, Ground, Wait};
 use crate::model::{Group, InstanceId};
 use crate::plan::successor::{is_starting, is_warming_up};
-use crate::plan::{Candidate, Change, Decision, Hold, InstanceStatus, Problem, ProblemKind, Reason, Verdict};
+use crate::plan::{Candidate, Change, Decision, Hold, InstanceStatus, Problem, ProblemKind, Reason, Ruling};
 
 pub struct Floor<'a> {
     group: &'a Group,
@@ -75,7 +75,7 @@ impl<'a> Floor<'a> {
     fn queue(&self, held_in: Option<&str>) -> Queue {
         let (mut waiting, mut room) = (Vec::new(), 0);
         for decision in self.decisions {
-            if let Verdict::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone })) = &decision.verdict
+            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone })) = &decision.ruling
                 && zone.as_deref() == held_in
                 && let Some(candidate) = self.candidate_of(decision)
                 && matches!(candidate.status, InstanceStatus::TimedDrain(_))

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use super::Streaks;
-use crate::model::{Account, Answer, Directory, Endpoint, Fault, Group, GroupId, InstanceId, Readiness, Registration};
+use crate::model::{
+    Account, CallResult, Directory, Endpoint, Fault, Group, GroupId, InstanceId, Readiness, Registration,
+};
 use crate::plan::{Candidate, Decision, Problem, Snapshot, decide};
 
 pub struct Look {
@@ -17,7 +19,7 @@ pub struct Look {
     /// Those of the goal's instances that EC2 lists.
     pub instances: BTreeMap<InstanceId, Rc<Candidate>>,
     /// A group that is not here has not been read in this look.
-    pub groups: BTreeMap<GroupId, Answer<Listing>>,
+    pub groups: BTreeMap<GroupId, CallResult<Listing>>,
     /// The lenders that this look has tried in vain.
     pub failed_lenders: BTreeMap<Account, Fault>,
     /// What earlier looks of the request have cleared.

@@ -7,9 +7,9 @@ use super::findings::Findings;
 use super::look::Assumed;
 use super::{Depth, Ground, InstanceWait, ReadyTerms, Refusal, Release, TargetWait, Until, Wait, required};
 use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, GroupId, Health, InstanceId, Readiness, Target, Unfit};
-use crate::plan::claim::Wish;
+use crate::plan::claim::WantedTargets;
 use crate::plan::{
-    Absence, Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Reason, Verdict, audit,
+    Absence, Candidate, Decision, Departure, InstanceStatus, Problem, ProblemKind, Reason, Ruling, audit,
     bar_to_joining, closed, readiness,
 };
 
@@ -175,7 +175,7 @@ impl Place<'_> {
         };
         let with_no_target = self.own_decisions().filter(|decision| decision.target.is_none());
         with_no_target.for_each(|decision| self.examine_problem(decision, findings));
-        for target in Wish::new(self.candidate, group, directory).targets {
+        for target in WantedTargets::new(self.candidate, group, directory).targets {
             self.examine_target(&target.endpoint, asked, terms, findings);
         }
     }
@@ -193,26 +193,26 @@ impl Place<'_> {
             let (group, instance, endpoint) = (group.clone(), id.clone(), endpoint.clone());
             return findings.refuse(Refusal::Twin { group, instance, endpoint, twin });
         }
-        match (&decision.verdict, decision.health) {
-            (Verdict::Member, Some(Health::Healthy)) => match findings.look.lacks_a_streak(group, endpoint, asked) {
+        match (&decision.ruling, decision.health) {
+            (Ruling::Member, Some(Health::Healthy)) => match findings.look.lacks_a_streak(group, endpoint, asked) {
                 None => findings.prove(id, Ground::Healthy(group.clone())),
                 Some(wanted) if wanted < terms.timeout => findings.wait(wait(TargetWait::ToStayHealthy(wanted))),
                 Some(wanted) => {
                     findings.refuse(Refusal::TooLittleTime { group: group.clone(), instance: id.clone(), wanted });
                 }
             },
-            (Verdict::Member, _) if asked == Readiness::Registered => {
+            (Ruling::Member, _) if asked == Readiness::Registered => {
                 findings.prove(id, Ground::Registered(group.clone()));
             }
-            (Verdict::Member, Some(Health::Unreached)) if !self.group.has_balancer() => {
+            (Ruling::Member, Some(Health::Unreached)) if !self.group.has_balancer() => {
                 findings.problems.insert(self.problem(ProblemKind::NoHealthChecks));
                 findings.prove(id, Ground::Registered(group.clone()));
             }
-            (Verdict::Change(Reason::Arrival(_)), _) => match findings.refusal_by_elb(group, endpoint) {
+            (Ruling::Change(Reason::Arrival(_)), _) => match findings.refusal_by_elb(group, endpoint) {
                 Some(problem) => findings.refuse(Refusal::CannotServe(problem.clone())),
                 None => findings.wait(wait(TargetWait::ToRegister)),
             },
-            (Verdict::Problem(kind), _) if !kind.is_hold() => self.examine_problem(decision, findings),
+            (Ruling::Problem(kind), _) if !kind.is_hold() => self.examine_problem(decision, findings),
             (_, Some(health)) => findings.wait(wait(TargetWait::Listed(health, decision.elb_reason.clone()))),
             (_, None) => findings.wait(wait(TargetWait::ToRegister)),
         }
@@ -228,7 +228,7 @@ impl Place<'_> {
             return None;
         }
         let asks_for_it_too = |other: &&&Candidate| {
-            let targets = Wish::new(other, self.group, &findings.look.directory).targets;
+            let targets = WantedTargets::new(other, self.group, &findings.look.directory).targets;
             let is_outside_too =
                 |target: &Target| target.is_outside_vpc() && Some(&target.endpoint) == decision.endpoint();
             other.id() != owner && !other.instance.state.is_down() && targets.iter().any(is_outside_too)

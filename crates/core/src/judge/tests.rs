@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Answer, *};
+use super::*;
 use crate::model::*;
 use crate::plan::tests::{at, group, instance, listed};
 use crate::plan::{Candidate, Facts, Lookup};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-pub type Answer<T> = Result<T, Fault>;
+pub type CallResult<T> = Result<T, Fault>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{code}: {message}")]

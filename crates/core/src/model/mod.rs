@@ -21,7 +21,7 @@ pub use directory::{Directory, LenderRead, Unresolved};
 pub use drain::Drain;
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
-pub use fault::{Answer, Fault, FaultKind};
+pub use fault::{CallResult, Fault, FaultKind};
 pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 pub use keys::{

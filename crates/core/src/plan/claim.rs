@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Arrival, Candidate, InstanceStatus, ProblemKind, Reason, Snapshot, Verdict};
+use super::{Arrival, Candidate, InstanceStatus, ProblemKind, Reason, Ruling, Snapshot};
 use crate::model::{Directory, Endpoint, Group, Policy, Rejoin, Target, Unfit};
 
 /// What an instance's tags come to in one group, whatever state the instance is in.
 #[derive(Default)]
-pub struct Wish {
+pub struct WantedTargets {
     /// `None` is the group's own port.
     pub ports: BTreeSet<Option<u16>>,
     pub is_admitted: bool,
@@ -16,22 +16,22 @@ pub struct Wish {
     pub unfit: BTreeSet<Unfit>,
 }
 
-impl Wish {
+impl WantedTargets {
     pub fn new(candidate: &Candidate, group: &Group, directory: &Directory) -> Self {
-        let mut wish = Self { ports: candidate.ports_in(group, directory), ..Self::default() };
-        let Some(policy) = directory.policy(&group.id) else { return wish };
-        wish.is_admitted = policy.admits(candidate.instance.profile.as_deref());
-        if wish.is_admitted
+        let mut wanted = Self { ports: candidate.ports_in(group, directory), ..Self::default() };
+        let Some(policy) = directory.policy(&group.id) else { return wanted };
+        wanted.is_admitted = policy.admits(candidate.instance.profile.as_deref());
+        if wanted.is_admitted
             && let Some(interface) = interface(group, policy)
         {
-            for port in &wish.ports {
+            for port in &wanted.ports {
                 match group.target_for(&candidate.instance, *port, interface) {
-                    Ok(target) => wish.targets.insert(target),
-                    Err(unfit) => wish.unfit.insert(unfit),
+                    Ok(target) => wanted.targets.insert(target),
+                    Err(unfit) => wanted.unfit.insert(unfit),
                 };
             }
         }
-        wish
+        wanted
     }
 }
 
@@ -52,7 +52,8 @@ pub struct Claim<'a> {
 impl<'a> Claim<'a> {
     pub fn new(candidate: &'a Candidate, snapshot: Snapshot, policy: &Policy) -> Self {
         let Snapshot { directory, group, .. } = snapshot;
-        let Wish { ports, is_admitted, mut targets, mut unfit } = Wish::new(candidate, group, directory);
+        let WantedTargets { ports, is_admitted, mut targets, mut unfit } =
+            WantedTargets::new(candidate, group, directory);
         if candidate.is_leaving() {
             (targets, unfit) = Default::default();
         }
@@ -74,22 +75,22 @@ impl<'a> Claim<'a> {
     }
 
     /// For a target that it should have, and that is not listed.
-    pub fn when_absent(&self) -> Verdict {
+    pub fn when_absent(&self) -> Ruling {
         if self.waits_to_be_called && !self.candidate.is_fresh() {
-            return Verdict::Problem(ProblemKind::LeftOut);
+            return Ruling::Problem(ProblemKind::LeftOut);
         }
-        Verdict::Change(Reason::Arrival(if self.is_selected { Arrival::Selected } else { Arrival::Tagged }))
+        Ruling::Change(Reason::Arrival(if self.is_selected { Arrival::Selected } else { Arrival::Tagged }))
     }
 
     /// For a target that it should have, and that is draining.
-    pub fn when_draining(&self) -> Verdict {
+    pub fn when_draining(&self) -> Ruling {
         match self.candidate.status {
-            InstanceStatus::Running if self.waits_to_be_called => Verdict::Problem(ProblemKind::LeftOut),
+            InstanceStatus::Running if self.waits_to_be_called => Ruling::Problem(ProblemKind::LeftOut),
             InstanceStatus::Running if !self.candidate.may_cancel_drain() => {
-                Verdict::Problem(ProblemKind::DrainNotCancelled)
+                Ruling::Problem(ProblemKind::DrainNotCancelled)
             }
-            InstanceStatus::Running => Verdict::Change(Reason::Arrival(Arrival::DrainCancelled)),
-            _ => Verdict::Leaving,
+            InstanceStatus::Running => Ruling::Change(Reason::Arrival(Arrival::DrainCancelled)),
+            _ => Ruling::Leaving,
         }
     }
 

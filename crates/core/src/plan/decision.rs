@@ -18,11 +18,11 @@ pub struct Decision {
     pub(crate) is_conclusive: bool,
     /// A departure that would be held if an instance that is not listed yet were on its way in.
     pub(crate) would_wait_for_a_newcomer: bool,
-    pub verdict: Verdict,
+    pub ruling: Ruling,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Ruling {
     Member,
     /// Someone else's target in a shared group.
     Stranger,
@@ -125,7 +125,7 @@ impl Reason {
     }
 }
 
-impl Verdict {
+impl Ruling {
     pub(crate) fn held(hold: Hold) -> Self {
         Self::Problem(ProblemKind::Held(hold))
     }
@@ -138,11 +138,11 @@ impl Verdict {
 impl Decision {
     /// Whether it stands only if the snapshot had the instance of every target in the group.
     pub(crate) fn needs_whole_group(&self) -> bool {
-        match self.verdict {
-            Verdict::Change(Reason::Departure(_)) => !self.is_conclusive,
+        match self.ruling {
+            Ruling::Change(Reason::Departure(_)) => !self.is_conclusive,
             // An instance in another VPC asks for an address that may be inside this one, and so another's.
-            Verdict::Member => !self.is_conclusive && self.target.as_ref().is_some_and(|each| !each.is_outside_vpc()),
-            Verdict::Change(Reason::Removal(_)) | Verdict::Problem(ProblemKind::Held(_)) => true,
+            Ruling::Member => !self.is_conclusive && self.target.as_ref().is_some_and(|each| !each.is_outside_vpc()),
+            Ruling::Change(Reason::Removal(_)) | Ruling::Problem(ProblemKind::Held(_)) => true,
             _ => false,
         }
     }
@@ -152,7 +152,7 @@ impl Decision {
     }
 
     pub fn change(&self, group: &GroupId) -> Option<Change> {
-        let (reason, target, instance) = (self.verdict.reason()?, self.target.clone()?, self.instance.clone());
+        let (reason, target, instance) = (self.ruling.reason()?, self.target.clone()?, self.instance.clone());
         Some(Change {
             group: group.clone(),
             target,
@@ -165,7 +165,7 @@ impl Decision {
     }
 
     pub fn problem(&self, group: &GroupId) -> Option<Problem> {
-        let Verdict::Problem(kind) = &self.verdict else { return None };
+        let Ruling::Problem(kind) = &self.ruling else { return None };
         Some(Problem {
             group: Some(group.clone()),
             instance: self.instance.clone(),

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Snapshot, Verdict, Whose,
+    Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Ruling, Snapshot, Whose,
     audit_group, below_floor, closed, decide,
 };
 use crate::model::{Endpoint, InstanceId};
@@ -112,7 +112,7 @@ fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     }
     let (doubtful, mut decisions): (Vec<_>, Vec<_>) = decisions.into_iter().partition(Decision::needs_whole_group);
 
-    let is_write = |decision: &Decision| decision.verdict.reason().is_some();
+    let is_write = |decision: &Decision| decision.ruling.reason().is_some();
     let writes: Vec<&Decision> = decisions.iter().filter(|decision| is_write(decision)).collect();
     let has_suspects = !doubtful.is_empty();
     let mut needs = evidence.missing((!writes.is_empty() || has_suspects).then_some(Need::GroupTags));
@@ -158,7 +158,7 @@ fn unconfirmed_instances(evidence: &Evidence, writes: &[&Decision]) -> Option<Ne
 /// ELB takes four writes a second, and warnings come in no order. So under load, one write takes every reclaim.
 fn is_mass_reclaim(evidence: &Evidence, writes: &[&Decision]) -> bool {
     let is_reclaim = |decision: &&Decision| {
-        matches!(decision.verdict, Verdict::Change(Reason::Departure(Departure::SpotWarning | Departure::Reclaimed(_))))
+        matches!(decision.ruling, Ruling::Change(Reason::Departure(Departure::SpotWarning | Departure::Reclaimed(_))))
     };
     let is_under_load = evidence.events_in_batch >= FULL_BATCH || evidence.elb_is_throttling;
     evidence.extent == Extent::Instances && is_under_load && writes.iter().any(is_reclaim)
@@ -168,9 +168,9 @@ fn is_mass_reclaim(evidence: &Evidence, writes: &[&Decision]) -> bool {
 fn directory_needs(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Need> {
     let rests_on_entries = |decision: &&Decision| {
         matches!(
-            decision.verdict,
-            Verdict::Change(Reason::Removal(Removal::NotNamed | Removal::Moved))
-                | Verdict::Problem(ProblemKind::Held(
+            decision.ruling,
+            Ruling::Change(Reason::Removal(Removal::NotNamed | Removal::Moved))
+                | Ruling::Problem(ProblemKind::Held(
                     Hold::FaultyTags(_) | Hold::UnreadLender(_) | Hold::Floor { .. } | Hold::StrangersOutnumber { .. }
                 ))
         )

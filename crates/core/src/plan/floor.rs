@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Decision, Hold, Reason, Removal, Verdict};
+use super::{Decision, Hold, Reason, Removal, Ruling};
 use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration, ZONE_FLOOR_KEY};
 
 /// What a target counts as.
@@ -103,12 +103,12 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
         let (serves, may_serve) = (is_in(&serving.surely), is_in(&serving.perhaps));
         let can_stay = serves && !weight.is_dead;
         strangers += usize::from((serves || may_serve) && weight.is_stranger);
-        match decision.verdict {
+        match decision.ruling {
             _ if !serves && !may_serve => {}
-            Verdict::Change(Reason::Removal(Removal::TimedDrain(_))) => {
-                timed_drains.push((&mut decision.verdict, weight));
+            Ruling::Change(Reason::Removal(Removal::TimedDrain(_))) => {
+                timed_drains.push((&mut decision.ruling, weight));
             }
-            Verdict::Change(Reason::Removal(_)) => removals.push((&mut decision.verdict, weight, can_stay)),
+            Ruling::Change(Reason::Removal(_)) => removals.push((&mut decision.ruling, weight, can_stay)),
             _ if can_stay && !weight.in_doubt => {
                 staying.add(weight);
                 members += usize::from(!weight.is_stranger);
@@ -123,16 +123,16 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
 
     // The removals that are held do stay, so they count for a timed drain.
     let mut with_the_held = staying.clone();
-    for (verdict, weight, can_stay) in removals {
+    for (ruling, weight, can_stay) in removals {
         let Some(hold) = of_all.clone().or_else(|| staying.hold(policy, weight.zone)) else { continue };
-        *verdict = Verdict::held(hold);
+        *ruling = Ruling::held(hold);
         if can_stay {
             with_the_held.add(weight);
         }
     }
-    for (verdict, weight) in timed_drains {
+    for (ruling, weight) in timed_drains {
         if let Some(hold) = with_the_held.hold(policy, weight.zone) {
-            *verdict = Verdict::held(hold);
+            *ruling = Ruling::held(hold);
         }
     }
 }

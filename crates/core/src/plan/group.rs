@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::claim::{Claim, interface};
 use super::floor::{self, Serving, Weight};
 use super::{
-    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, ProblemKind, Reason, Removal,
-    Spread, Title, Verdict, bar_to_joining, closed, denied_read, successor, unreadable_rules,
+    Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, Ownership, ProblemKind,
+    Reason, Removal, Ruling, Spread, bar_to_joining, closed, denied_read, successor, unreadable_rules,
 };
 use crate::model::{
     Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State, TagsRead, Target,
@@ -73,12 +73,12 @@ impl<'a> Rules<'a> {
     fn listed(&self, listed: &Registration, owner: Option<Owner>) -> Decision {
         let claim = owner.map(|owner| &self.claims[owner.candidate.id()]);
         let wanted = claim.and_then(|claim| claim.wanted(&listed.target.endpoint));
-        let may_be_a_twin = owner.is_some_and(|owner| matches!(owner.title, Title::AddressAlone { .. }));
-        let verdict = match (listed.health, claim) {
+        let may_be_a_twin = owner.is_some_and(|owner| matches!(owner.ownership, Ownership::AddressAlone { .. }));
+        let ruling = match (listed.health, claim) {
             (Health::Draining, Some(claim)) if wanted.is_some() => claim.when_draining(),
-            (Health::Draining, _) => Verdict::Leaving,
-            (_, Some(claim)) if let Some(verdict) = self.left_to_auto_scaling(claim, wanted.is_some()) => verdict,
-            (_, Some(claim)) if !may_be_a_twin && let Some(verdict) = self.not_admitted(claim) => verdict,
+            (Health::Draining, _) => Ruling::Leaving,
+            (_, Some(claim)) if let Some(ruling) = self.left_to_auto_scaling(claim, wanted.is_some()) => ruling,
+            (_, Some(claim)) if !may_be_a_twin && let Some(ruling) = self.not_admitted(claim) => ruling,
             (_, Some(claim)) if claim.is_tagged => self.tagged(listed, claim, may_be_a_twin),
             _ => self.untagged(listed, owner.map(|owner| owner.candidate)),
         };
@@ -87,7 +87,7 @@ impl<'a> Rules<'a> {
             Some(wanted) if listed.health == Health::Draining => wanted,
             _ => &listed.target,
         };
-        let is_unique = owner.is_some_and(|owner| owner.title == Title::Unique);
+        let is_unique = owner.is_some_and(|owner| owner.ownership == Ownership::Unique);
         Decision {
             target: Some(target.clone()),
             health: Some(listed.health),
@@ -95,12 +95,12 @@ impl<'a> Rules<'a> {
             instance: owner.map(|owner| owner.candidate.id().clone()),
             is_conclusive: is_unique && !claim.is_some_and(|claim| self.may_be_attached(claim)),
             would_wait_for_a_newcomer: false,
-            verdict,
+            ruling,
         }
     }
 
     /// Where Auto Scaling registers its own instances, targetsync would never put back one that does not name the group.
-    fn left_to_auto_scaling(&self, claim: &Claim, is_wanted: bool) -> Option<Verdict> {
+    fn left_to_auto_scaling(&self, claim: &Claim, is_wanted: bool) -> Option<Ruling> {
         let is_by_tags = match &claim.candidate.status {
             InstanceStatus::Running => !is_wanted,
             InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained) => !claim.names_group,
@@ -110,8 +110,8 @@ impl<'a> Rules<'a> {
             return None;
         }
         match claim.candidate.is_attached_to(self.snapshot.group) {
-            Some(true) => Some(Verdict::Attached),
-            None if matches!(claim.candidate.scaling, Lookup::Failed(_)) => Some(Verdict::Waiting),
+            Some(true) => Some(Ruling::Attached),
+            None if matches!(claim.candidate.scaling, Lookup::Failed(_)) => Some(Ruling::Waiting),
             _ => None,
         }
     }
@@ -122,47 +122,47 @@ impl<'a> Rules<'a> {
     }
 
     /// Only the floor holds this removal. Any other hold rests on the instance's tags, which its owner can set at will.
-    fn not_admitted(&self, claim: &Claim) -> Option<Verdict> {
+    fn not_admitted(&self, claim: &Claim) -> Option<Ruling> {
         let is_ours_to_remove = claim.is_tagged || self.policy.is_exclusive();
         if claim.is_admitted || !is_ours_to_remove || claim.candidate.status != InstanceStatus::Running {
             return None;
         }
-        let removal = Verdict::Change(Reason::Removal(Removal::NotAdmitted));
-        Some(if claim.candidate.is_profile_in_doubt() { Verdict::Waiting } else { removal })
+        let removal = Ruling::Change(Reason::Removal(Removal::NotAdmitted));
+        Some(if claim.candidate.is_profile_in_doubt() { Ruling::Waiting } else { removal })
     }
 
-    fn tagged(&self, listed: &Registration, claim: &Claim, may_be_a_twin: bool) -> Verdict {
+    fn tagged(&self, listed: &Registration, claim: &Claim, may_be_a_twin: bool) -> Ruling {
         match &claim.candidate.status {
-            InstanceStatus::Departing(why) => Verdict::Change(Reason::Departure(why.clone())),
-            InstanceStatus::Pending | InstanceStatus::NotInService(_) => Verdict::Waiting,
-            InstanceStatus::TimedDrain(why) => Verdict::Change(Reason::Removal(Removal::TimedDrain(why.clone()))),
-            _ if claim.wanted(&listed.target.endpoint).is_some() => Verdict::Member,
+            InstanceStatus::Departing(why) => Ruling::Change(Reason::Departure(why.clone())),
+            InstanceStatus::Pending | InstanceStatus::NotInService(_) => Ruling::Waiting,
+            InstanceStatus::TimedDrain(why) => Ruling::Change(Reason::Removal(Removal::TimedDrain(why.clone()))),
+            _ if claim.wanted(&listed.target.endpoint).is_some() => Ruling::Member,
             // A selected instance counts as tagged even so, and its request may name this port.
-            _ if claim.candidate.is_request_unseen() => Verdict::held(Hold::UnseenRequest),
-            _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Verdict::held(hold),
-            _ if may_be_a_twin && listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
+            _ if claim.candidate.is_request_unseen() => Ruling::held(Hold::UnseenRequest),
+            _ if let Some(hold) = self.doubt_about_tags(Some(claim.candidate)) => Ruling::held(hold),
+            _ if may_be_a_twin && listed.health == Health::Initial => Ruling::held(Hold::NewStranger),
             _ if claim.names_group => self.moved(listed, claim),
-            _ => Verdict::Change(Reason::Removal(Removal::NotNamed)),
+            _ => Ruling::Change(Reason::Removal(Removal::NotNamed)),
         }
     }
 
-    fn untagged(&self, listed: &Registration, candidate: Option<&Candidate>) -> Verdict {
+    fn untagged(&self, listed: &Registration, candidate: Option<&Candidate>) -> Ruling {
         if !self.policy.is_exclusive() {
             let advise = candidate.is_some_and(|each| each.has_lost_its_tag() && !each.instance.state.is_down());
-            return if advise { Verdict::Problem(ProblemKind::TagDeleted) } else { Verdict::Stranger };
+            return if advise { Ruling::Problem(ProblemKind::TagDeleted) } else { Ruling::Stranger };
         }
         match candidate.map(|candidate| &candidate.status) {
-            Some(InstanceStatus::Departing(why)) => Verdict::Change(Reason::Departure(why.clone())),
-            Some(InstanceStatus::TimedDrain(why)) => Verdict::Change(Reason::Removal(Removal::TimedDrain(why.clone()))),
+            Some(InstanceStatus::Departing(why)) => Ruling::Change(Reason::Departure(why.clone())),
+            Some(InstanceStatus::TimedDrain(why)) => Ruling::Change(Reason::Removal(Removal::TimedDrain(why.clone()))),
             Some(InstanceStatus::NotInService(_)) => {
-                candidate.and_then(denied_read).map_or(Verdict::Waiting, Verdict::Problem)
+                candidate.and_then(denied_read).map_or(Ruling::Waiting, Ruling::Problem)
             }
             // A pending instance can have taken an address over, and must not get its traffic once it runs.
-            Some(InstanceStatus::Pending) if !self.snapshot.group.holds_addresses() => Verdict::Waiting,
-            _ if listed.health == Health::Initial => Verdict::held(Hold::NewStranger),
-            _ if candidate.is_some_and(|candidate| candidate.is_request_unseen()) => Verdict::held(Hold::UnseenRequest),
-            _ if let Some(hold) = self.doubt_about_tags(candidate) => Verdict::held(hold),
-            _ => Verdict::Change(Reason::Removal(Removal::Stranger)),
+            Some(InstanceStatus::Pending) if !self.snapshot.group.holds_addresses() => Ruling::Waiting,
+            _ if listed.health == Health::Initial => Ruling::held(Hold::NewStranger),
+            _ if candidate.is_some_and(|candidate| candidate.is_request_unseen()) => Ruling::held(Hold::UnseenRequest),
+            _ if let Some(hold) = self.doubt_about_tags(candidate) => Ruling::held(hold),
+            _ => Ruling::Change(Reason::Removal(Removal::Stranger)),
         }
     }
 
@@ -177,15 +177,15 @@ impl<'a> Rules<'a> {
     }
 
     /// The instance names the group, on another port or address than this one.
-    fn moved(&self, listed: &Registration, claim: &Claim) -> Verdict {
+    fn moved(&self, listed: &Registration, claim: &Claim) -> Ruling {
         // Where no balancer reaches, the new port can never serve, and the old one has no traffic to lose.
         let ready = |target: &Target| self.serving.contains(&target.endpoint) || listed.health == Health::Unreached;
         if claim.unfit.is_empty() && claim.targets.iter().all(ready) {
-            return Verdict::Change(Reason::Removal(Removal::Moved));
+            return Ruling::Change(Reason::Removal(Removal::Moved));
         }
         let is_starting =
             |new: &Registration| new.health == Health::Initial && claim.wanted(&new.target.endpoint).is_some();
-        Verdict::held(Hold::PortMove { new_is_starting: self.snapshot.targets.iter().any(is_starting) })
+        Ruling::held(Hold::PortMove { new_is_starting: self.snapshot.targets.iter().any(is_starting) })
     }
 
     /// The instances that name the group and are not listed in it.
@@ -198,19 +198,19 @@ impl<'a> Rules<'a> {
         running.sort_by_key(|claim| claim.targets.iter().any(Target::is_outside_vpc));
         let mut decisions = Vec::new();
         for claim in running {
-            let absent = |target: Option<&Target>, verdict| Decision {
+            let absent = |target: Option<&Target>, ruling| Decision {
                 target: target.cloned(),
                 health: None,
                 elb_reason: None,
                 instance: Some(claim.candidate.id().clone()),
                 is_conclusive: true,
                 would_wait_for_a_newcomer: false,
-                verdict,
+                ruling,
             };
             let missing = claim.targets.iter().filter(|target| seen.insert(&target.endpoint));
             decisions.extend(missing.map(|target| absent(Some(target), claim.when_absent())));
             decisions
-                .extend(self.why_it_cannot_join(claim).into_iter().map(|kind| absent(None, Verdict::Problem(kind))));
+                .extend(self.why_it_cannot_join(claim).into_iter().map(|kind| absent(None, Ruling::Problem(kind))));
         }
         decisions
     }
@@ -226,33 +226,33 @@ impl<'a> Rules<'a> {
     /// Withholds a write that rests on a tag that cannot be trusted.
     fn unless_in_doubt(&self, mut decision: Decision) -> Option<Decision> {
         let candidate = decision.instance.as_ref().map(|id| self.claims[id].candidate);
-        decision.verdict = match (decision.verdict, unreadable_rules(self.policy).next()) {
-            (Verdict::Change(Reason::Arrival(_)), Some(_)) if decision.health.is_none() => return None,
-            (Verdict::Change(Reason::Arrival(_)), Some(_)) => Verdict::Leaving,
-            (Verdict::Change(Reason::Arrival(_)), None) if let Some(key) = self.policy.misspelt_admit() => {
-                Verdict::Problem(ProblemKind::MisspeltKey(key.clone()))
+        decision.ruling = match (decision.ruling, unreadable_rules(self.policy).next()) {
+            (Ruling::Change(Reason::Arrival(_)), Some(_)) if decision.health.is_none() => return None,
+            (Ruling::Change(Reason::Arrival(_)), Some(_)) => Ruling::Leaving,
+            (Ruling::Change(Reason::Arrival(_)), None) if let Some(key) = self.policy.misspelt_admit() => {
+                Ruling::Problem(ProblemKind::MisspeltKey(key.clone()))
             }
-            (Verdict::Change(Reason::Removal(why)), Some((key, _))) if !matches!(why, Removal::TimedDrain(_)) => {
-                Verdict::held(Hold::UnreadableTag(key.into()))
+            (Ruling::Change(Reason::Removal(why)), Some((key, _))) if !matches!(why, Removal::TimedDrain(_)) => {
+                Ruling::held(Hold::UnreadableTag(key.into()))
             }
-            (verdict, _) if candidate.is_some_and(|candidate| contradicts_its_event(candidate, &verdict)) => {
-                Verdict::Unconfirmed
+            (ruling, _) if candidate.is_some_and(|candidate| contradicts_its_event(candidate, &ruling)) => {
+                Ruling::Unconfirmed
             }
-            (verdict, _) => verdict,
+            (ruling, _) => ruling,
         };
         Some(decision)
     }
 }
 
 /// While a read differs from the tags in a new event, it may be stale. It must not undo what that change asked for.
-fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
-    match verdict {
-        Verdict::Change(
+fn contradicts_its_event(candidate: &Candidate, ruling: &Ruling) -> bool {
+    match ruling {
+        Ruling::Change(
             Reason::Departure(Departure::Drained)
             | Reason::Removal(Removal::TimedDrain(_))
             | Reason::Arrival(Arrival::Tagged | Arrival::Selected),
         ) => candidate.tags_read == TagsRead::DiffersInDrain,
-        Verdict::Change(Reason::Removal(_) | Reason::Arrival(_)) => candidate.tags_read >= TagsRead::DiffersInGroups,
+        Ruling::Change(Reason::Removal(_) | Reason::Arrival(_)) => candidate.tags_read >= TagsRead::DiffersInGroups,
         _ => false,
     }
 }
@@ -260,7 +260,7 @@ fn contradicts_its_event(candidate: &Candidate, verdict: &Verdict) -> bool {
 fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snapshot) -> Weight<'a> {
     let Snapshot { directory, group, .. } = snapshot;
     let listed_zone = listed.target.zone.as_deref().filter(|_| !listed.target.is_outside_vpc());
-    let Some(Owner { candidate, title }) = owner else {
+    let Some(Owner { candidate, ownership }) = owner else {
         let is_dead = group.holds_addresses();
         return Weight {
             departs: false,
@@ -271,7 +271,8 @@ fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snap
             zone: listed_zone,
         };
     };
-    let is_surely_tagged = candidate.is_tagged_for(group, directory) && !matches!(title, Title::AddressAlone { .. });
+    let is_surely_tagged =
+        candidate.is_tagged_for(group, directory) && !matches!(ownership, Ownership::AddressAlone { .. });
     Weight {
         departs: candidate.is_departing(),
         can_wait: candidate.can_wait_for_a_successor(),

@@ -25,13 +25,13 @@ pub use audit::{
     audit, audit_entry, audit_group, audit_instance, bar_to_joining, closed, denied_read, readiness, unreadable_rules,
 };
 pub use candidate::{Candidate, LONGEST_DELAY};
-pub use decision::{Absence, Arrival, Change, Decision, Departure, Reason, Removal, Verdict};
+pub use decision::{Absence, Arrival, Change, Decision, Departure, Reason, Removal, Ruling};
 pub use evidence::{Evidence, Extent, Need, Plan, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide, spread};
-pub use owner::{Owner, Owners, Title};
+pub use owner::{Owner, Owners, Ownership};
 pub use problem::{Hold, Problem, ProblemKind};
-pub use roll::{Entrant, batches, lasting_hold};
+pub use roll::{ToRoll, batches, lasting_hold};
 pub use scope::{DirectoryNeed, is_searchable};
 pub use status::{InstanceStatus, Lag};
 pub use whose::Whose;

@@ -5,18 +5,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::claim::Wish;
+use super::claim::WantedTargets;
 use super::{Candidate, InstanceStatus};
 use crate::model::{Directory, Group, Host, Target};
 
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
     pub candidate: &'a Candidate,
-    pub title: Title,
+    pub ownership: Ownership,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Title {
+pub enum Ownership {
     /// The target is its ID, or an address that it holds in the group's VPC. No other instance can have that.
     Unique,
     /// It is the best of the instances that were read, and one that was not read may be a better.
@@ -61,11 +61,11 @@ impl<'a> Owners<'a> {
         let has_passed_on = |candidate: &Candidate| self.group.holds_addresses() && candidate.is_terminated();
         let live = inside.iter().copied().filter(|candidate| !has_passed_on(candidate));
         if let Some(candidate) = live.min_by_key(|candidate| candidate.is_departing()) {
-            return Some(Owner { candidate, title: Title::Unique });
+            return Some(Owner { candidate, ownership: Ownership::Unique });
         }
         let naming = holding(true).filter(|candidate| !candidate.ports_in(self.group, self.directory).is_empty());
         if let Some(candidate) = naming.chain(inside).min_by_key(|candidate| Reverse(self.rank(candidate, target))) {
-            return Some(Owner { candidate, title: Title::BestKnown });
+            return Some(Owner { candidate, ownership: Ownership::BestKnown });
         }
         // An instance that neither names the group nor shares its VPC can hold a removal, and never cause a departure.
         let staying: Vec<&Candidate> = holding(true).filter(|candidate| !candidate.is_leaving()).collect();
@@ -76,20 +76,20 @@ impl<'a> Owners<'a> {
         };
         let candidate =
             staying.iter().copied().max_by_key(|candidate| (holds_removal(candidate), candidate.was_edited()))?;
-        Some(Owner { candidate, title: Title::AddressAlone { has_twins: staying.len() > 1 } })
+        Some(Owner { candidate, ownership: Ownership::AddressAlone { has_twins: staying.len() > 1 } })
     }
 
     fn rank(&self, candidate: &Candidate, target: &Target) -> Rank {
-        let wish = Wish::new(candidate, self.group, self.directory);
+        let wanted = WantedTargets::new(candidate, self.group, self.directory);
         Rank {
             stays: !candidate.is_leaving(),
-            wants_this_target: wish.targets.iter().any(|wanted| wanted.endpoint == target.endpoint),
-            wants_its_port: wish.ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port),
+            wants_this_target: wanted.targets.iter().any(|each| each.endpoint == target.endpoint),
+            wants_its_port: wanted.ports.iter().any(|port| port.or(self.group.port) == target.endpoint.port),
         }
     }
 }
 
-/// How good an instance's title to a target is. An earlier field outweighs the later ones.
+/// How likely a target is to be an instance's. An earlier field outweighs the later ones.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     stays: bool,

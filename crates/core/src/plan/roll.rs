@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use super::claim::Wish;
+use super::claim::WantedTargets;
 use super::{Absence, Candidate, Hold, InstanceStatus, Problem, ProblemKind, Snapshot, decide};
 use crate::model::{Drain, Health, InstanceId, Registration};
 
 /// One instance that is to be rolled.
 #[derive(Clone, Copy)]
-pub struct Entrant<'a> {
+pub struct ToRoll<'a> {
     pub candidate: &'a Candidate,
     /// Those of a lower stage must go first.
     pub stage: usize,
@@ -19,10 +19,10 @@ pub struct Entrant<'a> {
 ///
 /// An instance that an earlier roll has left drained goes first, since the floor may spare no other until it is back.
 /// `mixes_zones` takes the zones in turn, so that a batch takes as few as it can from each.
-pub fn batches(entrants: &[Entrant], size: usize, mixes_zones: bool) -> Vec<Vec<InstanceId>> {
+pub fn batches(to_roll: &[ToRoll], size: usize, mixes_zones: bool) -> Vec<Vec<InstanceId>> {
     let mut taken: BTreeMap<_, usize> = BTreeMap::new();
     let mut ranked = Vec::new();
-    for Entrant { candidate, stage } in entrants {
+    for ToRoll { candidate, stage } in to_roll {
         let is_in = !matches!(candidate.status, InstanceStatus::TimedDrain(Absence::Until(_)));
         let place_in_zone = taken.entry((stage, is_in, &candidate.instance.zone)).or_default();
         *place_in_zone += usize::from(mixes_zones);
@@ -41,7 +41,7 @@ pub fn lasting_hold(snapshot: Snapshot, batch: &[InstanceId], now: SystemTime) -
 
     let listed = snapshot.targets.iter().filter(|listed| listed.health != Health::Draining);
     let staying = candidates.iter().filter(|each| !each.is_departing());
-    let wanted = staying.flat_map(|each| Wish::new(each, snapshot.group, snapshot.directory).targets);
+    let wanted = staying.flat_map(|each| WantedTargets::new(each, snapshot.group, snapshot.directory).targets);
     let mut seen = BTreeSet::new();
     let all =
         listed.map(|listed| listed.target.clone()).chain(wanted).filter(|each| seen.insert(each.endpoint.clone()));

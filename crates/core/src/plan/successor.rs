@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::claim::Wish;
+use super::claim::WantedTargets;
 use super::floor::{Serving, Staying, Weight};
-use super::{Candidate, Decision, Hold, InstanceStatus, Reason, Snapshot, Verdict};
+use super::{Candidate, Decision, Hold, InstanceStatus, Reason, Ruling, Snapshot};
 use crate::model::{Directory, Drain, Group, Health, InstanceId, Phase, Policy};
 
 /// A member that fails its health checks this soon after its launch may still be booting.
@@ -20,16 +20,16 @@ pub fn is_starting(candidate: &Candidate, group: &Group, directory: &Directory) 
     if !is_before_service || candidate.drain() != Drain::Off {
         return false;
     }
-    let wish = Wish::new(candidate, group, directory);
-    let may_be_admitted = wish.is_admitted || candidate.is_profile_in_doubt();
-    !wish.ports.is_empty() && may_be_admitted && (wish.unfit.is_empty() || group.holds_addresses())
+    let wanted = WantedTargets::new(candidate, group, directory);
+    let may_be_admitted = wanted.is_admitted || candidate.is_profile_in_doubt();
+    !wanted.ports.is_empty() && may_be_admitted && (wanted.unfit.is_empty() || group.holds_addresses())
 }
 
 /// Whether a member's target has yet to pass its first health checks.
 pub fn is_warming_up(decision: &Decision, member: &Candidate) -> bool {
-    match (&decision.verdict, decision.health) {
-        (Verdict::Member, Some(Health::Initial)) => true,
-        (Verdict::Member, Some(Health::Unhealthy)) => member.was_launched_within(BOOTS_WITHIN),
+    match (&decision.ruling, decision.health) {
+        (Ruling::Member, Some(Health::Initial)) => true,
+        (Ruling::Member, Some(Health::Unhealthy)) => member.was_launched_within(BOOTS_WITHIN),
         _ => false,
     }
 }
@@ -49,10 +49,10 @@ pub fn wait_for_one(snapshot: Snapshot, policy: &Policy, weights: &[Weight], dec
 
     let (mut staying, mut departing) = (Staying::default(), Vec::new());
     for (decision, weight) in decisions.iter_mut().zip(weights) {
-        match decision.verdict {
+        match decision.ruling {
             _ if !decision.endpoint().is_some_and(|endpoint| serving.contains(endpoint)) => {}
-            Verdict::Change(Reason::Departure(_)) if weight.can_wait => departing.push((decision, weight)),
-            Verdict::Change(_) => {}
+            Ruling::Change(Reason::Departure(_)) if weight.can_wait => departing.push((decision, weight)),
+            Ruling::Change(_) => {}
             _ if weight.can_wait || weight.is_dead || weight.in_doubt => {}
             _ => staying.add(weight),
         }
@@ -61,7 +61,7 @@ pub fn wait_for_one(snapshot: Snapshot, policy: &Policy, weights: &[Weight], dec
         // Whether the others stay shows only in a read of the whole group.
         decision.is_conclusive = false;
         match (staying.hold(policy, weight.zone), is_awaited) {
-            (Some(_), true) => decision.verdict = Verdict::held(Hold::ForSuccessor),
+            (Some(_), true) => decision.ruling = Ruling::held(Hold::ForSuccessor),
             (Some(_), false) => decision.would_wait_for_a_newcomer = true,
             (None, _) => {}
         }
@@ -73,7 +73,7 @@ fn has_a_member_on_its_way(Snapshot { directory, group, candidates, .. }: Snapsh
     let is_joining = |decision: &Decision| {
         let Some(member) = decision.instance.as_ref().map(|id| by_id[id]) else { return false };
         // One that is still not registered after this time is probably one that ELB refuses.
-        let is_due = matches!(decision.verdict, Verdict::Change(Reason::Arrival(_)));
+        let is_due = matches!(decision.ruling, Ruling::Change(Reason::Arrival(_)));
         is_warming_up(decision, member) || (is_due && member.was_launched_within(BOOTS_WITHIN))
     };
     // A member whose state could not be read is no sign of a launch.

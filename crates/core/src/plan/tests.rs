@@ -80,12 +80,12 @@ fn decide(
 }
 
 fn words(decisions: &[Decision]) -> String {
-    let word = |decision: &Decision| match &decision.verdict {
-        Verdict::Change(Reason::Departure(_)) if decision.needs_whole_group() => "by_address".to_owned(),
-        Verdict::Change(reason) => {
+    let word = |decision: &Decision| match &decision.ruling {
+        Ruling::Change(Reason::Departure(_)) if decision.needs_whole_group() => "by_address".to_owned(),
+        Ruling::Change(reason) => {
             format!("{}{}", if matches!(reason, Reason::Arrival(_)) { '+' } else { '-' }, reason.code())
         }
-        Verdict::Problem(kind) => kind.code().to_owned(),
+        Ruling::Problem(kind) => kind.code().to_owned(),
         other => format!("{other:?}").to_lowercase(),
     };
     decisions.iter().map(word).collect::<Vec<_>>().join(" ")

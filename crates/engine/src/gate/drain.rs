@@ -13,7 +13,7 @@ use crate::reconcile::{Inspector, Sighting};
 use targetsync_core::judge::{
     self, DrainKind, DrainTerms, Goal, Ground, InstanceWait, Judgement, Proof, Step, Turn, Until, Wait,
 };
-use targetsync_core::model::{Answer, Drain, FaultKind, GroupId, InstanceId};
+use targetsync_core::model::{CallResult, Drain, FaultKind, GroupId, InstanceId};
 use targetsync_core::plan::LONGEST_DELAY;
 
 /// What a drain lasts by default, beyond its groups' deregistration delay: time for a reboot or a patch.
@@ -108,7 +108,7 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     /// Tells whether anything was set going.
-    async fn take_step(&mut self, drain: &mut Progress, sighting: &Sighting) -> Answer<bool> {
+    async fn take_step(&mut self, drain: &mut Progress, sighting: &Sighting) -> CallResult<bool> {
         let judgement = &sighting.judgement;
         let judge::Answer::Wait(waits) = &judgement.answer else { return Ok(false) };
         let step;
@@ -126,7 +126,7 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     /// A write that failed may have been made all the same.
-    async fn claim_or_step_back(&mut self, drain: &mut Progress, judgement: &Judgement) -> Answer<bool> {
+    async fn claim_or_step_back(&mut self, drain: &mut Progress, judgement: &Judgement) -> CallResult<bool> {
         let claimed = self.claim(drain, judgement).await;
         if claimed.is_err() {
             drain.turn = Turn::Asking;
@@ -135,7 +135,7 @@ impl<C: Operator> Gate<'_, C> {
         claimed.map(|()| true)
     }
 
-    async fn claim(&self, drain: &mut Progress, judgement: &Judgement) -> Answer<()> {
+    async fn claim(&self, drain: &mut Progress, judgement: &Judgement) -> CallResult<()> {
         if drain.request.lasts == Lasts::LongEnough {
             drain.request.lasts = Lasts::For(self.longest_delay(judgement).await? + TIME_FOR_THE_WORK);
         }
@@ -156,7 +156,7 @@ impl<C: Operator> Gate<'_, C> {
         Drain::Until(UNIX_EPOCH + Duration::from_secs(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1))
     }
 
-    async fn longest_delay(&self, judgement: &Judgement) -> Answer<Duration> {
+    async fn longest_delay(&self, judgement: &Judgement) -> CallResult<Duration> {
         let holding = judgement.problems.iter().filter(|each| each.kind.is_hold()).flat_map(|each| &each.group);
         let groups: BTreeSet<&GroupId> = judgement.waits().iter().filter_map(Wait::group).chain(holding).collect();
         let (cloud, mut longest) = (&self.reconciler.cloud, None);

@@ -21,7 +21,7 @@ pub use self::error::{GateError, Stop};
 pub use self::polling::Interrupt;
 use self::polling::Polling;
 pub use self::ready::ReadyRequest;
-pub use self::roll::{Crew, Halt, News, Outcome, Roll, WorkError};
+pub use self::roll::{Halt, News, Outcome, Roll, WorkError, Worker};
 use crate::cloud::Operator;
 use crate::reconcile::{Cause, Failure, Inspector, Reconciler, Report, Sighting, Watch, log_problem};
 use targetsync_core::judge::{Answer, Goal, Judgement, Proof, Refusal};

@@ -9,7 +9,7 @@ use super::{Gate, GateError, Passed};
 use crate::cloud::Operator;
 use crate::reconcile::Sighting;
 use targetsync_core::judge::{self, AfterWork, Census, Goal, ReadyTerms, Until};
-use targetsync_core::model::{Answer, InstanceId, Selector};
+use targetsync_core::model::{CallResult, InstanceId, Selector};
 
 /// EC2's reads show a start well within this time.
 const READS_LAG_FOR: Duration = Duration::from_secs(15);
@@ -64,7 +64,7 @@ impl<C: Operator> Gate<'_, C> {
         ReadyTerms { until, ends_any_drain, allows_no_group, groups, after_work, timeout: self.polling.timeout, back }
     }
 
-    async fn put_back(&mut self, sighting: &Sighting) -> Answer<bool> {
+    async fn put_back(&mut self, sighting: &Sighting) -> CallResult<bool> {
         let judgement = &sighting.judgement;
         self.release(&judgement.releases).await?;
         Ok(self.apply(&judgement.due, sighting).await? || !judgement.releases.is_empty())

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Gate;
 use super::drain::TIME_FOR_THE_WORK;
 use crate::cloud::{Operator, TagWrite};
-use targetsync_core::model::{Answer, Drain, Fault, InstanceId, State};
+use targetsync_core::model::{CallResult, Drain, Fault, InstanceId, State};
 
 const BETWEEN_CHECKS: Duration = Duration::from_secs(60);
 /// A drain is renewed once less than this is left, so that ten checks can fail before it runs out.
@@ -50,7 +50,7 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     /// Returns when the first of the drains ends. `drained` has those that have had one, so a deleted tag is set again.
-    async fn renew(&self, ids: &[InstanceId], drained: &mut BTreeSet<InstanceId>) -> Answer<Option<SystemTime>> {
+    async fn renew(&self, ids: &[InstanceId], drained: &mut BTreeSet<InstanceId>) -> CallResult<Option<SystemTime>> {
         let read = self.reconciler.inspect(self.look_deadline, async |reads| reads.candidates(ids).await).await?;
         let now = self.reconciler.cloud.now();
         let (mut due, mut ends) = (Vec::new(), Vec::new());

@@ -24,7 +24,7 @@ const DRAIN: DrainRequest =
 const READY: ReadyRequest = ReadyRequest { allows_no_group: true, ..ReadyRequest::GATE };
 
 /// Whoever makes the change.
-pub trait Crew {
+pub trait Worker {
     /// Takes drained instances, and returns one result for each.
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>>;
     fn hear(&self, news: News);
@@ -71,7 +71,7 @@ pub enum Halt {
 
 pub struct Roll<'a, C, W> {
     reconciler: &'a Reconciler<C>,
-    crew: &'a W,
+    worker: &'a W,
     /// For each wait. The work has none.
     timeout: Duration,
     interrupt: Interrupt,
@@ -92,9 +92,9 @@ impl Batch {
     }
 }
 
-impl<'a, C: Operator, W: Crew> Roll<'a, C, W> {
-    pub fn new(reconciler: &'a Reconciler<C>, crew: &'a W, timeout: Duration, interrupt: Interrupt) -> Self {
-        Self { reconciler, crew, timeout, interrupt, outcomes: BTreeMap::new(), problems: BTreeSet::new() }
+impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
+    pub fn new(reconciler: &'a Reconciler<C>, worker: &'a W, timeout: Duration, interrupt: Interrupt) -> Self {
+        Self { reconciler, worker, timeout, interrupt, outcomes: BTreeMap::new(), problems: BTreeSet::new() }
     }
 
     /// Fails if the gate would refuse to drain one of the instances, or to call it ready. It writes nothing.
@@ -122,11 +122,11 @@ impl<'a, C: Operator, W: Crew> Roll<'a, C, W> {
     /// The first failure stops it.
     pub async fn run(&mut self, batches: &[Vec<InstanceId>]) -> Result<(), Halt> {
         self.outcomes.extend(batches.iter().flatten().map(|id| (id.clone(), Outcome::Untouched)));
-        let crew = self.crew;
-        let progress = |lacking: &str| crew.hear(News::Waiting(lacking));
+        let worker = self.worker;
+        let progress = |lacking: &str| worker.hear(News::Waiting(lacking));
         for (number, ids) in (1..).zip(batches) {
             self.stop_if_interrupted()?;
-            crew.hear(News::Batch { number, ids });
+            worker.hear(News::Batch { number, ids });
             let mut gate = Gate::new(self.reconciler, None, Instant::now() + NO_DEADLINE, &progress);
             let result = Box::pin(self.run_batch(&mut gate, ids)).await;
             self.problems.extend(gate.report.problems.into_iter().filter(|problem| !problem.kind.is_hold()));
@@ -181,7 +181,7 @@ impl<'a, C: Operator, W: Crew> Roll<'a, C, W> {
         let ids = batch.those(|_| true);
         self.record(&ids, &Outcome::Failed("the roll ended before its command did".into()));
         let running = batch.those(|each| !each.instance.state.is_down());
-        let (results, lapse) = gate.keep_drained(&running, self.crew.work(&ids)).await;
+        let (results, lapse) = gate.keep_drained(&running, self.worker.work(&ids)).await;
 
         let mut halt = lapse.map(|Lapse(fault)| {
             let cause = fault.map(|fault| format!(", since it could not be renewed ({fault})")).unwrap_or_default();
@@ -239,7 +239,7 @@ impl<'a, C: Operator, W: Crew> Roll<'a, C, W> {
     ) -> Result<(), GateError> {
         gate.ready(ids, request).await?;
         self.record(ids, &Outcome::Done);
-        ids.iter().for_each(|id| self.crew.hear(News::Back(id)));
+        ids.iter().for_each(|id| self.worker.hear(News::Back(id)));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use super::Gate;
 use super::error::TagsLeft;
 use crate::cloud::{IDS_PER_CALL, Operator, TagWrite};
 use targetsync_core::judge::Release;
-use targetsync_core::model::{Answer, DRAIN_KEY, Drain, InstanceId};
+use targetsync_core::model::{CallResult, DRAIN_KEY, Drain, InstanceId};
 
 /// The command line has no deadline to speak of.
 const LONGEST_TAKE_BACK: Duration = Duration::from_secs(15 * 60);
@@ -45,13 +45,13 @@ impl Claims {
 
 impl<C: Operator> Gate<'_, C> {
     /// Sets `true`, which is never taken back.
-    pub(super) async fn keep_out(&self, ids: &[InstanceId], claims: &mut Claims) -> Answer<()> {
+    pub(super) async fn keep_out(&self, ids: &[InstanceId], claims: &mut Claims) -> CallResult<()> {
         claims.claimed.extend(ids.iter().map(|id| (id.clone(), Drain::Indefinite)));
         self.write_tag(ids, TagWrite::Set("true")).await
     }
 
     /// Reads the instances once more, since a tag never replaces `true` or a later time.
-    pub(super) async fn set_tag(&self, ids: &[InstanceId], tag: Drain, claims: &mut Claims) -> Answer<()> {
+    pub(super) async fn set_tag(&self, ids: &[InstanceId], tag: Drain, claims: &mut Claims) -> CallResult<()> {
         if tag == Drain::Indefinite {
             return self.keep_out(ids, claims).await;
         }
@@ -73,7 +73,7 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     /// Restores what the tags were, and tries until the deadline.
-    pub(super) async fn take_back(&self, claims: &mut Claims) -> Answer<()> {
+    pub(super) async fn take_back(&self, claims: &mut Claims) -> CallResult<()> {
         claims.claimed.clear();
         let give_up = self.deadline.min(Instant::now() + LONGEST_TAKE_BACK);
         loop {
@@ -88,7 +88,7 @@ impl<C: Operator> Gate<'_, C> {
 
     /// EC2 can delete a tag only where it has our value, and cannot set one so. A tag that replaced another is
     /// therefore read first, and left alone if someone else has changed it since.
-    async fn try_to_take_back(&self, claims: &mut Claims) -> Answer<()> {
+    async fn try_to_take_back(&self, claims: &mut Claims) -> CallResult<()> {
         for tag in claims.written.clone() {
             let is_first = |(id, standing): &(&InstanceId, &Drain)| **standing == tag && claims.before[*id].is_none();
             let ids = Vec::from_iter(claims.standing.iter().filter(is_first).map(|(id, _)| id.clone()));
@@ -108,7 +108,7 @@ impl<C: Operator> Gate<'_, C> {
         Ok(())
     }
 
-    pub(super) async fn release(&self, releases: &[(InstanceId, Release)]) -> Answer<()> {
+    pub(super) async fn release(&self, releases: &[(InstanceId, Release)]) -> CallResult<()> {
         let mut alike: BTreeMap<&Release, Vec<InstanceId>> = BTreeMap::new();
         releases.iter().for_each(|(id, release)| alike.entry(release).or_default().push(id.clone()));
         for (release, ids) in alike {
@@ -120,7 +120,7 @@ impl<C: Operator> Gate<'_, C> {
         Ok(())
     }
 
-    pub(super) async fn write_tag(&self, ids: &[InstanceId], write: TagWrite<'_>) -> Answer<()> {
+    pub(super) async fn write_tag(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()> {
         let cloud = &self.reconciler.cloud;
         for ids in ids.chunks(IDS_PER_CALL) {
             self.reconciler

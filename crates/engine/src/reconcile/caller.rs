@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::backoff::{Backoff, LAST_CALL};
 use super::pace::Pace;
 use crate::cloud::{Cloud, Page};
-use targetsync_core::model::{Account, Answer, Fault, FaultKind};
+use targetsync_core::model::{Account, CallResult, Fault, FaultKind};
 
 /// Leaves time for a second try after a connection that hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -129,7 +129,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
     }
 
     /// Each call has the whole patience to itself.
-    pub async fn call<T, F: Future<Output = Answer<T>>>(&self, api: Api, call: impl Fn() -> F) -> Answer<T> {
+    pub async fn call<T, F: Future<Output = CallResult<T>>>(&self, api: Api, call: impl Fn() -> F) -> CallResult<T> {
         let mut backoff = None;
         loop {
             let slot = self.wait_for_turn(api).await?;
@@ -148,13 +148,13 @@ impl<'a, C: Cloud> Caller<'a, C> {
     }
 
     /// Follows every page, even an empty one, and shrinks each item as its page arrives.
-    pub async fn pages<T, U, F: Future<Output = Answer<Page<T>>>>(
+    pub async fn pages<T, U, F: Future<Output = CallResult<Page<T>>>>(
         &self,
         api: Api,
         action: &str,
         call: impl Fn(Option<String>) -> F,
         shrink: impl Fn(T) -> U,
-    ) -> Answer<Vec<U>> {
+    ) -> CallResult<Vec<U>> {
         let (mut items, mut token, mut used_tokens) = (Vec::new(), None, BTreeSet::new());
         loop {
             let page = self.call(api, || call(token.clone())).await?;
@@ -180,7 +180,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
     }
 
     /// A read of instances keeps the returned slot until it is answered.
-    async fn wait_for_turn(&self, api: Api) -> Answer<Option<SemaphorePermit<'a>>> {
+    async fn wait_for_turn(&self, api: Api) -> CallResult<Option<SemaphorePermit<'a>>> {
         let (latest, turn) = match api {
             Api::Ec2Listing | Api::Ec2Instances => {
                 let slot = timeout_at(self.deadline, self.traffic.instance_pages.acquire()).await;
@@ -194,7 +194,7 @@ impl<'a, C: Cloud> Caller<'a, C> {
         if Instant::now() >= latest || timeout_at(latest, turn).await.is_err() { Err(out_of_time()) } else { Ok(None) }
     }
 
-    async fn in_time<T>(&self, api: Api, call: impl Future<Output = Answer<T>>) -> Answer<T> {
+    async fn in_time<T>(&self, api: Api, call: impl Future<Output = CallResult<T>>) -> CallResult<T> {
         if Instant::now() >= self.deadline {
             return Err(out_of_time());
         }

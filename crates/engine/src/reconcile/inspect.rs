@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::caller::Api;
 use super::read::{Fleet, Reader};
 use crate::cloud::{Cloud, Instances};
-use targetsync_core::model::{Answer, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
+use targetsync_core::model::{CallResult, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
 use targetsync_core::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
 
 pub(super) const GROUPS_AT_ONCE: usize = 8;
@@ -41,13 +41,13 @@ impl View {
 
 impl<C: Cloud> Inspector<'_, C> {
     /// Every group of our own, without its tags.
-    pub async fn listing(&self) -> Answer<Rc<Directory>> {
+    pub async fn listing(&self) -> CallResult<Rc<Directory>> {
         self.reader.groups().list(self.reader.this_run()).await?;
         Ok(self.reader.groups().directory())
     }
 
     /// Every group, with its tags. It tells which lenders could not be read.
-    pub async fn directory(&self) -> Answer<Rc<Directory>> {
+    pub async fn directory(&self) -> CallResult<Rc<Directory>> {
         let (groups, since) = (self.reader.groups(), self.reader.this_run());
         let own = async {
             groups.list(since).await?;
@@ -61,22 +61,22 @@ impl<C: Cloud> Inspector<'_, C> {
     }
 
     /// Every instance that has our tags.
-    pub async fn fleet(&self) -> Answer<&[Rc<Candidate>]> {
+    pub async fn fleet(&self) -> CallResult<&[Rc<Candidate>]> {
         Ok(&self.reader.instances().tagged_fleet().await?.candidates)
     }
 
-    pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
+    pub async fn candidates(&self, ids: &[InstanceId]) -> CallResult<Vec<Rc<Candidate>>> {
         self.reader.instances().for_proof().candidates(ids).await
     }
 
     /// Each instance's own drain tag, if it has one.
-    pub async fn drain_tags(&self, ids: &[InstanceId]) -> Answer<Vec<Option<String>>> {
+    pub async fn drain_tags(&self, ids: &[InstanceId]) -> CallResult<Vec<Option<String>>> {
         let ids = Vec::from_iter(ids.iter().map(ToString::to_string));
         let mut found = self.reader.instances().tags(&ids).await?;
         Ok(ids.iter().map(|id| found.remove(id)?.remove(DRAIN_KEY)).collect())
     }
 
-    pub async fn search(&self, which: Instances<'_>) -> Answer<Vec<Instance>> {
+    pub async fn search(&self, which: Instances<'_>) -> CallResult<Vec<Instance>> {
         Ok(self
             .reader
             .instances()
@@ -87,18 +87,18 @@ impl<C: Cloud> Inspector<'_, C> {
             .collect())
     }
 
-    pub async fn targets(&self, groups: &[&Group]) -> Answer<Vec<Vec<Registration>>> {
+    pub async fn targets(&self, groups: &[&Group]) -> CallResult<Vec<Vec<Registration>>> {
         let reads = groups.iter().map(|group| async { self.reader.groups().targets(&group.id).await });
         stream::iter(reads).buffered(GROUPS_AT_ONCE).try_collect().await
     }
 
     /// The instances that may be behind any of these targets, tagged or not.
-    pub async fn behind(&self, lists: &[Vec<Registration>]) -> Answer<Vec<Rc<Candidate>>> {
+    pub async fn behind(&self, lists: &[Vec<Registration>]) -> CallResult<Vec<Rc<Candidate>>> {
         self.reader.instances().behind(&lists.concat()).await
     }
 
     /// The groups, each with the instances of its targets and those that name it: among `these`, or else all.
-    pub async fn views(&self, groups: &[&Group], these: Option<&[Rc<Candidate>]>) -> Answer<Vec<View>> {
+    pub async fn views(&self, groups: &[&Group], these: Option<&[Rc<Candidate>]>) -> CallResult<Vec<View>> {
         let lists = self.targets(groups).await?;
         let naming = match these {
             Some(candidates) => candidates,
@@ -119,12 +119,16 @@ impl<C: Cloud> Inspector<'_, C> {
     }
 
     /// Makes a call of the caller's own that is not to ELB, with the usual retries.
-    pub async fn unpaced<T, F: Future<Output = Answer<T>>>(&self, call: impl Fn() -> F) -> Answer<T> {
+    pub async fn unpaced<T, F: Future<Output = CallResult<T>>>(&self, call: impl Fn() -> F) -> CallResult<T> {
         self.reader.caller.call(Api::Ec2, call).await
     }
 
     /// Makes a read of the caller's own about a group, with the usual retries.
-    pub async fn elb<T, F: Future<Output = Answer<T>>>(&self, group: &GroupId, call: impl Fn() -> F) -> Answer<T> {
+    pub async fn elb<T, F: Future<Output = CallResult<T>>>(
+        &self,
+        group: &GroupId,
+        call: impl Fn() -> F,
+    ) -> CallResult<T> {
         self.reader.caller.in_account(group.account()).call(Api::ElbRead, call).await
     }
 }

@@ -8,7 +8,7 @@ use super::entries::{log_change, log_problem};
 use super::report::{Cause, Failure, Report};
 use super::trigger::{Scope, Sweep};
 use targetsync_core::model::{Fault, GroupId, InstanceId, Team};
-use targetsync_core::plan::{Change, Plan, Problem, Verdict};
+use targetsync_core::plan::{Change, Plan, Problem, Ruling};
 
 pub struct Journal<'a> {
     scope: &'a Scope<'a>,
@@ -23,7 +23,7 @@ impl<'a> Journal<'a> {
 
     pub fn plan(&self, plan: &Plan) {
         self.problems(plan.problems.iter().cloned());
-        let unconfirmed = plan.decisions.iter().filter(|decision| decision.verdict == Verdict::Unconfirmed);
+        let unconfirmed = plan.decisions.iter().filter(|decision| decision.ruling == Ruling::Unconfirmed);
         self.report.borrow_mut().unconfirmed.extend(unconfirmed.filter_map(|decision| decision.instance.clone()));
     }
 

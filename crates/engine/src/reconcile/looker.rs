@@ -11,7 +11,7 @@ use super::inspect::GROUPS_AT_ONCE;
 use super::read::{Reader, Since, Unread, batches};
 use crate::cloud::Cloud;
 use targetsync_core::judge::{Depth, Goal, Judgement, Listing, Look, LookNeed, Streaks, judge};
-use targetsync_core::model::{Answer, Fault, FaultKind, GroupId, InstanceId, Registration};
+use targetsync_core::model::{CallResult, Fault, FaultKind, GroupId, InstanceId, Registration};
 use targetsync_core::plan::Candidate;
 
 /// By the account that has throttled a read.
@@ -28,7 +28,7 @@ pub struct Looker<'a, C> {
 
 impl<'a, C: Cloud> Looker<'a, C> {
     /// Lists the groups, and reads the instances.
-    pub async fn begin(reader: Reader<'a, C>, request_began: Since, ids: &[InstanceId]) -> Answer<Self> {
+    pub async fn begin(reader: Reader<'a, C>, request_began: Since, ids: &[InstanceId]) -> CallResult<Self> {
         let (groups, now) = (reader.groups(), reader.caller.cloud.now());
         let look_began = groups.cache.henceforth();
         let (listed, found) = join(groups.list(request_began), reader.instances().for_proof().candidates(ids)).await;
@@ -97,7 +97,7 @@ impl<'a, C: Cloud> Looker<'a, C> {
         unread.into_iter().for_each(|unread| self.note_failures(unread));
     }
 
-    async fn read_group(&self, id: &GroupId, depth: Depth, throttled: &Throttled) -> Answer<Listing> {
+    async fn read_group(&self, id: &GroupId, depth: Depth, throttled: &Throttled) -> CallResult<Listing> {
         let (instances, directory) = (self.reader.instances(), &self.look.directory);
         let (targets, mut candidates) = match self.look.groups.get(id) {
             Some(Ok(known)) => (known.targets.clone(), known.candidates.clone()),
@@ -123,14 +123,14 @@ impl<'a, C: Cloud> Looker<'a, C> {
     }
 
     /// The goal's instances are among a group's members too. If that later read differs, neither is believed.
-    fn check_that_reads_agree(&self, members: &[Rc<Candidate>]) -> Answer<()> {
+    fn check_that_reads_agree(&self, members: &[Rc<Candidate>]) -> CallResult<()> {
         let differs =
             |later: &&Rc<Candidate>| self.look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
         members.iter().find(differs).map_or(Ok(()), |changed| Err(unsettled(changed)))
     }
 
     /// Once ELB has throttled one read, the others of that account are left for the next look.
-    async fn read_targets(&self, id: &GroupId, throttled: &Throttled) -> Answer<Vec<Registration>> {
+    async fn read_targets(&self, id: &GroupId, throttled: &Throttled) -> CallResult<Vec<Registration>> {
         let account = id
             .account()
             .filter(|account| self.reader.shared.scope.settings.lenders.contains_key(*account))

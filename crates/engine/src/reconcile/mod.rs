@@ -34,7 +34,7 @@ use self::task::{Task, TaskResult};
 use self::trigger::Scope;
 pub use self::trigger::{Focus, Trigger};
 pub use self::watch::{Sighting, Watch};
-use self::write::{Refusals, Writer};
+use self::write::{RefusedTargets, Writer};
 use crate::cloud::Cloud;
 use crate::settings::Settings;
 use targetsync_core::model::{Fault, FaultKind};
@@ -50,15 +50,15 @@ pub struct Reconciler<C> {
     traffic: Traffic,
     cache: GroupCache,
     cursor: find::Cursor,
-    refusals: Refusals,
+    refused_lately: RefusedTargets,
 }
 
 impl<C: Cloud> Reconciler<C> {
     pub fn new(cloud: C, settings: Settings, random: fastrand::Rng) -> Self {
-        let (cursor, refusals) = Default::default();
+        let (cursor, refused_lately) = Default::default();
         let (traffic, cache) =
             (Traffic::new(settings.lenders.keys(), random), GroupCache::new(cloud.region(), &settings));
-        Self { cloud, settings, traffic, cache, cursor, refusals }
+        Self { cloud, settings, traffic, cache, cursor, refused_lately }
     }
 
     pub async fn run(&self, triggers: &[Trigger], deadline: Instant) -> Report {
@@ -105,7 +105,7 @@ impl<C: Cloud> Reconciler<C> {
 
     /// Plans, applies and reads what the planner needs next, until there is nothing more to do.
     async fn reconcile_group<'a>(&'a self, mut task: Task<'a, C>, journal: &'a Journal<'a>) -> TaskResult {
-        let mut writer = Writer::new(&task, journal, &self.refusals);
+        let mut writer = Writer::new(&task, journal, &self.refused_lately);
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
             journal.plan(&plan);

@@ -7,7 +7,7 @@ use futures_util::future::try_join;
 
 use super::read::Reader;
 use crate::cloud::Cloud;
-use targetsync_core::model::{Answer, Fault, FaultKind, Group, InstanceId, Registration};
+use targetsync_core::model::{CallResult, Fault, FaultKind, Group, InstanceId, Registration};
 use targetsync_core::plan::{Candidate, Evidence, Extent, Need, Plan, Snapshot, plan};
 
 pub struct Task<'a, C> {
@@ -16,7 +16,7 @@ pub struct Task<'a, C> {
     pub dry_run: bool,
     targets: Vec<Registration>,
     /// A read that was made beside that of the tags, in case the planner needs it.
-    targets_in_hand: Option<Answer<Vec<Registration>>>,
+    targets_in_hand: Option<CallResult<Vec<Registration>>>,
     candidates: Vec<Rc<Candidate>>,
     evidence: Evidence,
 }
@@ -64,7 +64,7 @@ impl<'a, C: Cloud> Task<'a, C> {
         task
     }
 
-    pub fn with_targets(self, targets_in_hand: Option<Answer<Vec<Registration>>>) -> Self {
+    pub fn with_targets(self, targets_in_hand: Option<CallResult<Vec<Registration>>>) -> Self {
         Self { targets_in_hand, ..self }
     }
 
@@ -87,7 +87,7 @@ impl<'a, C: Cloud> Task<'a, C> {
     }
 
     /// `has_written` tells that the targets are no longer as they were read.
-    pub async fn read(&mut self, needs: Vec<Need>, has_written: bool) -> Answer<()> {
+    pub async fn read(&mut self, needs: Vec<Need>, has_written: bool) -> CallResult<()> {
         for need in needs {
             Box::pin(self.fetch(&need, has_written)).await?;
             self.evidence.met.push(need);
@@ -113,7 +113,7 @@ impl<'a, C: Cloud> Task<'a, C> {
         result
     }
 
-    async fn fetch(&mut self, need: &Need, has_written: bool) -> Answer<()> {
+    async fn fetch(&mut self, need: &Need, has_written: bool) -> CallResult<()> {
         let (groups, instances, id) = (self.reader.groups(), self.reader.instances(), &self.group.id);
         match need {
             Need::GroupTags => groups.tags(id).await?,

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::world::{DRAIN_TIME, WARM_UP};
 use crate::{Action, Sim};
 use targetsync_core::model::{DRAIN_KEY, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
-use targetsync_engine::gate::{Crew, News, Roll, WorkError};
+use targetsync_engine::gate::{News, Roll, WorkError, Worker};
 
 const MINUTE: Duration = Duration::from_secs(60);
 type Worked = Result<(), WorkError>;
@@ -29,7 +29,7 @@ struct Script<'a, F> {
     worked_on: RefCell<Vec<InstanceId>>,
 }
 
-impl<F: AsyncFn(&InstanceId) -> Worked> Crew for Script<'_, F> {
+impl<F: AsyncFn(&InstanceId) -> Worked> Worker for Script<'_, F> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Worked> {
         assert!(batch.iter().all(|id| self.service.health_of(id).is_none()));
         self.worked_on.borrow_mut().extend_from_slice(batch);
@@ -65,10 +65,10 @@ impl Service {
 
     /// Returns the outcomes, and the error or else nothing.
     async fn roll(&self, size: usize, work: impl AsyncFn(&InstanceId) -> Worked) -> (String, String) {
-        let crew = Script { service: self, work, worked_on: RefCell::default() };
-        let mut roll = Roll::new(&self.sim.function, &crew, 15 * MINUTE, self.interrupt.subscribe());
+        let worker = Script { service: self, work, worked_on: RefCell::default() };
+        let mut roll = Roll::new(&self.sim.function, &worker, 15 * MINUTE, self.interrupt.subscribe());
         let end = roll.run(&Vec::from_iter(self.fleet.chunks(size).map(Vec::from))).await;
-        assert!(self.fleet.starts_with(&crew.worked_on.borrow()) || self.fleet.ends_with(&crew.worked_on.borrow()));
+        assert!(self.fleet.starts_with(&worker.worked_on.borrow()) || self.fleet.ends_with(&worker.worked_on.borrow()));
         let outcomes = Vec::from_iter(roll.outcomes.values().map(ToString::to_string)).join(" ");
         (outcomes, end.err().map(|halt| halt.to_string()).unwrap_or_default())
     }

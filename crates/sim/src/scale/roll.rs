@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::world::{DRAIN_TIME, WARM_UP};
 use crate::{Action, Sim};
 use targetsync_core::model::{Endpoint, GroupId, Host, InstanceId};
-use targetsync_engine::gate::{Crew, News, Roll, WorkError};
+use targetsync_engine::gate::{News, Roll, WorkError, Worker};
 
 const FLEET: usize = 200;
 const BATCH: usize = 10;
@@ -43,7 +43,7 @@ impl Timekeeper<'_> {
     }
 }
 
-impl Crew for Timekeeper<'_> {
+impl Worker for Timekeeper<'_> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
         self.note_pause(&batch[0], true);
         sleep(COMMAND).await;
@@ -79,9 +79,9 @@ pub async fn measure(groups: usize, opted_in: usize) -> Cost {
         }
     };
 
-    let (crew, interrupt) =
+    let (worker, interrupt) =
         (Timekeeper { sim: &sim, web: &web, overslept: RefCell::default() }, watch::Sender::new(false));
-    let mut roll = Roll::new(&sim.function, &crew, Duration::from_secs(900), interrupt.subscribe());
+    let mut roll = Roll::new(&sim.function, &worker, Duration::from_secs(900), interrupt.subscribe());
     let (batches, start) = (Vec::from_iter(fleet.chunks(BATCH).map(Vec::from)), Instant::now());
     let Either::Left((end, _)) = select(Box::pin(roll.run(&batches)), Box::pin(handle_events)).await;
     end.unwrap();
@@ -91,7 +91,7 @@ pub async fn measure(groups: usize, opted_in: usize) -> Cost {
     // The roll also pauses after each change to the drain tag, so that EC2's reads can show it.
     let after_a_tag = world.calls.windows(2).filter(|pair| pair[0].action == Action::TagWrite);
     let paused =
-        *crew.overslept.borrow() + after_a_tag.map(|pair| pair[1].at - pair[0].at - ROUND_TRIP).sum::<Duration>();
+        *worker.overslept.borrow() + after_a_tag.map(|pair| pair[1].at - pair[0].at - ROUND_TRIP).sum::<Duration>();
     Cost {
         shares: [0, 1].map(|kind| calls[kind] as f64 / start.elapsed().as_secs_f64() / RATES[kind]),
         overhead_of_a_batch: (start.elapsed() - paused) / count - DRAIN_TIME - COMMAND - WARM_UP,

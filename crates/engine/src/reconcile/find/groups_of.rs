@@ -6,13 +6,13 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::handoff::find_and_work;
-use super::head_start::{GroupRead, HeadStart, HeadStarts, JUST_READ};
+use super::head_start::{EarlyReads, HeadStart, HeadStarts, JUST_READ};
 use crate::cloud::{Cloud, GROUPS_PER_CALL};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Moment, Reader, Since, Unread};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
-use targetsync_core::model::{Account, Answer, Directory, GroupId, InstanceId};
+use targetsync_core::model::{Account, CallResult, Directory, GroupId, InstanceId};
 use targetsync_core::plan::{Candidate, DirectoryNeed, audit, audit_instance, is_searchable};
 
 /// With no more groups than this, all of their tags cost so little that none is taken from before an event.
@@ -22,10 +22,10 @@ const FEW_GROUPS: usize = 2 * GROUPS_PER_CALL;
 struct Visit<'a> {
     group: GroupId,
     candidates: Vec<Rc<Candidate>>,
-    tags: Tags<'a>,
+    tags: VisitTags<'a>,
 }
 
-enum Tags<'a> {
+enum VisitTags<'a> {
     JustRead,
     UnderWay(HeadStart<'a>),
     /// They could not be read with the others', so the group's own task tries.
@@ -49,10 +49,10 @@ pub async fn reconcile_groups_of<'a, C: Cloud>(
         return;
     }
     let work = async |visit: Visit<'a>| {
-        let GroupRead { tags_are_fresh, targets } = match visit.tags {
-            Tags::JustRead => GroupRead { tags_are_fresh: true, targets: None },
-            Tags::UnderWay(reads) => reads.finish(&visit.group).await,
-            Tags::Unread => GroupRead::default(),
+        let EarlyReads { tags_are_fresh, targets } = match visit.tags {
+            VisitTags::JustRead => EarlyReads { tags_are_fresh: true, targets: None },
+            VisitTags::UnderWay(reads) => reads.finish(&visit.group).await,
+            VisitTags::Unread => EarlyReads::default(),
         };
         let Some(group) = reader.groups().directory().group(&visit.group).cloned() else { return };
         let everyone = BTreeSet::from_iter(visit.candidates.iter().map(|each| each.id().clone()));
@@ -80,7 +80,8 @@ async fn search<'a, C: Cloud>(
     }
     let searches = [None].into_iter().chain(groups.lenders().map(Some)).map(async |lender| {
         let (unread, visited) = Default::default();
-        let mut search = Search { reader, lender, head_starts, candidates, pass_on, began, met, unread, visited };
+        let mut search =
+            AccountSearch { reader, lender, head_starts, candidates, pass_on, began, met, unread, visited };
         (search.visit_all().await, search)
     });
     let (searches, mut lost) = (join_all(searches).await, BTreeSet::new());
@@ -96,7 +97,7 @@ async fn search<'a, C: Cloud>(
 }
 
 /// The search of one account.
-struct Search<'a, 's, C> {
+struct AccountSearch<'a, 's, C> {
     reader: Reader<'a, C>,
     /// `None` for our own.
     lender: Option<&'a Account>,
@@ -111,9 +112,9 @@ struct Search<'a, 's, C> {
     visited: BTreeSet<(GroupId, InstanceId)>,
 }
 
-impl<'a, C: Cloud> Search<'a, '_, C> {
+impl<'a, C: Cloud> AccountSearch<'a, '_, C> {
     /// Starts from what is remembered, and reads more for as long as the planner needs it.
-    async fn visit_all(&mut self) -> Answer<()> {
+    async fn visit_all(&mut self) -> CallResult<()> {
         loop {
             // Meanwhile, another account's search can tell more of what an instance's entries mean.
             while self.visit_new_groups(self.met).await {}
@@ -140,7 +141,7 @@ impl<'a, C: Cloud> Search<'a, '_, C> {
             .filter(|need| *need > self.met)
     }
 
-    async fn read(&mut self, need: DirectoryNeed) -> Answer<()> {
+    async fn read(&mut self, need: DirectoryNeed) -> CallResult<()> {
         let (groups, after_events) = (self.reader.groups(), self.after_the_events());
         groups.list(after_events).await?;
         let are_few = groups.directory().groups_in(self.lender.map(AsRef::as_ref)).nth(FEW_GROUPS).is_none();
@@ -183,9 +184,9 @@ impl<'a, C: Cloud> Search<'a, '_, C> {
         let has_any = !new.is_empty();
         for (group, candidates) in new {
             let tags = match under_way.get(&group) {
-                Some(reads) => Tags::UnderWay(reads.clone()),
-                None if cache.has_tags(&group, just_now) => Tags::JustRead,
-                None => Tags::Unread,
+                Some(reads) => VisitTags::UnderWay(reads.clone()),
+                None if cache.has_tags(&group, just_now) => VisitTags::JustRead,
+                None => VisitTags::Unread,
             };
             (self.pass_on)(Visit { group, candidates, tags });
         }

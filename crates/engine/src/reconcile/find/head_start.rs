@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::cloud::Cloud;
 use crate::reconcile::read::{Reader, Unread, batches};
-use targetsync_core::model::{Answer, GroupId, Registration};
+use targetsync_core::model::{CallResult, GroupId, Registration};
 use targetsync_core::plan::{Facts, closed};
 
 /// A read that has waited for longer than this is made again.
@@ -33,15 +33,15 @@ pub struct HeadStart<'a> {
 
 #[derive(Clone)]
 struct TargetsRead {
-    answer: Answer<Vec<Registration>>,
+    answer: CallResult<Vec<Registration>>,
     answered: Instant,
 }
 
 /// What a group's task starts with.
 #[derive(Default)]
-pub struct GroupRead {
+pub struct EarlyReads {
     pub tags_are_fresh: bool,
-    pub targets: Option<Answer<Vec<Registration>>>,
+    pub targets: Option<CallResult<Vec<Registration>>>,
 }
 
 impl HeadStart<'_> {
@@ -49,13 +49,13 @@ impl HeadStart<'_> {
         self.tags.clone().await;
     }
 
-    pub async fn finish(self, id: &GroupId) -> GroupRead {
+    pub async fn finish(self, id: &GroupId) -> EarlyReads {
         let (unread, targets) = join(self.tags, self.targets).await;
         if unread.contains_key(id) {
-            return GroupRead::default();
+            return EarlyReads::default();
         }
         let targets = targets.filter(|read| read.answered.elapsed() <= JUST_READ).map(|read| read.answer);
-        GroupRead { tags_are_fresh: true, targets }
+        EarlyReads { tags_are_fresh: true, targets }
     }
 }
 

@@ -7,12 +7,12 @@ use tokio::sync::OnceCell;
 
 use crate::cloud::Cloud;
 use crate::reconcile::read::{Fleet, Reader, Unread};
-use targetsync_core::model::{Account, Answer, Group, GroupId};
+use targetsync_core::model::{Account, CallResult, Group, GroupId};
 use targetsync_core::plan::{Problem, audit, audit_group};
 
 pub struct Surveyor<'a, C> {
     reader: Reader<'a, C>,
-    own: OnceCell<Answer<Own<'a>>>,
+    own: OnceCell<CallResult<Own<'a>>>,
 }
 
 pub struct Own<'a> {
@@ -43,7 +43,7 @@ impl<'a, C: Cloud> Surveyor<'a, C> {
         self.reader.groups().lenders().filter(has_a_group)
     }
 
-    pub async fn own(&self) -> Answer<&Own<'a>> {
+    pub async fn own(&self) -> CallResult<&Own<'a>> {
         let (groups, instances, since) = (self.reader.groups(), self.reader.instances(), self.reader.this_run());
         let read = async || {
             let scan = async {
@@ -57,7 +57,7 @@ impl<'a, C: Cloud> Surveyor<'a, C> {
     }
 
     /// `None` if our own account cannot be read. A name means an own group first, so no entry can then be judged.
-    pub async fn lender(&self, lender: &Account) -> Answer<Option<Survey>> {
+    pub async fn lender(&self, lender: &Account) -> CallResult<Option<Survey>> {
         let (read, own) = join(self.reader.groups().read_lender(lender, self.reader.this_run()), self.own()).await;
         read.map(|()| own.is_ok().then(|| self.groups_of(Some(lender), &Unread::new())))
     }

@@ -16,7 +16,7 @@ use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
 use crate::reconcile::trigger::Sweep;
-use targetsync_core::model::{Account, Answer, Directory, FaultKind, Group, GroupId, Team};
+use targetsync_core::model::{Account, CallResult, Directory, FaultKind, Group, GroupId, Team};
 use targetsync_core::plan::{Problem, ProblemKind};
 
 /// Enough that a few broken groups delay no other; few enough that a write waits only seconds for its turn.
@@ -67,14 +67,14 @@ pub async fn sweep<'a, C: Cloud>(
     };
     let lent = join_all(surveyor.lenders().map(async |lender| match surveyor.lender(lender).await {
         Ok(Some(survey)) => round.check(Some(lender), survey, reconcile).await,
-        Ok(None) => Progress::default(),
+        Ok(None) => Coverage::default(),
         Err(fault) => {
             journal.failure(None, fault, [Cause::Sweep]);
-            Progress::default()
+            Coverage::default()
         }
     }));
     let audit = async { round.report(surveyor.problems_of_instances().await) };
-    let ((), own, lent): (_, Answer<_>, _) = join3(audit, Box::pin(own), lent).await;
+    let ((), own, lent): (_, CallResult<_>, _) = join3(audit, Box::pin(own), lent).await;
     let (fleet, own) = match own {
         Ok(swept) => swept,
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
@@ -98,7 +98,7 @@ struct Round<'a, 's, C> {
 }
 
 #[derive(Default)]
-struct Progress {
+struct Coverage {
     left: usize,
     of: usize,
 }
@@ -115,7 +115,7 @@ impl<'a, C: Cloud> Round<'a, '_, C> {
         lender: Option<&Account>,
         Survey { mut groups, unread, problems }: Survey,
         reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
-    ) -> Progress {
+    ) -> Coverage {
         let reader = self.reader;
         self.report(problems);
         let start = self.cursor.start(lender, &groups, reader.shared.scope.started);
@@ -134,7 +134,7 @@ impl<'a, C: Cloud> Round<'a, '_, C> {
         // Never the first again, or a group too large for one sweep would starve the rest.
         let next = groups.iter().skip(1).map(|group| &group.id).find(|id| left.contains(id));
         self.cursor.0.borrow_mut().extend(next.map(|id| (lender.cloned(), id.clone())));
-        Progress { left: left.len(), of: groups.len() }
+        Coverage { left: left.len(), of: groups.len() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::settings::Settings;
-use targetsync_core::model::{Account, Answer, Directory, Group, GroupId, LenderRead, Policy};
+use targetsync_core::model::{Account, CallResult, Directory, Group, GroupId, LenderRead, Policy};
 
 /// A point in the order of reads. It tells them apart even on a clock that stands still.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -59,7 +59,7 @@ pub struct GroupCache {
 struct Lender {
     reading: Mutex<()>,
     /// The last read that ended.
-    outcome: RefCell<Option<(Stamp, Answer<()>)>>,
+    outcome: RefCell<Option<(Stamp, CallResult<()>)>>,
 }
 
 impl GroupCache {
@@ -131,12 +131,12 @@ impl GroupCache {
     }
 
     /// How its last read ended, if that is new enough.
-    pub fn outcome_for(&self, lender: &Account, success_since: Since, failure_since: Since) -> Option<Answer<()>> {
+    pub fn outcome_for(&self, lender: &Account, success_since: Since, failure_since: Since) -> Option<CallResult<()>> {
         let (stamp, outcome) = self.lenders[lender].outcome.borrow().clone()?;
         if outcome.is_ok() { success_since } else { failure_since }.accepts(stamp).then_some(outcome)
     }
 
-    pub fn set_outcome(&self, lender: &Account, stamp: Stamp, outcome: Answer<()>) {
+    pub fn set_outcome(&self, lender: &Account, stamp: Stamp, outcome: CallResult<()>) {
         let read = outcome.as_ref().map_or_else(|fault| LenderRead::Failed(fault.to_string()), |()| LenderRead::Whole);
         Rc::make_mut(&mut self.directory.borrow_mut()).set_lender(lender, read);
         self.lenders[lender].outcome.replace(Some((stamp, outcome)));

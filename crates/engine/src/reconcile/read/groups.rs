@@ -13,7 +13,7 @@ use super::lenders::lends_to_itself;
 use crate::cloud::{Cloud, GROUPS_PER_CALL};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
-use targetsync_core::model::{Answer, Directory, Fault, FaultKind, GroupId, Policy, Registration};
+use targetsync_core::model::{CallResult, Directory, Fault, FaultKind, GroupId, Policy, Registration};
 
 const TAG_CALLS_AT_ONCE: usize = 8;
 /// Beyond this many groups whose tags cannot be read, the fault is ELB's and not theirs.
@@ -41,7 +41,7 @@ impl<C: Cloud> GroupReader<'_, C> {
     }
 
     /// Lists our own groups.
-    pub async fn list(&self, since: Since) -> Answer<()> {
+    pub async fn list(&self, since: Since) -> CallResult<()> {
         if self.cache.has_listing(since) {
             return Ok(());
         }
@@ -70,7 +70,7 @@ impl<C: Cloud> GroupReader<'_, C> {
     }
 
     /// Reads the tags of every listed group of our own, or until `enough` is known.
-    pub async fn scan(&self, since: Since, enough: impl Fn(&Directory) -> bool) -> Answer<Unread> {
+    pub async fn scan(&self, since: Since, enough: impl Fn(&Directory) -> bool) -> CallResult<Unread> {
         let _alone = self.cache.scanning.lock().await;
         self.scan_account(None, since, enough).await
     }
@@ -80,7 +80,7 @@ impl<C: Cloud> GroupReader<'_, C> {
         lender: Option<&str>,
         since: Since,
         enough: impl Fn(&Directory) -> bool,
-    ) -> Answer<Unread> {
+    ) -> CallResult<Unread> {
         let mut backoff = self.caller.backoff();
         loop {
             let ids = Vec::from_iter(self.directory().groups_in(lender).map(|group| group.id.clone()));
@@ -125,15 +125,15 @@ impl<C: Cloud> GroupReader<'_, C> {
     }
 
     /// Reads one group's tags afresh, with retries.
-    pub async fn tags(&self, id: &GroupId) -> Answer<()> {
+    pub async fn tags(&self, id: &GroupId) -> CallResult<()> {
         self.fetch_tags(std::slice::from_ref(id), Retry::WhatMayPass).await
     }
 
-    pub async fn targets(&self, id: &GroupId) -> Answer<Vec<Registration>> {
+    pub async fn targets(&self, id: &GroupId) -> CallResult<Vec<Registration>> {
         self.caller.in_account(id.account()).call(Api::ElbRead, || self.caller.cloud.targets(id)).await
     }
 
-    async fn fetch_tags(&self, batch: &[GroupId], retry: Retry) -> Answer<()> {
+    async fn fetch_tags(&self, batch: &[GroupId], retry: Retry) -> CallResult<()> {
         let (caller, cloud) = (self.caller.in_account(batch[0].account()), self.caller.cloud);
         let read = async || {
             let stamp = self.cache.stamp(cloud.now());

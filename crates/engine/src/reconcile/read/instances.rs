@@ -15,7 +15,9 @@ use super::schedule::{self, Schedule};
 use crate::cloud::{Cloud, IDS_PER_CALL, Instances, Requests};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
-use targetsync_core::model::{Answer, Fault, FaultKind, Host, Instance, InstanceId, Registration, SpotRequest, Tags};
+use targetsync_core::model::{
+    CallResult, Fault, FaultKind, Host, Instance, InstanceId, Registration, SpotRequest, Tags,
+};
 use targetsync_core::plan::{Candidate, Facts, InstanceNeed, Lookup, Purpose};
 
 /// How long a Spot warning waits for the list of other reclaims, which only saves writes.
@@ -26,9 +28,9 @@ const RECLAIM_LASTS: Duration = Duration::from_secs(5 * 60);
 /// The reads that a run makes at most once, for all of its groups.
 #[derive(Default)]
 pub struct Listings {
-    tagged: OnceCell<Answer<Fleet>>,
+    tagged: OnceCell<CallResult<Fleet>>,
     reclaimed: OnceCell<Fleet>,
-    schedule: OnceCell<Answer<Schedule>>,
+    schedule: OnceCell<CallResult<Schedule>>,
     /// Once Auto Scaling has used up its retries, no other group waits for it.
     scaling_fault: OnceCell<Fault>,
 }
@@ -55,12 +57,12 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// IDs that EC2 does not know are left out.
-    pub async fn candidates(&self, ids: &[InstanceId]) -> Answer<Vec<Rc<Candidate>>> {
+    pub async fn candidates(&self, ids: &[InstanceId]) -> CallResult<Vec<Rc<Candidate>>> {
         self.complete(self.facts(ids).await?).await
     }
 
     /// Every instance that may be behind one of the targets, tagged or not.
-    pub async fn behind(&self, targets: &[Registration]) -> Answer<Vec<Rc<Candidate>>> {
+    pub async fn behind(&self, targets: &[Registration]) -> CallResult<Vec<Rc<Candidate>>> {
         let (mut ids, mut addresses) = (Vec::new(), Vec::new());
         for host in BTreeSet::from_iter(targets.iter().map(|listed| &listed.target.endpoint.host)) {
             match host {
@@ -80,7 +82,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// Every instance that has our tags, itself or on its Spot request.
-    pub async fn tagged_fleet(&self) -> Answer<&'a Fleet> {
+    pub async fn tagged_fleet(&self) -> CallResult<&'a Fleet> {
         self.listings.tagged.get_or_init(|| Box::pin(self.list_tagged())).await.as_ref().map_err(Clone::clone)
     }
 
@@ -91,7 +93,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// Only what `DescribeInstances` says.
-    pub async fn facts(&self, ids: &[InstanceId]) -> Answer<Vec<Facts>> {
+    pub async fn facts(&self, ids: &[InstanceId]) -> CallResult<Vec<Facts>> {
         let reads = ids.chunks(IDS_PER_CALL).map(|ids| self.those_that_exist(ids));
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
@@ -106,7 +108,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// Makes one kind of further read, for those of the instances that need it next.
-    pub async fn fetch(&self, need: InstanceNeed, all: &mut [Facts]) -> Answer<()> {
+    pub async fn fetch(&self, need: InstanceNeed, all: &mut [Facts]) -> CallResult<()> {
         let needy = all.iter_mut().filter(|facts| self.need_of(facts) == Some(need));
         match need {
             InstanceNeed::Tags => {
@@ -132,7 +134,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         }
     }
 
-    async fn complete(&self, mut all: Vec<Facts>) -> Answer<Vec<Rc<Candidate>>> {
+    async fn complete(&self, mut all: Vec<Facts>) -> CallResult<Vec<Rc<Candidate>>> {
         for need in InstanceNeed::VARIANTS {
             Box::pin(self.fetch(*need, &mut all)).await?;
         }
@@ -140,7 +142,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// One unknown ID fails the call, so it is made again without the IDs that EC2 names, or else in halves.
-    async fn those_that_exist(&self, ids: &[InstanceId]) -> Answer<Vec<Facts>> {
+    async fn those_that_exist(&self, ids: &[InstanceId]) -> CallResult<Vec<Facts>> {
         let (mut parts, mut found) = (vec![ids.to_vec()], Vec::new());
         while let Some(mut part) = parts.pop() {
             match self.list(Api::Ec2Instances, Instances::WithIds(&part)).await {
@@ -159,7 +161,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(found)
     }
 
-    async fn list_tagged(&self) -> Answer<Fleet> {
+    async fn list_tagged(&self) -> CallResult<Fleet> {
         let keys = &self.scope.settings.keys;
         let tagged = self.list(Api::Ec2Listing, Instances::Tagged(keys));
         let (mut all, requests) = try_join(tagged, self.requests(Api::Ec2Listing, Requests::All)).await?;
@@ -172,7 +174,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(Fleet::new(self.for_sweep().complete(all).await?))
     }
 
-    async fn list_reclaimed(&self) -> Answer<Fleet> {
+    async fn list_reclaimed(&self) -> CallResult<Fleet> {
         let mut requests = self.requests(Api::Ec2, Requests::Reclaimed).await?;
         requests.retain(|request| request.updated.is_none_or(|time| time + RECLAIM_LASTS > self.scope.started));
         let mut all =
@@ -182,7 +184,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(Fleet::new(judged.filter(|candidate| candidate.is_reclaimed()).collect()))
     }
 
-    async fn fill_requests(&self, needy: Vec<&mut Facts>) -> Answer<()> {
+    async fn fill_requests(&self, needy: Vec<&mut Facts>) -> CallResult<()> {
         let (mut request_ids, mut instance_ids) = (Vec::new(), Vec::new());
         for Facts { instance, .. } in &needy {
             match &instance.request_id {
@@ -198,7 +200,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// A failure concerns these instances alone, so it is noted on them. Only an event's read is tried again.
-    async fn fill_scaling(&self, needy: Vec<&mut Facts>) -> Answer<()> {
+    async fn fill_scaling(&self, needy: Vec<&mut Facts>) -> CallResult<()> {
         let answer = match self.listings.scaling_fault.get() {
             Some(fault) if self.purpose != Purpose::OwnEvent => Err(fault.clone()),
             _ => scaling::read(self.caller, &Vec::from_iter(needy.iter().map(|facts| &facts.instance))).await,
@@ -227,7 +229,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// Takes each resource's ID, its tags and whether they are in doubt.
-    async fn fill_tags(&self, resources: Vec<(String, &mut Tags, &mut bool)>) -> Answer<()> {
+    async fn fill_tags(&self, resources: Vec<(String, &mut Tags, &mut bool)>) -> CallResult<()> {
         let found = self.tags(&Vec::from_iter(resources.iter().map(|(id, ..)| id.clone()))).await?;
         for (id, tags, in_doubt) in resources {
             (*tags, *in_doubt) = (found.get(&id).cloned().unwrap_or_default(), false);
@@ -237,7 +239,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// The tags of instances or Spot requests, by their IDs.
-    pub async fn tags(&self, ids: &[String]) -> Answer<BTreeMap<String, Tags>> {
+    pub async fn tags(&self, ids: &[String]) -> CallResult<BTreeMap<String, Tags>> {
         let (cloud, mut found) = (self.caller.cloud, BTreeMap::<String, Tags>::new());
         for ids in ids.chunks(IDS_PER_CALL) {
             let rows = self.caller.pages(Api::Ec2, "DescribeTags", |page| cloud.resource_tags(ids, page), identity);
@@ -248,7 +250,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(found)
     }
 
-    pub async fn list(&self, api: Api, which: Instances<'_>) -> Answer<Vec<Facts>> {
+    pub async fn list(&self, api: Api, which: Instances<'_>) -> CallResult<Vec<Facts>> {
         let shrink = |mut instance: Instance| {
             self.scope.settings.keys.drop_unused(&mut instance.tags);
             let schedule =
@@ -258,7 +260,7 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         self.caller.pages(api, "DescribeInstances", |page| self.caller.cloud.instances(which, page), shrink).await
     }
 
-    async fn requests(&self, api: Api, which: Requests<'_>) -> Answer<Vec<SpotRequest>> {
+    async fn requests(&self, api: Api, which: Requests<'_>) -> CallResult<Vec<SpotRequest>> {
         let shrink = |mut request: SpotRequest| {
             self.scope.settings.keys.drop_unused(&mut request.tags);
             request

@@ -9,7 +9,7 @@ use super::groups::GroupReader;
 use crate::cloud::Cloud;
 use crate::reconcile::caller::Api;
 use crate::settings::GROUP_ROLES;
-use targetsync_core::model::{Account, Answer, Fault, FaultKind, Group};
+use targetsync_core::model::{Account, CallResult, Fault, FaultKind, Group};
 
 impl<'a, C: Cloud> GroupReader<'a, C> {
     pub fn lenders(&self) -> impl Iterator<Item = &'a Account> + use<'a, C> {
@@ -27,7 +27,7 @@ impl<'a, C: Cloud> GroupReader<'a, C> {
     }
 
     /// A lender that has used up its retries is not tried again in the same run.
-    pub async fn read_lender(&self, lender: &Account, since: Since) -> Answer<()> {
+    pub async fn read_lender(&self, lender: &Account, since: Since) -> CallResult<()> {
         let _alone = self.cache.turn_to_read(lender).await;
         if let Some(outcome) = self.cache.outcome_for(lender, since, self.this_run) {
             return outcome;
@@ -41,7 +41,7 @@ impl<'a, C: Cloud> GroupReader<'a, C> {
         outcome
     }
 
-    async fn fetch_lender(&self, lender: &Account) -> Answer<()> {
+    async fn fetch_lender(&self, lender: &Account) -> CallResult<()> {
         let (caller, cloud, afresh) =
             (self.caller.in_account(Some(lender)), self.caller.cloud, self.cache.henceforth());
         let listing = caller.pages(

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use crate::cloud::{Cloud, SCALING_IDS_PER_CALL};
 use crate::reconcile::caller::{Api, Caller};
-use targetsync_core::model::{Answer, GroupId, Instance, InstanceId, Scaling, State};
+use targetsync_core::model::{CallResult, GroupId, Instance, InstanceId, Scaling, State};
 
 /// One answer for each of the instances, which all carry the name of their Auto Scaling group.
-pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> Answer<Vec<Scaling>> {
+pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> CallResult<Vec<Scaling>> {
     let (cloud, mut states) = (caller.cloud, BTreeMap::new());
     let mut fills: BTreeMap<String, Rc<[GroupId]>> = BTreeMap::new();
     let names: BTreeSet<&str> = instances.iter().filter_map(|instance| instance.scaling_group()).collect();

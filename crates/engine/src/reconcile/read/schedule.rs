@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use crate::cloud::Cloud;
 use crate::reconcile::caller::{Api, Caller};
-use targetsync_core::model::{Answer, InstanceId, Maintenance};
+use targetsync_core::model::{CallResult, InstanceId, Maintenance};
 
 pub type Schedule = BTreeMap<InstanceId, Vec<Maintenance>>;
 
-pub async fn read<C: Cloud>(caller: Caller<'_, C>, lead: Duration) -> Answer<Schedule> {
+pub async fn read<C: Cloud>(caller: Caller<'_, C>, lead: Duration) -> CallResult<Schedule> {
     let events = caller.pages(Api::Ec2, "DescribeInstanceStatus", |page| caller.cloud.scheduled_events(page), identity);
     let mut schedule = Schedule::new();
     for (id, event) in events.await? {

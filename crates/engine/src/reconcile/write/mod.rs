@@ -5,13 +5,13 @@ mod search;
 use std::collections::BTreeSet;
 use std::mem::take;
 
-pub use self::search::Refusals;
-use self::search::Search;
+use self::search::Bisection;
+pub use self::search::RefusedTargets;
 use super::caller::{Api, Caller};
 use super::journal::Journal;
 use super::task::{Task, TaskResult};
 use crate::cloud::{Cloud, TARGETS_PER_CALL};
-use targetsync_core::model::{Answer, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
+use targetsync_core::model::{CallResult, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
 use targetsync_core::plan::{Change, Problem, ProblemKind};
 
 /// A refusal can name 200 targets, and is quoted once for each.
@@ -20,7 +20,7 @@ const LONGEST_QUOTE: usize = 240;
 pub struct Writer<'a, C> {
     caller: Caller<'a, C>,
     journal: &'a Journal<'a>,
-    refusals: &'a Refusals,
+    refused_lately: &'a RefusedTargets,
     group: GroupId,
     dry_run: bool,
     /// Each target is written once, however often the group is planned.
@@ -31,11 +31,11 @@ pub struct Writer<'a, C> {
 }
 
 impl<'a, C: Cloud> Writer<'a, C> {
-    pub fn new(task: &Task<'a, C>, journal: &'a Journal<'a>, refusals: &'a Refusals) -> Self {
+    pub fn new(task: &Task<'a, C>, journal: &'a Journal<'a>, refused_lately: &'a RefusedTargets) -> Self {
         Self {
             caller: task.reader.caller.in_account(task.group.lender()),
             journal,
-            refusals,
+            refused_lately,
             group: task.group.id.clone(),
             dry_run: task.dry_run,
             attempted: BTreeSet::new(),
@@ -100,7 +100,7 @@ impl<'a, C: Cloud> Writer<'a, C> {
 
     /// Writes the good targets of refused batches and reports the bad. Returns those that ELB has not seen start.
     async fn sort_out(&mut self, refused: Vec<(Vec<Change>, Fault)>) -> Option<(Vec<Change>, Fault)> {
-        let mut search = Search::new(refused, self.refusals, self.caller.random());
+        let mut search = Bisection::new(refused, self.refused_lately, self.caller.random());
         while let Some(batch) = search.next_batch() {
             match self.write(&batch).await {
                 Ok(()) => search.accepted(&batch),
@@ -119,7 +119,7 @@ impl<'a, C: Cloud> Writer<'a, C> {
         lag
     }
 
-    async fn write(&mut self, batch: &[Change]) -> Answer<()> {
+    async fn write(&mut self, batch: &[Change]) -> CallResult<()> {
         let first = self.send(batch, |change| change.target.clone()).await;
         match first {
             Err(fault) if fault.kind == FaultKind::NeedsZone => self.send(batch, Change::target_in_own_zone).await?,
@@ -130,7 +130,7 @@ impl<'a, C: Cloud> Writer<'a, C> {
         Ok(())
     }
 
-    async fn send(&self, batch: &[Change], target: impl Fn(&Change) -> Target) -> Answer<()> {
+    async fn send(&self, batch: &[Change], target: impl Fn(&Change) -> Target) -> CallResult<()> {
         let (write, targets) = (batch[0].reason.write(), Vec::from_iter(batch.iter().map(target)));
         self.caller.call(Api::ElbWrite, || self.caller.cloud.write(write, &self.group, &targets)).await
     }

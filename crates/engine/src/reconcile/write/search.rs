@@ -15,9 +15,9 @@ const MOST_REMEMBERED: usize = 10_000;
 
 /// The targets that ELB has refused lately. They are tried last, so that each search reaches new ones.
 #[derive(Default)]
-pub struct Refusals(RefCell<BTreeSet<(GroupId, Endpoint)>>);
+pub struct RefusedTargets(RefCell<BTreeSet<(GroupId, Endpoint)>>);
 
-impl Refusals {
+impl RefusedTargets {
     fn contains(&self, change: &Change) -> bool {
         self.0.borrow().contains(&(change.group.clone(), change.target.endpoint.clone()))
     }
@@ -31,8 +31,8 @@ impl Refusals {
     }
 }
 
-pub struct Search<'a> {
-    known: &'a Refusals,
+pub struct Bisection<'a> {
+    known: &'a RefusedTargets,
     /// The last is tried next. Each has the fault of the larger call that it was part of.
     untried: Vec<(Vec<Change>, Fault)>,
     /// The fault of the batch that is being tried.
@@ -44,8 +44,8 @@ pub struct Search<'a> {
     finds: usize,
 }
 
-impl<'a> Search<'a> {
-    pub fn new(failed: Vec<(Vec<Change>, Fault)>, known: &'a Refusals, mut random: fastrand::Rng) -> Self {
+impl<'a> Bisection<'a> {
+    pub fn new(failed: Vec<(Vec<Change>, Fault)>, known: &'a RefusedTargets, mut random: fastrand::Rng) -> Self {
         let (untried, refused) = (Vec::new(), Vec::new());
         let mut search = Self { known, untried, in_flight: None, refused, calls_left: CALLS, accepted: 0, finds: 0 };
         let (mut old, mut new) = (Vec::new(), Vec::new());
