@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_elasticloadbalancing::types as sdk;
 
+use super::faults::Access;
 use super::{Aws, elbv2::PAGE};
 use targetsync_core::model::{CallResult, Endpoint, Group, GroupId, Health, Kind, Registration, Tags, Target, Write};
 use targetsync_engine::cloud::Page;
@@ -59,12 +60,12 @@ pub async fn write(aws: &Aws, write: Write, name: &str, targets: &[Target]) -> C
         Write::Register => {
             let request = aws.classic().register_instances_with_load_balancer().load_balancer_name(name);
             let result = request.set_instances(instances).send().await;
-            aws.answer("elasticloadbalancing:RegisterInstancesWithLoadBalancer", result).map(drop)
+            aws.answer_to(Access::Write, "elasticloadbalancing:RegisterInstancesWithLoadBalancer", result).map(drop)
         }
         Write::Deregister => {
             let request = aws.classic().deregister_instances_from_load_balancer().load_balancer_name(name);
             let result = request.set_instances(instances).send().await;
-            aws.answer("elasticloadbalancing:DeregisterInstancesFromLoadBalancer", result).map(drop)
+            aws.answer_to(Access::Write, "elasticloadbalancing:DeregisterInstancesFromLoadBalancer", result).map(drop)
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 
 use super::Aws;
+use super::faults::Access;
 use targetsync_core::model::{
     CallResult, Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported, Write,
 };
@@ -15,15 +16,16 @@ pub(super) const PAGE: i32 = 400;
 
 pub async fn groups(aws: &Aws, lender: Option<&str>, page: Option<String>) -> CallResult<Page<Group>> {
     let send = async |elb: &Client| elb.describe_target_groups().page_size(PAGE).set_marker(page).send().await;
-    let reply = aws.call_elbv2(lender, "elasticloadbalancing:DescribeTargetGroups", send).await?;
+    let reply = aws.call_elbv2(lender, Access::Other, "elasticloadbalancing:DescribeTargetGroups", send).await?;
     Ok(Page { items: reply.target_groups.into_iter().flatten().filter_map(group).collect(), next: reply.next_marker })
 }
 
 pub async fn tags(aws: &Aws, groups: &[GroupId]) -> CallResult<BTreeMap<GroupId, Tags>> {
     let arns = groups.iter().filter_map(GroupId::arn).map(str::to_owned).collect();
     let send = async |elb: &Client| elb.describe_tags().set_resource_arns(Some(arns)).send().await;
-    let reply =
-        aws.call_elbv2(groups.first().and_then(GroupId::account), "elasticloadbalancing:DescribeTags", send).await?;
+    let reply = aws
+        .call_elbv2(groups.first().and_then(GroupId::account), Access::Other, "elasticloadbalancing:DescribeTags", send)
+        .await?;
     let described = reply.tag_descriptions.into_iter().flatten().filter_map(|found| {
         let tags = found.tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
         Some((GroupId::TargetGroup(found.resource_arn?.into()), tags.collect()))
@@ -33,7 +35,7 @@ pub async fn tags(aws: &Aws, groups: &[GroupId]) -> CallResult<BTreeMap<GroupId,
 
 pub async fn targets(aws: &Aws, account: Option<&str>, arn: &str) -> CallResult<Vec<Registration>> {
     let send = async |elb: &Client| elb.describe_target_health().target_group_arn(arn).send().await;
-    let reply = aws.call_elbv2(account, "elasticloadbalancing:DescribeTargetHealth", send).await?;
+    let reply = aws.call_elbv2(account, Access::Other, "elasticloadbalancing:DescribeTargetHealth", send).await?;
     Ok(reply.target_health_descriptions().iter().filter_map(registration).collect())
 }
 
@@ -47,12 +49,12 @@ pub async fn write(aws: &Aws, account: Option<&str>, write: Write, arn: &str, ta
         Write::Register => {
             let send =
                 async |elb: &Client| elb.register_targets().target_group_arn(arn).set_targets(targets).send().await;
-            aws.call_elbv2(account, "elasticloadbalancing:RegisterTargets", send).await.map(drop)
+            aws.call_elbv2(account, Access::Write, "elasticloadbalancing:RegisterTargets", send).await.map(drop)
         }
         Write::Deregister => {
             let send =
                 async |elb: &Client| elb.deregister_targets().target_group_arn(arn).set_targets(targets).send().await;
-            aws.call_elbv2(account, "elasticloadbalancing:DeregisterTargets", send).await.map(drop)
+            aws.call_elbv2(account, Access::Write, "elasticloadbalancing:DeregisterTargets", send).await.map(drop)
         }
     }
 }

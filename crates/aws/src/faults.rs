@@ -9,12 +9,24 @@ use targetsync_core::model::{Fault, FaultKind};
 /// Stands in for the code of an error reply that is cut short, or that a proxy wrote.
 const NO_CODE: &str = "UnknownError";
 
-pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>, reached: bool) -> Fault {
+/// Whether a call changes a group's targets. ELB gives the same codes for a bad read as for a target that it refuses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Write,
+    Other,
+}
+
+pub fn classify<E: ProvideErrorMetadata + Error + 'static>(
+    access: Access,
+    action: &str,
+    error: &SdkError<E>,
+    reached: bool,
+) -> Fault {
     let (kind, code, detail) = match error {
         SdkError::ServiceError(reply) => {
             let status = reply.raw().status().as_u16();
             let (code, message) = (error.code().unwrap_or(NO_CODE), error.message().unwrap_or("no message"));
-            (kind_of(action, status, code, message), code, message.to_owned())
+            (kind_of(access, status, code, message), code, message.to_owned())
         }
         SdkError::DispatchFailure(failure) if failure.is_user() => (FaultKind::Other, "BadRequest", root_cause(error)),
         SdkError::DispatchFailure(_) if !reached => (FaultKind::Unreachable, "ConnectionFailed", root_cause(error)),
@@ -25,8 +37,7 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: 
     Fault::new(kind, code, if kind.is_about_targets() { detail } else { format!("{action}: {detail}") })
 }
 
-fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
-    let is_write = action.starts_with("elasticloadbalancing:") && !action.contains(":Describe");
+fn kind_of(access: Access, status: u16, code: &str, message: &str) -> FaultKind {
     match code {
         "Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "RequestThrottled" | "DependencyThrottle" => {
             FaultKind::Throttled
@@ -38,7 +49,9 @@ fn kind_of(action: &str, status: u16, code: &str, message: &str) -> FaultKind {
         "TargetGroupNotFound" | "LoadBalancerNotFound" => FaultKind::GroupGone,
         "InvalidInstanceID.NotFound" | "InvalidInstanceID.Malformed" => FaultKind::InstanceGone,
         "TooManyTargets" => FaultKind::GroupFull,
-        "InvalidTarget" | "InvalidInstance" | "ValidationError" | "TooManyRegistrationsForTargetId" if is_write => {
+        "InvalidTarget" | "InvalidInstance" | "ValidationError" | "TooManyRegistrationsForTargetId"
+            if access == Access::Write =>
+        {
             if message.contains("not in a running state") {
                 FaultKind::NotRunning
             } else if message.contains("specify an Availability Zone for IP target") {
@@ -66,13 +79,13 @@ mod tests {
 
     #[test]
     fn errors_are_sorted_by_code_then_status() {
-        let (read, write) = ("elasticloadbalancing:DescribeTags", "elasticloadbalancing:RegisterTargets");
+        let (read, write) = (Access::Other, Access::Write);
         let stopped = "The following targets are not in a running state and cannot be registered: 'i-a'";
         let no_cross_zone = "When cross-zone load balancing is disabled on this target group, you must specify an Availability Zone for IP target '10.9.0.1' since it is outside of the VPC";
         // With its own zone, this address would be registered for whichever instance has it in the group's VPC.
         let overlap =
             "The IP address '10.0.0.1' is within the VPC, and cannot have its Availability Zone overridden to 'all'";
-        for (action, status, code, message, kind) in [
+        for (access, status, code, message, kind) in [
             (read, 503, "RequestLimitExceeded", "", FaultKind::Throttled),
             (read, 400, "Throttling", "", FaultKind::Throttled),
             (read, 400, "DependencyThrottle", "", FaultKind::Throttled),
@@ -88,7 +101,7 @@ mod tests {
             (write, 400, "TooManyTargets", "", FaultKind::GroupFull),
             (write, 400, "TooManyRegistrationsForTargetId", "", FaultKind::Refused),
         ] {
-            assert_eq!(kind_of(action, status, code, message), kind, "{code}");
+            assert_eq!(kind_of(access, status, code, message), kind, "{code}");
         }
     }
 }

@@ -9,6 +9,7 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_elasticloadbalancingv2::{Client, config};
 use aws_sdk_sts::operation::assume_role::AssumeRoleError;
 
+use super::faults::Access;
 use super::whole_reply::WholeReply;
 use super::{Aws, faults};
 use targetsync_core::model::{Account, CallResult, Fault, FaultKind};
@@ -36,6 +37,7 @@ impl Aws {
     pub(super) async fn call_elbv2<T, E>(
         &self,
         account: Option<&str>,
+        access: Access,
         action: &str,
         send: impl AsyncFnOnce(&Client) -> Result<T, SdkError<E>>,
     ) -> CallResult<T>
@@ -43,13 +45,13 @@ impl Aws {
         E: ProvideErrorMetadata + Error + 'static,
     {
         let Some(lender) = account.and_then(|account| self.lenders.get(account)) else {
-            return self.answer(action, send(self.elbv2()).await);
+            return self.answer_to(access, action, send(self.elbv2()).await);
         };
         let result = send(&self.client_of(lender).await).await;
         if let Some(refusal) = result.as_ref().err().and_then(|error| failure_to_assume(error)) {
-            return Err(lender.cannot_be_assumed(faults::classify("sts:AssumeRole", refusal, true)));
+            return Err(lender.cannot_be_assumed(faults::classify(Access::Other, "sts:AssumeRole", refusal, true)));
         }
-        self.answer(action, result).map_err(|fault| lender.after(fault))
+        self.answer_to(access, action, result).map_err(|fault| lender.after(access, fault))
     }
 
     async fn client_of(&self, lender: &Lender) -> Client {
@@ -85,13 +87,13 @@ impl Lender {
     }
 
     /// A session can be revoked, or outlive its role. The next call then begins another.
-    fn after(&self, fault: Fault) -> Fault {
+    fn after(&self, access: Access, fault: Fault) -> Fault {
         if !matches!(fault.kind, FaultKind::BadCredentials | FaultKind::Denied) {
             return fault;
         }
         let has_ended = fault.kind == FaultKind::BadCredentials;
         // A write is also denied for its group's tags, and is tried many times.
-        if has_ended || fault.message.contains(":Describe") {
+        if has_ended || access != Access::Write {
             self.client.take();
         }
         let kind = if has_ended { FaultKind::Passing } else { fault.kind };

@@ -22,6 +22,7 @@ use std::time::SystemTime;
 use aws_config::SdkConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
+use self::faults::Access;
 use self::lenders::Lender;
 use self::whole_reply::WholeReply;
 use targetsync_core::model::{
@@ -77,8 +78,15 @@ impl Aws {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
+        self.answer_to(Access::Other, action, result)
+    }
+
+    fn answer_to<T, E>(&self, access: Access, action: &str, result: Result<T, SdkError<E>>) -> CallResult<T>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
         self.reached.set(self.reached.get() || result.is_ok());
-        result.map_err(|error| faults::classify(action, &error, self.reached.get()))
+        result.map_err(|error| faults::classify(access, action, &error, self.reached.get()))
     }
 }
 

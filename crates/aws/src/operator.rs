@@ -5,6 +5,7 @@ use std::time::Duration;
 use aws_sdk_ec2::types::Tag;
 use aws_sdk_elasticloadbalancingv2::Client;
 
+use super::faults::Access;
 use super::{Aws, presigned, zones};
 use targetsync_core::model::{CallResult, DRAIN_KEY, Group, GroupId, InstanceId};
 use targetsync_engine::cloud::{Operator, TagWrite};
@@ -27,7 +28,12 @@ impl Operator for Aws {
                 let send =
                     async |elb: &Client| elb.describe_target_group_attributes().target_group_arn(&**arn).send().await;
                 let reply = self
-                    .call_elbv2(group.account(), "elasticloadbalancing:DescribeTargetGroupAttributes", send)
+                    .call_elbv2(
+                        group.account(),
+                        Access::Other,
+                        "elasticloadbalancing:DescribeTargetGroupAttributes",
+                        send,
+                    )
                     .await?;
                 let delay =
                     reply.attributes().iter().find(|each| each.key() == Some("deregistration_delay.timeout_seconds"));
