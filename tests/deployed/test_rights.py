@@ -1,5 +1,6 @@
 """What the roles and the module's policies allow, as IAM judges it."""
 
+import json
 import shutil
 
 import pytest
@@ -74,7 +75,7 @@ def test_the_read_only_policy_allows_the_commands_that_write_nothing(account, st
     instance = account.instance("read")
     assert eventually(lambda: account.targets("read"))
     for words in (["plan"], ["status"], ["explain", instance], ["wait", "read", "--healthy", "1"], ["adopt", "read"]):
-        assert "zones_unread" not in account.say(*words, "--json", "--stack", "targetsync", **keys)
+        assert "error" not in json.loads(account.say(*words, "--json", "--stack", "targetsync", **keys))
     assert allowed(keys) == READS | {SETTINGS}
 
 

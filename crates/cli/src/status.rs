@@ -90,7 +90,7 @@ pub async fn run<C: Operator>(
             let delay = inspector.elb(&view.group.id, || reconciler.cloud.deregistration_delay(&view.group.id)).await?;
             status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
         }
-        let zones = zones::of(context, &view).await;
+        let zones = zones::of(context, &view).await?;
         status.zones = zones.rows;
         status.notes.extend(zones.notes);
         statuses.push(status);

@@ -18,39 +18,23 @@ pub struct ZoneRow {
     shifted: bool,
 }
 
-#[derive(Default)]
 pub struct Zones {
     pub rows: Vec<ZoneRow>,
     pub notes: Vec<Note>,
 }
 
-/// A failed read is a note and no error, since a policy written for an earlier release lacks these rights.
-pub async fn of<C: Operator>(context: &Context<'_, C>, View { group, spread, .. }: &View) -> Zones {
+pub async fn of<C: Operator>(context: &Context<'_, C>, View { group, spread, .. }: &View) -> CallResult<Zones> {
     let (mut names, mut notes) = (BTreeSet::from_iter(spread.zones.keys().cloned()), Vec::new());
-    if names.is_empty() {
-        return Zones::default();
-    }
-    let unread =
-        |fault| Note::new("zones_unread", format!("an empty zone may go unseen: {fault}"), "allow that action");
-    // A lender's names for the zones are not ours, so its balancer's cannot be compared with our instances'.
-    match if group.is_a_lenders() { Ok(true) } else { crosses_zones(context, group).await } {
-        Ok(true) => {}
-        Ok(false) => {
-            let read = context.inspector.elb(&group.id, || context.reconciler.cloud.balancer_zones(group)).await;
-            let enabled = read.unwrap_or_else(|fault| {
-                notes.push(unread(fault));
-                names.iter().cloned().collect()
-            });
-            notes.extend(enabled.iter().filter(|zone| spread.is_empty_in(zone)).map(|zone| empty(zone)));
-            names.extend(enabled);
-        }
-        Err(fault) => notes.push(unread(fault)),
+    if !names.is_empty() && group.shares_our_zone_names() && !crosses_zones(context, group).await? {
+        let enabled = context.inspector.elb(&group.id, || context.reconciler.cloud.balancer_zones(group)).await?;
+        notes.extend(enabled.iter().filter(|zone| spread.is_empty_in(zone)).map(|zone| empty(zone)));
+        names.extend(enabled);
     }
     let row = |name: String| {
         let zone = spread.zones.get(&name).copied().unwrap_or_default();
         ZoneRow { name, serving: zone.serving, shifted: zone.is_shifted }
     };
-    Zones { rows: names.into_iter().map(row).collect(), notes }
+    Ok(Zones { rows: names.into_iter().map(row).collect(), notes })
 }
 
 /// A group that no load balancer uses has no traffic to drop.

@@ -21,6 +21,11 @@ impl Group {
         self.borrower.is_some()
     }
 
+    /// One name can mean different zones in two accounts.
+    pub fn shares_our_zone_names(&self) -> bool {
+        !self.is_a_lenders()
+    }
+
     /// `None` for a group of our own.
     pub fn lender(&self) -> Option<&str> {
         self.id.account().filter(|_| self.is_a_lenders())

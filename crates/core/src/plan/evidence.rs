@@ -192,8 +192,7 @@ fn changes(snapshot: Snapshot, decisions: &[Decision], candidates: &BTreeMap<&In
         change.whose = Whose::new(snapshot.directory, Some(&change.group), candidate);
         if let (Reason::Arrival(_), Some(candidate)) = (&change.reason, candidate) {
             change.elb_may_lag = candidate.has_just_started();
-            // One name can mean different zones in two accounts, so a lender is never told ours.
-            let may_need_it = change.target.is_outside_vpc() && !snapshot.group.is_a_lenders();
+            let may_need_it = change.target.is_outside_vpc() && snapshot.group.shares_our_zone_names();
             change.own_zone = candidate.instance.zone.clone().filter(|_| may_need_it);
         }
     }
