@@ -111,8 +111,7 @@ fn how_far_in(ids: &[InstanceId], proof: &[Proof]) -> String {
 
 /// `done` is said only if nothing went wrong.
 fn conclude(report: &Report, error: Option<Error>, done: Option<String>) -> Output {
-    let mut output = sweep::output(report);
-    output.error = error.or(output.error);
+    let mut output = sweep::output(report, error);
     if output.error.is_none() {
         output.text += &done.unwrap_or_default();
     }

@@ -72,7 +72,7 @@ pub async fn run<C: Operator>(
     let rejected = (handled.rejected > 0)
         .then(|| Error::bad_payload(format!("{} not understood", count(handled.rejected, "message"))));
     match handled.reply {
-        Ok(reply) => Ok(Output { error: failure.or(rejected), ..Output::new(pretty(&reply), &reply) }),
+        Ok(reply) => Ok(Output::with_error(pretty(&reply), &reply, failure.or(rejected))),
         Err(error) => Err(failure
             .filter(|failure| failure.code == error.error_type)
             .unwrap_or(Error::new(&error.error_type, error.error_message))),

@@ -5,7 +5,6 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
-use serde_json::json;
 use tabwriter::TabWriter;
 
 use targetsync_core::judge::Refusal;
@@ -34,23 +33,26 @@ impl Output {
     }
 
     pub fn new(text: String, json: &impl Serialize) -> Self {
-        Self { text, json: Some(pretty(json)), ..Self::default() }
+        Self::with_error(text, json, None)
     }
 
-    /// With `as_json`, an error is one more field of the object.
-    pub fn printed(&self, as_json: bool) -> String {
-        match (as_json, &self.error, &self.json) {
-            (true, Some(error), json) => {
-                let error = pretty(&json!({"error": error}));
-                match json.as_deref().and_then(|json| json.strip_suffix("\n}\n")) {
-                    Some(fields) => format!("{fields},{}", &error[1..]),
-                    None => error,
-                }
-            }
-            (true, None, Some(json)) => json.clone(),
-            _ => self.text.clone(),
-        }
+    /// In JSON, the error is one more field of the object.
+    pub fn with_error(text: String, json: &impl Serialize, error: Option<Error>) -> Self {
+        let json = pretty(&WithError { fields: json, error: error.as_ref() });
+        Self { text, json: Some(json), error, status: 0 }
     }
+
+    pub fn printed(&self, as_json: bool) -> &str {
+        self.json.as_ref().filter(|_| as_json).unwrap_or(&self.text)
+    }
+}
+
+#[derive(Serialize)]
+struct WithError<'a, T> {
+    #[serde(flatten)]
+    fields: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a Error>,
 }
 
 pub fn pretty(json: &impl Serialize) -> String {
@@ -59,7 +61,7 @@ pub fn pretty(json: &impl Serialize) -> String {
 
 impl From<Error> for Output {
     fn from(error: Error) -> Self {
-        Self { error: Some(error), ..Self::default() }
+        Self::with_error(String::new(), &(), Some(error))
     }
 }
 

@@ -106,7 +106,7 @@ pub async fn run<C: Operator>(
         Some(error) if statuses.is_empty() => Err(error),
         error => {
             let status = Status { groups: statuses, stack_dry_run: stack.dry_run };
-            Ok(Output { error, ..Output::new(stack.dry_run_warning() + &text, &status) })
+            Ok(Output::with_error(stack.dry_run_warning() + &text, &status, error))
         }
     }
 }

@@ -27,7 +27,7 @@ pub async fn plan<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result
         (_, true) if !report.changes.is_empty() => 2,
         _ => 0,
     };
-    Ok(Output { status, ..output(&report) })
+    Ok(Output { status, ..output(&report, None) })
 }
 
 async fn plan_groups<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Report, Error> {
@@ -43,18 +43,20 @@ async fn plan_groups<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Res
 }
 
 pub async fn sync<C: Cloud>(reconciler: &Reconciler<C>) -> Output {
-    output(&reconciler.run(&[Trigger::Sync], far_deadline()).await)
+    output(&reconciler.run(&[Trigger::Sync], far_deadline()).await, None)
 }
 
-pub fn output(report: &Report) -> Output {
-    let error = report.failures.first().map(|first| match report.failures.len() {
+/// `error` is said in place of the report's own failures.
+pub fn output(report: &Report, error: Option<Error>) -> Output {
+    let failure = report.failures.first().map(|first| match report.failures.len() {
         1 => Error::with_fix(first, &first.fault),
         failures => Error::with_fix(&format!("{failures} calls failed, the first with {first}"), &first.fault),
     });
-    match error {
-        // "No changes" would be a claim about what could not be read.
-        Some(error) if report.changes.is_empty() && report.problems.is_empty() => error.into(),
-        error => Output { error, ..Output::new(render(report), &Summary::whole(report)) },
+    // "No changes" would be a claim about what could not be read.
+    let shows_nothing = failure.is_some() && report.changes.is_empty() && report.problems.is_empty();
+    match error.or(failure) {
+        Some(error) if shows_nothing => error.into(),
+        error => Output::with_error(render(report), &Summary::whole(report), error),
     }
 }
 

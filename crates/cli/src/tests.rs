@@ -16,7 +16,7 @@ async fn golden(sim: &Sim, name: &str, lines: &[&str]) {
     for line in lines {
         let line = &line.replace("i-", "i-0000000000000000");
         let output = command(sim, line).await;
-        let printed = anstream::adapter::strip_str(&output.printed(line.contains("--json"))).to_string();
+        let printed = anstream::adapter::strip_str(output.printed(line.contains("--json"))).to_string();
         let error = output.error.map(|error| format!("error: {error}\n")).unwrap_or_default();
         let status = if output.status == 0 { String::new() } else { format!("[exit {}]\n", output.status) };
         transcript += &format!("$ targetsync {line}\n{printed}{error}{status}\n");

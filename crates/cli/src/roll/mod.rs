@@ -56,7 +56,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, args: &RollArgs, as_json
     }
     let (outcomes, problems) = ((!args.dry_run).then_some(&roll.outcomes), &roll.problems);
     let drains = drains_left(context, &roll.outcomes).await;
-    Ok(Output { error, ..Standing { fleet: &fleet, command: &command, problems, outcomes, drains }.output() })
+    Ok(Standing { fleet: &fleet, command: &command, problems, outcomes, drains }.output(error))
 }
 
 fn read_plan(args: &RollArgs) -> Result<Option<TerraformPlan>, Error> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::command::Command;
 use super::fleet::Batches;
-use crate::output::{BAD, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
+use crate::output::{BAD, Error, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
 use crate::sweep::problem_lines;
 use targetsync_core::model::{Drain, InstanceId};
 use targetsync_core::plan::Problem;
@@ -56,7 +56,7 @@ fn as_a_word<S: serde::Serializer>(outcome: &&Outcome, serializer: S) -> Result<
 }
 
 impl Standing<'_> {
-    pub fn output(&self) -> Output {
+    pub fn output(&self, error: Option<Error>) -> Output {
         let instances = self.rows();
         let rolled = instances.iter().filter(|row| *row.outcome != Outcome::Gone).map(|row| row.instance).collect();
         let summary = Summary {
@@ -72,7 +72,11 @@ impl Standing<'_> {
         notes.extend(summary.instances.iter().filter_map(|row| Some(advice(row)?.render(&row.instance.to_string()))));
         let body = if summary.dry_run { batches(&summary) } else { outcomes(&summary.instances) };
         let parts = [body, notes, total(&summary) + &what_is_left(&summary)];
-        Output::new(Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"), &summary)
+        Output::with_error(
+            Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"),
+            &summary,
+            error,
+        )
     }
 
     fn rows(&self) -> Vec<Row<'_>> {
