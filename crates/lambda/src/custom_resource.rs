@@ -13,7 +13,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::gate::{self, GateRequest, seconds};
+use super::fields::{Seconds, read_field};
+use super::gate::{self, GateRequest};
 use super::{Handled, failure, reply};
 use targetsync_core::model::{CallResult, InstanceId};
 use targetsync_engine::cloud::Operator;
@@ -95,6 +96,10 @@ fn ready(properties: &Value) -> Result<GateRequest, String> {
 fn instance(properties: &Value) -> Result<InstanceId, String> {
     let id = properties["Instance"].as_str().and_then(|text| text.trim().parse().ok());
     id.ok_or(format!("Instance must be one instance's ID, as Ref gives it, but it is {}", properties["Instance"]))
+}
+
+fn seconds(properties: &Value, name: &str) -> Result<Option<Duration>, String> {
+    Ok(read_field::<Option<Seconds>>(name, &properties[name])?.map(|seconds| seconds.0))
 }
 
 /// The wait ends before CloudFormation's own, so that the stack's events show the cause.

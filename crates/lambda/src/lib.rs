@@ -5,6 +5,7 @@ mod alarm_tests;
 mod custom_resource;
 #[cfg(test)]
 mod custom_resource_tests;
+mod fields;
 mod gate;
 mod log;
 mod metrics;

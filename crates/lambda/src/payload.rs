@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::custom_resource::{self, CustomResource};
+use super::fields::{Switch, read_field};
 use super::gate::{self, GateRequest};
 use targetsync_core::model::{EventKind, GroupArn, InstanceEvent, InstanceId, State, TagChange, Tags};
 use targetsync_engine::reconcile::Trigger;
@@ -61,7 +62,7 @@ pub fn read(text: &str) -> Result<Payload, String> {
     }
     let batch: Batch<Vec<Message>> =
         serde_json::from_str(text).map_err(|error| format!("Records is not an SQS batch: {error}"))?;
-    if gate::switch("dry_run", &batch.dry_run)? {
+    if is_dry_run(&batch.dry_run)? {
         return Err(NO_DRY_RUN_IN_A_QUEUE.into());
     }
     let messages = batch.records.into_iter().map(|message| {
@@ -95,8 +96,12 @@ fn dry_run(payload: &Value) -> Result<bool, String> {
         |field: &&String| *field != "dry_run" && strsim::damerau_levenshtein(&field.to_lowercase(), "dry_run") <= 2;
     match payload.as_object().and_then(|fields| fields.keys().find(is_slip)) {
         Some(field) => Err(format!("{field:?} is not a field; did you mean dry_run?")),
-        None => gate::switch("dry_run", &payload["dry_run"]),
+        None => is_dry_run(&payload["dry_run"]),
     }
+}
+
+fn is_dry_run(value: &Value) -> Result<bool, String> {
+    Ok(read_field::<Option<Switch>>("dry_run", value)?.is_some_and(|switch| switch.0))
 }
 
 fn queued(body: &Value) -> Result<Trigger, String> {
