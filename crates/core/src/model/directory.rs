@@ -81,6 +81,11 @@ impl Directory {
         self.groups().filter(move |group| group.lender() == lender)
     }
 
+    /// Those of our own groups whose tags have not been read.
+    pub fn with_unread_tags(&self) -> impl Iterator<Item = &Group> {
+        self.groups_in(None).filter(|group| self.policy(&group.id).is_none())
+    }
+
     pub fn group(&self, id: &GroupId) -> Option<&Group> {
         self.groups.get(id)
     }

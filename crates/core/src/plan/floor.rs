@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Decision, Hold, Reason, Removal, Ruling};
+use super::{Decision, Hold, ProblemKind, Reason, Removal, Ruling};
 use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration, ZONE_FLOOR_KEY};
 
 /// What a target counts as.
@@ -13,6 +13,8 @@ pub struct Weight<'a> {
     pub can_wait: bool,
     /// It may be departing, but a read that would tell has failed.
     pub in_doubt: bool,
+    /// An entry of its instance's leads nowhere so far, and may lead to a group that could not be read.
+    pub entry_in_doubt: bool,
     pub is_stranger: bool,
     /// An address that no running instance holds. ELB calls it healthy until some checks have failed.
     pub is_dead: bool,
@@ -109,6 +111,8 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
                 timed_drains.push((&mut decision.ruling, weight));
             }
             Ruling::Change(Reason::Removal(_)) => removals.push((&mut decision.ruling, weight, can_stay)),
+            // The next run that can read everything may remove it.
+            Ruling::Problem(ProblemKind::Held(_)) if weight.entry_in_doubt => {}
             _ if can_stay && !weight.in_doubt => {
                 staying.add(weight);
                 members += usize::from(!weight.is_stranger);

@@ -1,7 +1,7 @@
 //! Which lenders an instance may concern. One that cannot be read holds up those instances, and no others.
 
 use super::Candidate;
-use crate::model::{Account, Directory, Entry};
+use crate::model::{Account, Directory, Entry, Selector};
 
 impl Candidate {
     /// Whether a read of this lender could add to the groups that it asks for.
@@ -15,6 +15,13 @@ impl Candidate {
         let has_own = |entry: &Entry| self.groups_of(entry, directory).iter().any(|group| !group.is_a_lenders());
         directory.lenders().next().is_some()
             && self.tagging.entries.iter().any(|each| each.meaning.is_ok() && !has_own(each))
+    }
+
+    /// Whether the meaning of one of its entries rests on groups, a lender's or our own, that have not been read.
+    pub fn has_an_entry_in_doubt(&self, directory: &Directory) -> bool {
+        let mut unresolved = self.faulty_entries(directory).flat_map(|entry| &entry.meaning);
+        let lacks_a_label = unresolved.any(|(selector, _)| matches!(selector, Selector::Label(_)));
+        self.lender_in_doubt(directory).is_some() || (lacks_a_label && directory.with_unread_tags().next().is_some())
     }
 
     /// An unread lender on which the whole meaning of one of its entries rests.

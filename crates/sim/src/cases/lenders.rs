@@ -118,6 +118,22 @@ async fn a_move_to_a_lender_that_is_down_removes_nothing_warm_or_cold() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_removal_that_a_failed_read_holds_does_not_count_as_staying() {
+    for list in ["edge", "@site"] {
+        let (sim, web, _) = account();
+        let api = sim.world().group("api", "shared");
+        sim.world().tag_group(&api, LABELS_KEY, "site");
+        let fleet = [list, ""].map(|list| sim.world().serving(&web, 1, list).remove(0));
+        match list {
+            "edge" => fail(&sim, LENDER, FaultKind::Passing),
+            _ => sim.world().weather.broken = Some((Action::GroupTags, Some(api), FaultKind::Passing)),
+        }
+        assert!(codes(&sim.sweep().await).contains(&"held_floor"), "{list}");
+        assert_eq!(sim.world().members(&web), fleet, "{list}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_gate_passes_an_instance_that_may_ask_for_a_group_of_an_unread_lender() {
     for (how, list) in OUTAGES.into_iter().flat_map(|how| [(how, "web edge"), (how, "@site")]) {
         let (sim, web, edge) = account();
