@@ -7,11 +7,11 @@ use aws_sdk_elasticloadbalancingv2::Client;
 
 use super::faults::Access;
 use super::{Aws, presigned, zones};
-use targetsync_core::model::{CallResult, DRAIN_KEY, Group, GroupId, InstanceId};
-use targetsync_engine::cloud::{Operator, TagWrite};
+use targetsync_core::model::{CallResult, DRAIN_KEY, Group, GroupId, InstanceId, TagWrite};
+use targetsync_engine::cloud::Operator;
 
 impl Operator for Aws {
-    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()> {
+    async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
         let ids = Some(ids.iter().map(ToString::to_string).collect());
         let (TagWrite::Set(value) | TagWrite::DeleteIf(value)) = write;
         let tag = Tag::builder().key(DRAIN_KEY).value(value).build();

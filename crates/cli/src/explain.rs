@@ -3,14 +3,15 @@
 use serde::Serialize;
 
 use super::Context;
-use super::lookup::{distinct, find_instances, identify, lenders_faults};
+use super::lookup::{distinct, find_instances, identify};
 use super::membership::{Membership, health_note, maintenance_notes, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
-use super::places::{Place, find_places, unmanaged_groups};
 use super::trail::Trail;
+use targetsync_core::judge::is_near;
 use targetsync_core::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
 use targetsync_core::plan::{
-    Candidate, Decision, Owners, Problem, ProblemKind, Ruling, audit_entry, is_searchable, unreadable_rules,
+    Candidate, Decision, Need, Owners, Problem, ProblemKind, Ruling, audit_entry, closed, is_searchable,
+    unreadable_rules,
 };
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
@@ -54,9 +55,9 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     let id = &identify(inspector, instance).await?;
     let candidates = find_instances(inspector, std::slice::from_ref(id)).await?;
     let (candidate, directory) = (&candidates[0], inspector.directory().await?);
-    let is_in_reach = |group: &Group| directory.unread_lenders().all(|lender| group.lender() != Some(lender));
-    let (searched, left_out): (Vec<_>, Vec<_>) =
-        directory.opted_in().partition(|group| is_in_reach(group) && is_searchable(&directory, group.lender()));
+    let (searched, left_out): (Vec<_>, Vec<_>) = directory
+        .opted_in()
+        .partition(|group| directory.is_in_reach(group) && is_searchable(&directory, group.lender()));
     let groups = distinct(candidate.groups(&directory).chain(searched));
     let views = inspector.views(&groups, Some(&candidates)).await?;
 
@@ -64,18 +65,24 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     for entry in &candidate.tagging.entries {
         entries.extend(entry_rows(candidate, entry, &directory, &views));
     }
-    for view in views.iter().filter(|view| directory.selects(&view.group, &candidate.instance)) {
+    for view in views.iter().filter(|view| directory.selects(&view.read.group, &candidate.instance)) {
         let rows = rows_in(view, candidate, None, &directory, &[]);
         entries.extend(rows.into_iter().map(|row| Row { entry: Some(SELECT_KEY.into()), ..row }));
     }
     for view in &views {
-        let ports = candidate.ports_in(&view.group, &directory);
+        let ports = candidate.ports_in(&view.read.group, &directory);
         let unnamed = decisions(view, id).filter(|decision| !ports.iter().any(|port| answers(decision, view, *port)));
-        entries.extend(unnamed.map(|decision| decided(&view.group, decision)));
+        entries.extend(unnamed.map(|decision| decided(&view.read.group, decision)));
     }
-    let others = unmanaged_groups(&directory, &candidates).filter(|group| !groups.contains(group));
-    for Place { group, listed, closed, .. } in find_places(inspector, &directory, others, &candidates).await? {
-        entries.push(Row { notes: closed.iter().map(Note::from).collect(), ..unmanaged(group, &listed) });
+    // These may send it traffic, though targetsync does not write them.
+    let why_closed = |group: &Group| closed(group, directory.policy(&group.id)?);
+    let is_other =
+        |group: &&Group| is_near(group, &candidate.instance) && why_closed(group).is_some() && !groups.contains(group);
+    for read in inspector.read(&distinct(directory.groups().filter(is_other)), &[Need::Targets]).await? {
+        let (group, owners) = (&read.group, Owners::new(&directory, &read.group, [candidate.as_ref()]));
+        for listed in read.targets.iter().filter(|listed| owners.of(&listed.target).is_some()) {
+            entries.push(Row { notes: why_closed(group).iter().map(Note::from).collect(), ..unmanaged(group, listed) });
+        }
     }
     let explanation = Explanation {
         instance: id,
@@ -101,13 +108,13 @@ fn decisions<'a>(view: &'a View, id: &'a InstanceId) -> impl Iterator<Item = &'a
 
 /// Whether a decision is about an entry with this port.
 fn answers(decision: &Decision, view: &View, port: Option<u16>) -> bool {
-    decision.target.as_ref().is_none_or(|target| target.endpoint.port == port.or(view.group.port))
+    decision.target.as_ref().is_none_or(|target| target.endpoint.port == port.or(view.read.group.port))
 }
 
 fn entry_rows(candidate: &Candidate, entry: &Entry, directory: &Directory, views: &[View]) -> Vec<Row> {
     let (problems, groups) = (audit_entry(candidate, entry, directory), candidate.groups_of(entry, directory));
     let port = entry.meaning.as_ref().ok().and_then(|(_, port)| *port);
-    let views = views.iter().filter(|view| groups.contains(&&view.group));
+    let views = views.iter().filter(|view| groups.contains(&&view.read.group));
     let mut rows: Vec<Row> = views.flat_map(|view| rows_in(view, candidate, port, directory, &problems)).collect();
     if rows.is_empty() {
         let notes = problems.iter().map(|problem| with_suggestion(problem, entry, directory)).collect();
@@ -126,7 +133,7 @@ fn rows_in(
     directory: &Directory,
     problems: &[Problem],
 ) -> Vec<Row> {
-    let group = &view.group;
+    let group = &view.read.group;
     let found = decisions(view, candidate.id()).filter(|decision| answers(decision, view, port));
     let rows: Vec<Row> = found.map(|decision| decided(group, decision)).collect();
     if !rows.is_empty() {
@@ -137,10 +144,10 @@ fn rows_in(
     let of_group = directory.policy(&group.id).into_iter().flat_map(unreadable_rules).map(|(_, kind)| kind);
     let notes = of_entry.chain(of_group).map(|kind| Note::from(&kind)).collect();
     let (port, owners) =
-        (port.or(group.port), Owners::new(directory, group, view.candidates.iter().map(AsRef::as_ref)));
+        (port.or(group.port), Owners::new(directory, group, view.read.candidates.iter().map(AsRef::as_ref)));
     let is_its_own =
         |listed: &&Registration| owners.of(&listed.target).is_some_and(|owner| owner.candidate.id() == candidate.id());
-    vec![match view.targets.iter().filter(|listed| listed.target.endpoint.port == port).find(is_its_own) {
+    vec![match view.read.targets.iter().filter(|listed| listed.target.endpoint.port == port).find(is_its_own) {
         Some(listed) => Row { notes, ..unmanaged(group, listed) },
         None => Row {
             group: Some(group.name().to_owned()),
@@ -225,7 +232,7 @@ fn instance_notes(candidate: &Candidate, directory: &Directory, keys: &Keys) -> 
         (false, false) => notes.push(Note::new("untagged", format!("it has no {} tag", keys.groups), list)),
     }
     notes.extend(tagging.drain.clone().err().map(|text| (&ProblemKind::UnreadableDrain(text)).into()));
-    let faults = lenders_faults(directory, |lender| candidate.may_ask_more_of(lender, directory));
+    let faults = directory.faults(|lender| candidate.may_ask_more_of(lender, directory));
     notes.extend(faults.map(|fault| {
         Note::new("lender_unread", format!("it may ask for a lender's group: {fault}"), "mend that, and ask again")
     }));

@@ -8,7 +8,6 @@ mod invoke;
 mod lookup;
 mod membership;
 mod output;
-mod places;
 mod progress;
 mod roll;
 mod stack;

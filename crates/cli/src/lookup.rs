@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::args::{GroupArg, LONGEST_NAME};
 use super::output::Error;
-use targetsync_core::model::{Directory, Group, InstanceId, LenderRead, Selector, State, TEAM_KEY, Team, Unresolved};
+use targetsync_core::model::{Directory, Group, InstanceId, Selector, State, TEAM_KEY, Team, Unresolved};
 use targetsync_core::plan::Candidate;
 use targetsync_engine::cloud::{Cloud, Instances};
 use targetsync_engine::reconcile::Inspector;
@@ -16,7 +16,7 @@ pub fn find_groups<'a>(
     GroupArg { text, selector }: &GroupArg,
 ) -> Result<Vec<&'a Group>, Error> {
     let not_found = |advice: &str| Error::not_found(format!("{text:?} names no group: {advice}"));
-    check_lenders(directory, &format!("{text:?} may name"), |lender| directory.may_hide(lender, selector))?;
+    check_accounts(directory, &format!("{text:?} may name"), |lender| directory.may_hide(lender, selector))?;
     directory.resolve(selector, None).map_err(|why| match (why, directory.nearest(selector)) {
         (Unresolved::Ambiguous(names), _) => Error::ambiguous(format!("{text:?} could mean {}", names.join(" or "))),
         (Unresolved::Foreign, _) => Error::not_found(format!("{text:?} is in another region: pass --region")),
@@ -29,18 +29,11 @@ pub fn find_groups<'a>(
 }
 
 /// Fails if a lender that matters could not be read. `who` is followed by the words "a lender's group".
-pub fn check_lenders(directory: &Directory, who: &str, matters: impl Fn(&str) -> bool) -> Result<(), Error> {
-    match lenders_faults(directory, matters).next() {
+pub fn check_accounts(directory: &Directory, who: &str, matters: impl Fn(&str) -> bool) -> Result<(), Error> {
+    match directory.faults(matters).next() {
         Some(fault) => Err(Error::new("LenderUnread", format!("{who} a lender's group: {fault}"))),
         None => Ok(()),
     }
-}
-
-pub fn lenders_faults(directory: &Directory, matters: impl Fn(&str) -> bool) -> impl Iterator<Item = &String> {
-    directory.lenders().filter_map(move |(lender, read)| match read {
-        LenderRead::Failed(fault) if matters(lender) => Some(fault),
-        _ => None,
-    })
 }
 
 pub fn find_all_groups<'a>(directory: &'a Directory, asked: &[GroupArg]) -> Result<Vec<&'a Group>, Error> {
@@ -63,7 +56,7 @@ pub async fn check_team<C: Cloud>(inspector: &Inspector<'_, C>, team: &Team) -> 
     if known.contains(team.name()) {
         return Ok(());
     }
-    check_lenders(&directory, "the team may be that of", |_| true)?;
+    check_accounts(&directory, "the team may be that of", |_| true)?;
     let nearest = known.into_iter().min_by_key(|name| strsim::damerau_levenshtein(name, team.name()));
     let hint = nearest.map(|name| format!("; the nearest is {name:?}")).unwrap_or_default();
     Err(Error::not_found(format!("no group or instance has {TEAM_KEY} = {:?}{hint}", team.name())))

@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::Context;
 use super::args::GroupArg;
-use super::lookup::{check_lenders, check_team, distinct, find_groups};
+use super::lookup::{check_accounts, check_team, distinct, find_groups};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
-use targetsync_core::model::{Directory, Group, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
+use targetsync_core::model::{Directory, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
 use targetsync_core::plan::{Candidate, Decision, Ruling, audit_group, closed};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
@@ -67,11 +67,14 @@ pub async fn run<C: Operator>(
 ) -> Result<Output, Error> {
     let Context { reconciler, inspector, stack, .. } = context;
     let directory = inspector.directory().await?;
-    let unread = Vec::from_iter(directory.unread_lenders().map(AsRef::as_ref));
-    let is_in_reach = |group: &&Group| group.lender().is_none_or(|lender| !unread.contains(&lender));
     let mut groups = match group {
         Some(group) => distinct(find_groups(&directory, group)?),
-        None => distinct(directory.groups().filter(is_in_reach).filter(|group| !directory.is_left_alone(group))),
+        None => distinct(
+            directory
+                .groups()
+                .filter(|group| directory.is_in_reach(group))
+                .filter(|group| !directory.is_left_alone(group)),
+        ),
     };
     if let Some(team) = team {
         check_team(inspector, team).await?;
@@ -87,7 +90,9 @@ pub async fn run<C: Operator>(
             }
         }
         if has_spot_members(&view) {
-            let delay = inspector.elb(&view.group.id, || reconciler.cloud.deregistration_delay(&view.group.id)).await?;
+            let delay = inspector
+                .elb(&view.read.group.id, || reconciler.cloud.deregistration_delay(&view.read.group.id))
+                .await?;
             status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
         }
         let zones = zones::of(context, &view).await?;
@@ -102,7 +107,7 @@ pub async fn run<C: Operator>(
         true => format!("No group in {} has opted in. Tag one {MODE_KEY} = shared.\n", reconciler.cloud.region()),
         false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
     };
-    match check_lenders(&directory, "this may lack", |_| group.is_none()).err() {
+    match check_accounts(&directory, "this may lack", |_| group.is_none()).err() {
         Some(error) if statuses.is_empty() => Err(error),
         error => {
             let status = Status { groups: statuses, stack_dry_run: stack.dry_run };
@@ -112,13 +117,13 @@ pub async fn run<C: Operator>(
 }
 
 fn keep_the_rows_of(team: &Team, view: &View, rows: &mut Vec<Row>) {
-    let members = view.candidates.iter().filter(|each| each.tagging.team.as_ref() == Some(team));
+    let members = view.read.candidates.iter().filter(|each| each.tagging.team.as_ref() == Some(team));
     let members: BTreeSet<&InstanceId> = members.map(|each| each.id()).collect();
     rows.retain(|row| row.instance.as_ref().is_some_and(|id| members.contains(id)));
 }
 
 fn has_spot_members(view: &View) -> bool {
-    let spot = view.candidates.iter().filter(|candidate| candidate.instance.spot);
+    let spot = view.read.candidates.iter().filter(|candidate| candidate.instance.spot);
     let spot: BTreeSet<&InstanceId> = spot.map(|candidate| candidate.id()).collect();
     let members = view.decisions.iter().filter(|decision| decision.ruling == Ruling::Member);
     members.flat_map(|decision| &decision.instance).any(|id| spot.contains(id))
@@ -133,8 +138,8 @@ fn slow_drain(delay: Duration) -> Note {
 }
 
 fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
-    let (group, policy) = (&view.group, directory.policy(&view.group.id)?);
-    let candidates: BTreeMap<_, _> = view.candidates.iter().map(|candidate| (candidate.id(), candidate)).collect();
+    let (group, policy) = (&view.read.group, directory.policy(&view.read.group.id)?);
+    let candidates: BTreeMap<_, _> = view.read.candidates.iter().map(|candidate| (candidate.id(), candidate)).collect();
     let row = |target: Option<&Target>, instance: Option<&InstanceId>, health: Option<Health>, standing, note| {
         let unreached = health.filter(|health| *health == Health::Unreached && group.has_balancer());
         Row {
@@ -157,7 +162,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let judged = view.decisions.iter();
     let judged = judged
         .map(|each| row(each.target.as_ref(), each.instance.as_ref(), each.health, Membership::of(each), cause(each)));
-    let unmanaged = view.targets.iter().map(|listed| {
+    let unmanaged = view.read.targets.iter().map(|listed| {
         let instance = if let Host::Instance(id) = &listed.target.endpoint.host { Some(id) } else { None };
         row(Some(&listed.target), instance, Some(listed.health), Membership::Unmanaged, None)
     });
@@ -165,7 +170,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
     let is_out = |each: &&Rc<Candidate>| {
         !decided.contains(each.id()) && !each.is_terminated() && !each.ports_in(group, directory).is_empty()
     };
-    let out = view.candidates.iter().filter(is_out);
+    let out = view.read.candidates.iter().filter(is_out);
     let out = out.map(|each| row(None, Some(each.id()), None, Membership::of_absent(each), status_note(each)));
     let mut targets: Vec<Row> =
         if closed(group, policy).is_some() { unmanaged.collect() } else { judged.chain(out).collect() };

@@ -316,7 +316,7 @@ async fn a_drain_that_waits_searches_every_group_however_many_there_are() {
     let sim = Sim::new();
     let web = sim.world().group("web", "shared");
     let fleet = sim.world().serving(&web, 2, "web");
-    let former = sim.world().former_group_among_many(&fleet[0]);
+    let former = sim.world().former_group_among(120, &fleet[0]);
     let said = command(&sim, &format!("drain {} --wait", fleet[0])).await.text;
     assert!(said.ends_with("1 instance out of every group.\n"), "{said}");
     let world = sim.world();

@@ -23,7 +23,8 @@ pub struct Zones {
     pub notes: Vec<Note>,
 }
 
-pub async fn of<C: Operator>(context: &Context<'_, C>, View { group, spread, .. }: &View) -> CallResult<Zones> {
+pub async fn of<C: Operator>(context: &Context<'_, C>, View { read, spread, .. }: &View) -> CallResult<Zones> {
+    let group = &read.group;
     let (mut names, mut notes) = (BTreeSet::from_iter(spread.zones.keys().cloned()), Vec::new());
     if !names.is_empty() && group.shares_our_zone_names() && !crosses_zones(context, group).await? {
         let enabled = context.inspector.elb(&group.id, || context.reconciler.cloud.balancer_zones(group)).await?;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use targetsync_core::model::{
     Account, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup,
-    ScheduledEvent, SpotRequest, Tags, Target, Write,
+    ScheduledEvent, SpotRequest, TagWrite, Tags, Target, Write,
 };
 
 /// EC2 refuses more filter values in one call.
@@ -79,16 +79,9 @@ pub trait Cloud {
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()>;
 }
 
-#[derive(Clone, Copy)]
-pub enum TagWrite<'a> {
-    Set(&'a str),
-    /// Only where it has this value.
-    DeleteIf(&'a str),
-}
-
 /// The calls that only the gate and the command line make. The role that events and sweeps run under lacks them.
 pub trait Operator: Cloud {
-    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()>;
+    async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()>;
     async fn deregistration_delay(&self, group: &GroupId) -> CallResult<Option<Duration>>;
 
     /// Whether a URL is one at which CloudFormation may await an answer.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use targetsync_core::model::{Account, DRAIN_KEY, Keys};
+use targetsync_core::model::{Account, CallResult, DRAIN_KEY, Fault, FaultKind, Keys};
 
 pub const DRY_RUN: &str = "TARGETSYNC_DRY_RUN";
 pub const TAG_KEY: &str = "TARGETSYNC_TAG_KEY";
@@ -37,6 +37,16 @@ pub struct Settings {
 impl Settings {
     pub fn from_env() -> Result<Self, String> {
         Self::read(environment())
+    }
+
+    /// With a role in our own account, the calls for our own groups would be made under that role.
+    pub fn check_own_account(&self, account: &str) -> CallResult<()> {
+        let message = || format!("{GROUP_ROLES} has a role in {account}, which is this very account; take it out");
+        if self.lenders.contains_key(account) {
+            Err(Fault::new(FaultKind::Other, "BadSetting", message()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Of two values for one setting, the later wins.

@@ -11,12 +11,12 @@ use aws_lambda_events::cloudformation::{
 use lambda_runtime::Diagnostic;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::fields::{Seconds, read_field};
 use super::gate::{self, GateRequest};
 use super::{Handled, failure, reply};
-use targetsync_core::model::{CallResult, InstanceId};
+use targetsync_core::model::InstanceId;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::{Reconciler, Report};
 
@@ -29,7 +29,6 @@ const LONGEST_ANSWER: usize = 4096;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 /// The command line has no deadline to speak of.
 const LONGEST_ANSWERING: Duration = Duration::from_secs(15 * 60);
-const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct CustomResource {
@@ -42,6 +41,8 @@ pub struct CustomResource {
     physical_id: String,
     /// An error says what is malformed.
     pub request: Result<GateRequest, String>,
+    /// How long CloudFormation waits for the answer, if the resource says.
+    service_timeout: Option<Duration>,
     dry_run: bool,
 }
 
@@ -59,6 +60,7 @@ pub fn read(payload: &Value, dry_run: bool) -> Result<CustomResource, String> {
         logical_id: text("LogicalResourceId").unwrap_or_default(),
         physical_id: text("PhysicalResourceId").unwrap_or(NO_INSTANCE.into()),
         request: gate_request(payload).map(|request| GateRequest { dry_run, ..request }),
+        service_timeout: seconds(&payload["ResourceProperties"], "ServiceTimeout").unwrap_or_default(),
         dry_run,
     })
 }
@@ -78,7 +80,7 @@ fn gate_request(payload: &Value) -> Result<GateRequest, String> {
         Request::Delete(delete) => Ok(GateRequest {
             drain: Vec::from_iter(delete.physical_resource_id.parse()),
             is_last_drain: true,
-            timeout: timeout(&delete.resource_properties).unwrap_or_default(),
+            timeout: seconds(&delete.resource_properties, "Timeout").unwrap_or_default(),
             ..GateRequest::default()
         }),
         _ => Err("RequestType must be Create, Update or Delete".into()),
@@ -90,7 +92,11 @@ fn ready(properties: &Value) -> Result<GateRequest, String> {
     if let Some(unknown) = names.find(|name| !PROPERTIES.contains(&name.as_str())) {
         return Err(format!("the gate's properties are Instance and Timeout, and {unknown:?} is neither"));
     }
-    Ok(GateRequest { ready: vec![instance(properties)?], timeout: timeout(properties)?, ..GateRequest::default() })
+    Ok(GateRequest {
+        ready: vec![instance(properties)?],
+        timeout: seconds(properties, "Timeout")?,
+        ..GateRequest::default()
+    })
 }
 
 fn instance(properties: &Value) -> Result<InstanceId, String> {
@@ -102,13 +108,6 @@ fn seconds(properties: &Value, name: &str) -> Result<Option<Duration>, String> {
     Ok(read_field::<Option<Seconds>>(name, &properties[name])?.map(|seconds| seconds.0))
 }
 
-/// The wait ends before CloudFormation's own, so that the stack's events show the cause.
-fn timeout(properties: &Value) -> Result<Option<Duration>, String> {
-    let of_the_service = seconds(properties, "ServiceTimeout").ok().flatten();
-    let before_that = of_the_service.map(|whole| whole - TIME_TO_ANSWER.min(whole / 2));
-    Ok(seconds(properties, "Timeout")?.into_iter().chain(before_that).min())
-}
-
 /// The invocation succeeds once the answer is sent, even one that says `FAILED`. Otherwise Lambda would run it again.
 pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, resource: &CustomResource, deadline: Instant) -> Handled {
     if !reconciler.cloud.is_aws_url(&resource.url) {
@@ -116,7 +115,9 @@ pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, resource: &CustomRe
             "ResponseURL must be HTTPS on AWS's own domain, or on the configured endpoint".into(),
         );
     }
-    let gate_deadline = deadline - TIME_TO_ANSWER.min(deadline.duration_since(Instant::now()) / 4);
+    // The wait ends before CloudFormation's own, so that the stack's events show the cause.
+    let left = deadline.duration_since(Instant::now()).min(resource.service_timeout.unwrap_or(Duration::MAX));
+    let gate_deadline = Instant::now() + left - TIME_TO_ANSWER.min(left / 4);
     let (report, result) = match &resource.request {
         Ok(request) => gate::run(reconciler, request, gate_deadline).await,
         Err(reason) => (Report::default(), Err(failure("BadPayload", reason))),
@@ -124,7 +125,9 @@ pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, resource: &CustomRe
     let sent = match resource.dry_run {
         true => result,
         false => {
-            let sent = send(reconciler, &resource.url, &resource.answer(result), deadline).await;
+            let (body, give_up) = (resource.answer(result), deadline.min(Instant::now() + LONGEST_ANSWERING));
+            let put = || reconciler.cloud.put(&resource.url, &body);
+            let sent = reconciler.persist(give_up, async |calls| calls.unpaced(put).await).await;
             sent.map_err(|fault| failure(&fault.code, &fault.message))
         }
     };
@@ -151,17 +154,6 @@ impl CustomResource {
                 return body;
             }
             kept = kept * 3 / 4;
-        }
-    }
-}
-
-/// Tries until the deadline.
-async fn send<C: Operator>(reconciler: &Reconciler<C>, url: &str, body: &str, deadline: Instant) -> CallResult<()> {
-    let (cloud, give_up) = (&reconciler.cloud, deadline.min(Instant::now() + LONGEST_ANSWERING));
-    loop {
-        match reconciler.inspect(give_up, async |calls| calls.unpaced(|| cloud.put(url, body)).await).await {
-            Err(fault) if fault.may_pass() && Instant::now() + BETWEEN_TRIES < give_up => sleep(BETWEEN_TRIES).await,
-            sent => return sent,
         }
     }
 }

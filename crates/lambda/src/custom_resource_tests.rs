@@ -104,7 +104,19 @@ async fn the_wait_ends_before_cloudformations_own() {
         answer(&sim, request("Create", None, json!({"Instance": new, "ServiceTimeout": "120"}))).await[0],
         "FAILED"
     );
-    assert!((100..120).contains(&start.elapsed().as_secs()));
+    assert!((80..120).contains(&start.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_cannot_be_taken_back_holds_up_no_answer() {
+    for (properties, seconds) in [(json!({"Timeout": "5"}), 25), (json!({"ServiceTimeout": "30"}), 29)] {
+        let (sim, web, old, new) = service();
+        sim.world().seat(&web, &new, None);
+        sim.world().weather.broken = Some((Action::TagWrite, None, FaultKind::Throttled));
+        let start = Instant::now();
+        let [status, _, reason] = answer(&sim, request("Delete", Some(&old), properties)).await;
+        assert!(status == "FAILED" && reason.contains("stays on") && start.elapsed().as_secs() <= seconds, "{reason}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

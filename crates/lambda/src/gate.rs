@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::failure;
 use super::fields::{GroupList, InstanceList, Seconds, Switch, read_field, read_fields};
-use targetsync_core::judge::Until;
+use targetsync_core::judge::{DrainRequest, Lasts};
 use targetsync_core::model::{InstanceId, Selector};
 use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 use targetsync_engine::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
@@ -101,7 +101,7 @@ pub async fn run<C: Operator>(
 
 async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
     let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
-    let drain = DrainRequest { lasts, is_last: request.is_last_drain, until: Until::Settled, searches_all: false };
+    let drain = DrainRequest { lasts, is_last: request.is_last_drain, ..DrainRequest::PLAIN };
     let ready =
         ReadyRequest { allows_no_group: request.allows_no_group, groups: &request.groups, ..ReadyRequest::GATE };
     match (&request.ready[..], request.dry_run) {

@@ -7,15 +7,15 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 
-use super::lending::lender_of;
+use super::accounts::{ACCOUNT, lender_of};
 use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
-use super::world::{ACCOUNT, Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
+use super::world::{Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
 use targetsync_core::model::{
     Account, CallResult, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface, Lifecycle,
-    Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, Tags, Target, Write,
+    Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, TagWrite, Tags, Target, Write,
 };
-use targetsync_engine::cloud::{Cloud, Instances, Operator, Page, Requests, TagWrite};
+use targetsync_engine::cloud::{Cloud, Instances, Operator, Page, Requests};
 
 /// One execution environment's connection to the world.
 pub struct Client {
@@ -194,6 +194,9 @@ impl Client {
 
     /// `owner` is an account, or `None` for our Classic Load Balancers.
     fn list_groups(&self, world: &mut World, owner: Option<&str>, page: Option<String>) -> CallResult<Page<Group>> {
+        if owner.is_some() && owner == world.weather.endless_listing.as_deref() {
+            return Ok(Page { items: Vec::new(), next: Some("#".into()) });
+        }
         if page.is_none() {
             self.tell(world, Fact::groups(world, owner));
         }
@@ -436,12 +439,12 @@ impl Cloud for Client {
 }
 
 impl Operator for Client {
-    async fn tag_drain(&self, ids: &[InstanceId], write: TagWrite<'_>) -> CallResult<()> {
+    async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
         let answer = self.call(Action::TagWrite, &[], |world| {
             for id in ids {
                 let current = world.machines[id].tags.get(DRAIN_KEY).cloned();
                 let new = match write {
-                    TagWrite::Set(value) => Some(value),
+                    TagWrite::Set(value) => Some(value.as_str()),
                     TagWrite::DeleteIf(value) => current.as_deref().filter(|current| *current != value),
                 };
                 let event = (new != current.as_deref()).then(|| world.retag(id, DRAIN_KEY, new));

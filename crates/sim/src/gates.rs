@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
 use super::world::DRAIN_TIME;
-use targetsync_core::judge::Until;
+use targetsync_core::judge::{DrainRequest, Lasts};
 use targetsync_core::model::{FLOOR_KEY, InstanceId, State};
-use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 
 /// The gate function's timeout.
 const GATE_TIME: Duration = Duration::from_secs(900);
@@ -32,7 +32,7 @@ impl Story {
         let told = &sim.function.cloud.told;
         told.replace(Told::for_a_gate(if ask == Ask::Ready { ids } else { &[] }, self.world.borrow().now()));
         let mut gate = Gate::new(&sim.function, Some(patience), began + GATE_TIME, &|_| ());
-        let drain = |lasts, is_last| DrainRequest { lasts, is_last, until: Until::Settled, searches_all: false };
+        let drain = |lasts, is_last| DrainRequest { lasts, is_last, ..DrainRequest::PLAIN };
         let (answer, word) = match ask {
             Ask::Ready => (gate.ready(ids, ReadyRequest::GATE).await, Word::Ready),
             Ask::Drain(lasts) => (gate.drain(ids, drain(lasts, false)).await, Word::Drained),

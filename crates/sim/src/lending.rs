@@ -1,29 +1,12 @@
-//! Accounts that lend groups, and the steps of a story in which one does.
+//! The steps of a story in which another account lends us groups.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::accounts::{ACCOUNT, LENDER, NEIGHBOUR, lender_of};
 use super::story::Story;
-use super::world::{ACCOUNT, World};
-use targetsync_core::model::{ACCOUNT_KEY, Family, FaultKind, GroupId, Kind};
-
-pub const LENDER: &str = "210987654321";
-/// It borrows too, from the lender and from us.
-pub const NEIGHBOUR: &str = "555555555555";
-
-impl World {
-    /// Adds an exclusive `ip` group in a VPC that the lender shares with us, and lends it to us.
-    pub fn lent_group(&mut self, lender: &str, name: &str) -> GroupId {
-        let id = self.group_in(lender, Kind::Ip(Family::V4), name, "exclusive");
-        self.tag_group(&id, ACCOUNT_KEY, ACCOUNT);
-        id
-    }
-}
-
-pub fn lender_of(id: &GroupId) -> Option<&str> {
-    id.account().filter(|account| *account != ACCOUNT)
-}
+use targetsync_core::model::{ACCOUNT_KEY, FaultKind};
 
 impl Story {
     /// The lender lends a group to us or to the neighbour or takes it back, or we do so with one of ours.

@@ -3,6 +3,7 @@
 // It is all test code, though other crates' tests use it as a library.
 #![allow(clippy::unwrap_used, clippy::new_without_default)]
 
+mod accounts;
 #[cfg(test)]
 mod cases;
 mod cloud;
@@ -26,8 +27,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use self::accounts::LENDER;
 pub use self::cloud::Client;
-pub use self::lending::LENDER;
 use self::oracle::Told;
 pub use self::weather::Action;
 pub use self::world::{Request, World, ZONES};

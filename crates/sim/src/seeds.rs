@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::accounts::{LENDER, lender_of};
 use super::gates::LONGEST_TIMED_DRAIN;
-use super::lending::{LENDER, lender_of};
 use super::oracle::{Tally, View, missing};
 use super::story::{Story, tell};
 use super::world::DRAIN_TIME;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::lending::lender_of;
+use super::accounts::{ACCOUNT, lender_of};
 use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
-use super::world::{ACCOUNT, DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
+use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
 use super::{MAINTENANCE_LEAD, ROLE};
 use targetsync_core::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,

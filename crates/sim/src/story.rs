@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::lending::{LENDER, lender_of};
+use super::accounts::{LENDER, lender_of};
 use super::oracle::Oracle;
 use super::weather::Weather;
 use super::world::{DRAIN_TIME, WARM_UP, World};

@@ -62,6 +62,8 @@ pub struct Weather {
     pub ragged_pages: bool,
     /// The share of pages that lead back to an earlier one.
     pub repeats_tokens: f64,
+    /// An account whose listing of groups always does that.
+    pub endless_listing: Option<String>,
     /// The share of replies with no tag filter that leave out the tags.
     pub drops_tags: f64,
     /// The share of Spot requests that a reply leaves out.

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::lending::lender_of;
+use super::accounts::{ACCOUNT, lender_of};
 use super::tags;
 use super::weather::{Call, Weather};
 use targetsync_core::model::{
@@ -18,7 +18,6 @@ use targetsync_core::model::{
 };
 use targetsync_engine::reconcile::Trigger;
 
-pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";
 pub const VPC: &str = "vpc-home";
 pub const ZONES: [&str; 2] = ["us-east-1a", "us-east-1b"];
@@ -273,6 +272,13 @@ impl World {
         id
     }
 
+    /// Adds an exclusive `ip` group in a VPC that the lender shares with us, and lends it to us.
+    pub fn lent_group(&mut self, lender: &str, name: &str) -> GroupId {
+        let id = self.group_in(lender, Kind::Ip(Family::V4), name, "exclusive");
+        self.tag_group(&id, ACCOUNT_KEY, ACCOUNT);
+        id
+    }
+
     pub fn pool(&mut self, id: &GroupId) -> &mut Pool {
         self.pools.get_mut(id).unwrap()
     }
@@ -307,9 +313,9 @@ impl World {
         ids
     }
 
-    /// Adds more groups than the gate searches. Returns the last, which still lists the instance and should not.
-    pub fn former_group_among_many(&mut self, id: &InstanceId) -> GroupId {
-        (0..120).for_each(|number| _ = self.group(&format!("other-{number}"), "shared"));
+    /// Adds many groups. Returns the last, which still lists the instance and should not.
+    pub fn former_group_among(&mut self, groups: usize, id: &InstanceId) -> GroupId {
+        (1..groups).for_each(|number| _ = self.group(&format!("other-{number}"), "shared"));
         let former = self.group("former", "exclusive");
         self.tag_group(&former, FLOOR_KEY, "0");
         self.seat(&former, id, None);

@@ -13,7 +13,7 @@ use super::args::{Format, GroupArg};
 use super::lookup::find_all_groups;
 use super::output::{Error, Output};
 use targetsync_core::model::{Directory, Group, Health, InstanceId, Keys, Kind, Registration, Tags};
-use targetsync_core::plan::{Candidate, InstanceStatus, Owner, Owners, Ownership, ProblemKind};
+use targetsync_core::plan::{Candidate, GroupRead, InstanceStatus, Need, Owner, Owners, Ownership, ProblemKind};
 use targetsync_engine::cloud::Operator;
 
 #[derive(Default, Serialize)]
@@ -47,14 +47,20 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
     // A tagged instance leaves each opted-in group that it does not name, so those count too.
     let groups =
         Vec::from_iter(adopted.iter().copied().chain(directory.opted_in().filter(|group| !adopted.contains(group))));
-    let mut lists = inspector.targets(&groups).await?;
-    lists.iter_mut().for_each(|targets| targets.retain(|listed| listed.health != Health::Draining));
-    let candidates = inspector.behind(&lists[..adopted.len()]).await?;
+    let mut reads = inspector.read(&adopted, &[Need::Targets, Need::Members]).await?;
+    reads.extend(inspector.read(&groups[adopted.len()..], &[Need::Targets]).await?);
+    reads.iter_mut().for_each(|read| read.targets.retain(|listed| listed.health != Health::Draining));
+    let is_listed = |read: &GroupRead, each: &Candidate| {
+        let hosts = read.group.hosts_of(&each.instance);
+        read.targets.iter().any(|listed| hosts.iter().any(|(host, _)| *host == listed.target.endpoint.host))
+    };
+    let listed = reads.iter().flat_map(|read| read.candidates.iter().filter(|each| is_listed(read, each)));
+    let candidates = BTreeMap::from_iter(listed.map(|each| (each.id(), each.as_ref())));
 
     let mut adoption = Adoption::default();
     let mut registered: BTreeMap<&InstanceId, Vec<Registered>> = BTreeMap::new();
-    for (&group, targets) in groups.iter().zip(&lists) {
-        let owners = Owners::new(&directory, group, candidates.iter().map(AsRef::as_ref));
+    for GroupRead { group, targets, .. } in &reads {
+        let owners = Owners::new(&directory, group, candidates.values().copied());
         for listed in targets {
             match owners.of(&listed.target) {
                 Some(Owner { ownership: Ownership::AddressAlone { has_twins: true }, .. }) => {
@@ -80,7 +86,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
             }
         }
     }
-    for candidate in &candidates {
+    for candidate in candidates.values() {
         if let Some(registered) = registered.get(candidate.id()) {
             adoption.add(candidate, registered, &groups, &directory, &reconciler.settings.keys);
         }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::terraform::TerraformPlan;
 use crate::args::RollArgs;
-use crate::lookup::{check_lenders, distinct, find_all_groups, find_instances, identify_all};
+use crate::lookup::{check_accounts, distinct, find_all_groups, find_instances, identify_all};
 use crate::output::{Error, Note, count};
 use targetsync_core::model::{Directory, InstanceId};
 use targetsync_core::plan::{Candidate, Hold, ProblemKind, Ruling, ToRoll, batches, lasting_hold};
@@ -49,9 +49,9 @@ impl Batches {
         }
         for view in inspector.views(&groups, None).await? {
             for (number, batch) in (1..).zip(&self.batches) {
-                let hold = view.ask(&directory, |snapshot| lasting_hold(snapshot, batch, cloud.now()));
+                let hold = view.read.ask(&directory, |snapshot| lasting_hold(snapshot, batch, cloud.now()));
                 if let Some(ProblemKind::Held(hold @ Hold::Floor { .. })) = hold.map(|problem| problem.kind) {
-                    let (group, (reason, _)) = (view.group.name(), hold.reason_and_fix());
+                    let (group, (reason, _)) = (view.read.group.name(), hold.reason_and_fix());
                     let smaller = if batch.len() > 1 { "use a smaller --batch, " } else { "" };
                     return Err(Error::refused(format!(
                         "{group} can never spare batch {number}: at best {reason}; {smaller}add members, or lower that floor"
@@ -76,18 +76,20 @@ async fn members<C: Cloud>(
 ) -> Result<Vec<Rc<Candidate>>, Error> {
     let mut ids = BTreeSet::new();
     for view in inspector.views(&find_all_groups(directory, &args.groups)?, None).await? {
-        let is_member = |each: &&Rc<Candidate>| !each.is_ending() && !each.ports_in(&view.group, directory).is_empty();
-        let members = BTreeSet::from_iter(view.candidates.iter().filter(is_member).map(|each| each.id().clone()));
+        let is_member =
+            |each: &&Rc<Candidate>| !each.is_ending() && !each.ports_in(&view.read.group, directory).is_empty();
+        let members = BTreeSet::from_iter(view.read.candidates.iter().filter(is_member).map(|each| each.id().clone()));
         if members.is_empty() {
             return Err(Error::not_found(format!(
                 "no instance's tags name {}: see `targetsync status`",
-                view.group.name()
+                view.read.group.name()
             )));
         }
         let listed = view.decisions.iter().filter(|each| each.health.is_some() && each.ruling != Ruling::Leaving);
         let others = listed.filter(|each| each.instance.as_ref().is_none_or(|id| !members.contains(id))).count();
         if others > 0 {
-            let reason = format!("{} has {} that no member stands behind", view.group.name(), count(others, "target"));
+            let reason =
+                format!("{} has {} that no member stands behind", view.read.group.name(), count(others, "target"));
             notes.push(Note::new("not_rolled", reason, "to roll those too, tag their instances (`targetsync adopt`)"));
         }
         ids.extend(members);
@@ -119,7 +121,7 @@ async fn planned<C: Cloud>(
         notes.push(Note::new("not_rolled", reason, "roll the plan in that instance's region and account too"));
     }
     for each in found.iter().filter(|each| !each.asks_for_a_group(directory)) {
-        check_lenders(directory, &format!("{} may be in", each.id()), |lender| {
+        check_accounts(directory, &format!("{} may be in", each.id()), |lender| {
             each.may_ask_more_of(lender, directory)
         })?;
     }

@@ -14,7 +14,7 @@ use self::fleet::Batches;
 use self::print::Standing;
 use self::terraform::TerraformPlan;
 use super::args::RollArgs;
-use super::drain::{refuse_in_a_dry_run, targets_in_other_peoples_groups};
+use super::drain::refuse_in_a_dry_run;
 use super::output::{Error, Output};
 use super::progress::Progress;
 use super::{Context, far_deadline};
@@ -40,7 +40,6 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, args: &RollArgs, as_json
     let mut roll = Roll::new(reconciler, &command, args.timeout, is_interrupted);
     roll.rehearse(&fleet.candidates).await?;
     fleet.check_floors(inspector, &reconciler.cloud).await?;
-    roll.problems.extend(targets_in_other_peoples_groups(inspector, &fleet.candidates).await?);
 
     let mut error = None;
     if !args.dry_run {

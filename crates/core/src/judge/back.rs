@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::findings::Findings;
-use super::{Depth, Ground, InstanceWait, Proof, ReadyTerms, Refusal, Until, Wait, ready};
+use super::{InstanceWait, Look, Missing, Proof, ReadyTerms, Refusal, Until, Verdict, Wait, ready};
 use crate::model::{GroupId, Health, Host, InstanceId, Readiness, Registration};
-use crate::plan::{Departure, Problem, readiness};
+use crate::plan::{Departure, Need, Problem, readiness};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Headcount {
@@ -28,7 +27,7 @@ impl From<&[Proof]> for Census {
     fn from(proofs: &[Proof]) -> Self {
         let mut census = Self::default();
         for proof in proofs {
-            if let Proof::Of(id, Ground::Counted(group, count)) = proof {
+            if let Proof::Counted(id, group, count) = proof {
                 census.0.entry(id.clone()).or_default().push((group.clone(), *count));
             }
         }
@@ -36,67 +35,50 @@ impl From<&[Proof]> for Census {
     }
 }
 
-pub fn take_census(ids: &[InstanceId], findings: &mut Findings) {
-    let look = findings.look;
-    for id in ids {
-        let Some(candidate) = look.instances.get(id).filter(|candidate| !candidate.is_ending()) else {
-            findings.prove(id, Ground::Gone);
-            continue;
-        };
-        if candidate.is_request_unseen() {
-            findings.wait_for(id, InstanceWait::SpotRequest);
-        } else if candidate.depends_on_groups_tags() && !findings.has_every_groups_tags() {
-            return;
-        }
-        findings.has_lenders_of(candidate);
-        for group in BTreeSet::from_iter(candidate.groups(&look.directory).map(|group| &group.id)) {
-            let Some(listing) = findings.listing(group, Depth::Targets) else { continue };
-            let count = |counts: fn(&&Registration) -> bool| listing.targets.iter().filter(counts).count();
-            let healthy = count(|listed| listed.health == Health::Healthy);
-            let registered = count(|listed| listed.health != Health::Draining);
-            findings.prove(id, Ground::Counted(group.clone(), Headcount { healthy, registered }));
-        }
-        findings.prove(id, Ground::NoOtherGroup);
+pub fn count(id: &InstanceId, look: &Look) -> Result<Verdict, Missing> {
+    let Some(candidate) = look.instances.get(id).filter(|each| !each.is_ending()) else { return Ok(Verdict::done()) };
+    if candidate.is_request_unseen() {
+        return Ok(Verdict::wait_for(id, InstanceWait::SpotRequest));
     }
+    look.knows_groups_of(candidate)?;
+    Ok(Verdict::of_each(BTreeSet::from_iter(candidate.groups(&look.directory).map(|group| &group.id)), |group| {
+        let targets = &look.read(group, &[Need::Targets])?.targets;
+        let healthy = targets.iter().filter(|listed| listed.health == Health::Healthy).count();
+        let registered = targets.iter().filter(|listed| listed.health != Health::Draining).count();
+        Ok(Verdict::proved(Proof::Counted(id.clone(), group.clone(), Headcount { healthy, registered })))
+    }))
 }
 
-pub fn examine(ids: &[InstanceId], terms: &ReadyTerms, after: AfterWork, findings: &mut Findings) {
-    let (look, mut living) = (findings.look, Vec::new());
-    for id in ids {
-        // EC2 listed it before the work, so one that it lists no more has ended.
-        match look.instances.get(id).filter(|candidate| !candidate.is_ending()).map(|each| each.instance.state) {
-            None => examine_ended(id, terms, after.before, findings),
-            // It keeps its drain tag, so that it does not serve if someone starts it.
-            Some(state) if state.is_down() && after.reads_may_lag => findings.wait_for(id, InstanceWait::Down(state)),
-            Some(state) if state.is_down() => findings.refuse(Refusal::Departing(id.clone(), Departure::Down(state))),
-            Some(_) => living.push(id.clone()),
+pub fn judge(ids: &[InstanceId], terms: &ReadyTerms, after: AfterWork, look: &Look) -> Verdict {
+    // EC2 listed each before the work, so one that it lists no more has ended.
+    let state =
+        |id: &InstanceId| look.instances.get(id).filter(|each| !each.is_ending()).map(|each| each.instance.state);
+    let (up, others): (Vec<_>, Vec<_>) =
+        ids.iter().cloned().partition(|id| state(id).is_some_and(|state| !state.is_down()));
+    let others = Verdict::of_each(&others, |id| match state(id) {
+        // It keeps its drain tag, so that it does not serve if someone starts it.
+        Some(state) if after.reads_may_lag => Verdict::wait_for(id, InstanceWait::Down(state)),
+        Some(state) => Verdict::refuse(Refusal::Departing(id.clone(), Departure::Down(state))),
+        None => {
+            let groups = after.before.0.get(id).filter(|_| terms.until == Until::Settled).into_iter().flatten();
+            Verdict::of_each(groups, |(group, before)| has_successors(group, id, *before, look))
         }
-    }
-    ready::examine(&living, terms, findings);
-}
-
-fn examine_ended(id: &InstanceId, terms: &ReadyTerms, before: &Census, findings: &mut Findings) {
-    let groups = before.0.get(id).filter(|_| terms.until == Until::Settled);
-    for (group, before) in groups.into_iter().flatten() {
-        examine_group(group, id, *before, findings);
-    }
-    findings.prove(id, Ground::Gone);
+    });
+    others.and(ready::judge(&up, terms, look))
 }
 
 /// A successor counts only once it is what the group calls ready.
-fn examine_group(group: &GroupId, ended: &InstanceId, before: Headcount, findings: &mut Findings) {
-    let look = findings.look;
-    let Some(listing) = findings.listing(group, Depth::Tags) else { return };
+fn has_successors(group: &GroupId, ended: &InstanceId, before: Headcount, look: &Look) -> Result<Verdict, Missing> {
+    let read = look.read(group, &[Need::GroupTags, Need::Targets])?;
     let asked = match look.directory.policy(group).map_or(Ok(Readiness::Healthy), readiness) {
         Ok(asked) => asked,
-        Err(why) => return findings.refuse(Refusal::CannotServe(Problem::new(why).within(group))),
+        Err(why) => return Ok(Verdict::refuse(Refusal::CannotServe(Problem::new(why).within(group)))),
     };
-    let is_unchecked = look.directory.group(group).is_some_and(|group| !group.has_balancer());
     let mut demands = vec![(if asked == Readiness::Registered { Readiness::Healthy } else { asked }, before.healthy)];
-    if asked == Readiness::Registered || is_unchecked {
+    if asked == Readiness::Registered || !read.group.has_balancer() {
         demands.push((Readiness::Registered, before.registered));
     }
-    for (asked, wanted) in demands {
+    Ok(Verdict::of_each(demands, |(asked, wanted)| {
         let counts = |listed: &&Registration| match asked {
             _ if listed.target.endpoint.host == Host::Instance(ended.clone()) => false,
             Readiness::Registered => listed.health != Health::Draining,
@@ -104,9 +86,9 @@ fn examine_group(group: &GroupId, ended: &InstanceId, before: Headcount, finding
                 listed.health == Health::Healthy && look.lacks_a_streak(group, &listed.target.endpoint, asked).is_none()
             }
         };
-        match listing.targets.iter().filter(counts).count() {
-            found if found < wanted => findings.wait_once(Wait::TooFew { group: group.clone(), found, wanted, asked }),
-            count => findings.proofs.push(Proof::Healthy { group: group.clone(), count }),
+        match read.targets.iter().filter(counts).count() {
+            found if found < wanted => Verdict::wait(Wait::TooFew { group: group.clone(), found, wanted, asked }),
+            count => Verdict::proved(Proof::Healthy { group: group.clone(), count }),
         }
-    }
+    }))
 }

@@ -1,372 +1,294 @@
 //! Drained: no group of ours lists the instance, even as draining, and its tag keeps it out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::findings::Findings;
-use super::held::Floor;
-use super::look::Assumed;
-use super::search::{SEARCH_LIMIT, groups_of_ours, groups_on_loan, groups_to_search, is_sound};
-use super::{Depth, DrainKind, DrainTerms, Ground, InstanceWait, Listing, Refusal, TargetWait, Until, Wait};
-use crate::model::{
-    Account, Directory, Drain, Fault, FaultKind, Group, GroupId, Health, Host, InstanceId, Registration, State,
+use super::projection::{Assumed, ProjectedGroup, Projection};
+use super::search::{is_near, is_ours, search_time};
+use super::{
+    DrainKind, DrainTerms, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Until, Verdict, Wait, held,
 };
+use crate::model::{Drain, Group, Health, Host, InstanceId, Registration, State};
 use crate::plan::{
-    Candidate, Decision, Hold, Lookup, Owner, Owners, Ownership, Problem, ProblemKind, Ruling, audit, closed,
+    Candidate, Decision, Hold, Lookup, Need, Owner, Ownership, Problem, ProblemKind, Ruling, audit, closed,
 };
 
-pub fn examine(ids: &[InstanceId], terms: &DrainTerms, findings: &mut Findings) {
-    let (look, mut own, mut unseen) = (findings.look, Assumed::new(), Vec::new());
-    for id in ids {
-        match look.instances.get(id) {
-            Some(found) if found.instance.state >= State::ShuttingDown => findings.prove(id, Ground::Gone),
-            Some(found) if terms.kind == DrainKind::Hook && !found.is_departing() => {
-                findings.wait_for(id, InstanceWait::NotLeaving);
-            }
-            Some(found) if terms.kind == DrainKind::Hook => _ = own.insert(id.clone(), found.as_ref().clone()),
-            Some(found) => _ = own.insert(id.clone(), found.drained(terms.tag)),
-            None => unseen.push(id),
+pub fn judge(ids: &[InstanceId], terms: &DrainTerms, look: &Look) -> Verdict {
+    let alive =
+        ids.iter().filter_map(|id| look.instances.get(id)).filter(|each| each.instance.state < State::ShuttingDown);
+    let own = Assumed::from_iter(alive.map(|each| (each.id().clone(), terms.assume(each))));
+    let judge = Judge { terms, look, projection: &Projection::new(look, &own) };
+    let where_they_ask_to_be = Verdict::of_each(ids, |id| match (look.instances.get(id), own.get(id)) {
+        (None, _) => judge.unseen(id),
+        // It has ended.
+        (Some(_), None) => Ok(Verdict::done()),
+        (Some(read), _) if terms.kind == DrainKind::Hook && !read.is_departing() => {
+            Ok(Verdict::wait_for(id, InstanceWait::NotLeaving))
         }
+        (Some(read), Some(candidate)) => Ok(judge.in_its_groups(candidate).and(judge.tag(read))),
+    });
+    if terms.searches_last() && !where_they_ask_to_be.is_done() {
+        return where_they_ask_to_be;
     }
-    let mut drain = Examination { terms, own: &own, to_keep_out: BTreeSet::new(), findings };
-    if !own.is_empty() {
-        drain.examine_groups();
-    }
-    own.keys().for_each(|id| drain.examine_tag(&look.instances[id]));
-    if !unseen.is_empty() {
-        examine_unseen(&unseen, findings);
-    }
+    where_they_ask_to_be.and(Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate)))
 }
 
-/// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.
-fn examine_unseen(ids: &[&InstanceId], findings: &mut Findings) {
-    let look = findings.look;
-    if !findings.has_every_groups_tags() {
-        return;
-    }
-    let by_id = Vec::from_iter(groups_of_ours(&look.directory).filter(|group| !group.holds_addresses()));
-    for group in if by_id.len() <= SEARCH_LIMIT { by_id } else { Vec::new() } {
-        let due = Vec::from_iter(ids.iter().filter(|id| !look.cleared.contains(&(group.id.clone(), (**id).clone()))));
-        if due.is_empty() {
-            continue;
-        }
-        let Some(listing) = findings.listing(&group.id, Depth::Targets) else { continue };
-        for &id in due {
-            let is_up = |listed: &Registration| {
-                listed.target.endpoint.host == Host::Instance(id.clone())
-                    && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
-            };
-            match listing.targets.iter().any(is_up) {
-                true => findings.wait_for(id, InstanceWait::Unseen),
-                false => findings.cleared.push((group.id.clone(), id.clone())),
-            }
-        }
-    }
-    ids.iter().for_each(|id| findings.prove(id, Ground::Gone));
-}
-
-struct Examination<'a, 'l> {
+struct Judge<'a> {
     terms: &'a DrainTerms<'a>,
-    own: &'a Assumed,
-    /// The instances that some group would keep or take, if they had no drain tag.
-    to_keep_out: BTreeSet<&'a InstanceId>,
-    findings: &'a mut Findings<'l>,
+    look: &'a Look,
+    projection: &'a Projection<'a>,
 }
 
-impl<'a> Examination<'a, '_> {
-    fn examine_groups(&mut self) {
-        let (look, own) = (self.findings.look, self.own);
-        let is_hook = self.terms.kind == DrainKind::Hook;
-        let needs_tags_first = !is_hook || own.values().any(Candidate::depends_on_groups_tags);
-        if needs_tags_first && !self.findings.has_every_groups_tags() && self.findings.has_needs() {
-            return;
-        }
-        own.values().for_each(|candidate| _ = self.findings.has_lenders_of(candidate));
-        if self.findings.has_needs() {
-            return;
-        }
-        let named =
-            BTreeSet::from_iter(own.values().flat_map(|each| each.groups(&look.directory)).map(|group| &group.id));
-        for group in named.iter().filter_map(|id| look.directory.group(id)) {
-            self.examine_group(group, Vec::from_iter(own.values()));
-        }
-        // Each sweep asks about a hook, and remembers no search. So that comes last.
-        if is_hook && (self.findings.is_waiting() || !self.findings.has_every_groups_tags()) {
-            return;
-        }
-        let ours = Vec::from_iter(groups_of_ours(&look.directory));
-        self.search(&named, own.values().map(|each| (each, ours.clone())).collect());
-        // Lenders are asked once the writes at hand are made, so that their faults delay none.
-        if !self.findings.has_work_at_hand() {
-            look.directory.lenders().for_each(|(lender, _)| self.search_lender(lender, &named));
-        }
-        for candidate in own.values() {
-            // A group that cannot be written matters only if it lists the instance, which has been reported above.
-            let problems = audit(candidate, &look.directory).into_iter().filter(|problem| problem.group.is_none());
-            self.findings.problems.extend(problems);
-            self.findings.prove(candidate.id(), Ground::NoOtherGroup);
-        }
+impl Judge<'_> {
+    fn in_its_groups(&self, candidate: &Candidate) -> Verdict {
+        let all_are_known = self.look.knows_groups_of(candidate).map(|()| Verdict::done());
+        Verdict::of_each(candidate.groups(&self.look.directory), |group| self.pair(candidate, group)).and(all_are_known)
     }
 
-    /// Takes each instance with the groups of one account in which it may be.
-    fn search(&mut self, named: &BTreeSet<&GroupId>, places: Vec<(&'a Candidate, Vec<&Group>)>) {
-        let (look, mut sought) = (self.findings.look, BTreeMap::<_, Vec<_>>::new());
-        for (candidate, groups) in places {
-            let is_due =
-                |id: &&GroupId| !named.contains(id) && !look.cleared.contains(&((*id).clone(), candidate.id().clone()));
-            for id in groups_to_search(candidate, &groups, &look.directory, self.terms.searches_all)
-                .into_iter()
-                .filter(is_due)
-            {
-                sought.entry(id).or_default().push(candidate);
-            }
-        }
-        for (id, candidates) in sought {
-            look.directory.group(id).into_iter().for_each(|group| self.examine_group(group, candidates.clone()));
-        }
+    fn elsewhere(&self, candidate: &Candidate) -> Result<Verdict, Missing> {
+        self.look.knows_every_group()?;
+        let directory = &self.look.directory;
+        let its_own = BTreeSet::from_iter(candidate.groups(directory).map(|group| &group.id));
+        let (ours, mut others): (Vec<_>, Vec<_>) = directory
+            .groups()
+            .filter(|group| !its_own.contains(&group.id))
+            .partition(|group| is_ours(group, candidate, self.look));
+        others.retain(|group| self.terms.searches_other_groups && is_near(group, &candidate.instance));
+
+        let searched = ours.len() + others.len();
+        let is_due = |group: &&Group| !self.was_searched(group, candidate.id(), searched);
+        let in_ours = Verdict::of_each(ours.into_iter().filter(is_due), |group| self.pair(candidate, group));
+        let in_others = Verdict::of_each(others.into_iter().filter(is_due), |group| self.in_anothers(candidate, group));
+        // A group that cannot be written matters only if it lists the instance, and its verdict then says so.
+        let mistakes = audit(candidate, directory).into_iter().filter(|problem| problem.group.is_none());
+        Ok(in_ours.and(in_others).reporting(mistakes))
     }
 
-    /// A lender that is down fails no drain of an instance whose sound tags name none of its groups. The reply says so.
-    fn search_lender(&mut self, lender: &Account, named: &BTreeSet<&GroupId>) {
-        let (look, mut places) = (self.findings.look, Vec::new());
-        let failed_groups = look.groups.iter().filter(|(id, _)| id.account() == Some(lender));
-        let mut faults =
-            look.failed_lenders.get(lender).into_iter().chain(failed_groups.flat_map(|(_, read)| read.as_ref().err()));
-        // One that throttles is up, and is waited for.
-        let outage = faults.find(|fault: &&Fault| !matches!(fault.kind, FaultKind::Throttled | FaultKind::GroupGone));
-        for candidate in self.own.values() {
-            let is_in_doubt =
-                !is_sound(candidate, &look.directory) || candidate.may_ask_more_of(lender, &look.directory);
-            match outage.filter(|_| !is_in_doubt) {
-                Some(fault) => {
-                    let kind = ProblemKind::LenderNotSearched { lender: lender.clone(), fault: fault.to_string() };
-                    self.findings.problems.insert(Problem::new(kind).of(candidate.id()));
-                }
-                None if self.findings.has_lenders(|each| each == &**lender) => {
-                    places.push((candidate, groups_on_loan(lender, candidate, &look.directory)));
-                }
-                None => {}
-            }
-        }
-        self.search(named, places);
+    fn was_searched(&self, group: &Group, id: &InstanceId, among: usize) -> bool {
+        self.look.memory.not_listed_at(&group.id, id).is_some_and(|then| self.look.now < then + search_time(among))
     }
 
-    fn examine_group(&mut self, group: &Group, sought: Vec<&'a Candidate>) {
-        if sought.is_empty() {
-            return;
-        }
-        let directory = &self.findings.look.directory;
-        let Some(listing) = self.findings.listing(&group.id, Depth::Tags) else { return };
-        let everyone = listing.with(self.own);
-        let owners = Owners::new(directory, group, everyone.iter().copied());
-        let places =
-            Vec::from_iter(sought.into_iter().map(|each| (each, targets_of(each, group, listing, &owners, directory))));
-        let has_a_member = places.iter().flat_map(|(_, targets)| targets).any(|each| each.health != Health::Draining);
-        if has_a_member && self.findings.listing(&group.id, Depth::Members).is_none() {
-            return;
-        }
-        let decisions = if has_a_member { listing.decide(group, directory, &everyone) } else { Vec::new() };
-        let mut floor = Floor::new(group, &everyone, &decisions, self.own);
-        for (candidate, targets) in places {
-            let (id, names_it) = (candidate.id(), !candidate.ports_in(group, directory).is_empty());
-            if targets.is_empty() {
-                self.findings.prove(id, Ground::NotListed(group.id.clone()));
-                self.findings.cleared.extend((!names_it).then(|| (group.id.clone(), id.clone())));
-            }
-            let mut is_let_through = false;
-            for listed in targets {
-                let decision = decisions.iter().find(|each| each.endpoint() == Some(&listed.target.endpoint));
-                is_let_through |= self.examine_target(Seat { group, candidate, listed, decision }, &mut floor);
-            }
-            if names_it && !is_let_through {
-                self.to_keep_out.insert(id);
-            }
-        }
-    }
-
-    /// Returns whether a floor keeps the target, and lets the drain pass all the same.
-    fn examine_target(&mut self, seat: Seat<'a, '_>, floor: &mut Floor) -> bool {
-        let Seat { group, candidate, listed, decision } = seat;
-        let (id, directory) = (candidate.id(), &self.findings.look.directory);
-        if listed.health == Health::Draining {
-            self.wait_until_it_is_gone(seat);
-            return false;
-        }
-        let is_untagged = !candidate.tagging.tagged && !candidate.asks_for_a_group(directory);
-        if self.terms.kind == DrainKind::Plain
-            && is_untagged
-            && !candidate.is_request_unseen()
-            && self.findings.has_every_groups_tags()
-            && self.findings.has_lenders_of(candidate)
-        {
-            self.findings.refuse(Refusal::Untagged(id.clone(), group.id.clone()));
-        }
-        let Some(decision) = decision else {
-            self.examine_closed(seat);
-            return false;
+    /// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.
+    fn unseen(&self, id: &InstanceId) -> Result<Verdict, Missing> {
+        self.look.knows_own_tags()?;
+        let directory = &self.look.directory;
+        let has_a_key = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
+        let by_id =
+            Vec::from_iter(directory.groups_in(None).filter(has_a_key).filter(|group| !group.holds_addresses()));
+        let is_up = |listed: &Registration| {
+            listed.target.endpoint.host == Host::Instance(id.clone())
+                && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
         };
-        match &decision.ruling {
-            Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != id) => {
-                let (group, endpoint) = (group.id.clone(), listed.target.endpoint.clone());
-                match self.terms.until {
-                    Until::Written => self.findings.prove(id, Ground::NothingToWrite),
-                    Until::Settled => {
-                        self.findings.refuse(Refusal::Twin { group, instance: id.clone(), endpoint, twin })
-                    }
-                }
-            }
-            Ruling::Attached => self.keep(seat, ProblemKind::OtherManager),
-            Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.examine_stranger(seat),
-            Ruling::Change(_) => self.examine_change(seat, decision),
-            // No floor holds such a drain. This is an address that may be another's, and so counts as a stranger.
-            Ruling::Problem(kind) if kind.is_hold() && self.terms.tag == Drain::Indefinite => {
-                self.findings.problems.insert(seat.problem(kind.clone()));
-                self.wait_until_it_is_gone(seat);
-            }
-            Ruling::Problem(ProblemKind::Held(hold @ Hold::Floor { zone, .. })) => {
-                let problem = seat.problem(ProblemKind::Held(hold.clone()));
-                return floor.examine(problem, zone.as_deref(), self.terms.kind, self.findings);
-            }
-            Ruling::Problem(kind @ ProblemKind::Held(Hold::UnreadableTag(_))) => {
-                self.findings.problems.insert(seat.problem(kind.clone()));
-                self.findings.refuse(Refusal::Stays(seat.problem(kind.clone())));
-            }
-            Ruling::Problem(kind) if kind.is_hold() => {
-                self.findings.problems.insert(seat.problem(kind.clone()));
-                self.findings.wait(Wait::Held { problem: seat.problem(kind.clone()), has_turn: false });
-            }
-            Ruling::Waiting | Ruling::Problem(ProblemKind::AutoScalingDenied(_))
-                if self.terms.until == Until::Settled =>
-            {
-                self.findings.wait_until_it_is_up(candidate);
-            }
-            _ => self.wait_until_it_is_gone(seat),
-        }
-        false
+        Ok(Verdict::of_each(by_id.iter().filter(|group| !self.was_searched(group, id, by_id.len())), |group| {
+            Ok(match self.look.read(&group.id, &[Need::Targets])?.targets.iter().any(is_up) {
+                true => Verdict::wait_for(id, InstanceWait::Unseen),
+                false => Verdict::proved(Proof::NotListed(group.id.clone(), id.clone())),
+            })
+        }))
     }
 
-    fn examine_change(&mut self, seat: Seat<'a, '_>, decision: &Decision) {
-        let (group, id) = (&seat.group.id, seat.candidate.id());
-        self.to_keep_out.insert(id);
-        match (self.findings.refusal_by_elb(group, &seat.listed.target.endpoint), decision.change(group)) {
-            (Some(problem), _) => self.cannot_write(seat, problem.kind.clone()),
-            (None, Some(change)) if change.instance.as_ref() == Some(id) => {
-                self.findings.wait(Wait::for_change(&change, id));
-                self.findings.foreseen.push(change);
+    /// The verdict on one instance in one group of ours.
+    fn pair(&self, candidate: &Candidate, group: &Group) -> Result<Verdict, Missing> {
+        let (id, projected) = (candidate.id(), self.projection.group(&group.id, &[Need::Targets])?);
+        let targets = targets_of(candidate, projected);
+        if targets.iter().any(|listed| listed.health != Health::Draining) {
+            self.projection.group(&group.id, &[Need::GroupTags, Need::Members])?;
+        }
+        let verdict = match targets.is_empty() {
+            true => Verdict::proved(Proof::NotListed(group.id.clone(), id.clone())),
+            false => {
+                Verdict::of_each(targets, |listed| ItsTarget { judge: self, projected, candidate, listed }.verdict())
             }
-            // An address that cannot be proved to be the instance's is a stranger, which a sweep removes.
-            (None, _) => self.wait_until_it_is_gone(seat),
+        };
+        let names_it = !candidate.ports_in(group, &self.look.directory).is_empty();
+        let would_return = names_it && !verdict.proofs.contains(&Proof::KeptByFloor(id.clone()));
+        Ok(if would_return || !verdict.foreseen.is_empty() { verdict.and(self.is_kept_out(id)) } else { verdict })
+    }
+
+    /// A group with no key of ours holds up no drain, but a person should hear that it lists the instance.
+    fn in_anothers(&self, candidate: &Candidate, group: &Group) -> Result<Verdict, Missing> {
+        let projected = self.projection.group(&group.id, &[Need::Targets])?;
+        let mut targets = targets_of(candidate, projected);
+        targets.retain(|listed| listed.health != Health::Draining);
+        if targets.is_empty() {
+            return Ok(Verdict::proved(Proof::NotListed(group.id.clone(), candidate.id().clone())));
+        }
+        let targets = targets.into_iter().map(|listed| ItsTarget { judge: self, projected, candidate, listed });
+        Ok(Verdict::of_each(targets, |target| target.kept(target.why_closed())))
+    }
+
+    /// For an instance that a group would keep or take. Without the tag, the next sweep would put it back.
+    fn is_kept_out(&self, id: &InstanceId) -> Verdict {
+        match self.shown_tag(&self.look.instances[id]) {
+            Some(shown) if shown < self.terms.tag && !self.terms.claimed.contains_key(id) => {
+                Verdict::wait_for(id, InstanceWait::NeedsTag)
+            }
+            _ => Verdict::done(),
         }
     }
 
-    fn wait_until_it_is_gone(&mut self, seat: Seat) {
-        match self.terms.until {
-            Until::Written => self.findings.prove(seat.candidate.id(), Ground::NothingToWrite),
-            Until::Settled => self.findings.wait(seat.still_listed()),
-        }
-    }
-
-    /// The planner writes nothing to this group.
-    fn examine_closed(&mut self, seat: Seat) {
-        let policy = self.findings.look.directory.policy(&seat.group.id);
-        let why = policy.and_then(|policy| closed(seat.group, policy)).unwrap_or(ProblemKind::NotOptedIn);
-        match &seat.candidate.scaling {
-            Lookup::Failed(fault) => self.findings.fail(Some(&seat.group.id), fault),
-            _ if seat.candidate.is_attached_to(seat.group) == Some(true) => self.keep(seat, ProblemKind::OtherManager),
-            _ => self.cannot_write(seat, why),
-        }
-    }
-
-    /// A shared group keeps a stranger. But the instance is someone else's there only if no tag is in doubt.
-    fn examine_stranger(&mut self, seat: Seat) {
-        let (candidate, directory) = (seat.candidate, &self.findings.look.directory);
-        let selector = directory.policy(&seat.group.id).and_then(|policy| policy.select.clone()?.err());
-        let misspelt = candidate.tagging.misspelt.first().cloned().map(ProblemKind::MisspeltKey);
-        match misspelt.or(selector.map(ProblemKind::UnreadableSelect)) {
-            _ if candidate.is_request_unseen() && self.terms.until == Until::Settled => {
-                self.findings.wait_for(candidate.id(), InstanceWait::SpotRequest);
-            }
-            Some(doubt) => self.cannot_write(seat, doubt),
-            None => self.keep(seat, ProblemKind::OtherManager),
-        }
-    }
-
-    fn cannot_write(&mut self, seat: Seat, why: ProblemKind) {
-        if self.terms.until == Until::Settled {
-            self.findings.refuse(Refusal::Stays(seat.problem(why.clone())));
-        }
-        self.keep(seat, why);
-    }
-
-    fn keep(&mut self, seat: Seat, why: ProblemKind) {
-        self.findings.problems.insert(seat.problem(why));
-        self.findings.prove(seat.candidate.id(), Ground::Kept(seat.group.id.clone()));
-    }
-
-    /// Takes the instance as it was read. Without its tag, the next sweep would put it back.
-    fn examine_tag(&mut self, candidate: &Candidate) {
+    /// Whether the tag that this drain has set shows, and is still in force. Takes the instance as it was read.
+    fn tag(&self, candidate: &Candidate) -> Verdict {
         let (id, terms) = (candidate.id(), self.terms);
-        if terms.kind == DrainKind::Hook || candidate.instance.state.is_down() {
-            return;
-        }
         let needs_no_request = terms.tag == Drain::Indefinite && terms.until == Until::Written;
-        if candidate.is_request_unseen() && !needs_no_request {
-            return self.findings.wait_for(id, InstanceWait::SpotRequest);
-        }
-        let shown = candidate.tagging.drain.clone().unwrap_or(Drain::Off);
-        match terms.claimed.get(id) {
-            None if !self.to_keep_out.contains(id) => {}
-            None if shown < terms.tag => self.findings.wait_for(id, InstanceWait::NeedsTag),
-            Some(claimed) if shown < *claimed => self.findings.wait_for(id, InstanceWait::TagNotShown),
-            _ if shown.at(self.findings.look.now) == Drain::Off => self.findings.refuse(Refusal::RanOut(shown)),
-            _ => {}
+        match (self.shown_tag(candidate), terms.claimed.get(id)) {
+            (Some(_), _) if candidate.is_request_unseen() && !needs_no_request => {
+                Verdict::wait_for(id, InstanceWait::SpotRequest)
+            }
+            (Some(shown), Some(claimed)) if shown < *claimed => Verdict::wait_for(id, InstanceWait::TagNotShown),
+            (Some(shown), Some(_)) if shown.at(self.look.now) == Drain::Off => Verdict::refuse(Refusal::RanOut(shown)),
+            _ => Verdict::done(),
         }
     }
-}
 
-/// One target that is, or may be, an instance's.
-#[derive(Clone, Copy)]
-struct Seat<'a, 'g> {
-    group: &'g Group,
-    candidate: &'a Candidate,
-    listed: &'g Registration,
-    /// `None` in a group that must not be written.
-    decision: Option<&'g Decision>,
-}
-
-impl Seat<'_, '_> {
-    fn still_listed(&self) -> Wait {
-        let (group, instance) = (self.group.id.clone(), self.candidate.id().clone());
-        let state = TargetWait::Listed(self.listed.health, None);
-        Wait::Target { group, instance, endpoint: self.listed.target.endpoint.clone(), state }
-    }
-
-    fn problem(&self, kind: ProblemKind) -> Problem {
-        let endpoint = Some(self.listed.target.endpoint.clone());
-        Problem { endpoint, ..Problem::new(kind).of(self.candidate.id()).within(&self.group.id) }
+    /// `None` for an instance that stays out with no tag.
+    fn shown_tag(&self, candidate: &Candidate) -> Option<Drain> {
+        let needs_one = self.terms.kind != DrainKind::Hook && !candidate.instance.state.is_down();
+        needs_one.then(|| candidate.tagging.drain.clone().unwrap_or(Drain::Off))
     }
 }
 
 /// An address outside the group's VPC may be the instance's though the owners' rule cannot prove it, or gives it to
 /// a twin that names the group as well. Doubt opens no gate.
-fn targets_of<'g>(
-    candidate: &Candidate,
-    group: &Group,
-    listing: &'g Listing,
-    owners: &Owners,
-    directory: &Directory,
-) -> Vec<&'g Registration> {
-    let hosts = group.hosts_of(&candidate.instance);
+fn targets_of<'g>(candidate: &Candidate, projected: &'g ProjectedGroup) -> Vec<&'g Registration> {
+    let (snapshot, hosts) = (projected.snapshot(), projected.read.group.hosts_of(&candidate.instance));
     let may_be_its = |listed: &&Registration| {
         let Some((_, is_outside)) = hosts.iter().find(|(host, _)| *host == listed.target.endpoint.host) else {
             return false;
         };
-        match owners.of(&listed.target) {
+        match projected.owners().of(&listed.target) {
             Some(Owner { candidate: owner, ownership: Ownership::Unique }) => owner.id() == candidate.id(),
             Some(Owner { ownership: Ownership::BestKnown, .. }) => {
-                *is_outside && !candidate.ports_in(group, directory).is_empty()
+                *is_outside && !candidate.ports_in(snapshot.group, snapshot.directory).is_empty()
             }
             _ => *is_outside,
         }
     };
-    listing.targets.iter().filter(may_be_its).collect()
+    snapshot.targets.iter().filter(may_be_its).collect()
+}
+
+/// One target that is, or may be, an instance's.
+#[derive(Clone, Copy)]
+struct ItsTarget<'a, 'p> {
+    judge: &'a Judge<'p>,
+    projected: &'a ProjectedGroup<'p>,
+    candidate: &'a Candidate,
+    listed: &'a Registration,
+}
+
+impl ItsTarget<'_, '_> {
+    fn verdict(self) -> Result<Verdict, Missing> {
+        let (Judge { terms, look, projection }, candidate) = (self.judge, self.candidate);
+        if self.listed.health == Health::Draining {
+            return Ok(self.wait_until_it_is_gone());
+        }
+        if terms.kind == DrainKind::Plain && candidate.is_untagged(&look.directory) {
+            return Ok(Verdict::refuse(Refusal::Untagged(candidate.id().clone(), self.group().id.clone())));
+        }
+        let Some(decision) = self.projected.decision_on(&self.listed.target.endpoint) else {
+            return self.in_a_closed_group();
+        };
+        Ok(match &decision.ruling {
+            Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != candidate.id()) => {
+                let (group, endpoint) = (self.group().id.clone(), self.listed.target.endpoint.clone());
+                self.once_settled(Verdict::refuse(Refusal::Twin {
+                    group,
+                    instance: candidate.id().clone(),
+                    endpoint,
+                    twin,
+                }))
+            }
+            Ruling::Attached => self.kept(ProblemKind::OtherManager),
+            Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.as_a_stranger(),
+            Ruling::Change(_) => self.to_remove(decision),
+            // No floor holds such a drain. This is an address that may be another's, and so counts as a stranger.
+            Ruling::Problem(kind) if kind.is_hold() && terms.tag == Drain::Indefinite => {
+                self.wait_until_it_is_gone().reporting([self.problem(kind)])
+            }
+            Ruling::Problem(kind @ ProblemKind::Held(hold)) => match hold {
+                Hold::Floor { zone, .. } => {
+                    held::judge(self.problem(kind), zone.as_deref(), terms.kind, self.projected, projection)?
+                }
+                Hold::UnreadableTag(_) => Verdict::refuse(Refusal::Stays(self.problem(kind))),
+                _ => Verdict::wait(Wait::Held { problem: self.problem(kind), has_turn: false }),
+            }
+            .reporting([self.problem(kind)]),
+            Ruling::Waiting | Ruling::Problem(ProblemKind::AutoScalingDenied(_)) => {
+                self.once_settled(Verdict::wait_until_it_is_up(candidate))
+            }
+            _ => self.wait_until_it_is_gone(),
+        })
+    }
+
+    fn to_remove(self, decision: &Decision) -> Verdict {
+        let id = self.candidate.id();
+        match (
+            self.judge.look.memory.refusal_by_elb(&self.group().id, &self.listed.target.endpoint),
+            self.projected.change(decision),
+        ) {
+            (Some(problem), _) => self.cannot_be_removed(problem.kind.clone()),
+            (None, Some(change)) if change.instance.as_ref() == Some(id) => {
+                Verdict { foreseen: [change].into(), ..self.wait(TargetWait::ToDeregister) }
+            }
+            // An address that cannot be proved to be the instance's is a stranger, which a sweep removes.
+            (None, _) => self.wait_until_it_is_gone().and(self.judge.is_kept_out(id)),
+        }
+    }
+
+    fn in_a_closed_group(self) -> Result<Verdict, Missing> {
+        match &self.candidate.scaling {
+            Lookup::Failed(fault) => Err(Missing::Failed(Some(self.group().id.clone()), (**fault).clone())),
+            _ if self.candidate.is_attached_to(self.group()) == Some(true) => Ok(self.kept(ProblemKind::OtherManager)),
+            _ => Ok(self.cannot_be_removed(self.why_closed())),
+        }
+    }
+
+    /// A shared group keeps a stranger. But the instance is someone else's there only if no tag is in doubt.
+    fn as_a_stranger(self) -> Verdict {
+        let policy = self.judge.look.directory.policy(&self.group().id);
+        let selector = policy.and_then(|policy| policy.select.clone()?.err()).map(ProblemKind::UnreadableSelect);
+        match self.candidate.tagging.misspelt.first().cloned().map(ProblemKind::MisspeltKey).or(selector) {
+            _ if self.candidate.is_request_unseen() && self.judge.terms.until == Until::Settled => {
+                Verdict::wait_for(self.candidate.id(), InstanceWait::SpotRequest)
+            }
+            Some(doubt) => self.cannot_be_removed(doubt),
+            None => self.kept(ProblemKind::OtherManager),
+        }
+    }
+
+    fn cannot_be_removed(self, why: ProblemKind) -> Verdict {
+        self.once_settled(Verdict::refuse(Refusal::Stays(self.problem(&why)))).and(self.kept(why))
+    }
+
+    /// The group keeps it, and the reply has a problem that says why.
+    fn kept(self, why: ProblemKind) -> Verdict {
+        Verdict::done().reporting([self.problem(&why)])
+    }
+
+    fn wait_until_it_is_gone(self) -> Verdict {
+        self.once_settled(self.wait(TargetWait::Listed(self.listed.health, None)))
+    }
+
+    /// For a target about which there is nothing to write. That is enough for a drain that waits for no more.
+    fn once_settled(self, verdict: Verdict) -> Verdict {
+        if self.judge.terms.until == Until::Settled { verdict } else { Verdict::done() }
+    }
+
+    fn wait(self, state: TargetWait) -> Verdict {
+        let (group, instance) = (self.group().id.clone(), self.candidate.id().clone());
+        Verdict::wait(Wait::Target { group, instance, endpoint: self.listed.target.endpoint.clone(), state })
+    }
+
+    fn why_closed(self) -> ProblemKind {
+        let policy = self.judge.look.directory.policy(&self.group().id);
+        policy.and_then(|policy| closed(self.group(), policy)).unwrap_or(ProblemKind::NotOptedIn)
+    }
+
+    fn problem(self, kind: &ProblemKind) -> Problem {
+        let endpoint = Some(self.listed.target.endpoint.clone());
+        Problem { endpoint, ..Problem::new(kind.clone()).of(self.candidate.id()).within(&self.group().id) }
+    }
+
+    fn group(&self) -> &Group {
+        &self.projected.read.group
+    }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::AfterWork;
 use crate::model::{Drain, GroupId, InstanceId, Selector};
+use crate::plan::Candidate;
 
 pub enum Goal<'a> {
     /// Some group wants each instance, and each that does lists a healthy target of its own.
@@ -49,8 +50,33 @@ pub struct DrainTerms<'a> {
     pub tag: Drain,
     /// The tags that this request has set, or has found to last long enough.
     pub claimed: &'a BTreeMap<InstanceId, Drain>,
-    /// Whether to search every group of ours, however many there are.
-    pub searches_all: bool,
+    /// Whether to search the groups that have no key of ours as well.
+    pub searches_other_groups: bool,
+}
+
+impl DrainTerms<'_> {
+    pub const HOOK: DrainTerms<'static> = DrainTerms {
+        kind: DrainKind::Hook,
+        until: Until::Settled,
+        tag: Drain::Off,
+        claimed: &BTreeMap::new(),
+        searches_other_groups: false,
+    };
+
+    /// The instance as it would be with its drain tag.
+    pub(super) fn assume(&self, candidate: &Candidate) -> Candidate {
+        match self.kind {
+            DrainKind::Hook => candidate.clone(),
+            _ => candidate.drained(self.claimed.get(candidate.id()).copied().unwrap_or(self.tag)),
+        }
+    }
+
+    /// A search can take minutes. It comes first, since every floor is judged before anything is written. But no floor
+    /// holds a drain for good that is under way, and a hook is asked about by every sweep.
+    pub(super) fn searches_last(&self) -> bool {
+        let is_out_for_good = self.claimed.values().any(|tag| *tag == Drain::Indefinite);
+        self.kind == DrainKind::Hook || (is_out_for_good && self.until == Until::Written)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,115 +1,59 @@
 //! A drain that a group's floor holds: whose turn it is, and whether a last drain has anything left to wait for.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use super::findings::Findings;
-use super::look::Assumed;
-use super::{Depth, DrainKind, Ground, Wait};
-use crate::model::{Group, InstanceId};
+use super::projection::{Assumed, ProjectedGroup, Projection};
+use super::{DrainKind, Missing, Proof, Verdict, Wait};
 use crate::plan::successor::{is_starting, is_warming_up};
-use crate::plan::{Candidate, Change, Decision, Hold, InstanceStatus, Problem, ProblemKind, Reason, Ruling};
+use crate::plan::{Candidate, Change, Decision, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Ruling};
 
-pub struct Floor<'a> {
-    group: &'a Group,
-    /// In the order of their IDs.
-    everyone: &'a [&'a Candidate],
-    decisions: &'a [Decision],
-    own: &'a Assumed,
-    /// It is the same for each target that one floor holds. The key is that floor's zone, if it has one.
-    outlooks: BTreeMap<Option<String>, Outlook>,
+/// Takes the hold of one target, and the zone whose floor that is, if it is a zone's.
+pub fn judge(
+    hold: Problem,
+    zone: Option<&str>,
+    kind: DrainKind,
+    group: &ProjectedGroup,
+    projection: &Projection,
+) -> Result<Verdict, Missing> {
+    let wait = |has_turn| Verdict::wait(Wait::Held { problem: hold.clone(), has_turn });
+    let let_through = || Verdict::of_each(hold.instance.clone().map(Proof::KeptByFloor), Verdict::proved);
+    // A member whose state was not learnt does not count as staying, though it probably does.
+    let is_unknown = |each: &&&Candidate| {
+        let is_unlisted = matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none();
+        is_unlisted || each.failed_read().is_some()
+    };
+    if let Some(member) = group.everyone.iter().find(is_unknown) {
+        return Ok(wait(false).and(Verdict::wait_until_it_is_up(member)));
+    }
+    let queue = Queue::new(group, zone, projection.own);
+    Ok(match kind {
+        DrainKind::Plain | DrainKind::Hook => wait(queue.has_turn()),
+        DrainKind::Last { is_patient: false } => let_through(),
+        DrainKind::Last { .. } if queue.may_get_shorter() => wait(queue.has_turn()),
+        DrainKind::Last { .. } => match members_on_their_way(group, projection)? {
+            Some(arrivals) => Verdict { due: arrivals, ..wait(queue.has_turn()) },
+            None => let_through(),
+        },
+    })
 }
 
-#[derive(Clone, Copy)]
-enum Outlook {
-    Wait {
-        has_turn: bool,
-    },
-    /// The floor stands, and a last drain goes on without this group.
-    LetThrough,
-    /// Who is on the way in has not been read yet.
-    Unclear,
-}
+/// `None` if there is none. Otherwise those that are to be registered now, since only ELB can tell whether it takes them.
+fn members_on_their_way(group: &ProjectedGroup, projection: &Projection) -> Result<Option<BTreeSet<Change>>, Missing> {
+    let (Projection { look, own, .. }, read) = (projection, group.read);
+    look.read(&read.group.id, &[Need::Fleet])?;
+    // No write rests on a listing of the fleet.
+    look.read(&read.group.id, read.need_to_confirm(read.candidates.iter().map(|each| each.id().clone())).as_slice())?;
 
-impl<'a> Floor<'a> {
-    pub fn new(group: &'a Group, everyone: &'a [&'a Candidate], decisions: &'a [Decision], own: &'a Assumed) -> Self {
-        Self { group, everyone, decisions, own, outlooks: BTreeMap::new() }
-    }
-
-    /// Takes the hold of one target. Returns whether the drain passes despite it.
-    pub fn examine(&mut self, problem: Problem, zone: Option<&str>, kind: DrainKind, findings: &mut Findings) -> bool {
-        let key = zone.map(String::from);
-        let outlook = self.outlooks.get(&key).copied().unwrap_or_else(|| self.assess(zone, kind, findings));
-        self.outlooks.insert(key, outlook);
-        findings.problems.insert(problem.clone());
-        match (outlook, &problem.instance) {
-            (Outlook::LetThrough, Some(id)) => findings.prove(id, Ground::Kept(self.group.id.clone())),
-            (Outlook::Wait { has_turn }, _) => findings.wait(Wait::Held { problem, has_turn }),
-            _ => {}
-        }
-        matches!(outlook, Outlook::LetThrough)
-    }
-
-    fn assess(&self, zone: Option<&str>, kind: DrainKind, findings: &mut Findings) -> Outlook {
-        // A member whose state was not learnt does not count as staying, though it probably does.
-        let is_unknown = |each: &&&Candidate| {
-            let is_unlisted =
-                matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none();
-            is_unlisted || each.failed_read().is_some()
-        };
-        if let Some(member) = self.everyone.iter().find(is_unknown) {
-            findings.wait_until_it_is_up(member);
-            return Outlook::Wait { has_turn: false };
-        }
-        let queue = self.queue(zone);
-        let wait = Outlook::Wait { has_turn: queue.has_turn() };
-        match kind {
-            DrainKind::Plain | DrainKind::Hook => wait,
-            DrainKind::Last { is_patient: false } => Outlook::LetThrough,
-            DrainKind::Last { .. } if queue.may_get_shorter() => wait,
-            DrainKind::Last { .. } if findings.listing(&self.group.id, Depth::Newcomers).is_none() => Outlook::Unclear,
-            DrainKind::Last { .. } if self.has_a_member_on_its_way(findings) => wait,
-            DrainKind::Last { .. } => Outlook::LetThrough,
-        }
-    }
-
-    fn queue(&self, held_in: Option<&str>) -> Queue {
-        let (mut waiting, mut room) = (Vec::new(), 0);
-        for decision in self.decisions {
-            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone })) = &decision.ruling
-                && zone.as_deref() == held_in
-                && let Some(candidate) = self.candidate_of(decision)
-                && matches!(candidate.status, InstanceStatus::TimedDrain(_))
-                // Maintenance never steps back.
-                && (self.own.contains_key(candidate.id()) || !candidate.is_out_for_maintenance())
-            {
-                waiting.push(candidate.id());
-                room = (staying + waiting.len()).saturating_sub(*floor);
-            }
-        }
-        waiting.sort();
-        Queue { is_own: waiting.into_iter().map(|id| self.own.contains_key(id)).collect(), room }
-    }
-
-    /// A member that is not registered yet is registered here, since only ELB can tell whether it takes it.
-    fn has_a_member_on_its_way(&self, findings: &mut Findings) -> bool {
-        let (group, look) = (self.group, findings.look);
-        let mut others = self.everyone.iter().filter(|each| !self.own.contains_key(each.id()));
-        let mut is_on_its_way = others.any(|each| is_starting(each, group, &look.directory));
-        for decision in self.decisions {
-            let Some(member) = self.candidate_of(decision) else { continue };
-            let is_taken = |change: &Change| findings.refusal_by_elb(&group.id, &change.target.endpoint).is_none();
-            let arrival = decision.change(&group.id).filter(|change| matches!(change.reason, Reason::Arrival(_)));
-            let arrival = arrival.filter(is_taken);
-            is_on_its_way |= is_warming_up(decision, member) || arrival.is_some();
-            findings.due.extend(arrival);
-        }
-        is_on_its_way
-    }
-
-    fn candidate_of(&self, decision: &Decision) -> Option<&Candidate> {
-        let id: &InstanceId = decision.instance.as_ref()?;
-        Some(self.everyone[self.everyone.binary_search_by_key(&id, |each| each.id()).ok()?])
-    }
+    let is_taken = |change: &Change| look.memory.refusal_by_elb(&change.group, &change.target.endpoint).is_none();
+    let changes = group.decisions().iter().filter_map(|decision| group.change(decision));
+    let arrivals = changes.filter(|change| matches!(change.reason, Reason::Arrival(_))).filter(is_taken);
+    let arrivals = BTreeSet::from_iter(arrivals.map(|change| Change { elb_may_lag: true, ..change }));
+    let is_coming = |each: &&Candidate| !own.contains_key(each.id()) && is_starting(each, &read.group, &look.directory);
+    let is_nearly_in =
+        |decision: &Decision| group.candidate_of(decision).is_some_and(|each| is_warming_up(decision, each));
+    let has_any =
+        !arrivals.is_empty() || group.everyone.iter().any(is_coming) || group.decisions().iter().any(is_nearly_in);
+    Ok(has_any.then_some(arrivals))
 }
 
 /// The serving targets whose timed drains one floor holds, in the order of their instance IDs.
@@ -121,6 +65,24 @@ struct Queue {
 }
 
 impl Queue {
+    fn new(group: &ProjectedGroup, held_in: Option<&str>, own: &Assumed) -> Self {
+        let (mut waiting, mut room) = (Vec::new(), 0);
+        for decision in group.decisions() {
+            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone })) = &decision.ruling
+                && zone.as_deref() == held_in
+                && let Some(candidate) = group.candidate_of(decision)
+                && matches!(candidate.status, InstanceStatus::TimedDrain(_))
+                // Maintenance never steps back.
+                && (own.contains_key(candidate.id()) || !candidate.is_out_for_maintenance())
+            {
+                waiting.push(candidate.id());
+                room = (staying + waiting.len()).saturating_sub(*floor);
+            }
+        }
+        waiting.sort();
+        Self { is_own: waiting.into_iter().map(|id| own.contains_key(id)).collect(), room }
+    }
+
     fn has_turn(&self) -> bool {
         self.is_own.iter().rposition(|is_own| *is_own).is_some_and(|last| last < self.room)
     }

@@ -1,16 +1,15 @@
-//! What has been read for the judge.
+//! What has been read for the judge. Each question about it is answered by a read, or says which read is missing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use super::Streaks;
-use crate::model::{
-    Account, CallResult, Directory, Endpoint, Fault, Group, GroupId, InstanceId, Readiness, Registration,
-};
-use crate::plan::{Candidate, Decision, Problem, Snapshot, decide};
+use super::{Memory, Missing};
+use crate::model::{Directory, Fault, GroupId, InstanceId, Selector};
+use crate::plan::{Candidate, GroupRead, Need};
 
 pub struct Look {
+    /// When it began.
     pub now: SystemTime,
     /// The stack is in a dry run, and writes nothing.
     pub is_paused: bool,
@@ -18,65 +17,70 @@ pub struct Look {
     pub directory: Rc<Directory>,
     /// Those of the goal's instances that EC2 lists.
     pub instances: BTreeMap<InstanceId, Rc<Candidate>>,
-    /// A group that is not here has not been read in this look.
-    pub groups: BTreeMap<GroupId, CallResult<Listing>>,
-    /// The lenders that this look has tried in vain.
-    pub failed_lenders: BTreeMap<Account, Fault>,
-    /// What earlier looks of the request have cleared.
-    pub cleared: BTreeSet<(GroupId, InstanceId)>,
-    /// The targets that ELB has refused to this request.
-    pub refused: BTreeSet<Problem>,
-    /// What earlier looks of the request have seen healthy.
-    pub streaks: Streaks,
+    pub groups: BTreeMap<GroupId, GroupRead>,
+    /// The groups of which this look has tried a read in vain.
+    pub unread: BTreeMap<GroupId, Fault>,
+    pub memory: Memory,
 }
 
 impl Look {
-    /// For how long a healthy target must stay so, if it has not done that yet.
-    pub(super) fn lacks_a_streak(&self, group: &GroupId, endpoint: &Endpoint, asked: Readiness) -> Option<Duration> {
-        let Readiness::HealthyFor(wanted) = asked else { return None };
-        (!self.streaks.has_lasted(group, endpoint, wanted, self.now)).then_some(wanted)
-    }
-}
-
-pub struct Listing {
-    pub depth: Depth,
-    pub targets: Vec<Registration>,
-    /// The instances that this depth has read, after the targets.
-    pub candidates: Vec<Rc<Candidate>>,
-}
-
-/// How much is read of a group. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Depth {
-    Targets,
-    Tags,
-    /// The instances behind all of its targets.
-    Members,
-    /// The instances that name it, and are not listed yet.
-    Newcomers,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum LookNeed {
-    /// Of our own groups.
-    EveryGroupsTags,
-    Lender(Account),
-    Group(GroupId, Depth),
-}
-
-/// The instances that a goal is about, as they would be with the drain tag that it wants.
-pub(super) type Assumed = BTreeMap<InstanceId, Candidate>;
-
-impl Listing {
-    /// Its instances, with the goal's own as they are assumed to be.
-    pub(super) fn with<'a>(&'a self, own: &'a Assumed) -> Vec<&'a Candidate> {
-        let others = self.candidates.iter().map(Rc::as_ref).filter(|each| !own.contains_key(each.id()));
-        let mut all = Vec::from_iter(others.chain(own.values()));
-        all.sort_by_key(|candidate| candidate.id());
-        all
+    /// The only way to a group's targets. The needs are met in their order.
+    pub(super) fn read(&self, id: &GroupId, needs: &[Need]) -> Result<&GroupRead, Missing> {
+        if let Some(fault) = self.unread.get(id) {
+            return Err(Missing::Failed(Some(id.clone()), fault.clone()));
+        }
+        let read = self.groups.get(id);
+        match (needs.iter().find(|need| read.is_none_or(|read| !read.met.contains(need))), read) {
+            (None, Some(read)) => Ok(read),
+            (need, _) => Err(Missing::NotRead(Some(id.clone()), need.cloned().unwrap_or(Need::Targets))),
+        }
     }
 
-    pub(super) fn decide(&self, group: &Group, directory: &Directory, candidates: &[&Candidate]) -> Vec<Decision> {
-        decide(Snapshot { directory, group, is_retagged: false, targets: &self.targets, candidates })
+    /// Whether every group that could hold an instance is known, with its tags.
+    pub(super) fn knows_every_group(&self) -> Result<(), Missing> {
+        self.knows_own_tags()?;
+        self.knows_lenders(|_| true)
+    }
+
+    /// Whether every group that the instance asks for is known.
+    pub(super) fn knows_groups_of(&self, candidate: &Candidate) -> Result<(), Missing> {
+        if candidate.depends_on_groups_tags() {
+            self.knows_own_tags()?;
+        }
+        self.knows_lenders(|lender| candidate.may_ask_more_of(lender, &self.directory))
+    }
+
+    pub(super) fn knows_groups_named(&self, selector: &Selector) -> Result<(), Missing> {
+        if matches!(selector, Selector::Label(_)) {
+            self.knows_own_tags()?;
+        }
+        self.knows_lenders(|lender| self.directory.may_hide(lender, selector))
+    }
+
+    /// Whether what the planner needs of the directory has been tried. It holds what rests on a read that failed.
+    pub(super) fn has_tried(&self, need: &Need) -> Result<(), Missing> {
+        let known = match need {
+            Need::GroupLabels => self.knows_own_tags(),
+            Need::Lenders(_) => self.knows_lenders(|_| true),
+            _ => Ok(()),
+        };
+        if let Err(Missing::NotRead(..)) = known { known } else { Ok(()) }
+    }
+
+    pub(super) fn knows_own_tags(&self) -> Result<(), Missing> {
+        let missing = self.directory.with_unread_tags().map(|group| match self.unread.get(&group.id) {
+            Some(fault) => Missing::Failed(Some(group.id.clone()), fault.clone()),
+            None => Missing::NotRead(None, Need::GroupLabels),
+        });
+        missing.min().map_or(Ok(()), Err)
+    }
+
+    fn knows_lenders(&self, matters: impl Fn(&str) -> bool) -> Result<(), Missing> {
+        let untried = BTreeSet::from_iter(self.directory.untried_lenders().filter(|lender| matters(lender)).cloned());
+        match self.directory.faults(&matters).next() {
+            _ if !untried.is_empty() => Err(Missing::NotRead(None, Need::Lenders(untried))),
+            Some(fault) => Err(Missing::Failed(None, fault.clone())),
+            None => Ok(()),
+        }
     }
 }

@@ -1,47 +1,31 @@
 //! The groups that a request names. They may be newer than the reads of them, and so may the tags that lead to them.
 
-use super::findings::Findings;
-use super::{Depth, InstanceWait, Refusal, Wait};
-use crate::model::{Selector, Unresolved};
-use crate::plan::{Candidate, Problem, ProblemKind, closed};
+use super::{InstanceWait, Look, Missing, Refusal, Verdict, Wait};
+use crate::model::{Group, Selector, Unresolved};
+use crate::plan::{Candidate, Need, Problem, ProblemKind, closed};
 
-/// Whether each of the groups is there, open, and asked for by the instance. If not, that is a reason to wait.
-pub fn all_want(candidate: &Candidate, required: &[Selector], findings: &mut Findings) -> bool {
-    let lacking = required.iter().filter(|selector| !wants(candidate, selector, findings));
-    lacking.count() == 0
+/// Whether each of the groups is there, open, and asked for by the instance.
+pub fn judge(candidate: &Candidate, required: &[Selector], look: &Look) -> Verdict {
+    Verdict::of_each(required, |selector| {
+        look.knows_groups_named(selector)?;
+        let (id, entry) = (candidate.id(), selector.to_string());
+        let refuse = |kind| Verdict::refuse(Refusal::CannotServe(Problem::new(kind).of(id)));
+        Ok(match look.directory.resolve(selector, Some(&candidate.instance.account)) {
+            Ok(groups) => Verdict::of_each(groups, |group| wants(candidate, group, look)),
+            Err(Unresolved::Unknown | Unresolved::Unread) => Verdict::wait_for(id, InstanceWait::UnknownGroup(entry)),
+            Err(Unresolved::Foreign) => refuse(ProblemKind::ForeignGroup { entry }),
+            Err(Unresolved::Ambiguous(names)) => refuse(ProblemKind::AmbiguousName { entry, names }),
+        })
+    })
 }
 
-fn wants(candidate: &Candidate, selector: &Selector, findings: &mut Findings) -> bool {
-    let (id, directory) = (candidate.id(), &findings.look.directory);
-    if matches!(selector, Selector::Label(_)) && !findings.has_every_groups_tags() {
-        return false;
-    }
-    if !findings.has_lenders(|lender| directory.may_hide(lender, selector)) {
-        return false;
-    }
-    let (entry, refusal) = (selector.to_string(), |kind| Refusal::CannotServe(Problem::new(kind).of(id)));
-    let groups = match directory.resolve(selector, Some(&candidate.instance.account)) {
-        Ok(groups) => groups,
-        Err(why) => {
-            match why {
-                Unresolved::Unknown | Unresolved::Unread => findings.wait_for(id, InstanceWait::UnknownGroup(entry)),
-                Unresolved::Foreign => findings.refuse(refusal(ProblemKind::ForeignGroup { entry })),
-                Unresolved::Ambiguous(names) => findings.refuse(refusal(ProblemKind::AmbiguousName { entry, names })),
-            }
-            return false;
+fn wants(candidate: &Candidate, group: &Group, look: &Look) -> Result<Verdict, Missing> {
+    look.read(&group.id, &[Need::GroupTags])?;
+    let why_closed = look.directory.policy(&group.id).and_then(|policy| closed(group, policy));
+    Ok(match why_closed.is_none() && !candidate.ports_in(group, &look.directory).is_empty() {
+        true => Verdict::done(),
+        false => {
+            Verdict::wait(Wait::NotWanted { group: group.id.clone(), instance: candidate.id().clone(), why_closed })
         }
-    };
-    let mut all_want_it = true;
-    for group in groups {
-        if findings.listing(&group.id, Depth::Tags).is_none() {
-            all_want_it = false;
-            continue;
-        }
-        let why_closed = directory.policy(&group.id).and_then(|policy| closed(group, policy));
-        if why_closed.is_some() || candidate.ports_in(group, directory).is_empty() {
-            all_want_it = false;
-            findings.wait(Wait::NotWanted { group: group.id.clone(), instance: id.clone(), why_closed });
-        }
-    }
-    all_want_it
+    })
 }

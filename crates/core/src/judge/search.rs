@@ -1,51 +1,34 @@
-//! The groups in which a drain seeks an instance, beyond those that it asks for.
+//! The groups in which a drain seeks an instance, beyond those that it asks for. No API tells where it is registered.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::model::{Directory, Group, GroupId, Selector};
+use super::Look;
+use crate::model::{Group, Instance, Selector};
 use crate::plan::Candidate;
 
-/// The most groups of one account that are searched for an instance whose tags are sound. Each costs a call.
-pub const SEARCH_LIMIT: usize = 100;
-
-pub fn groups_of_ours(directory: &Directory) -> impl Iterator<Item = &Group> {
-    directory.groups_in(None).filter(|group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours))
+/// What a search of this many groups may take, and so for how long its findings hold. Each group gets fifteen times
+/// what it takes alone, since thirty gates may be sharing ELB's rate.
+pub fn search_time(groups: usize) -> Duration {
+    Duration::from_secs(60 + 3 * groups as u64)
 }
 
-/// Those that the lender lends us or may have taken back: a group that it has lent to another is that one's to clear.
-pub fn groups_on_loan<'d>(lender: &str, candidate: &Candidate, directory: &'d Directory) -> Vec<&'d Group> {
-    let is_named = |group: &Group| {
-        let mut selectors = candidate.faulty_entries(directory).flat_map(|entry| &entry.meaning);
-        selectors
-            .any(|(selector, _)| matches!(selector, Selector::Name(name) if name.eq_ignore_ascii_case(group.name())))
+/// Whether the group could hold the instance, and is in its VPC.
+pub fn is_near(group: &Group, instance: &Instance) -> bool {
+    group.could_hold(instance) && group.vpc == instance.vpc
+}
+
+/// Whether the instance must be out of the group before it is drained. It may be on its way out of one that it does not
+/// name, or be there despite a typo.
+pub fn is_ours(group: &Group, candidate: &Candidate, look: &Look) -> bool {
+    let may_mean_it = |(selector, _): &(Selector, _)| match selector {
+        Selector::Name(name) => name.eq_ignore_ascii_case(group.name()),
+        // A group that has lost its tags shows no sign of the label that it had.
+        Selector::Label(_) => true,
+        Selector::Arn(_) => false,
     };
-    let may_be_ours = |group: &&Group| {
-        let Some(policy) = directory.policy(&group.id) else { return false };
-        let is_anothers = policy.account.is_some() && group.why_not_ours(policy).is_some();
-        is_named(group) || (policy.has_a_key_of_ours && !is_anothers)
-    };
-    let groups = directory.groups().filter(|group| group.lender() == Some(lender) && group.holds_addresses());
-    groups.filter(may_be_ours).collect()
-}
-
-/// Whether its tags can be trusted to tell where it is.
-pub fn is_sound(candidate: &Candidate, directory: &Directory) -> bool {
-    let is_emptied = candidate.tagging.tagged && candidate.tagging.entries.is_empty();
-    !is_emptied && !candidate.is_request_unseen() && candidate.mistake(directory).is_none()
-}
-
-/// It may be on its way out of a group that it does not name, or be there despite a typo.
-pub fn groups_to_search<'g>(
-    candidate: &Candidate,
-    ours: &[&'g Group],
-    directory: &Directory,
-    searches_all: bool,
-) -> BTreeSet<&'g GroupId> {
-    let mut groups = Vec::from_iter(ours.iter().copied().filter(|group| group.could_hold(&candidate.instance)));
-    if groups.len() > SEARCH_LIMIT && is_sound(candidate, directory) && !searches_all {
-        // No tag of its own shows that a selector has been changed or spoilt.
-        let has_selector = |group: &Group| directory.policy(&group.id).is_some_and(|policy| policy.select.is_some());
-        groups.retain(|group| candidate.tagging.selectable && has_selector(group));
-    }
-    groups.into_iter().map(|group| &group.id).collect()
+    let has_a_key_of_ours = look.directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
+    group.could_hold(&candidate.instance)
+        && (has_a_key_of_ours
+            || look.memory.has_listed(&group.id, candidate.id())
+            || candidate.faulty_entries(&look.directory).flat_map(|entry| &entry.meaning).any(may_mean_it))
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::Look;
-use crate::model::{Endpoint, GroupId, Health, Readiness};
+use crate::model::{Directory, Endpoint, GroupId, Health, Readiness};
+use crate::plan::{GroupRead, Need};
 
 /// Longer than any pause between two looks. After a longer gap, a streak that is not complete begins again.
 const LONGEST_GAP: Duration = Duration::from_secs(90);
@@ -31,12 +32,13 @@ impl Streak {
 
 impl Streaks {
     /// `now` is a time after the look's reads.
-    pub fn note(&mut self, look: &Look, now: SystemTime) {
-        for (group, read) in &look.groups {
-            let (Ok(listing), Some(policy)) = (read, look.directory.policy(group)) else { continue };
+    pub fn note<'r>(&mut self, reads: impl Iterator<Item = &'r GroupRead>, directory: &Directory, now: SystemTime) {
+        for read in reads.filter(|read| read.met.contains(&Need::Targets)) {
+            let group = &read.group.id;
+            let Some(policy) = directory.policy(group) else { continue };
             let before = self.0.remove(group).unwrap_or_default();
             let Ok(Readiness::HealthyFor(wanted)) = policy.ready else { continue };
-            let healthy = listing.targets.iter().filter(|listed| listed.health == Health::Healthy);
+            let healthy = read.targets.iter().filter(|listed| listed.health == Health::Healthy);
             let streaks = healthy.map(|listed| {
                 let earlier = before.get(&listed.target.endpoint).filter(|streak| streak.goes_on(wanted, now));
                 let first_seen = earlier.map_or(now, |streak| streak.first_seen);
@@ -45,10 +47,14 @@ impl Streaks {
             self.0.insert(group.clone(), streaks.collect());
         }
     }
+}
 
-    /// For a target that is healthy now.
-    pub fn has_lasted(&self, group: &GroupId, endpoint: &Endpoint, wanted: Duration, now: SystemTime) -> bool {
-        let streak = self.0.get(group).and_then(|streaks| streaks.get(endpoint));
-        streak.is_some_and(|streak| streak.goes_on(wanted, now) && streak.length_at(now) >= wanted)
+impl Look {
+    /// For how long a target that is healthy now must stay so, if it has not done that yet.
+    pub(super) fn lacks_a_streak(&self, group: &GroupId, endpoint: &Endpoint, asked: Readiness) -> Option<Duration> {
+        let Readiness::HealthyFor(wanted) = asked else { return None };
+        let streak = self.memory.streaks.0.get(group).and_then(|streaks| streaks.get(endpoint));
+        let has_lasted = |streak: &Streak| streak.goes_on(wanted, self.now) && streak.length_at(self.now) >= wanted;
+        (!streak.is_some_and(has_lasted)).then_some(wanted)
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::turn::Turn;
 use super::*;
 use crate::model::*;
 use crate::plan::tests::{at, group, instance, listed};
-use crate::plan::{Candidate, Facts, Lookup};
+use crate::plan::{Candidate, Facts, GroupRead, Lookup, Problem, ProblemKind};
 
 const NOW: u64 = 10_000;
 const TAG: &str = "1970-01-01T04:00:00Z";
@@ -95,22 +96,15 @@ impl Account {
         let mut groups = BTreeMap::new();
         for (group, tags, targets) in self.groups.values() {
             directory.set_policy(&group.id, Policy::read(tags, &keys));
-            let listing = Listing { depth: Depth::Newcomers, targets: targets.clone(), candidates: candidates.clone() };
-            groups.insert(group.id.clone(), Ok(listing));
+            let everyone = Need::Instances(candidates.iter().map(|each| each.id().clone()).collect());
+            let met = vec![Need::GroupTags, Need::Targets, Need::Members, Need::Fleet, everyone];
+            let read =
+                GroupRead { group: group.clone(), targets: targets.clone(), candidates: candidates.clone(), met };
+            groups.insert(group.id.clone(), read);
         }
         let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();
-        let (cleared, refused, streaks) = Default::default();
-        Look {
-            now: at(NOW),
-            is_paused: false,
-            directory: Rc::new(directory),
-            instances,
-            groups,
-            failed_lenders: BTreeMap::new(),
-            cleared,
-            refused,
-            streaks,
-        }
+        let (unread, memory) = Default::default();
+        Look { now: at(NOW), is_paused: false, directory: Rc::new(directory), instances, groups, unread, memory }
     }
 }
 
@@ -123,7 +117,7 @@ fn scaled(state: &str, fills: &[&str]) -> Lookup<Scaling> {
     Some(Scaling { lifecycle: Some(Lifecycle(state.into())), fills }).into()
 }
 
-fn ready(look: &Look) -> Judgement {
+fn ready(look: &Look) -> Verdict {
     let terms = ReadyTerms {
         until: Until::Settled,
         ends_any_drain: false,
@@ -136,19 +130,24 @@ fn ready(look: &Look) -> Judgement {
     judge(&Goal::Ready(&[id(1)], terms), look)
 }
 
-fn drained(look: &Look, kind: DrainKind) -> Judgement {
+fn drained(look: &Look, kind: DrainKind) -> Verdict {
     let (tag, claimed) = (Drain::Until(at(NOW + 60)), &BTreeMap::new());
-    judge(&Goal::Drained(&[id(1)], DrainTerms { kind, until: Until::Settled, tag, claimed, searches_all: false }), look)
+    judge(
+        &Goal::Drained(
+            &[id(1)],
+            DrainTerms { kind, until: Until::Settled, tag, claimed, searches_other_groups: false },
+        ),
+        look,
+    )
 }
 
 /// The answer's kind, and then its words or, for *done*, the codes of its problems.
 #[track_caller]
-fn expect(judgement: Judgement, expected: &str) {
-    let said = match &judgement.answer {
-        Answer::Done(_) => format!(
-            "done:{}",
-            String::from_iter(judgement.problems.iter().map(|each| format!(" {}", each.kind.code())))
-        ),
+fn expect(verdict: Verdict, expected: &str) {
+    let said = match &verdict.answer {
+        Answer::Done => {
+            format!("done:{}", String::from_iter(verdict.problems.iter().map(|each| format!(" {}", each.kind.code()))))
+        }
         Answer::Wait(waits) => format!("wait: {}", Vec::from_iter(waits.iter().map(ToString::to_string)).join("; ")),
         Answer::Refuse(why) => format!("refuse: {why}"),
     };
@@ -240,12 +239,14 @@ fn a_streak_is_broken_by_a_failed_check_and_by_a_long_gap_between_looks() {
         // It was complete before the gap, while the gate waited for another group.
         (&[(500, HEALTHY), (440, HEALTHY), (380, HEALTHY)], "done:"),
     ] {
-        let (mut account, mut streaks) =
-            (Account::with(|a| _ = a.group("web", &[(READY_KEY, "2m")])), Streaks::default());
+        let (mut account, mut memory) =
+            (Account::with(|a| _ = a.group("web", &[(READY_KEY, "2m")])), Memory::default());
         for (seconds_ago, health) in earlier_looks {
-            streaks.note(&account.seat("web", 1, *health).look(), at(NOW - seconds_ago));
+            let mut look = Look { memory, ..account.seat("web", 1, *health).look() };
+            look.remember(&ready(&look), at(NOW - seconds_ago));
+            memory = look.memory;
         }
-        expect(ready(&Look { streaks, ..account.look() }), expected);
+        expect(ready(&Look { memory, ..account.look() }), expected);
     }
 }
 
@@ -256,19 +257,16 @@ fn ready_ends_a_timed_drain_and_uncovers_no_other() {
         Lookup::from(Some(SpotRequest { id, instance: None, status, updated: None, tags, tags_in_doubt: false }))
     };
     for (spot, expected) in [
-        (None, Release::Delete(TAG.into())),
-        (Some(request(&[])), Release::Delete(TAG.into())),
-        (Some(request(&[(DRAIN_KEY, "true")])), Release::Override),
-        (Some(Lookup::Absent), Release::Override),
+        (None, TagWrite::DeleteIf(TAG.into())),
+        (Some(request(&[])), TagWrite::DeleteIf(TAG.into())),
+        (Some(request(&[(DRAIN_KEY, "true")])), TagWrite::set(Drain::Off)),
+        (Some(Lookup::Absent), TagWrite::set(Drain::Off)),
     ] {
         let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
         account.host(1).spot = spot.is_some();
         account.fleet.get_mut(&1).unwrap().request = spot.unwrap_or_default();
-        let judgement = ready(&account.look());
-        assert_eq!(
-            (judgement.releases, judgement.due.len(), judgement.foreseen.len()),
-            (vec![(id(1), expected)], 0, 1)
-        );
+        let verdict = ready(&account.look());
+        assert_eq!((verdict.releases, verdict.due.len(), verdict.foreseen.len()), ([(id(1), expected)].into(), 0, 1));
     }
 }
 
@@ -288,6 +286,7 @@ fn drained_needs_every_group_of_ours_to_have_let_it_go() {
         (|a| _ = a.group("old", &[("targetsync:mdoe", "shared")]).seat("old", 1, HEALTHY), "refuse: stays in old"),
         (|a| _ = a.group("old", &[]).seat("old", 1, HEALTHY), "done:"),
         (|a| _ = a.group("old", &[]).seat("old", 1, HEALTHY).tag(1, GROUPS_KEY, "old"), "refuse: stays in old"),
+        (|a| _ = a.group("old", &[]).seat("old", 1, HEALTHY).tag(1, GROUPS_KEY, "@lost"), "refuse: stays in old"),
         (
             |a| {
                 _ = a
@@ -359,9 +358,9 @@ fn only_a_floor_with_nothing_on_its_way_lets_a_last_drain_through() {
     let mut look = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]).member(3, None)).look();
     expect(drained(&look, DrainKind::Plain), held);
     expect(drained(&look, DrainKind::Last { is_patient: false }), through);
-    let change = drained(&look, LAST).due.remove(0);
+    let change = drained(&look, LAST).due.pop_first().unwrap();
     let refusal = Problem::new(ProblemKind::TargetRefused("no".into())).within(&change.group);
-    look.refused.insert(Problem { endpoint: Some(change.target.endpoint), ..refusal });
+    look.memory.note_refusals([Problem { endpoint: Some(change.target.endpoint), ..refusal }]);
     expect(drained(&look, LAST), through);
 }
 
@@ -377,7 +376,7 @@ fn a_group_that_was_not_read_is_no_empty_group() {
     ] {
         let mut look = account.look();
         look.groups.remove(old);
-        look.groups.extend(read.map(|kind| (old.clone(), Err(fault(kind)))));
+        look.unread.extend(read.map(|kind| (old.clone(), fault(kind))));
         expect(drained(&look, DrainKind::Plain), expected);
     }
     let mut look = account.look();
@@ -390,14 +389,40 @@ fn a_group_that_was_not_read_is_no_empty_group() {
 }
 
 #[test]
-fn past_a_hundred_groups_only_an_instance_with_doubtful_tags_is_searched_for() {
-    for (groups, list, searched) in [(100, "web", 99), (101, "web", 0), (101, "wbe", 101), (101, "", 101)] {
-        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG));
-        (1..groups).for_each(|number| _ = account.group(format!("g{number}").leak(), &[(MODE_KEY, "shared")]));
-        let mut look = account.tag(1, GROUPS_KEY, list).look();
-        look.groups.retain(|id, _| id.name() == list);
-        assert_eq!(drained(&look, DrainKind::Plain).needs.len(), searched, "{groups} {list:?}");
+fn every_group_of_ours_is_searched_and_again_once_that_is_long_ago() {
+    let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
+    (0..400).for_each(|number| _ = account.group(format!("g{number}").leak(), &[(MODE_KEY, "shared")]));
+    let mut first = account.look();
+    first.remember(&drained(&first, DrainKind::Plain), at(NOW));
+    for (memory, seconds_later, unread) in
+        [(Memory::default(), 0, 400), (first.memory.clone(), 1259, 0), (first.memory, 1260, 400)]
+    {
+        let mut look = Look { now: at(NOW + seconds_later), memory, ..account.look() };
+        look.groups.retain(|id, _| id.name() == "web");
+        let verdict = drained(&look, DrainKind::Plain);
+        assert_eq!((verdict.needs.len(), verdict.is_done()), (unread, unread == 0));
     }
+}
+
+#[test]
+fn a_group_that_has_listed_it_is_watched_whatever_becomes_of_its_tags() {
+    let with = |pairs| {
+        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
+        account.group("old", pairs).seat("old", 1, Some(Health::Draining)).look()
+    };
+    let mut first = with(&[(MODE_KEY, "shared")]);
+    first.remember(&drained(&first, DrainKind::Plain), at(NOW));
+    expect(drained(&with(&[]), DrainKind::Plain), "done:");
+    expect(drained(&Look { memory: first.memory, ..with(&[]) }, DrainKind::Plain), "wait: draining in old");
+}
+
+#[test]
+fn a_target_under_a_zonal_shift_is_not_counted_healthy() {
+    let mut account = Account::with(|_| ());
+    let web = [account.groups["web"].0.id.clone()];
+    expect(judge(&Goal::Healthy(&web, 2), &account.look()), "done:");
+    account.groups.get_mut("web").unwrap().2[0].is_shifted = true;
+    expect(judge(&Goal::Healthy(&web, 2), &account.look()), "wait: 1 of 2 healthy");
 }
 
 #[test]
@@ -408,9 +433,11 @@ fn the_lowest_ids_have_the_turn_as_far_as_the_floor_can_spare_them() {
         });
         let look = account.group("web", &[(FLOOR_KEY, floor)]).look();
         let (tag, claimed) = (Drain::Until(at(NOW + 60)), &BTreeMap::new());
-        let terms = DrainTerms { kind: DrainKind::Plain, until: Until::Settled, tag, claimed, searches_all: false };
+        let terms =
+            DrainTerms { kind: DrainKind::Plain, until: Until::Settled, tag, claimed, searches_other_groups: false };
         let has_turn = |number| {
-            matches!(judge(&Goal::Drained(&[id(number)], terms), &look).waits(), [Wait::Held { has_turn: true, .. }])
+            let verdict = judge(&Goal::Drained(&[id(number)], terms), &look);
+            matches!(Vec::from_iter(verdict.waits())[..], [Wait::Held { has_turn: true, .. }])
         };
         assert_eq!([1, 2, 3].map(has_turn), turns, "{floor}");
     }
@@ -423,8 +450,8 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
     let held = |has_turn| Wait::Held { problem: Problem::new(ProblemKind::LeftOut), has_turn };
     let [needs_tag, not_shown] =
         [InstanceWait::NeedsTag, InstanceWait::TagNotShown].map(|why| Wait::Instance(id(1), why));
-    let failed = Wait::Failed { group: None, fault: fault(FaultKind::Passing) };
-    let member = drained(&Account::with(|_| ()).look(), DrainKind::Plain).waits()[0].clone();
+    let failed = Wait::Missing(Missing::Failed(None, fault(FaultKind::Passing)));
+    let member = drained(&Account::with(|_| ()).look(), DrainKind::Plain).waits().last().unwrap().clone();
     for (turn, other, expected) in [
         (Turn::Asking, vec![needs_tag.clone()], (Step::SetTag, claimed)),
         (Turn::Asking, vec![needs_tag.clone(), held(true)], (Step::Pause, Turn::Asking)),
@@ -437,7 +464,7 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
         (draining, vec![held(true)], (Step::Pause, claimed)),
         (Turn::Claimed { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
     ] {
-        assert_eq!(turn.next(&[other.clone(), vec![member.clone()]].concat(), now), expected, "{turn:?} {other:?}");
+        assert_eq!(turn.next(other.iter().chain([&member]), now), expected, "{turn:?} {other:?}");
     }
 }
 
@@ -461,7 +488,7 @@ fn after_work_an_instance_is_ready_or_others_have_taken_its_place() {
         (|a| _ = ends(a).member(3, HEALTHY).group("web", &[(READY_KEY, "90s")]), false, "wait: healthy for 1m 30s"),
         (|a| _ = ends(a).group("web", &[(READY_KEY, "registered")]), false, "wait: 1 of 2 registered"),
     ];
-    let Answer::Done(proof) = judge(&Goal::Counted(&[id(1)]), &Account::with(|_| ()).look()).answer else { panic!() };
+    let proof = judge(&Goal::Counted(&[id(1)]), &Account::with(|_| ()).look()).proofs;
     let (before, back, timeout) = (&Census::from(&proof[..]), &BTreeSet::new(), Duration::from_secs(600));
     for (edit, reads_may_lag, expected) in rows {
         let (until, after_work) = (Until::Settled, Some(AfterWork { before, reads_may_lag }));

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{InstanceWait, TargetWait, Wait};
+use super::{InstanceWait, Missing, TargetWait, Wait};
 
 /// EC2's reads catch up well within this time. A tag that still does not show has been removed by someone else.
 const TAG_SHOWS_WITHIN: Duration = Duration::from_secs(60);
@@ -14,9 +14,9 @@ const TAG_SHOWS_WITHIN: Duration = Duration::from_secs(60);
 pub enum Turn {
     /// No tag of ours stands.
     Asking,
-    /// Our tag stands, and the drain has not begun. Whoever gives up here takes the tag back.
+    /// Our tag stands, and the drain has not begun.
     Claimed { since: SystemTime },
-    /// The drain is under way. Whoever gives up here leaves the tag, so that a second call finds the drain going on.
+    /// The drain is under way.
     Draining { since: SystemTime },
 }
 
@@ -46,7 +46,8 @@ impl Seen {
             Wait::Held { has_turn: false, .. } => Self::Held,
             Wait::Held { has_turn: true, .. } => Self::HeldWithTurn,
             Wait::Instance(_, InstanceWait::TagNotShown) => Self::TagNotShown,
-            Wait::Failed { .. } | Wait::Instance(_, InstanceWait::SpotRequest | InstanceWait::Unseen) => Self::Doubt,
+            Wait::Missing(Missing::Failed(..))
+            | Wait::Instance(_, InstanceWait::SpotRequest | InstanceWait::Unseen) => Self::Doubt,
             Wait::Instance(_, InstanceWait::NeedsTag) => Self::NoTag,
             Wait::Target { state: TargetWait::ToDeregister, .. } => Self::Members,
             _ => Self::OnlyDraining,
@@ -56,8 +57,8 @@ impl Seen {
 
 impl Turn {
     /// The step to take after a look that says to wait, and where the drain then stands.
-    pub fn next(self, waits: &[Wait], now: SystemTime) -> (Step, Self) {
-        let gravest = waits.iter().map(Seen::of).max().unwrap_or(Seen::OnlyDraining);
+    pub fn next<'w>(self, waits: impl Iterator<Item = &'w Wait>, now: SystemTime) -> (Step, Self) {
+        let gravest = waits.map(Seen::of).max().unwrap_or(Seen::OnlyDraining);
         match (self, gravest) {
             (Self::Asking, Seen::Held | Seen::HeldWithTurn) => (Step::Pause, self),
             (_, Seen::Held) => (Step::TakeBack, Self::Asking),

@@ -4,18 +4,19 @@ use std::fmt;
 
 use humantime::format_duration;
 
-use super::{InstanceWait, LookNeed, Refusal, TargetWait, Wait};
+use super::{InstanceWait, Missing, Refusal, TargetWait, Wait};
 use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle, READY_KEY, Readiness};
 use crate::plan::Problem;
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::NotRead(LookNeed::EveryGroupsTags) => f.write_str("the groups' tags have not been read"),
-            Self::NotRead(LookNeed::Lender(lender)) => write!(f, "the account {lender} has not been read"),
-            Self::NotRead(LookNeed::Group(group, _)) => write!(f, "{} has not been read", group.name()),
-            Self::Failed { group: Some(group), fault } => write!(f, "{} could not be read: {fault}", group.name()),
-            Self::Failed { group: None, fault } => write!(f, "a call failed: {fault}"),
+            Self::Missing(Missing::NotRead(Some(group), _)) => write!(f, "{} has not been read", group.name()),
+            Self::Missing(Missing::NotRead(None, _)) => f.write_str("the groups' tags have not been read"),
+            Self::Missing(Missing::Failed(Some(group), fault)) => {
+                write!(f, "{} could not be read: {fault}", group.name())
+            }
+            Self::Missing(Missing::Failed(None, fault)) => write!(f, "a call failed: {fault}"),
             Self::Instance(id, why) => f.write_str(&instance_words(id, why)),
             Self::Target { group, instance, endpoint, state } => {
                 let (target, group) = (target_words(endpoint, instance), group.name());

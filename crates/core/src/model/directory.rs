@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Account, Group, GroupId, Instance, Policy, Selector, Team};
+use super::{Account, Fault, Group, GroupId, Instance, Policy, Selector, Team};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unresolved {
@@ -20,8 +20,7 @@ pub enum LenderRead {
     NotYet,
     /// Its groups, and the tags of each.
     Whole,
-    /// With the fault, in words.
-    Failed(String),
+    Failed(Fault),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,6 +65,23 @@ impl Directory {
     /// What is known of their groups may be partial, or old.
     pub fn unread_lenders(&self) -> impl Iterator<Item = &Account> {
         self.lenders().filter(|(_, read)| **read != LenderRead::Whole).map(|(lender, _)| lender)
+    }
+
+    pub fn untried_lenders(&self) -> impl Iterator<Item = &Account> {
+        self.lenders().filter(|(_, read)| **read == LenderRead::NotYet).map(|(lender, _)| lender)
+    }
+
+    /// Why the accounts that matter could not be read.
+    pub fn faults(&self, matters: impl Fn(&str) -> bool) -> impl Iterator<Item = &Fault> {
+        self.lenders().filter_map(move |(lender, read)| match read {
+            LenderRead::Failed(fault) if matters(lender) => Some(fault),
+            _ => None,
+        })
+    }
+
+    /// Whether the group's account has been read.
+    pub fn is_in_reach(&self, group: &Group) -> bool {
+        self.unread_lenders().all(|lender| group.lender() != Some(lender))
     }
 
     pub fn includes_classic(&self) -> bool {
@@ -206,14 +222,14 @@ impl Directory {
 
     /// Of a lender's groups, only those that it lends us do.
     fn answers_to_its_name(&self, group: &Group) -> bool {
-        !group.is_a_lenders() || self.our_policy(&group.id).is_some()
+        group.is_in_our_account() || self.our_policy(&group.id).is_some()
     }
 
     /// A name means an own group first. A target group and a Classic Load Balancer may share one, which then means both.
     fn named(&self, name: &str) -> Result<Vec<&Group>, Unresolved> {
         let mut found = self.all(self.by_lower_name.get(&name.to_lowercase()));
-        let is_own = found.iter().any(|group| !group.is_a_lenders());
-        found.retain(|group| if is_own { !group.is_a_lenders() } else { self.answers_to_its_name(group) });
+        let is_own = found.iter().any(|group| group.is_in_our_account());
+        found.retain(|group| if is_own { group.is_in_our_account() } else { self.answers_to_its_name(group) });
         if found.iter().any(|group| group.name() == name) {
             found.retain(|group| group.name() == name);
         }

@@ -19,6 +19,20 @@ impl Drain {
     }
 }
 
+/// A write to the drain tag, which is the only tag that targetsync ever writes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TagWrite {
+    Set(String),
+    /// Only where it has this value.
+    DeleteIf(String),
+}
+
+impl TagWrite {
+    pub fn set(drain: Drain) -> Self {
+        Self::Set(drain.to_string())
+    }
+}
+
 impl FromStr for Drain {
     type Err = ();
 

@@ -114,7 +114,9 @@ impl Group {
     /// Whether ELB would let the instance be among its targets.
     pub fn could_hold(&self, instance: &Instance) -> bool {
         match self.kind {
-            Kind::Ip(_) | Kind::Unsupported(Unsupported::Quic) => true,
+            Kind::Ip(_) => true,
+            _ if !self.is_in_our_account() => false,
+            Kind::Unsupported(Unsupported::Quic) => true,
             Kind::Instance(_) | Kind::Classic => self.vpc.is_none() || self.vpc == instance.vpc,
             Kind::Unsupported(Unsupported::TargetType(_)) => false,
         }

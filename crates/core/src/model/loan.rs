@@ -17,18 +17,18 @@ pub enum NotOurs {
 }
 
 impl Group {
-    pub fn is_a_lenders(&self) -> bool {
-        self.borrower.is_some()
+    pub fn is_in_our_account(&self) -> bool {
+        self.borrower.is_none()
     }
 
     /// One name can mean different zones in two accounts.
     pub fn shares_our_zone_names(&self) -> bool {
-        !self.is_a_lenders()
+        self.is_in_our_account()
     }
 
     /// `None` for a group of our own.
     pub fn lender(&self) -> Option<&str> {
-        self.id.account().filter(|_| self.is_a_lenders())
+        self.id.account().filter(|_| !self.is_in_our_account())
     }
 
     /// A lender's tag must be our ID to the letter, as its role's condition demands. An owner keeps off at any doubt.

@@ -27,7 +27,7 @@ pub enum Rejoin {
 }
 
 /// What a target must be before a gate calls its instance ready.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Readiness {
     Registered,
     Healthy,

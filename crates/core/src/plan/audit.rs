@@ -13,7 +13,7 @@ pub fn closed(group: &Group, policy: &Policy) -> Option<ProblemKind> {
             NotOurs::LentOut(to) => ProblemKind::LentOut(to),
             NotOurs::NotLent { tag, ours } => ProblemKind::NotLent { tag, ours },
         }),
-        _ if group.is_a_lenders() && !group.holds_addresses() => Some(ProblemKind::LentGroupNotIp),
+        _ if !group.is_in_our_account() && !group.holds_addresses() => Some(ProblemKind::LentGroupNotIp),
         (Kind::Unsupported(why), _) => Some(ProblemKind::UnsupportedGroup(why.clone())),
         (_, Err(text)) => Some(ProblemKind::UnreadableMode(text.clone())),
         (_, Ok(Mode::Off)) => Some(ProblemKind::NotOptedIn),

@@ -18,8 +18,6 @@ const PROFILE_SHOWS_WITHIN: Duration = Duration::from_secs(2 * 60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Call {
     Nothing,
-    /// A last drain waits for it to join.
-    Awaited,
     /// That puts it back even in a group that rejoins manually.
     NewEvent,
     /// It has just started, or someone waits for it to serve.
@@ -85,10 +83,6 @@ impl Candidate {
         Self { call: Call::Start, ..self.clone() }
     }
 
-    pub fn awaited(&self) -> Self {
-        Self { call: Call::Awaited, ..self.clone() }
-    }
-
     /// As it would be with this drain tag. A drain never replaces one that lasts longer.
     pub fn drained(&self, tag: Drain) -> Self {
         let (mut drained, tag) = (self.clone(), tag.max(self.drain()));
@@ -141,7 +135,7 @@ impl Candidate {
 
     /// ELB may not see it running yet.
     pub fn has_just_started(&self) -> bool {
-        matches!(self.call, Call::Start | Call::Awaited)
+        self.call == Call::Start
     }
 
     pub fn is_called_for(&self) -> bool {
@@ -279,6 +273,11 @@ impl Candidate {
     /// Whether it has an entry, be it a faulty one, or a group selects it.
     pub fn asks_for_a_group(&self, directory: &Directory) -> bool {
         !self.tagging.entries.is_empty() || directory.selecting(&self.instance).next().is_some()
+    }
+
+    /// Whether nothing would put it back after a drain. A Spot request that EC2 does not show yet may carry its tags.
+    pub fn is_untagged(&self, directory: &Directory) -> bool {
+        !self.tagging.tagged && !self.asks_for_a_group(directory) && !self.is_request_unseen()
     }
 
     /// The ports on which it asks to be in a group; `None` is the group's own.

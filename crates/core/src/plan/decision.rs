@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Hold, Problem, ProblemKind, Whose};
+use super::{Candidate, Hold, Problem, ProblemKind, Snapshot, Whose};
 use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target, Write};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,16 +151,19 @@ impl Decision {
         self.target.as_ref().map(|target| &target.endpoint)
     }
 
-    pub fn change(&self, group: &GroupId) -> Option<Change> {
-        let (reason, target, instance) = (self.ruling.reason()?, self.target.clone()?, self.instance.clone());
+    /// `candidate` is its instance, if it has one.
+    pub fn change(&self, Snapshot { directory, group, .. }: Snapshot, candidate: Option<&Candidate>) -> Option<Change> {
+        let (reason, target) = (self.ruling.reason()?, self.target.clone()?);
+        let arriving = candidate.filter(|_| matches!(reason, Reason::Arrival(_)));
+        let may_need_its_zone = target.is_outside_vpc() && group.shares_our_zone_names();
         Some(Change {
-            group: group.clone(),
+            group: group.id.clone(),
+            instance: self.instance.clone(),
+            elb_may_lag: arriving.is_some_and(Candidate::has_just_started),
+            own_zone: arriving.filter(|_| may_need_its_zone).and_then(|each| each.instance.zone.clone()),
+            whose: Whose::new(directory, Some(&group.id), candidate),
             target,
-            instance,
             reason,
-            elb_may_lag: false,
-            own_zone: None,
-            whose: Whose::default(),
         })
     }
 

@@ -4,8 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::read::need_to_confirm;
 use super::{
-    Candidate, Change, Decision, Departure, Hold, Problem, ProblemKind, Reason, Removal, Ruling, Snapshot, Whose,
+    Candidate, Change, Decision, Departure, Hold, Need, Problem, ProblemKind, Reason, Removal, Ruling, Snapshot, Whose,
     audit_group, below_floor, closed, decide,
 };
 use crate::model::{Endpoint, InstanceId};
@@ -13,30 +14,8 @@ use crate::model::{Endpoint, InstanceId};
 /// The departures queue delivers at most this many events at once, so more are probably waiting.
 const FULL_BATCH: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Need {
-    /// The group's own tags, read afresh.
-    GroupTags,
-    /// The group's targets and, for a whole group, the tagged fleet.
-    Targets,
-    /// Our own groups, listed in this run.
-    GroupNames,
-    /// The same, with every group's tags.
-    GroupLabels,
-    /// Every lender's groups and their tags, as far as they can be read.
-    Lenders,
-    /// These instances, read after the targets.
-    Instances(BTreeSet<InstanceId>),
-    /// Every instance whose Spot request shows a reclaim, if that can be had at once.
-    Reclaims,
-    /// The instances behind all of the targets, read after the targets. They replace those read before.
-    WholeGroup(Suspects),
-    /// The instances that name the group, and are not listed in it yet.
-    Newcomers,
-}
-
 /// The targets that a first view would remove or hold. Only these can go once the whole group has been read.
-type Suspects = BTreeSet<Endpoint>;
+pub type Suspects = BTreeSet<Endpoint>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
@@ -48,11 +27,12 @@ pub enum Extent {
 
 /// What has been read for one group so far.
 #[derive(Clone, Debug)]
-pub struct Evidence {
+pub struct Evidence<'a> {
     pub extent: Extent,
     /// False if this run could not read the group's tags along with the others'.
     pub tags_known: bool,
-    pub met: Vec<Need>,
+    pub met: &'a [Need],
+    pub suspects: &'a Suspects,
     pub events_in_batch: usize,
     pub elb_is_throttling: bool,
 }
@@ -68,6 +48,7 @@ pub struct Plan {
     pub needs: Vec<Need>,
     /// The instances that wait on those reads.
     pub undecided: BTreeSet<InstanceId>,
+    pub suspects: Suspects,
 }
 
 pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
@@ -76,19 +57,20 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
         return Plan { needs: vec![Need::GroupTags], undecided: everyone(), ..Plan::default() };
     }
     let Some(policy) = snapshot.directory.policy(&group.id) else { return Plan::default() };
+    let targets = if evidence.extent == Extent::Group { Need::Fleet } else { Need::Targets };
     let mut plan = if closed(group, policy).is_some() {
         Plan::default()
-    } else if !evidence.has(&Need::Targets) {
-        Plan { needs: vec![Need::Targets], undecided: everyone(), ..Plan::default() }
-    } else if let Some(suspects) = evidence.suspects() {
-        second_view(snapshot, evidence, suspects)
+    } else if !evidence.has(&targets) {
+        Plan { needs: vec![targets], undecided: everyone(), ..Plan::default() }
+    } else if evidence.has(&Need::Members) {
+        second_view(snapshot, evidence)
     } else {
         first_view(snapshot, evidence)
     };
     if evidence.extent == Extent::Group {
         plan.problems.extend(audit_group(group, policy));
         // It is judged once, by the targets as they were found.
-        let shortfall = (evidence.met.last() == Some(&Need::Targets)).then(|| below_floor(snapshot)).flatten();
+        let shortfall = (evidence.met.last() == Some(&Need::Fleet)).then(|| below_floor(snapshot)).flatten();
         plan.problems.extend(shortfall.map(|kind| Problem::new(kind).within(&group.id)));
     }
     plan.problems.extend(plan.decisions.iter().filter_map(|decision| decision.problem(&group.id)));
@@ -97,7 +79,9 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
         let candidate = problem.instance.as_ref().and_then(|id| candidates.get(id));
         problem.whose = Whose::new(snapshot.directory, Some(&group.id), candidate.copied());
     }
-    plan.changes = changes(snapshot, &plan.decisions, &candidates);
+    let candidate_of = |decision: &Decision| candidates.get(decision.instance.as_ref()?).copied();
+    plan.changes = plan.decisions.iter().filter_map(|each| each.change(snapshot, candidate_of(each))).collect();
+    plan.changes.sort_by(|a, b| a.reason.cmp(&b.reason));
     plan
 }
 
@@ -116,26 +100,34 @@ fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     let writes: Vec<&Decision> = decisions.iter().filter(|decision| is_write(decision)).collect();
     let has_suspects = !doubtful.is_empty();
     let mut needs = evidence.missing((!writes.is_empty() || has_suspects).then_some(Need::GroupTags));
-    needs.extend(unconfirmed_instances(evidence, &writes));
+    if evidence.extent == Extent::Group {
+        needs.extend(need_to_confirm(evidence.met, instances_of(writes.iter().copied())));
+    }
     needs.extend(evidence.missing(is_mass_reclaim(evidence, &writes).then_some(Need::Reclaims)));
 
     let mut undecided: BTreeSet<InstanceId> = instances_of(&doubtful).chain(addressless).collect();
+    let mut suspects = Suspects::new();
     if !needs.is_empty() {
         undecided.extend(instances_of(writes));
         decisions.retain(|decision| !is_write(decision));
     } else if has_suspects {
-        let endpoints = doubtful.iter().filter_map(Decision::endpoint).cloned().collect();
+        suspects = doubtful.iter().filter_map(Decision::endpoint).cloned().collect();
         needs = evidence.missing(directory_needs(snapshot, &doubtful));
-        needs.push(Need::WholeGroup(endpoints));
+        if !writes.is_empty() {
+            // Those writes come first, so the group is then no longer as it was read.
+            needs.extend([Need::GroupTags, Need::Targets]);
+        }
+        needs.push(Need::Members);
     }
-    Plan { decisions, needs, undecided, ..Plan::default() }
+    Plan { decisions, needs, undecided, suspects, ..Plan::default() }
 }
 
 /// The whole group has been read, so the floor and the owners are known.
-fn second_view(snapshot: Snapshot, evidence: &Evidence, suspects: &Suspects) -> Plan {
+fn second_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     let all = decide(snapshot);
     let mut needs = evidence.missing(directory_needs(snapshot, &all));
-    let is_suspect = |decision: &Decision| decision.endpoint().is_some_and(|endpoint| suspects.contains(endpoint));
+    let is_suspect =
+        |decision: &Decision| decision.endpoint().is_some_and(|endpoint| evidence.suspects.contains(endpoint));
     let decisions: Vec<Decision> = all.into_iter().filter(is_suspect).collect();
     needs.extend(
         evidence.missing(decisions.iter().any(|each| each.would_wait_for_a_newcomer).then_some(Need::Newcomers)),
@@ -145,14 +137,6 @@ fn second_view(snapshot: Snapshot, evidence: &Evidence, suspects: &Suspects) -> 
     } else {
         Plan { needs, undecided: instances_of(&decisions).collect(), ..Plan::default() }
     }
-}
-
-/// The fleet's listing is older than the targets. A write judged by it could undo an event that was handled since.
-fn unconfirmed_instances(evidence: &Evidence, writes: &[&Decision]) -> Option<Need> {
-    let was_read_again =
-        |id: &InstanceId| evidence.met.iter().any(|need| matches!(need, Need::Instances(ids) if ids.contains(id)));
-    let ids: BTreeSet<InstanceId> = instances_of(writes.iter().copied()).filter(|id| !was_read_again(id)).collect();
-    (evidence.extent == Extent::Group && !ids.is_empty()).then_some(Need::Instances(ids))
 }
 
 /// ELB takes four writes a second, and warnings come in no order. So under load, one write takes every reclaim.
@@ -165,7 +149,7 @@ fn is_mass_reclaim(evidence: &Evidence, writes: &[&Decision]) -> bool {
 }
 
 /// Whether an entry names a group decides between a removal and a hold, so that is not left to what is remembered.
-fn directory_needs(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Need> {
+pub fn directory_needs(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Need> {
     let rests_on_entries = |decision: &&Decision| {
         matches!(
             decision.ruling,
@@ -181,39 +165,19 @@ fn directory_needs(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Need> {
         true => Some(Need::GroupLabels),
         false => concerned().any(|each| !each.tagging.entries.is_empty()).then_some(Need::GroupNames),
     };
-    let lenders = concerned().any(|each| each.looks_beyond_own_groups(snapshot.directory)).then_some(Need::Lenders);
-    own.into_iter().chain(lenders).collect()
-}
-
-fn changes(snapshot: Snapshot, decisions: &[Decision], candidates: &BTreeMap<&InstanceId, &Candidate>) -> Vec<Change> {
-    let mut changes: Vec<Change> = decisions.iter().filter_map(|each| each.change(&snapshot.group.id)).collect();
-    for change in &mut changes {
-        let candidate = change.instance.as_ref().and_then(|id| candidates.get(id)).copied();
-        change.whose = Whose::new(snapshot.directory, Some(&change.group), candidate);
-        if let (Reason::Arrival(_), Some(candidate)) = (&change.reason, candidate) {
-            change.elb_may_lag = candidate.has_just_started();
-            let may_need_it = change.target.is_outside_vpc() && snapshot.group.shares_our_zone_names();
-            change.own_zone = candidate.instance.zone.clone().filter(|_| may_need_it);
-        }
-    }
-    changes.sort_by(|a, b| a.reason.cmp(&b.reason));
-    changes
+    own.into_iter().chain(concerned().find_map(|each| each.need_beyond_own_groups(snapshot.directory))).collect()
 }
 
 fn instances_of<'a>(decisions: impl IntoIterator<Item = &'a Decision>) -> impl Iterator<Item = InstanceId> {
     decisions.into_iter().filter_map(|decision| decision.instance.clone())
 }
 
-impl Evidence {
+impl Evidence<'_> {
     fn has(&self, need: &Need) -> bool {
         self.met.contains(need)
     }
 
     fn missing(&self, needs: impl IntoIterator<Item = Need>) -> Vec<Need> {
         needs.into_iter().filter(|need| !self.has(need)).collect()
-    }
-
-    fn suspects(&self) -> Option<&Suspects> {
-        self.met.iter().find_map(|need| if let Need::WholeGroup(suspects) = need { Some(suspects) } else { None })
     }
 }

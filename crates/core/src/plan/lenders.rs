@@ -1,6 +1,8 @@
 //! Which lenders an instance may concern. One that cannot be read holds up those instances, and no others.
 
-use super::Candidate;
+use std::collections::BTreeSet;
+
+use super::{Candidate, Need};
 use crate::model::{Account, Directory, Entry, Selector};
 
 impl Candidate {
@@ -10,11 +12,12 @@ impl Candidate {
         self.tagging.selectable || selectors.any(|(selector, _)| directory.may_hide(lender, selector))
     }
 
-    /// Whether any of its entries, though it can be read, leads to no group of our own.
-    pub fn looks_beyond_own_groups(&self, directory: &Directory) -> bool {
-        let has_own = |entry: &Entry| self.groups_of(entry, directory).iter().any(|group| !group.is_a_lenders());
-        directory.lenders().next().is_some()
-            && self.tagging.entries.iter().any(|each| each.meaning.is_ok() && !has_own(each))
+    /// The read that it takes if one of its entries, though it can be read, leads to no group of our own.
+    pub fn need_beyond_own_groups(&self, directory: &Directory) -> Option<Need> {
+        let has_own = |entry: &Entry| self.groups_of(entry, directory).iter().any(|group| group.is_in_our_account());
+        let lenders = BTreeSet::from_iter(directory.lenders().map(|(lender, _)| lender.clone()));
+        let looks_beyond = self.tagging.entries.iter().any(|each| each.meaning.is_ok() && !has_own(each));
+        (looks_beyond && !lenders.is_empty()).then_some(Need::Lenders(lenders))
     }
 
     /// Whether the meaning of one of its entries rests on groups, a lender's or our own, that have not been read.

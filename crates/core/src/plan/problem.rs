@@ -44,11 +44,6 @@ pub enum ProblemKind {
         ours: Account,
     },
     LentGroupNotIp,
-    /// A drain was not sought in a lender's groups, none of which the instance asks for.
-    LenderNotSearched {
-        lender: Account,
-        fault: String,
-    },
     UnreadableDrain(String),
     MisspeltKey(MisspeltKey),
     NotOptedIn,

@@ -20,9 +20,9 @@ pub enum DirectoryNeed {
     FreshLabels,
 }
 
-/// Here and below, a `lender` of `None` is our own account.
-pub fn is_searchable(directory: &Directory, lender: Option<&str>) -> bool {
-    directory.opted_in().filter(|group| group.lender() == lender).nth(SEARCH_LIMIT).is_none()
+/// Here and below, an `account` of `None` is our own account.
+pub fn is_searchable(directory: &Directory, account: Option<&str>) -> bool {
+    directory.opted_in().filter(|group| group.lender() == account).nth(SEARCH_LIMIT).is_none()
 }
 
 impl Candidate {
@@ -32,10 +32,11 @@ impl Candidate {
         !is_undecided && (self.may_be_tagged() || self.tagging.selectable || self.was_edited())
     }
 
-    pub fn directory_need(&self, lender: Option<&str>, directory: &Directory) -> DirectoryNeed {
+    pub fn directory_need(&self, account: Option<&str>, directory: &Directory) -> DirectoryNeed {
         // A name or label that leads nowhere may belong to a group that was made or labelled since the last look.
         let unresolved = || self.faulty_entries(directory).flat_map(|entry| &entry.meaning);
-        if lender.is_some_and(|lender| !self.may_ask_more_of(lender, directory) && !self.may_be_anywhere(directory)) {
+        if account.is_some_and(|account| !self.may_ask_more_of(account, directory) && !self.may_be_anywhere(directory))
+        {
             DirectoryNeed::Nothing
         } else if unresolved().any(|(selector, _)| matches!(selector, Selector::Label(_))) {
             DirectoryNeed::FreshLabels
@@ -58,18 +59,18 @@ impl Candidate {
     /// The groups to visit once `met` has been read. A departure does not wait to leave the groups already known.
     pub fn groups_to_visit<'a>(
         &self,
-        lender: Option<&str>,
+        account: Option<&str>,
         directory: &'a Directory,
         met: DirectoryNeed,
     ) -> Vec<&'a Group> {
-        let is_met = self.directory_need(lender, directory) <= met;
+        let is_met = self.directory_need(account, directory) <= met;
         if !is_met && !self.is_departing() && met == DirectoryNeed::Nothing {
             return Vec::new();
         }
-        let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory, lender);
+        let searches = is_met && self.may_be_anywhere(directory) && is_searchable(directory, account);
         let searched = searches.then(|| directory.opted_in()).into_iter().flatten();
-        let all = self.groups(directory).chain(searched).chain(self.former_selectors(lender, directory));
-        all.filter(|group| group.lender() == lender).collect()
+        let all = self.groups(directory).chain(searched).chain(self.former_selectors(account, directory));
+        all.filter(|group| group.lender() == account).collect()
     }
 
     /// Whether its tags fail to tell where it is registered.
@@ -84,11 +85,11 @@ impl Candidate {
     }
 
     /// The exclusive groups that may have selected a leaving instance, before their selector was changed or spoilt.
-    fn former_selectors<'a>(&self, lender: Option<&str>, directory: &'a Directory) -> Vec<&'a Group> {
+    fn former_selectors<'a>(&self, account: Option<&str>, directory: &'a Directory) -> Vec<&'a Group> {
         if !self.is_leaving() || !self.tagging.selectable {
             return Vec::new();
         }
-        let are_few = is_searchable(directory, lender);
+        let are_few = is_searchable(directory, account);
         let may_have = |policy: &Policy| {
             policy.is_exclusive() && policy.select.as_ref().is_some_and(|read| are_few || read.is_err())
         };

@@ -454,11 +454,18 @@ fn rounds(extent: Extent, tags_known: bool, rows: &[(Option<&str>, Option<Health
     let seated =
         fleet.iter().zip(rows).filter_map(|(each, (_, health))| Some(listed(&each.id().to_string(), 80, (*health)?)));
     let (directory, targets) = (directory(&web, &[(MODE_KEY, "exclusive")]), Vec::from_iter(seated));
-    let mut evidence = Evidence { extent, tags_known, met: Vec::new(), events_in_batch: 1, elb_is_throttling: false };
-    let mut told = Vec::new();
+    let (mut met, mut suspects, mut told) = (Vec::new(), Suspects::new(), Vec::new());
     loop {
+        let evidence = Evidence {
+            extent,
+            tags_known,
+            met: &met,
+            suspects: &suspects,
+            events_in_batch: 1,
+            elb_is_throttling: false,
+        };
         // An event is about the first instance alone.
-        let knows_all = extent == Extent::Group || matches!(evidence.met.last(), Some(Need::WholeGroup(_)));
+        let knows_all = extent == Extent::Group || met.contains(&Need::Members);
         let candidates = Vec::from_iter(fleet.iter().take(if knows_all { fleet.len() } else { 1 }));
         let plan = plan(
             Snapshot {
@@ -477,7 +484,8 @@ fn rounds(extent: Extent, tags_known: bool, rows: &[(Option<&str>, Option<Health
         if plan.needs.is_empty() {
             return told.join(" > ");
         }
-        evidence.met.extend(plan.needs);
+        met.extend(plan.needs);
+        suspects.extend(plan.suspects);
     }
 }
 
@@ -490,15 +498,15 @@ fn a_plan_allows_a_write_only_once_it_has_the_evidence() {
         (Extent::Instances, true, &[absent], "Targets > GroupTags > tagged"),
         (Extent::Instances, false, &[member, stranger], "GroupTags > Targets > "),
         (Extent::Instances, false, &[stopped, member], "GroupTags > Targets > not_running"),
-        (Extent::Instances, false, &[leaver, member], "GroupTags > Targets > GroupNames WholeGroup > not_named"),
-        (Extent::Instances, false, &[leaver], "GroupTags > Targets > GroupNames WholeGroup > held_floor"),
-        (Extent::Group, true, &[member], "Targets > "),
-        (Extent::Group, true, &[stopped, absent], "Targets > GroupTags Instances > not_running tagged"),
+        (Extent::Instances, false, &[leaver, member], "GroupTags > Targets > GroupNames Members > not_named"),
+        (Extent::Instances, false, &[leaver], "GroupTags > Targets > GroupNames Members > held_floor"),
+        (Extent::Group, true, &[member], "Fleet > "),
+        (Extent::Group, true, &[stopped, absent], "Fleet > GroupTags Instances > not_running tagged"),
         (
             Extent::Group,
             true,
             &[member, absent, stranger],
-            "Targets > GroupTags Instances > tagged WholeGroup > stranger",
+            "Fleet > GroupTags Instances > tagged GroupTags Targets Members > stranger",
         ),
     ] {
         assert_eq!(rounds(extent, tags_known, rows), expected, "{extent:?} {rows:?}");

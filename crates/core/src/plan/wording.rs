@@ -127,12 +127,6 @@ impl ProblemKind {
                 "a group in another account can hold only addresses".into(),
                 "have the owner lend a group of type ip".into(),
             ),
-            Self::LenderNotSearched { lender, fault } => (
-                format!(
-                    "the groups of the account {lender} were not searched for it, though its tags name none of them: {fault}"
-                ),
-                "if it has lately left one of them, see that it has drained there".into(),
-            ),
             Self::UnreadableDrain(text) => (
                 format!("{DRAIN_KEY} is {text:?}, so it does not drain"),
                 "set it to true, false or a time with its zone, such as 2027-01-05T10:00:00Z".into(),

@@ -10,40 +10,41 @@ mod renewal;
 mod roll;
 mod tag;
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
 
+use targetsync_core::judge::{Answer, Goal, Proof, Refusal, Verdict, search_time};
+use targetsync_core::model::{CallResult, Fault, GroupId};
+use targetsync_core::plan::Change;
 use tokio::time::Instant;
 
-pub use self::drain::{DrainRequest, Lasts};
 pub use self::error::{GateError, Stop};
 pub use self::polling::Interrupt;
 use self::polling::Polling;
 pub use self::ready::ReadyRequest;
 pub use self::roll::{Halt, News, Outcome, Roll, WorkError, Worker};
 use crate::cloud::Operator;
-use crate::reconcile::{Cause, Failure, Inspector, Reconciler, Report, Sighting, Watch, log_problem};
-use targetsync_core::judge::{Answer, Goal, Judgement, Proof, Refusal};
-use targetsync_core::model::{Fault, GroupId, InstanceId};
-use targetsync_core::plan::{Candidate, Change};
+use crate::reconcile::{Cause, Failure, Reconciler, Report, Watch, log_problem};
 
-/// Kept back from a deadline, for a last look and for taking a tag back.
+/// How long a gate goes on past its time-out: half of this for a last look, and the rest for taking a tag back.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
-/// How long a caller who waits for nothing else gives EC2 to show a tag, and ELB to take its writes.
-pub const WRITES_WITHIN: Duration = Duration::from_secs(60);
 /// A drain that should last longer is one with no end.
 pub const LONGEST_DRAIN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub type Passed = Result<Vec<Proof>, GateError>;
 
+/// How long a caller who waits for nothing else gives a search of the groups, EC2 to show a tag, and ELB to take its writes.
+pub fn time_for_writes<C: Operator>(reconciler: &Reconciler<C>) -> Duration {
+    search_time(reconciler.groups_known())
+}
+
 pub struct Gate<'a, C> {
     reconciler: &'a Reconciler<C>,
-    watch: Watch,
+    watch: Watch<'a, C>,
     polling: Polling<'a>,
-    /// For a look. A tag can still be taken back after it.
-    look_deadline: Instant,
     deadline: Instant,
+    /// The part of `TIME_TO_FINISH` that the deadline allows.
+    reserve: Duration,
     /// Every change so far, and the problems of each goal's last look.
     pub report: Report,
 }
@@ -60,79 +61,89 @@ impl<'a, C: Operator> Gate<'a, C> {
         let reserve = TIME_TO_FINISH.min(left / 3);
         let polling = Polling::new(timeout.unwrap_or(left).min(left - reserve), progress);
         let report = Report { dry_run: reconciler.settings.dry_run, ..Report::default() };
-        Self { reconciler, watch: reconciler.watch(), polling, look_deadline: deadline - reserve / 2, deadline, report }
+        Self { reconciler, watch: Watch::new(reconciler), polling, deadline, reserve, report }
+    }
+
+    /// For a caller who learns only from its first reads how long it should wait.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.polling.begin_again(timeout, None);
     }
 
     /// Waits until each group has this many healthy targets.
     pub async fn healthy(&mut self, groups: &[GroupId], wanted: usize) -> Passed {
-        self.watch_for(&Goal::Healthy(groups, wanted)).await.0
+        self.watch_for(&Goal::Healthy(groups, wanted)).await
     }
 
-    /// For a goal that takes no write. Also returns the instances as the last look read them.
-    async fn watch_for(&mut self, goal: &Goal<'_>) -> (Passed, BTreeMap<InstanceId, Rc<Candidate>>) {
+    /// For a goal that takes no write.
+    async fn watch_for(&mut self, goal: &Goal<'_>) -> Passed {
+        self.begin_goal();
         loop {
-            let sighting = self.look(goal).await;
-            if let Some(end) = self.end_or_pause(&sighting, Ok(false)).await {
-                return (self.conclude(sighting.judgement, end), sighting.instances);
+            let verdict = self.look(goal).await;
+            if let Some(end) = self.end_or_pause(&verdict, Ok(false)).await {
+                return self.conclude(verdict, end);
             }
         }
     }
 
+    fn now(&self) -> SystemTime {
+        self.reconciler.cloud.now()
+    }
+
+    /// Nothing goes on past this, not even the taking back of a tag.
+    fn last_moment(&self) -> Instant {
+        self.deadline.min(self.polling.give_up + TIME_TO_FINISH)
+    }
+
+    fn look_deadline(&self) -> Instant {
+        self.last_moment() - self.reserve / 2
+    }
+
+    /// Each goal gets one look at least, even after the time-out.
     fn begin_goal(&mut self) {
-        self.watch.begin_goal();
+        self.watch.memory.begin_goal();
         self.polling.hurry();
+        self.polling.give_up = self.polling.give_up.max(Instant::now());
     }
 
-    async fn look(&mut self, goal: &Goal<'_>) -> Sighting {
-        self.reconciler.inspect(self.look_deadline, async |reads| self.watch.look(reads, goal).await).await
-    }
-
-    async fn foresee(&mut self, goal: &Goal<'_>) -> Judgement {
-        let look = async |reads: &Inspector<C>| Box::pin(self.watch.preview(reads, goal)).await;
-        self.reconciler.inspect(self.look_deadline, look).await
+    async fn look(&mut self, goal: &Goal<'_>) -> Verdict {
+        self.watch.look(goal, self.look_deadline()).await
     }
 
     /// Reports what the goal would take, and why it would be refused. Only a failed read is an error.
     async fn preview(&mut self, goal: &Goal<'_>) -> Result<(), GateError> {
-        let judgement = self.foresee(goal).await;
+        let verdict = self.watch.preview(goal, self.look_deadline()).await;
         self.report.dry_run = true;
-        if let Some(fault) = judgement.fault() {
+        if let Some(fault) = verdict.fault() {
             return Err(self.failed(fault.clone()).into());
         }
-        self.report.changes.extend(judgement.foreseen);
-        self.report.problems.extend(judgement.problems);
-        if let Answer::Refuse(refusal) = judgement.answer {
-            self.report.problems.insert(refusal.as_problem());
-        }
+        self.report.problems.extend(verdict.refusal().map(Refusal::as_problem));
+        self.report.changes.extend(verdict.foreseen);
+        self.report.problems.extend(verdict.problems);
         Ok(())
     }
 
     /// Tells whether anything new was written.
-    async fn apply(&mut self, changes: &[Change], sighting: &Sighting) -> Result<bool, Fault> {
-        if changes.is_empty() {
-            return Ok(false);
-        }
+    async fn apply(&mut self, changes: &BTreeSet<Change>) -> CallResult<bool> {
         let Report { changes, problems, mut failures, .. } =
-            Box::pin(self.reconciler.apply(changes, sighting, self.look_deadline)).await;
+            Box::pin(self.reconciler.apply(changes, self.look_deadline())).await;
         let is_new = !changes.is_subset(&self.report.changes);
         self.report.changes.extend(changes);
-        self.watch.note_refusals(problems);
+        self.watch.memory.note_refusals(problems);
         failures.sort_by_key(|failure| failure.fault.is_worth_waiting_out());
         failures.into_iter().next().map_or(Ok(is_new), |failure| Err(failure.fault))
     }
 
     /// Ends the wait if the answer is final or time is up, and otherwise pauses. `wrote` is how this round's writes went.
-    async fn end_or_pause(
-        &mut self,
-        sighting: &Sighting,
-        wrote: Result<bool, Fault>,
-    ) -> Option<Result<Vec<Proof>, Stop>> {
-        match (&sighting.judgement.answer, wrote) {
-            (Answer::Refuse(Refusal::Failed(fault)), _) => Some(Err(self.failed(fault.clone()))),
-            (Answer::Refuse(refusal), _) => Some(Err(Stop::Refused(Box::new(refusal.clone())))),
+    async fn end_or_pause(&mut self, verdict: &Verdict, wrote: CallResult<bool>) -> Option<Result<(), Stop>> {
+        match (&verdict.answer, wrote) {
+            (Answer::Refuse(_), _) if let Some(fault) = verdict.fault() => Some(Err(self.failed(fault.clone()))),
+            (Answer::Refuse(refusal), _) => Some(Err(Stop::Refused(refusal.clone()))),
             (_, Err(fault)) if !fault.is_worth_waiting_out() => Some(Err(self.failed(fault))),
-            (Answer::Done(proof), Ok(_)) => Some(Ok(proof.clone())),
-            (_, wrote) => self.polling.pause(sighting, wrote, self.reconciler.random_share()).await.err().map(Err),
+            (Answer::Done, Ok(_)) => Some(Ok(())),
+            (_, wrote) => {
+                let paused = self.polling.pause(verdict, self.watch.groups_read, wrote, self.reconciler.random_share());
+                paused.await.err().map(Err)
+            }
         }
     }
 
@@ -141,9 +152,9 @@ impl<'a, C: Operator> Gate<'a, C> {
         Stop::Failed(fault)
     }
 
-    fn conclude(&mut self, last: Judgement, end: Result<Vec<Proof>, Stop>) -> Passed {
+    fn conclude(&mut self, last: Verdict, end: Result<(), Stop>) -> Passed {
         last.problems.difference(&self.report.problems).for_each(log_problem);
         self.report.problems.extend(last.problems);
-        Ok(end?)
+        Ok(end.map(|()| last.proofs)?)
     }
 }

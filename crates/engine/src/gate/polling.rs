@@ -1,13 +1,13 @@
 //! The pauses between looks, and when to stop looking.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Stop;
-use crate::reconcile::Sighting;
-use targetsync_core::judge::Wait;
+use targetsync_core::judge::{Missing, Verdict, Wait};
 use targetsync_core::model::{Fault, FaultKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -22,7 +22,7 @@ pub type Interrupt = watch::Receiver<bool>;
 
 pub struct Polling<'a> {
     pub timeout: Duration,
-    give_up: Instant,
+    pub give_up: Instant,
     next_pause: Duration,
     /// The answer may change at this time, so no pause goes past it.
     wake_at: Option<Instant>,
@@ -55,29 +55,37 @@ impl<'a> Polling<'a> {
         self.next_pause = FIRST_PAUSE;
     }
 
-    /// Returns the middle of the time that is left, and makes sure of a look then.
-    pub fn wake_halfway(&mut self) -> Instant {
-        *self.wake_at.insert(Instant::now() + self.give_up.duration_since(Instant::now()) / 2)
+    /// Returns half of the time that is left, and makes sure of a look after it.
+    pub fn wake_halfway(&mut self) -> Duration {
+        let half = self.give_up.duration_since(Instant::now()) / 2;
+        self.wake_at = Some(Instant::now() + half);
+        half
     }
 
     /// Waits for the next look, or fails with what is still lacking. `chance` is a random share.
-    pub async fn pause(&mut self, sighting: &Sighting, wrote: Result<bool, Fault>, chance: f64) -> Result<(), Stop> {
-        let (waits, now) = (sighting.judgement.waits(), Instant::now());
-        let lacking = self.lacking(waits, wrote.as_ref().err());
+    pub async fn pause(
+        &mut self,
+        verdict: &Verdict,
+        groups_read: usize,
+        wrote: Result<bool, Fault>,
+        chance: f64,
+    ) -> Result<(), Stop> {
+        let (waits, now) = (Vec::from_iter(verdict.waits()), Instant::now());
+        let lacking = self.lacking(&waits, wrote.as_ref().err());
         if now >= self.give_up {
             return Err(Stop::TimedOut { after: Duration::from_secs(self.timeout.as_secs()), lacking });
         }
         if wrote != Ok(true) {
             (self.progress)(&lacking);
         }
-        let mut faults = waits.iter().filter_map(Wait::fault).chain(wrote.as_ref().err());
+        let mut faults = verdict.waits().filter_map(Wait::fault).chain(wrote.as_ref().err());
         let is_throttled = faults.any(|fault| fault.kind == FaultKind::Throttled);
-        let longest = USUAL_PAUSE * sighting.groups_read.div_ceil(GROUPS_FOR_A_PAUSE).max(1) as u32;
+        let longest = USUAL_PAUSE * groups_read.div_ceil(GROUPS_FOR_A_PAUSE).max(1) as u32;
         let pause = if is_throttled { self.next_pause * 2 } else { self.next_pause.min(longest) }.min(LONGEST_PAUSE);
         self.next_pause = pause * 2;
 
         // Gates that wait for the same thing fall out of step with each other.
-        let is_contended = is_throttled || waits.iter().any(Wait::is_a_hold);
+        let is_contended = is_throttled || verdict.waits().any(Wait::is_a_hold);
         let wake = now + if is_contended { pause.mul_f64(0.75 + chance / 2.0) } else { pause };
         self.sleep(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await
     }
@@ -93,10 +101,14 @@ impl<'a> Polling<'a> {
     }
 
     /// A look that fails does not hide what the one before it was waiting for.
-    fn lacking(&mut self, waits: &[Wait], failed_write: Option<&Fault>) -> String {
-        let failed_reads = in_words(waits.iter().filter(|wait| wait.fault().is_some()));
+    fn lacking(&mut self, waits: &[&Wait], failed_write: Option<&Fault>) -> String {
+        // One fault can keep hundreds of groups from being read.
+        let mut faults = BTreeSet::new();
+        let failed_reads = in_words(waits.iter().filter(|wait| wait.fault().is_some_and(|fault| faults.insert(fault))));
         let slow = in_words(waits.iter().filter(|wait| wait.takes_time() && wait.fault().is_none()));
-        let to_do = in_words(waits.iter().filter(|wait| !wait.takes_time() && !matches!(wait, Wait::NotRead(_))));
+        let to_do = in_words(
+            waits.iter().filter(|wait| !wait.takes_time() && !matches!(wait, Wait::Missing(Missing::NotRead(..)))),
+        );
         let seen = if slow.is_empty() { to_do } else { slow };
         if !seen.is_empty() || failed_reads.is_empty() {
             self.last_seen = seen;
@@ -106,6 +118,6 @@ impl<'a> Polling<'a> {
     }
 }
 
-fn in_words<'w>(waits: impl Iterator<Item = &'w Wait>) -> Vec<String> {
+fn in_words<'w>(waits: impl Iterator<Item = &'w &'w Wait>) -> Vec<String> {
     waits.map(ToString::to_string).collect()
 }

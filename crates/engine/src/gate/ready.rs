@@ -7,8 +7,7 @@ use tokio::time::Instant;
 
 use super::{Gate, GateError, Passed};
 use crate::cloud::Operator;
-use crate::reconcile::Sighting;
-use targetsync_core::judge::{self, AfterWork, Census, Goal, ReadyTerms, Until};
+use targetsync_core::judge::{AfterWork, Census, Goal, ReadyTerms, Until, Verdict};
 use targetsync_core::model::{CallResult, InstanceId, Selector};
 
 /// EC2's reads show a start well within this time.
@@ -36,19 +35,17 @@ impl<C: Operator> Gate<'_, C> {
         self.begin_goal();
         let (mut back, mut has_tidied) = (BTreeSet::new(), false);
         loop {
-            let sighting = self.look(&Goal::Ready(ids, self.ready_terms(request, &back))).await;
-            back.extend(ids.iter().filter(|id| sighting.judgement.shows_back(id)).cloned());
+            let verdict = self.look(&Goal::Ready(ids, self.ready_terms(request, &back))).await;
+            back.extend(ids.iter().filter(|id| verdict.shows_back(id)).cloned());
             // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
-            let (judgement, is_done) =
-                (&sighting.judgement, matches!(sighting.judgement.answer, judge::Answer::Done(_)));
-            let is_tidy = judgement.due.is_empty() && judgement.releases.is_empty();
-            let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&sighting).await };
+            let (is_done, is_tidy) = (verdict.is_done(), verdict.due.is_empty() && verdict.releases.is_empty());
+            let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&verdict).await };
             if is_done && !is_tidy && !has_tidied && wrote.is_ok() {
                 has_tidied = true;
                 continue;
             }
-            if let Some(end) = self.end_or_pause(&sighting, wrote).await {
-                return self.conclude(sighting.judgement, end);
+            if let Some(end) = self.end_or_pause(&verdict, wrote).await {
+                return self.conclude(verdict, end);
             }
         }
     }
@@ -64,9 +61,8 @@ impl<C: Operator> Gate<'_, C> {
         ReadyTerms { until, ends_any_drain, allows_no_group, groups, after_work, timeout: self.polling.timeout, back }
     }
 
-    async fn put_back(&mut self, sighting: &Sighting) -> CallResult<bool> {
-        let judgement = &sighting.judgement;
-        self.release(&judgement.releases).await?;
-        Ok(self.apply(&judgement.due, sighting).await? || !judgement.releases.is_empty())
+    async fn put_back(&mut self, verdict: &Verdict) -> CallResult<bool> {
+        self.write_tags(&verdict.releases, self.look_deadline()).await?;
+        Ok(self.apply(&verdict.due).await? || !verdict.releases.is_empty())
     }
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Gate;
-use super::drain::TIME_FOR_THE_WORK;
-use crate::cloud::{Operator, TagWrite};
-use targetsync_core::model::{CallResult, Drain, Fault, InstanceId, State};
+use crate::cloud::Operator;
+use targetsync_core::judge::TIME_FOR_THE_WORK;
+use targetsync_core::model::{CallResult, Drain, Fault, InstanceId, State, TagWrite};
 
 const BETWEEN_CHECKS: Duration = Duration::from_secs(60);
 /// A drain is renewed once less than this is left, so that ten checks can fail before it runs out.
@@ -51,7 +51,8 @@ impl<C: Operator> Gate<'_, C> {
 
     /// Returns when the first of the drains ends. `drained` has those that have had one, so a deleted tag is set again.
     async fn renew(&self, ids: &[InstanceId], drained: &mut BTreeSet<InstanceId>) -> CallResult<Option<SystemTime>> {
-        let read = self.reconciler.inspect(self.look_deadline, async |reads| reads.candidates(ids).await).await?;
+        let deadline = Instant::now() + BETWEEN_CHECKS;
+        let read = self.reconciler.inspect(deadline, async |reads| reads.candidates(ids).await).await?;
         let now = self.reconciler.cloud.now();
         let (mut due, mut ends) = (Vec::new(), Vec::new());
         for candidate in read.iter().filter(|each| each.instance.state < State::ShuttingDown) {
@@ -64,7 +65,8 @@ impl<C: Operator> Gate<'_, C> {
             }
         }
         let end = now + TIME_FOR_THE_WORK;
-        self.write_tag(&due, TagWrite::Set(&Drain::Until(end).to_string())).await?;
+        self.write_tags(&due.iter().map(|id| (id.clone(), TagWrite::set(Drain::Until(end)))).collect(), deadline)
+            .await?;
         Ok(ends.into_iter().chain(due.first().map(|_| end)).min())
     }
 }

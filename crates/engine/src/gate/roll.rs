@@ -7,20 +7,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::drain::TIME_FOR_THE_WORK;
 use super::renewal::Lapse;
-use super::{DrainRequest, Gate, GateError, Interrupt, Lasts, ReadyRequest, Stop, WRITES_WITHIN};
+use super::{Gate, GateError, Interrupt, ReadyRequest, Stop, time_for_writes};
 use crate::cloud::Operator;
 use crate::reconcile::Reconciler;
-use targetsync_core::judge::{Answer, Census, DrainKind, DrainTerms, Goal, Until};
-use targetsync_core::model::{DRAIN_KEY, Drain, InstanceId};
+use targetsync_core::judge::{Answer, Census, DrainRequest, DrainState, Goal, Until};
+use targetsync_core::model::{DRAIN_KEY, InstanceId};
 use targetsync_core::plan::{Candidate, Problem};
 
 /// Work on one batch can take any time, so its gate has no deadline to speak of.
 const NO_DEADLINE: Duration = super::LONGEST_DRAIN;
-/// The instances are stopped or ended next, so every group of ours is searched, however many there are.
-const DRAIN: DrainRequest =
-    DrainRequest { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_all: true };
 const READY: ReadyRequest = ReadyRequest { allows_no_group: true, ..ReadyRequest::GATE };
 
 /// Whoever makes the change.
@@ -99,22 +95,23 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
 
     /// Fails if the gate would refuse to drain one of the instances, or to call it ready. It writes nothing.
     pub async fn rehearse(&mut self, candidates: &[Rc<Candidate>]) -> Result<(), GateError> {
-        let mut gate = Gate::new(self.reconciler, Some(self.timeout), Instant::now() + NO_DEADLINE, &|_| ());
+        let gate = Gate::new(self.reconciler, Some(self.timeout), Instant::now() + NO_DEADLINE, &|_| ());
         let batch = Batch { members: candidates.to_vec(), census: Census::default() };
         let (all, returning) = (batch.those(|_| true), batch.those(Candidate::returns_after_work));
-        let (claimed, back) = (&BTreeMap::new(), &BTreeSet::new());
-        let tag = Drain::Until(self.reconciler.cloud.now() + TIME_FOR_THE_WORK);
-        let terms = DrainTerms { kind: DrainKind::Plain, until: Until::Settled, tag, claimed, searches_all: true };
-        for goal in [Goal::Drained(&all, terms), Goal::Ready(&returning, gate.ready_terms(READY, back))] {
-            let judgement = gate.foresee(&goal).await;
-            if let Some(fault) = judgement.fault() {
+        let drain = DrainState::for_a_preview(DrainRequest { searches_other_groups: true, ..DrainRequest::PLAIN });
+        let back = &BTreeSet::new();
+        for goal in
+            [Goal::Drained(&all, drain.terms(gate.now())), Goal::Ready(&returning, gate.ready_terms(READY, back))]
+        {
+            let verdict = gate.watch.preview(&goal, gate.deadline).await;
+            if let Some(fault) = verdict.fault() {
                 return Err(Stop::Failed(fault.clone()).into());
             }
-            if let Answer::Refuse(refusal) = judgement.answer {
-                return Err(Stop::Refused(Box::new(refusal)).into());
+            if let Answer::Refuse(refusal) = verdict.answer {
+                return Err(Stop::Refused(refusal).into());
             }
             // No floor spares a whole fleet at once.
-            self.problems.extend(judgement.problems.into_iter().filter(|problem| !problem.kind.is_hold()));
+            self.problems.extend(verdict.problems.into_iter().filter(|problem| !problem.kind.is_hold()));
         }
         Ok(())
     }
@@ -148,10 +145,10 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
 
     async fn take_census(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<Batch, GateError> {
         self.begin_wait(gate);
-        let (proof, seen) = gate.watch_for(&Goal::Counted(ids)).await;
-        let mut batch = Batch { members: Vec::new(), census: Census::from(&proof?[..]) };
+        let proofs = gate.watch_for(&Goal::Counted(ids)).await?;
+        let mut batch = Batch { members: Vec::new(), census: Census::from(&proofs[..]) };
         for id in ids {
-            match seen.get(id).filter(|candidate| !candidate.is_ending()) {
+            match gate.watch.instances.get(id).filter(|candidate| !candidate.is_ending()) {
                 Some(candidate) => batch.members.push(candidate.clone()),
                 None => self.record(slice::from_ref(id), &Outcome::Gone),
             }
@@ -162,7 +159,7 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
     /// After a time-out the drain goes on, so that a second roll finds it further along.
     async fn drain(&mut self, gate: &mut Gate<'_, C>, batch: &Batch) -> Result<(), GateError> {
         self.begin_wait(gate);
-        let drained = gate.drain(&batch.those(|_| true), DRAIN).await;
+        let drained = gate.drain(&batch.those(|_| true), DrainRequest::PLAIN).await;
         match drained.and_then(|_| self.stop_if_interrupted()) {
             Err(GateError { stop: Stop::Interrupted, .. }) => {
                 self.put_back(gate, &batch.those(Candidate::is_drained_only_by_a_roll), READY).await?;
@@ -253,8 +250,8 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
         _ = self.put_back(gate, &those(|outcome| *outcome == Outcome::Unconfirmed), request).await;
         let failed = those(|outcome| matches!(outcome, Outcome::Failed(_)));
         if !failed.is_empty() {
-            gate.polling.begin_again(WRITES_WITHIN.min(self.timeout), None);
-            _ = gate.drain(&failed, DrainRequest { until: Until::Written, ..DRAIN }).await;
+            gate.polling.begin_again(time_for_writes(self.reconciler).min(self.timeout), None);
+            _ = gate.drain(&failed, DrainRequest { until: Until::Written, ..DrainRequest::PLAIN }).await;
         }
     }
 
@@ -266,7 +263,7 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
         request: ReadyRequest<'_>,
     ) -> Result<(), GateError> {
         if !ids.is_empty() {
-            gate.polling.begin_again(WRITES_WITHIN, None);
+            gate.polling.begin_again(time_for_writes(self.reconciler), None);
             gate.ready(ids, ReadyRequest { until: Until::Written, ..request }).await?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::backoff::{Backoff, LAST_CALL};
 use super::pace::Pace;
 use crate::cloud::{Cloud, Page};
-use targetsync_core::model::{Account, CallResult, Fault, FaultKind};
+use targetsync_core::model::{Account, CallResult, Fault, FaultKind, GroupId};
 
 /// Leaves time for a second try after a connection that hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -98,6 +98,10 @@ impl<'a, C: Cloud> Caller<'a, C> {
     /// An account that is no lender is our own.
     pub fn in_account(self, account: Option<&str>) -> Self {
         Self { elb: account.and_then(|account| self.traffic.lenders.get(account)).unwrap_or(&self.traffic.own), ..self }
+    }
+
+    pub fn about(self, group: &GroupId) -> Self {
+        self.in_account(group.account())
     }
 
     pub fn paced(self) -> Self {

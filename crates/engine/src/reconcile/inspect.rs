@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures_util::future::try_join;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use targetsync_core::model::{CallResult, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId};
+use targetsync_core::plan::{Candidate, Decision, GroupRead, Need, ProblemKind, Spread, below_floor, decide, spread};
 
 use super::caller::Api;
-use super::read::{Fleet, Reader};
+use super::read::Reader;
 use crate::cloud::{Cloud, Instances};
-use targetsync_core::model::{CallResult, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId, Registration};
-use targetsync_core::plan::{Candidate, Decision, ProblemKind, Snapshot, Spread, below_floor, decide, spread};
-
-pub(super) const GROUPS_AT_ONCE: usize = 8;
 
 /// Reads at a sweep's pace. It lists the groups and the fleet once, and reads everything else each time.
 pub struct Inspector<'a, C> {
@@ -21,22 +18,12 @@ pub struct Inspector<'a, C> {
 
 /// One group as a sweep would judge it now.
 pub struct View {
-    pub group: Group,
-    pub targets: Vec<Registration>,
-    pub candidates: Vec<Rc<Candidate>>,
+    pub read: GroupRead,
     /// Empty if the group must not be written.
     pub decisions: Vec<Decision>,
     /// Says that it is below its floor.
     pub shortfall: Option<ProblemKind>,
     pub spread: Spread,
-}
-
-impl View {
-    /// Lends it to the planner, as it was judged.
-    pub fn ask<T>(&self, directory: &Directory, question: impl FnOnce(Snapshot) -> T) -> T {
-        let candidates = &Vec::from_iter(self.candidates.iter().map(Rc::as_ref));
-        question(Snapshot { directory, group: &self.group, is_retagged: false, targets: &self.targets, candidates })
-    }
 }
 
 impl<C: Cloud> Inspector<'_, C> {
@@ -46,17 +33,16 @@ impl<C: Cloud> Inspector<'_, C> {
         Ok(self.reader.groups().directory())
     }
 
-    /// Every group, with its tags. It tells which lenders could not be read.
+    /// Every group, with its tags. It tells which other accounts could not be read.
     pub async fn directory(&self) -> CallResult<Rc<Directory>> {
         let (groups, since) = (self.reader.groups(), self.reader.this_run());
-        let own = async {
-            groups.list(since).await?;
-            for id in groups.scan(since, |_| false).await?.keys() {
-                groups.tags(id).await?;
-            }
+        let own =
+            async { groups.try_again(groups.read_own(since).await?).await.into_values().next().map_or(Ok(()), Err) };
+        let others = async {
+            groups.read_lenders(groups.accounts().flatten(), since).await;
             Ok(())
         };
-        try_join(own, async { Ok(groups.read_lenders(groups.lenders(), since).await) }).await?;
+        try_join(own, others).await?;
         Ok(groups.directory())
     }
 
@@ -69,11 +55,10 @@ impl<C: Cloud> Inspector<'_, C> {
         self.reader.instances().for_proof().candidates(ids).await
     }
 
-    /// Each instance's own drain tag, if it has one.
-    pub async fn drain_tags(&self, ids: &[InstanceId]) -> CallResult<Vec<Option<String>>> {
-        let ids = Vec::from_iter(ids.iter().map(ToString::to_string));
-        let mut found = self.reader.instances().tags(&ids).await?;
-        Ok(ids.iter().map(|id| found.remove(id)?.remove(DRAIN_KEY)).collect())
+    /// The instances' own drain tags, for those that have one.
+    pub async fn drain_tags(&self, ids: &[InstanceId]) -> CallResult<BTreeMap<InstanceId, String>> {
+        let mut found = self.reader.instances().tags(&Vec::from_iter(ids.iter().map(ToString::to_string))).await?;
+        Ok(ids.iter().filter_map(|id| Some((id.clone(), found.remove(&id.to_string())?.remove(DRAIN_KEY)?))).collect())
     }
 
     pub async fn search(&self, which: Instances<'_>) -> CallResult<Vec<Instance>> {
@@ -87,35 +72,29 @@ impl<C: Cloud> Inspector<'_, C> {
             .collect())
     }
 
-    pub async fn targets(&self, groups: &[&Group]) -> CallResult<Vec<Vec<Registration>>> {
-        let reads = groups.iter().map(|group| async { self.reader.groups().targets(&group.id).await });
-        stream::iter(reads).buffered(GROUPS_AT_ONCE).try_collect().await
-    }
-
-    /// The instances that may be behind any of these targets, tagged or not.
-    pub async fn behind(&self, lists: &[Vec<Registration>]) -> CallResult<Vec<Rc<Candidate>>> {
-        self.reader.instances().behind(&lists.concat()).await
+    /// Meets the needs in their order, for each of the groups.
+    pub async fn read(&self, groups: &[&Group], needs: &[Need]) -> CallResult<Vec<GroupRead>> {
+        let mut reads = Vec::from_iter(groups.iter().map(|&group| GroupRead::new(group.clone())));
+        for need in needs {
+            self.reader.read(need, &mut reads).await.into_values().next().map_or(Ok(()), Err)?;
+        }
+        Ok(reads)
     }
 
     /// The groups, each with the instances of its targets and those that name it: among `these`, or else all.
     pub async fn views(&self, groups: &[&Group], these: Option<&[Rc<Candidate>]>) -> CallResult<Vec<View>> {
-        let lists = self.targets(groups).await?;
-        let naming = match these {
-            Some(candidates) => candidates,
-            None => self.fleet().await?,
-        };
-        let all = naming.iter().cloned().chain(self.behind(&lists).await?);
-        let distinct: BTreeMap<InstanceId, _> = all.map(|candidate| (candidate.id().clone(), candidate)).collect();
-        let (fleet, directory) = (Fleet::new(distinct.into_values().collect()), self.reader.groups().directory());
-        let view = |(&group, targets): (&&Group, Vec<Registration>)| {
-            let candidates = fleet.around(group, directory.policy(&group.id), &targets);
-            let (decisions, shortfall, zones) = Default::default();
-            let read = View { group: group.clone(), targets, candidates, decisions, shortfall, spread: zones };
+        let needs = Vec::from_iter(
+            [Need::Targets, Need::Members].into_iter().chain(these.is_none().then_some(Need::Newcomers)),
+        );
+        let (reads, directory) = (self.read(groups, &needs).await?, self.reader.groups().directory());
+        let view = |mut read: GroupRead| {
+            read.add_new(these.into_iter().flatten().cloned());
+            read.candidates.sort_by(|a, b| a.id().cmp(b.id()));
             let (decisions, shortfall, spread) =
                 read.ask(&directory, |each| (decide(each), below_floor(each), spread(each)));
-            View { decisions, shortfall, spread, ..read }
+            View { read, decisions, shortfall, spread }
         };
-        Ok(groups.iter().zip(lists).map(view).collect())
+        Ok(reads.into_iter().map(view).collect())
     }
 
     /// Makes a call of the caller's own that is not to ELB, with the usual retries.
@@ -129,6 +108,6 @@ impl<C: Cloud> Inspector<'_, C> {
         group: &GroupId,
         call: impl Fn() -> F,
     ) -> CallResult<T> {
-        self.reader.caller.in_account(group.account()).call(Api::ElbRead, call).await
+        self.reader.caller.about(group).call(Api::ElbRead, call).await
     }
 }

@@ -21,8 +21,13 @@ mod find;
 mod watch;
 mod write;
 
-use futures_util::future::join3;
-use tokio::time::Instant;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::{join_all, join3};
+use targetsync_core::judge::Memory;
+use tokio::time::{Instant, sleep};
 
 use self::caller::{Caller, Traffic};
 pub use self::entries::{ChangeEntry, ProblemEntry, log_problem};
@@ -33,15 +38,16 @@ pub use self::report::{Cause, Failure, Report};
 use self::task::{Task, TaskResult};
 use self::trigger::Scope;
 pub use self::trigger::{Focus, Trigger};
-pub use self::watch::{Sighting, Watch};
+pub use self::watch::Watch;
 use self::write::{RefusedTargets, Writer};
 use crate::cloud::Cloud;
 use crate::settings::Settings;
-use targetsync_core::model::{Fault, FaultKind};
+use targetsync_core::model::{CallResult, Fault, FaultKind};
 use targetsync_core::plan::Change;
 
 /// A group needs eight rounds at most, unless its instances change again each time that they are read.
 const MOST_ROUNDS: usize = 12;
+const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 
 /// Lives as long as the process. What it remembers saves calls and shares out time; losing it changes no decision.
 pub struct Reconciler<C> {
@@ -51,14 +57,15 @@ pub struct Reconciler<C> {
     cache: GroupCache,
     cursor: find::Cursor,
     refused_lately: RefusedTargets,
+    unfinished_search: RefCell<Memory>,
 }
 
 impl<C: Cloud> Reconciler<C> {
     pub fn new(cloud: C, settings: Settings, random: fastrand::Rng) -> Self {
-        let (cursor, refused_lately) = Default::default();
+        let (cursor, refused_lately, unfinished_search) = Default::default();
         let (traffic, cache) =
             (Traffic::new(settings.lenders.keys(), random), GroupCache::new(cloud.region(), &settings));
-        Self { cloud, settings, traffic, cache, cursor, refused_lately }
+        Self { cloud, settings, traffic, cache, cursor, refused_lately, unfinished_search }
     }
 
     pub async fn run(&self, triggers: &[Trigger], deadline: Instant) -> Report {
@@ -79,7 +86,7 @@ impl<C: Cloud> Reconciler<C> {
 
     /// Finds the groups that the triggers concern, reconciles them side by side, and returns by the deadline.
     async fn reconcile(&self, scope: Scope<'_>, deadline: Instant) -> Report {
-        let shared = Shared::new(&scope, &self.cache);
+        let shared = Shared::new(&scope, &self.cache, &self.unfinished_search);
         let reader = Reader { caller: Caller::new(&self.cloud, &self.traffic, deadline), shared: &shared };
         let journal = Journal::new(&scope);
         let reconcile = async |task| Box::pin(self.reconcile_group(task, &journal)).await;
@@ -92,20 +99,31 @@ impl<C: Cloud> Reconciler<C> {
         journal.finish()
     }
 
-    /// Writes the changes that a look has found due, as far as the planner still allows them.
-    pub async fn apply(&self, changes: &[Change], sighting: &Sighting, deadline: Instant) -> Report {
+    /// Writes the changes that the judge has found due.
+    pub async fn apply(&self, changes: &BTreeSet<Change>, deadline: Instant) -> Report {
         let scope = Scope::of(&[], &self.settings, self.cloud.now());
-        let shared = Shared::new(&scope, &self.cache);
-        let reader = Reader { caller: Caller::new(&self.cloud, &self.traffic, deadline).paced(), shared: &shared };
-        let journal = Journal::new(&scope);
-        let reconcile = async |task| Box::pin(self.reconcile_group(task, &journal)).await;
-        find::due_changes(changes, &sighting.instances, reader, &journal, &reconcile).await;
+        let (caller, journal) = (Caller::new(&self.cloud, &self.traffic, deadline).paced(), Journal::new(&scope));
+        let mut changes = Vec::from_iter(changes.iter().cloned());
+        changes.sort_by(|a, b| (&a.group, &a.reason).cmp(&(&b.group, &b.reason)));
+        join_all(changes.chunk_by(|a, b| a.group == b.group).map(async |changes| {
+            let group = &changes[0].group;
+            let mut writer = Writer::new(caller, group, scope.is_dry(), &journal, &self.refused_lately);
+            writer.apply(changes.to_vec()).await;
+            // The next look finds that a group has been deleted.
+            for (fault, _) in
+                writer.finish().await.faults.into_iter().filter(|(fault, _)| fault.kind != FaultKind::GroupGone)
+            {
+                journal.failure(Some(group), fault, [Cause::Request]);
+            }
+        }))
+        .await;
         journal.finish()
     }
 
     /// Plans, applies and reads what the planner needs next, until there is nothing more to do.
     async fn reconcile_group<'a>(&'a self, mut task: Task<'a, C>, journal: &'a Journal<'a>) -> TaskResult {
-        let mut writer = Writer::new(&task, journal, &self.refused_lately);
+        let mut writer =
+            Writer::new(task.reader.caller, &task.read.group.id, task.dry_run, journal, &self.refused_lately);
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
             journal.plan(&plan);
@@ -113,8 +131,7 @@ impl<C: Cloud> Reconciler<C> {
             if plan.needs.is_empty() && !wrote {
                 break;
             }
-            let read =
-                if round < MOST_ROUNDS { task.read(plan.needs, writer.has_written()).await } else { Err(unsettled()) };
+            let read = if round < MOST_ROUNDS { task.read(plan.needs).await } else { Err(unsettled()) };
             if let Err(fault) = read {
                 writer.fail(fault, plan.undecided);
                 break;
@@ -123,9 +140,9 @@ impl<C: Cloud> Reconciler<C> {
         task.conclude(writer.finish().await)
     }
 
-    /// Starts a request that waits. Nothing that was read before now will count for it.
-    pub fn watch(&self) -> Watch {
-        Watch::new(self.cache.henceforth(), self.cloud.now())
+    /// How many groups are known, from whatever has been read so far.
+    pub fn groups_known(&self) -> usize {
+        self.cache.directory().groups().count()
     }
 
     pub fn random_share(&self) -> f64 {
@@ -135,9 +152,25 @@ impl<C: Cloud> Reconciler<C> {
     /// Lends out the same reads, for a look that writes no target.
     pub async fn inspect<T>(&self, deadline: Instant, look: impl AsyncFnOnce(&Inspector<C>) -> T) -> T {
         let scope = Scope::of(&[], &self.settings, self.cloud.now());
-        let shared = Shared::new(&scope, &self.cache);
+        let shared = Shared::new(&scope, &self.cache, &self.unfinished_search);
         let caller = Caller::new(&self.cloud, &self.traffic, deadline).paced();
         look(&Inspector { reader: Reader { caller, shared: &shared } }).await
+    }
+
+    /// For calls whose loss would leave someone waiting, or a tag behind. Tries them until the deadline.
+    pub async fn persist<T>(
+        &self,
+        deadline: Instant,
+        mut calls: impl AsyncFnMut(&Inspector<C>) -> CallResult<T>,
+    ) -> CallResult<T> {
+        loop {
+            match self.inspect(deadline, &mut calls).await {
+                Err(fault) if fault.may_pass() && Instant::now() + BETWEEN_TRIES < deadline => {
+                    sleep(BETWEEN_TRIES).await
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }
 

@@ -1,135 +1,98 @@
-//! The looks of one request that waits. It remembers enough to keep the later ones cheap.
+//! The looks of one request that waits.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use super::inspect::Inspector;
+use targetsync_core::judge::{Goal, Look, Memory, Missing, Verdict, Wait};
+use targetsync_core::model::{CallResult, InstanceId};
+use targetsync_core::plan::Candidate;
+use tokio::time::Instant;
+
 use super::looker::Looker;
-use super::read::{Reader, Since};
+use super::read::Since;
+use super::{Inspector, Reconciler};
 use crate::cloud::Cloud;
-use targetsync_core::judge::{Answer, Goal, Judgement, Look, Streaks, Wait};
-use targetsync_core::model::{GroupId, InstanceId};
-use targetsync_core::plan::{Candidate, Problem, ProblemKind};
 
-/// After a longer wait, the groups are listed again before the answer is *done*.
-const GROUPS_LAST: Duration = Duration::from_secs(60);
-
-pub struct Watch {
+/// Nothing that was read before it was made counts for it.
+pub struct Watch<'a, C> {
+    reconciler: &'a Reconciler<C>,
     groups_since: Since,
-    groups_read: SystemTime,
-    has_looked: bool,
-    cleared: BTreeSet<(GroupId, InstanceId)>,
-    /// What each instance had at the last look.
-    addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
-    refused: BTreeSet<Problem>,
-    streaks: Streaks,
-    /// The groups that held a drain at the last look.
-    holding: BTreeSet<GroupId>,
-    /// The groups that had nothing to wait for when they were last read.
-    quiet: BTreeSet<GroupId>,
-}
-
-/// What one look saw, and the judge's word on it.
-pub struct Sighting {
-    pub judgement: Judgement,
+    groups_listed: SystemTime,
+    pub memory: Memory,
+    /// As the last look read them.
     pub instances: BTreeMap<InstanceId, Rc<Candidate>>,
+    /// By the last look.
     pub groups_read: usize,
 }
 
-impl Watch {
-    pub(super) fn new(groups_since: Since, now: SystemTime) -> Self {
-        let (cleared, addresses, refused, streaks, holding, quiet) = Default::default();
-        Self { groups_since, groups_read: now, has_looked: false, cleared, addresses, refused, streaks, holding, quiet }
-    }
-
-    /// What was waited for before says nothing about the next goal.
-    pub fn begin_goal(&mut self) {
-        (self.holding, self.quiet) = Default::default();
-    }
-
-    pub fn note_refusals(&mut self, problems: impl IntoIterator<Item = Problem>) {
-        let is_elbs = |each: &Problem| matches!(each.kind, ProblemKind::TargetRefused(_) | ProblemKind::GroupFull(_));
-        self.refused.extend(problems.into_iter().filter(is_elbs));
+impl<'a, C: Cloud> Watch<'a, C> {
+    pub fn new(reconciler: &'a Reconciler<C>) -> Self {
+        let (groups_since, groups_listed) = (reconciler.cache.henceforth(), reconciler.cloud.now());
+        let (memory, instances, groups_read) = Default::default();
+        Self { reconciler, groups_since, groups_listed, memory, instances, groups_read }
     }
 
     /// Reads everything, whatever an earlier look has found, and retries a throttled call as any command does.
-    pub async fn preview<C: Cloud>(&mut self, inspector: &Inspector<'_, C>, goal: &Goal<'_>) -> Judgement {
-        match Looker::begin(inspector.reader, self.groups_since, goal.instances()).await {
-            Ok(mut looker) => looker.judge(goal, |_| true).await,
-            Err(fault) => Judgement::failed(fault),
-        }
+    pub async fn preview(&self, goal: &Goal<'_>, deadline: Instant) -> Verdict {
+        let look = async |reads: &Inspector<C>| match Looker::begin(
+            reads.reader,
+            self.groups_since,
+            goal.instances(),
+            &Memory::default(),
+        )
+        .await
+        {
+            Ok(mut looker) => Box::pin(looker.judge(goal)).await,
+            Err(fault) => Missing::Failed(None, fault).into(),
+        };
+        self.reconciler.inspect(deadline, look).await
     }
 
-    /// A final answer does not rest on groups that were listed long before it.
-    pub async fn look<C: Cloud>(&mut self, inspector: &Inspector<'_, C>, goal: &Goal<'_>) -> Sighting {
-        let (reader, was_listed_before) = (inspector.reader.yielding(), self.has_looked);
-        let sighting = Box::pin(self.look_once(reader, goal)).await;
-        let now = reader.caller.cloud.now();
-        if sighting.judgement.waits().iter().any(Wait::is_for_a_new_group) {
-            self.forget_the_groups(reader);
+    pub async fn look(&mut self, goal: &Goal<'_>, deadline: Instant) -> Verdict {
+        let verdict =
+            self.look_until_fresh(goal, deadline).await.unwrap_or_else(|fault| Missing::Failed(None, fault).into());
+        if verdict.waits().any(Wait::is_for_a_new_group) {
+            self.forget_the_groups();
         }
-        let is_outdated = match sighting.judgement.answer {
-            _ if sighting.judgement.fault().is_some() || goal.instances().is_empty() => false,
-            Answer::Done(_) => now > self.groups_read + GROUPS_LAST,
-            Answer::Refuse(_) => true,
-            Answer::Wait(_) => false,
+        verdict
+    }
+
+    async fn look_until_fresh(&mut self, goal: &Goal<'_>, deadline: Instant) -> CallResult<Verdict> {
+        let (verdict, look) = self.look_once(goal, deadline).await?;
+        let is_worth_repeating = look.is_worth_repeating(&verdict, self.age_of_the_groups());
+        self.remember(look, &verdict);
+        if !is_worth_repeating {
+            return Ok(verdict);
+        }
+        self.forget_the_groups();
+        let (verdict, look) = self.look_once(goal, deadline).await?;
+        let outdated = look.if_outdated(&verdict, self.age_of_the_groups());
+        self.remember(look, &verdict);
+        outdated.map_or(Ok(verdict), Err)
+    }
+
+    async fn look_once(&self, goal: &Goal<'_>, deadline: Instant) -> CallResult<(Verdict, Look)> {
+        let look = async |reads: &Inspector<C>| {
+            let mut looker =
+                Looker::begin(reads.reader.yielding(), self.groups_since, goal.instances(), &self.memory).await?;
+            looker.look.is_paused = self.reconciler.settings.dry_run;
+            Ok((looker.judge(goal).await, looker.look))
         };
-        if !was_listed_before || !is_outdated {
-            return sighting;
-        }
-        self.forget_the_groups(reader);
-        Box::pin(self.look_once(reader, goal)).await
+        Box::pin(self.reconciler.inspect(deadline, look)).await
+    }
+
+    fn remember(&mut self, mut look: Look, verdict: &Verdict) {
+        look.remember(verdict, self.reconciler.cloud.now());
+        (self.memory, self.instances, self.groups_read) = (look.memory, look.instances, look.groups.len());
+    }
+
+    fn age_of_the_groups(&self) -> Duration {
+        self.reconciler.cloud.now().duration_since(self.groups_listed).unwrap_or_default()
     }
 
     /// The next look lists them again.
-    fn forget_the_groups<C: Cloud>(&mut self, reader: Reader<'_, C>) {
-        (self.groups_since, self.groups_read) = (reader.groups().cache.henceforth(), reader.caller.cloud.now());
-    }
-
-    /// Reads first the groups that held, then those that were waited for. The rest are read only when nothing else
-    /// is left to wait for, so that *done* rests on one look at all of them.
-    async fn look_once<C: Cloud>(&mut self, reader: Reader<'_, C>, goal: &Goal<'_>) -> Sighting {
-        self.has_looked = true;
-        let mut looker = match Looker::begin(reader, self.groups_since, goal.instances()).await {
-            Ok(looker) => looker,
-            Err(fault) => {
-                return Sighting { judgement: Judgement::failed(fault), instances: BTreeMap::new(), groups_read: 0 };
-            }
-        };
-        self.forget_outdated_searches(&looker.look);
-        looker.look.is_paused = reader.shared.scope.settings.dry_run;
-        (looker.look.cleared, looker.look.refused) = (self.cleared.clone(), self.refused.clone());
-        looker.look.streaks = self.streaks.clone();
-
-        let mut judgement = looker.judge(goal, |group| self.holding.contains(group)).await;
-        if !judgement.waits().iter().any(|wait| wait.is_a_hold() || wait.fault().is_some()) {
-            judgement = looker.judge(goal, |group| !self.quiet.contains(group)).await;
-        }
-        if !judgement.waits().iter().any(Wait::takes_time) {
-            judgement = looker.judge(goal, |_| true).await;
-        }
-        let (look, waits) = (looker.look, judgement.waits());
-        self.cleared.extend(judgement.cleared.iter().cloned());
-        self.forget_outdated_searches(&look);
-        self.streaks.note(&look, reader.caller.cloud.now());
-        self.holding = waits.iter().filter(|wait| wait.is_a_hold()).filter_map(Wait::group).cloned().collect();
-        self.quiet.extend(look.groups.iter().filter(|(_, read)| read.is_ok()).map(|(id, _)| id.clone()));
-        waits.iter().filter_map(Wait::group).for_each(|group| _ = self.quiet.remove(group));
-        Sighting { groups_read: look.groups.len(), instances: look.instances, judgement }
-    }
-
-    /// A search proves nothing once the instance has another address, or has named the group and so may have joined it.
-    fn forget_outdated_searches(&mut self, look: &Look) {
-        for (id, candidate) in &look.instances {
-            let addresses = Vec::from_iter(candidate.instance.interfaces.iter().flat_map(|each| each.addresses()));
-            if self.addresses.insert(id.clone(), addresses.clone()).is_some_and(|before| before != addresses) {
-                self.cleared.retain(|(_, sought)| sought != id);
-            }
-            for group in candidate.groups(&look.directory) {
-                self.cleared.remove(&(group.id.clone(), id.clone()));
-            }
-        }
+    fn forget_the_groups(&mut self) {
+        (self.groups_since, self.groups_listed) = (self.reconciler.cache.henceforth(), self.reconciler.cloud.now());
     }
 }

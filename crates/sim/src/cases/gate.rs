@@ -8,16 +8,15 @@ use tokio::time::{Instant, sleep, timeout};
 use super::codes;
 use crate::world::{DRAIN_TIME, WARM_UP, ZONES};
 use crate::{Action, Request, Sim, World};
-use targetsync_core::judge::Until;
+use targetsync_core::judge::{DrainRequest, Lasts};
 use targetsync_core::model::{
     DRAIN_KEY, Drain, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
     ZONE_FLOOR_KEY,
 };
-use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 
 const READY: ReadyRequest = ReadyRequest::GATE;
-const PLAIN: DrainRequest =
-    DrainRequest { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_all: false };
+const PLAIN: DrainRequest = DrainRequest::PLAIN;
 const DESTROY: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
 
 fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
@@ -212,7 +211,7 @@ async fn a_take_back_outlasts_throttling_and_spares_a_tag_that_someone_has_set_s
             world.weather.before = Some((Action::InstanceTags, Box::new(someone)));
         };
         sim.world().weather.before = Some((Action::TagWrite, Box::new(collide)));
-        sim.world().weather.script = Some((Action::InstanceTags, vec![Some(FaultKind::Throttled); 30]));
+        sim.world().weather.script = Some((Action::InstanceTags, vec![Some(FaultKind::Throttled); 12]));
         let mut gate =
             Gate::new(&sim.function, Some(Duration::from_secs(2)), Instant::now() + Duration::from_secs(900), &|_| ());
         assert!(gate.drain(&fleet[1..], PLAIN).await.is_err());

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::lending::{LENDER, NEIGHBOUR};
-use crate::world::ACCOUNT;
-use crate::{Action, Sim};
-use targetsync_core::judge::Until;
+use crate::accounts::{ACCOUNT, LENDER, NEIGHBOUR};
+use crate::world::DRAIN_TIME;
+use crate::{Action, Sim, World};
+use targetsync_core::judge::DrainRequest;
 use targetsync_core::model::{
-    ACCOUNT_KEY, EventKind, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY, State,
+    ACCOUNT_KEY, ADMIT_KEY, EventKind, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY,
+    MODE_KEY, State, Tags,
 };
-use targetsync_engine::gate::{DrainRequest, Gate, GateError, Lasts, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 use targetsync_engine::reconcile::{Cause, Report};
 
 const OUTAGES: [FaultKind; 3] = [FaultKind::Denied, FaultKind::Passing, FaultKind::OutOfTime];
@@ -37,7 +38,7 @@ fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
 }
 
 async fn drain(sim: &Sim, id: &InstanceId) -> Result<Report, GateError> {
-    let request = DrainRequest { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_all: false };
+    let request = DrainRequest::PLAIN;
     let mut gate = gate(sim);
     gate.drain(std::slice::from_ref(id), request).await.map(|_| gate.report)
 }
@@ -148,28 +149,80 @@ async fn no_gate_passes_an_instance_that_may_ask_for_a_group_of_an_unread_lender
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_drain_searches_the_lenders_and_says_if_it_could_not() {
+async fn a_drain_searches_the_lenders() {
     let (sim, web, edge) = account();
-    let fleet = sim.world().serving(&web, 5, "web");
-    sim.world().serving(&edge, 1, "edge");
+    let fleet = sim.world().serving(&web, 2, "web");
+    let member = sim.world().serving(&edge, 1, "edge");
     sim.world().seat(&edge, &fleet[0], None);
     assert!(codes(&drain(&sim, &fleet[0]).await.unwrap()).is_empty());
-    assert!(sim.world().calls.iter().any(|call| call.action == Action::Write && call.groups == [edge.clone()]));
+    assert_eq!(sim.world().members(&edge), member);
+}
 
-    for (how, id) in OUTAGES.into_iter().zip(&fleet[1..]) {
-        fail(&sim, LENDER, how);
-        assert_eq!(codes(&drain(&sim, id).await.unwrap()), ["lender_not_searched"], "{how:?}");
+/// The instance names `web` alone, and a lent group that has been edited in one of these ways still lists it.
+#[tokio::test(start_paused = true)]
+async fn nothing_says_drained_while_a_lender_cannot_be_read() {
+    let edits =
+        [(MODE_KEY, None), (ACCOUNT_KEY, None), (ADMIT_KEY, Some("")), (LABELS_KEY, Some("x")), (FLOOR_KEY, None)];
+    // A listing that never ends fails though each of its calls succeeds.
+    let outages = || OUTAGES.map(Some).into_iter().chain([None]);
+    for ((key, value), how) in edits.into_iter().flat_map(|edit| outages().map(move |how| (edit, how))) {
+        let (sim, web, edge) = account();
+        let fleet = sim.world().serving(&web, 3, "web");
+        fleet.iter().for_each(|id| _ = sim.world().seat(&edge, id, None));
+        sim.world().pool(&edge).tags.remove(key);
+        value.inspect(|value| sim.world().tag_group(&edge, key, value));
+        match how {
+            Some(how) => fail(&sim, LENDER, how),
+            None => sim.world().weather.endless_listing = Some(LENDER.into()),
+        }
+        for is_last in [false, true] {
+            let error =
+                gate(&sim).drain(&fleet[..1], DrainRequest { is_last, ..DrainRequest::PLAIN }).await.unwrap_err();
+            assert!(error.to_string().contains(LENDER), "{key} {how:?}: {error}");
+        }
+        assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+
+        sim.world().scale(&fleet[1], "Terminating:Wait");
+        sim.sweep().await;
+        sleep(DRAIN_TIME).await;
+        sim.sweep().await;
+        let world = sim.world();
+        assert_eq!((world.members(&web).len(), world.count(Action::Hook)), (2, 0), "{key} {how:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lent_group_that_fails_after_it_was_seen_is_still_waited_for() {
+    let (sim, web, edge) = account();
+    let fleet = sim.world().serving(&web, 2, "web");
+    sim.world().seat(&edge, &fleet[0], None).drained = Some(Instant::now() + 10 * DRAIN_TIME);
+    let fails = move |world: &mut World| world.weather.broken = Some((Action::Targets, Some(edge), FaultKind::Passing));
+    sim.world().weather.before = Some((Action::Write, Box::new(fails)));
+    assert!(drain(&sim, &fleet[0]).await.unwrap_err().to_string().contains("edge could not be read"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lenders_floor_is_judged_before_anything_is_written() {
+    let (sim, web, edge) = account();
+    let fleet = sim.world().serving(&web, 2, "web");
+    sim.world().seat(&edge, &fleet[0], None);
+    assert!(drain(&sim, &fleet[0]).await.unwrap_err().to_string().contains("in edge, not removed: 0 serving"));
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_group_that_was_taken_back_with_the_instance_in_it_refuses_the_drain() {
-    for keeps_its_mode in [true, false] {
+    let takes_back: [fn(&mut Tags); _] = [
+        |tags| _ = tags.remove(ACCOUNT_KEY),
+        |tags| _ = tags.insert(ACCOUNT_KEY.into(), NEIGHBOUR.into()),
+        Tags::clear,
+    ];
+    for (take_back, list) in takes_back.into_iter().flat_map(|how| [(how, "@site"), (how, "edge")]) {
         let (sim, _, edge) = account();
         sim.world().tag_group(&edge, LABELS_KEY, "site");
-        let fleet = sim.world().serving(&edge, 2, if keeps_its_mode { "@site" } else { "edge" });
-        sim.world().pool(&edge).tags.retain(|key, _| keeps_its_mode && key != ACCOUNT_KEY);
-        assert!(drain(&sim, &fleet[0]).await.unwrap_err().to_string().contains("does not lend"));
+        let fleet = sim.world().serving(&edge, 2, list);
+        take_back(&mut sim.world().pool(&edge).tags);
+        assert!(drain(&sim, &fleet[0]).await.unwrap_err().to_string().contains("does not lend"), "{list}");
     }
 }
 

@@ -7,15 +7,14 @@ use tokio::time::{Instant, sleep};
 use super::{blamed, codes};
 use crate::world::DRAIN_TIME;
 use crate::{Action, MAINTENANCE_LEAD, Sim, World};
-use targetsync_core::judge::Until;
+use targetsync_core::judge::DrainRequest;
 use targetsync_core::model::{FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
 use targetsync_engine::cloud::Cloud;
-use targetsync_engine::gate::{DrainRequest, Gate, Lasts, ReadyRequest};
+use targetsync_engine::gate::{Gate, ReadyRequest};
 use targetsync_engine::reconcile::Cause;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const LAST_DRAIN: DrainRequest =
-    DrainRequest { lasts: Lasts::LongEnough, is_last: true, until: Until::Settled, searches_all: false };
+const LAST_DRAIN: DrainRequest = DrainRequest { is_last: true, ..DrainRequest::PLAIN };
 
 /// The drain of the first instance has just begun.
 fn service(size: usize) -> (Sim, GroupId, Vec<InstanceId>) {

@@ -149,7 +149,7 @@ async fn what_was_out_stays_out_and_what_has_ended_gets_no_work() {
 #[tokio::test(start_paused = true)]
 async fn work_waits_for_a_group_that_the_instance_no_longer_names_however_many_groups_there_are() {
     let service = Service::new(2, "1");
-    let former = service.sim.world().former_group_among_many(&service.fleet[0]);
+    let former = service.sim.world().former_group_among(120, &service.fleet[0]);
     let finds_it_out = async |_: &InstanceId| {
         let world = service.sim.world();
         assert_eq!(world.listing(&world.pools[&former]), []);

@@ -3,7 +3,7 @@
 use super::rules::{Fate, Rule};
 use super::tags::Seen;
 use super::view::{Fact, View};
-use crate::lending::{NEIGHBOUR, lender_of};
+use crate::accounts::{NEIGHBOUR, lender_of};
 use crate::world::{VPC, World};
 use targetsync_core::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target, Write};
 

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::view::{Fact, View};
-use crate::lending::{LENDER, lender_of};
+use crate::accounts::{LENDER, lender_of};
 use crate::world::World;
 use targetsync_core::model::{GroupId, InstanceEvent, InstanceId};
 use targetsync_engine::reconcile::Trigger;

@@ -16,7 +16,7 @@ use self::rules::{Fate, Rule};
 pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 pub use self::tally::Tally;
 pub use self::view::{Fact, View};
-use super::lending::lender_of;
+use super::accounts::lender_of;
 use super::world::World;
 use targetsync_core::model::{Endpoint, GroupId, Health, InstanceId, State, Target, Write};
 use targetsync_core::plan::{Hold, Problem, ProblemKind};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use super::view::View;
-use crate::lending::lender_of;
-use crate::world::{ACCOUNT, Machine, Request, VPC};
+use crate::accounts::{ACCOUNT, lender_of};
+use crate::world::{Machine, Request, VPC};
 use crate::{MAINTENANCE_LEAD, ROLE};
 use targetsync_core::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, InstanceId, Kind, State};
 

@@ -2,6 +2,7 @@
 
 mod lenders;
 mod roll;
+mod search;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

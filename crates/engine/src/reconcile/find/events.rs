@@ -35,7 +35,7 @@ pub async fn instance_events<'a, C: Cloud>(
         Found::Judged(candidates) => {
             reconcile_groups_of(candidates.clone(), reader, &head_starts, journal, reconcile).await;
             let held = candidates.iter().filter_map(|each| {
-                Some(Held { id: each.id(), scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
+                Some(Held { candidate: each, scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
             });
             Box::pin(complete_hooks(held.collect(), reader, journal)).await;
         }

@@ -78,10 +78,10 @@ async fn search<'a, C: Cloud>(
     if let Err(fault) = groups.list(reader.remembered()).await {
         return journal.failure(None, fault, candidates.iter().map(blame));
     }
-    let searches = [None].into_iter().chain(groups.lenders().map(Some)).map(async |lender| {
+    let searches = groups.accounts().map(async |account| {
         let (unread, visited) = Default::default();
         let mut search =
-            AccountSearch { reader, lender, head_starts, candidates, pass_on, began, met, unread, visited };
+            AccountSearch { reader, account, head_starts, candidates, pass_on, began, met, unread, visited };
         (search.visit_all().await, search)
     });
     let (searches, mut lost) = (join_all(searches).await, BTreeSet::new());
@@ -100,7 +100,7 @@ async fn search<'a, C: Cloud>(
 struct AccountSearch<'a, 's, C> {
     reader: Reader<'a, C>,
     /// `None` for our own.
-    lender: Option<&'a Account>,
+    account: Option<&'a Account>,
     head_starts: &'s HeadStarts<'a>,
     candidates: &'s [Rc<Candidate>],
     pass_on: &'s dyn Fn(Visit<'a>),
@@ -129,7 +129,7 @@ impl<'a, C: Cloud> AccountSearch<'a, '_, C> {
     }
 
     fn need_of(&self, candidate: &Candidate, directory: &Directory) -> DirectoryNeed {
-        candidate.directory_need(self.lender.map(AsRef::as_ref), directory)
+        candidate.directory_need(self.account.map(AsRef::as_ref), directory)
     }
 
     fn next_need(&self) -> Option<DirectoryNeed> {
@@ -144,8 +144,8 @@ impl<'a, C: Cloud> AccountSearch<'a, '_, C> {
     async fn read(&mut self, need: DirectoryNeed) -> CallResult<()> {
         let (groups, after_events) = (self.reader.groups(), self.after_the_events());
         groups.list(after_events).await?;
-        let are_few = groups.directory().groups_in(self.lender.map(AsRef::as_ref)).nth(FEW_GROUPS).is_none();
-        if let Some(lender) = self.lender {
+        let are_few = groups.directory().groups_in(self.account.map(AsRef::as_ref)).nth(FEW_GROUPS).is_none();
+        if let Some(lender) = self.account {
             // A large lender's rate is not spent on a group that is newer than the last sweep. The next finds it.
             let since =
                 if are_few || !self.may_rely_on_remembered_groups() { after_events } else { self.reader.remembered() };
@@ -198,7 +198,7 @@ impl<'a, C: Cloud> AccountSearch<'a, '_, C> {
     fn new_visits(&mut self, met: DirectoryNeed) -> BTreeMap<GroupId, Vec<Rc<Candidate>>> {
         let (directory, mut visits) = (self.reader.groups().directory(), BTreeMap::<_, Vec<_>>::new());
         for candidate in self.candidates {
-            let groups = candidate.groups_to_visit(self.lender.map(AsRef::as_ref), &directory, met);
+            let groups = candidate.groups_to_visit(self.account.map(AsRef::as_ref), &directory, met);
             let mut ids = Vec::from_iter(groups.into_iter().map(|group| &group.id));
             // A group whose tags could not be read may have any label, and may have opted in.
             if !self.unread.is_empty() && self.need_of(candidate, &directory) >= DirectoryNeed::OptIns {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::slice;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
@@ -15,49 +16,52 @@ use crate::reconcile::looker::Looker;
 use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
-use targetsync_core::judge::{Answer, DrainKind, DrainTerms, Goal, Until};
-use targetsync_core::model::{Drain, InstanceId};
-use targetsync_core::plan::{Candidate, Problem, ProblemKind};
+use targetsync_core::judge::{DrainTerms, Goal, HookStep};
+use targetsync_core::model::{FaultKind, InstanceId};
+use targetsync_core::plan::Candidate;
+
+/// Spot warnings wait for an event's invocation, so a longer search is left to the sweeps.
+const SEARCH_IN_AN_EVENT: Duration = Duration::from_secs(20);
 
 /// An instance, and the Auto Scaling group whose hook holds it.
 pub struct Held<'a> {
-    pub id: &'a InstanceId,
+    pub candidate: &'a Candidate,
     pub scaling_group: &'a str,
 }
 
 /// Takes the instances whose groups have been reconciled.
 pub async fn complete_hooks<C: Cloud>(mut held: Vec<Held<'_>>, reader: Reader<'_, C>, journal: &Journal<'_>) {
-    // A drain that this run has begun is not over yet.
-    held.retain(|each| !journal.has_changed(each.id));
+    // A drain that this run has only just begun is not worth a look.
+    held.retain(|each| !journal.has_changed(each.candidate.id()));
     if held.is_empty() || reader.shared.scope.is_dry() {
         return;
     }
-    let ids = Vec::from_iter(held.iter().map(|each| each.id.clone()));
-    let mut looker = match Looker::begin(reader.paced(), reader.this_run(), &ids).await {
+    let (ids, unfinished) =
+        (Vec::from_iter(held.iter().map(|each| each.candidate.id().clone())), reader.shared.unfinished_search);
+    let searcher = if reader.shared.scope.sweep.is_some() { reader } else { reader.within(SEARCH_IN_AN_EVENT) };
+    let mut looker = match Looker::begin(searcher.paced(), reader.this_run(), &ids, &unfinished.take()).await {
         Ok(looker) => looker,
         Err(fault) => return journal.failure(None, fault, ids.into_iter().map(Cause::Instance)),
     };
-    let claimed = &BTreeMap::new();
-    let terms =
-        DrainTerms { kind: DrainKind::Hook, until: Until::Settled, tag: Drain::Off, claimed, searches_all: false };
     let mut drained = Vec::new();
-    for each in held {
-        let judgement = looker.judge(&Goal::Drained(slice::from_ref(each.id), terms), |_| true).await;
-        match (judgement.fault(), &judgement.answer) {
-            (Some(fault), _) => journal.failure(None, fault.clone(), [Cause::Instance(each.id.clone())]),
-            (_, Answer::Refuse(refusal)) => journal.problems([refusal.as_problem()]),
-            (_, Answer::Done(_)) => {
-                let is_a_caveat = |each: &&Problem| matches!(each.kind, ProblemKind::LenderNotSearched { .. });
-                journal.problems(judgement.problems.iter().filter(is_a_caveat).cloned());
-                drained.push(each);
-            }
-            (_, Answer::Wait(_)) => {}
+    for (each, id) in held.into_iter().zip(&ids) {
+        let verdict = looker.judge(&Goal::Drained(slice::from_ref(id), DrainTerms::HOOK)).await;
+        if verdict.fault().is_some_and(|fault| fault.kind == FaultKind::OutOfTime) {
+            looker.look.remember(&verdict, reader.caller.cloud.now());
+            looker.look.memory.begin_goal();
+            unfinished.replace(looker.look.memory.clone());
+        }
+        match HookStep::after(&verdict, each.candidate) {
+            HookStep::Complete => drained.push(each),
+            HookStep::Wait => {}
+            HookStep::Report(problem) => journal.problems([*problem]),
+            HookStep::Fail(fault) => journal.failure(None, fault, [Cause::Instance(id.clone())]),
         }
     }
-    join_all(drained.into_iter().map(|each| complete(each, reader, journal))).await;
+    join_all(drained.into_iter().map(|each| complete(each.candidate.id(), each.scaling_group, reader, journal))).await;
 }
 
-async fn complete<C: Cloud>(Held { id, scaling_group }: Held<'_>, reader: Reader<'_, C>, journal: &Journal<'_>) {
+async fn complete<C: Cloud>(id: &InstanceId, scaling_group: &str, reader: Reader<'_, C>, journal: &Journal<'_>) {
     let caller = reader.caller;
     match caller.call(Api::AutoScaling, || caller.cloud.complete_drain_hook(scaling_group, id)).await {
         Ok(true) => tracing::info!(kind = "hook", instance = %id, auto_scaling_group = scaling_group),
@@ -80,7 +84,7 @@ pub async fn release_held<'a, C: Cloud>(
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
     };
     reconcile_groups_of(candidates.clone(), reader, &HeadStarts::default(), journal, reconcile).await;
-    let held = candidates.iter().filter_map(|each| Some(Held { id: each.id(), scaling_group: each.held_in()? }));
+    let held = candidates.iter().filter_map(|each| Some(Held { candidate: each, scaling_group: each.held_in()? }));
     complete_hooks(held.collect(), reader, journal).await;
 }
 

@@ -1,6 +1,5 @@
 //! Turns each kind of trigger into tasks, one for each group that it concerns.
 
-mod due;
 mod events;
 mod groups_of;
 mod handoff;
@@ -10,7 +9,6 @@ mod retagged;
 mod survey;
 mod sweep;
 
-pub use self::due::due_changes;
 pub use self::events::instance_events;
 pub use self::retagged::retagged_groups;
 pub use self::sweep::{Cursor, sweep};

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures_util::future::{join, join_all, join3};
+use futures_util::future::{join_all, join3};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::hooks::release_held;
-use super::survey::{Own, Survey, Surveyor};
+use super::survey::{Survey, Surveyor};
 use crate::cloud::Cloud;
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{Fleet, Reader};
@@ -31,8 +31,8 @@ pub struct Cursor(RefCell<BTreeMap<Option<Account>, GroupId>>);
 
 impl Cursor {
     /// A warm process goes on where it stopped. For a cold one, the clock says where to start.
-    fn start(&self, lender: Option<&Account>, groups: &[Group], now: SystemTime) -> usize {
-        match self.0.borrow_mut().remove(&lender.cloned()) {
+    fn start(&self, account: Option<&Account>, groups: &[Group], now: SystemTime) -> usize {
+        match self.0.borrow_mut().remove(&account.cloned()) {
             Some(id) => groups.partition_point(|group| group.id < id),
             None => by_the_clock(groups.len(), now),
         }
@@ -56,17 +56,8 @@ pub async fn sweep<'a, C: Cloud>(
     let round = Round { reader, journal, cursor, kind, always_seen: &RefCell::default() };
 
     // Each account has its own rate and its own faults, so none waits for another.
-    let own = async {
-        let Own { fleet, unread } = surveyor.own().await?;
-        let hooks = async {
-            if kind == Sweep::Sync && !scope.is_dry() {
-                Box::pin(release_held(fleet, reader, journal, reconcile)).await;
-            }
-        };
-        Ok((*fleet, join(round.check(None, surveyor.groups_of(None, unread), reconcile), hooks).await.0))
-    };
-    let lent = join_all(surveyor.lenders().map(async |lender| match surveyor.lender(lender).await {
-        Ok(Some(survey)) => round.check(Some(lender), survey, reconcile).await,
+    let rounds = join_all(surveyor.accounts().map(async |account| match surveyor.survey(account).await {
+        Ok(Some(survey)) => round.check(account, survey, reconcile).await,
         Ok(None) => Coverage::default(),
         Err(fault) => {
             journal.failure(None, fault, [Cause::Sweep]);
@@ -74,13 +65,20 @@ pub async fn sweep<'a, C: Cloud>(
         }
     }));
     let audit = async { round.report(surveyor.problems_of_instances().await) };
-    let ((), own, lent): (_, CallResult<_>, _) = join3(audit, Box::pin(own), lent).await;
-    let (fleet, own) = match own {
-        Ok(swept) => swept,
+    let hooks = async {
+        let fleet = surveyor.own().await?.fleet;
+        if kind == Sweep::Sync && !scope.is_dry() {
+            Box::pin(release_held(fleet, reader, journal, reconcile)).await;
+        }
+        Ok(fleet)
+    };
+    let ((), rounds, fleet): (_, _, CallResult<_>) = join3(audit, rounds, Box::pin(hooks)).await;
+    let fleet = match fleet {
+        Ok(fleet) => fleet,
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
     };
 
-    let (left, of) = lent.iter().fold((own.left, own.of), |(left, of), each| (left + each.left, of + each.of));
+    let (left, of) = rounds.iter().fold((0, 0), |(left, of), each| (left + each.left, of + each.of));
     if left > 0 {
         journal.problems([Problem::new(ProblemKind::SweepIncomplete { left, of })]);
     }
@@ -112,13 +110,13 @@ impl<'a, C: Cloud> Round<'a, '_, C> {
     /// Checks one account's groups. `None` is our own.
     async fn check(
         &self,
-        lender: Option<&Account>,
+        account: Option<&Account>,
         Survey { mut groups, unread, problems }: Survey,
         reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
     ) -> Coverage {
         let reader = self.reader;
         self.report(problems);
-        let start = self.cursor.start(lender, &groups, reader.shared.scope.started);
+        let start = self.cursor.start(account, &groups, reader.shared.scope.started);
         groups.rotate_left(start);
 
         let halfway = Instant::now() + reader.caller.deadline.duration_since(Instant::now()) / 2;
@@ -133,7 +131,7 @@ impl<'a, C: Cloud> Round<'a, '_, C> {
 
         // Never the first again, or a group too large for one sweep would starve the rest.
         let next = groups.iter().skip(1).map(|group| &group.id).find(|id| left.contains(id));
-        self.cursor.0.borrow_mut().extend(next.map(|id| (lender.cloned(), id.clone())));
+        self.cursor.0.borrow_mut().extend(next.map(|id| (account.cloned(), id.clone())));
         Coverage { left: left.len(), of: groups.len() }
     }
 }

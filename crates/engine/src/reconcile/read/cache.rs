@@ -74,13 +74,13 @@ impl GroupCache {
         self.directory.borrow().clone()
     }
 
-    /// The directory, without the tags and the lenders that are not new enough.
-    pub fn read_since(&self, since: Since) -> Rc<Directory> {
+    /// The directory, without the tags and the lenders that are not new enough. A failure counts only within its run.
+    pub fn read_since(&self, since: Since, this_run: Since) -> Rc<Directory> {
         let mut directory = self.directory();
         for (id, _) in self.tags_read.borrow().iter().filter(|(_, stamp)| !since.accepts(**stamp)) {
             Rc::make_mut(&mut directory).forget_policy(id);
         }
-        for lender in self.lenders.keys().filter(|lender| self.outcome_for(lender, since, since).is_none()) {
+        for lender in self.lenders.keys().filter(|lender| self.outcome_for(lender, since, this_run).is_none()) {
             Rc::make_mut(&mut directory).set_lender(lender, LenderRead::NotYet);
         }
         directory
@@ -137,7 +137,7 @@ impl GroupCache {
     }
 
     pub fn set_outcome(&self, lender: &Account, stamp: Stamp, outcome: CallResult<()>) {
-        let read = outcome.as_ref().map_or_else(|fault| LenderRead::Failed(fault.to_string()), |()| LenderRead::Whole);
+        let read = outcome.as_ref().map_or_else(|fault| LenderRead::Failed(fault.clone()), |()| LenderRead::Whole);
         Rc::make_mut(&mut self.directory.borrow_mut()).set_lender(lender, read);
         self.lenders[lender].outcome.replace(Some((stamp, outcome)));
     }

@@ -40,13 +40,24 @@ impl Fleet {
         let labels = policy.into_iter().flat_map(|policy| &policy.labels).map(|label| format!("@{label}"));
         let words = labels.chain([group.name().to_lowercase()]);
         let naming = words.filter_map(|word| self.by_word.get(&word)).flatten();
-        let hosts = targets.iter().map(|listed| &listed.target.endpoint.host);
-        let listed = hosts.flat_map(|host| self.by_host.range((host.clone(), 0)..(host.clone(), usize::MAX)));
         let selection = policy.and_then(Policy::selection).into_iter();
         let selected = selection.flat_map(|selection| {
             self.selectable.iter().filter(|&&index| selection.matches(&self.candidates[index].instance.tags))
         });
-        let indexes: BTreeSet<&usize> = naming.chain(selected).chain(listed.map(|(_, index)| index)).collect();
-        indexes.into_iter().map(|&index| self.candidates[index].clone()).collect()
+        self.at(naming.chain(selected).chain(self.holding(targets)))
+    }
+
+    /// Only those that may be among the targets.
+    pub fn behind(&self, targets: &[Registration]) -> Vec<Rc<Candidate>> {
+        self.at(self.holding(targets))
+    }
+
+    fn holding<'a>(&'a self, targets: &'a [Registration]) -> impl Iterator<Item = &'a usize> {
+        let hosts = targets.iter().map(|listed| &listed.target.endpoint.host);
+        hosts.flat_map(|host| self.by_host.range((host.clone(), 0)..(host.clone(), usize::MAX))).map(|(_, index)| index)
+    }
+
+    fn at<'a>(&self, indexes: impl Iterator<Item = &'a usize>) -> Vec<Rc<Candidate>> {
+        BTreeSet::from_iter(indexes).into_iter().map(|&index| self.candidates[index].clone()).collect()
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::convert::identity;
 use std::mem::take;
 use std::rc::Rc;
+use std::slice;
 
 use futures_util::future::{join_all, try_join};
 use futures_util::{StreamExt, stream};
 
 use super::cache::{GroupCache, Since};
-use super::lenders::lends_to_itself;
 use crate::cloud::{Cloud, GROUPS_PER_CALL};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
@@ -61,12 +61,18 @@ impl<C: Cloud> GroupReader<'_, C> {
         };
         let (mut groups, classic) = try_join(target_groups, classic).await?;
         groups.extend(classic);
-        let own = groups.first().and_then(|group| group.id.account());
-        if let Some(account) = own.filter(|account| self.scope.settings.lenders.contains_key(*account)) {
-            return Err(lends_to_itself(account));
-        }
+        groups
+            .first()
+            .and_then(|group| group.id.account())
+            .map_or(Ok(()), |own| self.scope.settings.check_own_account(own))?;
         self.cache.set_listing(groups, stamp);
         Ok(())
+    }
+
+    /// Lists our own groups, and reads the tags of each.
+    pub async fn read_own(&self, since: Since) -> CallResult<Unread> {
+        self.list(since).await?;
+        self.scan(since, |_| false).await
     }
 
     /// Reads the tags of every listed group of our own, or until `enough` is known.
@@ -77,13 +83,13 @@ impl<C: Cloud> GroupReader<'_, C> {
 
     pub(super) async fn scan_account(
         &self,
-        lender: Option<&str>,
+        account: Option<&str>,
         since: Since,
         enough: impl Fn(&Directory) -> bool,
     ) -> CallResult<Unread> {
         let mut backoff = self.caller.backoff();
         loop {
-            let ids = Vec::from_iter(self.directory().groups_in(lender).map(|group| group.id.clone()));
+            let ids = Vec::from_iter(self.directory().groups_in(account).map(|group| group.id.clone()));
             let due = Vec::from_iter(ids.into_iter().filter(|id| !self.cache.has_tags(id, since)));
             let mut reads =
                 stream::iter(batches(&due).map(|batch| self.try_tags(batch))).buffer_unordered(TAG_CALLS_AT_ONCE);
@@ -124,17 +130,45 @@ impl<C: Cloud> GroupReader<'_, C> {
         unread
     }
 
-    /// Reads one group's tags afresh, with retries.
-    pub async fn tags(&self, id: &GroupId) -> CallResult<()> {
-        self.fetch_tags(std::slice::from_ref(id), Retry::WhatMayPass).await
+    /// Reads the tags of sorted groups afresh, with retries.
+    pub async fn tags(&self, ids: &[GroupId]) -> Unread {
+        if let [_] = ids {
+            return self
+                .fetch_tags(ids, Retry::WhatMayPass)
+                .await
+                .err()
+                .map(|fault| (ids[0].clone(), fault))
+                .into_iter()
+                .collect();
+        }
+        self.try_again(join_all(batches(ids).map(|batch| self.try_tags(batch))).await.into_iter().flatten().collect())
+            .await
+    }
+
+    /// Gives each group whose tags could not be read with the others' a call of its own, with retries.
+    pub async fn try_again(&self, unread: Unread) -> Unread {
+        let tries = unread.into_iter().map(async |(id, first)| {
+            let is_worth_it = first.kind == FaultKind::Passing;
+            let fault = if is_worth_it {
+                self.fetch_tags(slice::from_ref(&id), Retry::WhatMayPass).await.err()?
+            } else {
+                first
+            };
+            if fault.kind == FaultKind::GroupGone {
+                self.cache.forget(&id);
+                return None;
+            }
+            Some((id, fault))
+        });
+        join_all(tries).await.into_iter().flatten().collect()
     }
 
     pub async fn targets(&self, id: &GroupId) -> CallResult<Vec<Registration>> {
-        self.caller.in_account(id.account()).call(Api::ElbRead, || self.caller.cloud.targets(id)).await
+        self.caller.about(id).call(Api::ElbRead, || self.caller.cloud.targets(id)).await
     }
 
     async fn fetch_tags(&self, batch: &[GroupId], retry: Retry) -> CallResult<()> {
-        let (caller, cloud) = (self.caller.in_account(batch[0].account()), self.caller.cloud);
+        let (caller, cloud) = (self.caller.about(&batch[0]), self.caller.cloud);
         let read = async || {
             let stamp = self.cache.stamp(cloud.now());
             Ok((stamp, cloud.group_tags(batch).await?))

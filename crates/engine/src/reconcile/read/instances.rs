@@ -62,9 +62,9 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     /// Every instance that may be behind one of the targets, tagged or not.
-    pub async fn behind(&self, targets: &[Registration]) -> CallResult<Vec<Rc<Candidate>>> {
+    pub async fn behind<'t>(&self, targets: impl Iterator<Item = &'t Registration>) -> CallResult<Vec<Rc<Candidate>>> {
         let (mut ids, mut addresses) = (Vec::new(), Vec::new());
-        for host in BTreeSet::from_iter(targets.iter().map(|listed| &listed.target.endpoint.host)) {
+        for host in BTreeSet::from_iter(targets.map(|listed| &listed.target.endpoint.host)) {
             match host {
                 Host::Instance(id) => ids.push(id.clone()),
                 Host::Address(address) => addresses.push(*address),

@@ -8,22 +8,17 @@ use super::cache::Since;
 use super::groups::GroupReader;
 use crate::cloud::Cloud;
 use crate::reconcile::caller::Api;
-use crate::settings::GROUP_ROLES;
-use targetsync_core::model::{Account, CallResult, Fault, FaultKind, Group};
+use targetsync_core::model::{Account, CallResult, Fault, Group};
 
 impl<'a, C: Cloud> GroupReader<'a, C> {
-    pub fn lenders(&self) -> impl Iterator<Item = &'a Account> + use<'a, C> {
-        self.scope.settings.lenders.keys()
+    /// Our own, which is `None`, and then each lender.
+    pub fn accounts(&self) -> impl Iterator<Item = Option<&'a Account>> + use<'a, C> {
+        [None].into_iter().chain(self.scope.settings.lenders.keys().map(Some))
     }
 
-    /// Reads these side by side, and returns those that fail.
-    pub async fn read_lenders<'l>(
-        &self,
-        lenders: impl Iterator<Item = &'l Account>,
-        since: Since,
-    ) -> Vec<(Account, Fault)> {
-        let reads = lenders.map(async |lender| Some((lender.clone(), self.read_lender(lender, since).await.err()?)));
-        join_all(reads).await.into_iter().flatten().collect()
+    /// Reads these side by side. The directory notes how that went for each.
+    pub async fn read_lenders<'l>(&self, lenders: impl IntoIterator<Item = &'l Account>, since: Since) {
+        join_all(lenders.into_iter().map(|lender| self.read_lender(lender, since))).await;
     }
 
     /// A lender that has used up its retries is not tried again in the same run.
@@ -51,25 +46,10 @@ impl<'a, C: Cloud> GroupReader<'a, C> {
             identity,
         );
         let (groups, ours) = try_join(listing, caller.call(Api::Sts, || cloud.account())).await?;
-        if ours == *lender {
-            return Err(lends_to_itself(lender));
-        }
+        self.scope.settings.check_own_account(&ours)?;
         let groups = groups.into_iter().map(|group| Group { borrower: Some(ours.clone()), ..group });
         self.cache.set_lenders_listing(lender, groups.collect());
         let unread = self.scan_account(Some(lender), afresh, |_| false).await?;
-        let second_tries = join_all(unread.keys().map(async |id| match self.tags(id).await {
-            Err(fault) if fault.kind == FaultKind::GroupGone => {
-                self.cache.forget(id);
-                Ok(())
-            }
-            answer => answer,
-        }));
-        second_tries.await.into_iter().collect()
+        self.try_again(unread).await.into_values().next().map_or(Ok(()), Err)
     }
-}
-
-/// Calls for our own groups would then be made under that role.
-pub fn lends_to_itself(account: &str) -> Fault {
-    let message = format!("{GROUP_ROLES} has a role in {account}, which is this very account; take it out");
-    Fault::new(FaultKind::Other, "BadSetting", message)
 }

@@ -5,9 +5,11 @@ mod fleet;
 mod groups;
 mod instances;
 mod lenders;
+mod needs;
 mod scaling;
 mod schedule;
 
+use std::cell::RefCell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use cache::{GroupCache, Moment, Since};
@@ -18,6 +20,7 @@ pub use instances::{InstanceReader, Listings};
 use super::caller::Caller;
 use super::trigger::Scope;
 use crate::cloud::Cloud;
+use targetsync_core::judge::Memory;
 use targetsync_core::plan::Purpose;
 
 /// One sweep's interval: whatever an outdated label hides, the sweep finds no later.
@@ -26,14 +29,16 @@ const REMEMBER_FOR: Duration = Duration::from_secs(60);
 /// What the reads of one run share.
 pub struct Shared<'a> {
     pub scope: &'a Scope<'a>,
+    /// A search for instances that hooks hold, as far as an earlier run got with it.
+    pub unfinished_search: &'a RefCell<Memory>,
     cache: &'a GroupCache,
     listings: Listings,
     began: Moment,
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(scope: &'a Scope<'a>, cache: &'a GroupCache) -> Self {
-        Self { scope, cache, listings: Listings::default(), began: cache.this_moment() }
+    pub fn new(scope: &'a Scope<'a>, cache: &'a GroupCache, unfinished_search: &'a RefCell<Memory>) -> Self {
+        Self { scope, unfinished_search, cache, listings: Listings::default(), began: cache.this_moment() }
     }
 }
 
@@ -53,6 +58,10 @@ impl<C> Clone for Reader<'_, C> {
 impl<'a, C: Cloud> Reader<'a, C> {
     pub fn paced(self) -> Self {
         Self { caller: self.caller.paced(), ..self }
+    }
+
+    pub fn within(self, time: Duration) -> Self {
+        Self { caller: self.caller.within(time), ..self }
     }
 
     pub fn yielding(self) -> Self {

@@ -9,7 +9,7 @@ use self::search::Bisection;
 pub use self::search::RefusedTargets;
 use super::caller::{Api, Caller};
 use super::journal::Journal;
-use super::task::{Task, TaskResult};
+use super::task::TaskResult;
 use crate::cloud::{Cloud, TARGETS_PER_CALL};
 use targetsync_core::model::{CallResult, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
 use targetsync_core::plan::{Change, Problem, ProblemKind};
@@ -31,21 +31,23 @@ pub struct Writer<'a, C> {
 }
 
 impl<'a, C: Cloud> Writer<'a, C> {
-    pub fn new(task: &Task<'a, C>, journal: &'a Journal<'a>, refused_lately: &'a RefusedTargets) -> Self {
+    pub fn new(
+        caller: Caller<'a, C>,
+        group: &GroupId,
+        dry_run: bool,
+        journal: &'a Journal<'a>,
+        refused_lately: &'a RefusedTargets,
+    ) -> Self {
         Self {
-            caller: task.reader.caller.in_account(task.group.lender()),
+            caller: caller.about(group),
             journal,
             refused_lately,
-            group: task.group.id.clone(),
-            dry_run: task.dry_run,
+            group: group.clone(),
+            dry_run,
             attempted: BTreeSet::new(),
             refused: Vec::new(),
             result: TaskResult::default(),
         }
-    }
-
-    pub fn has_written(&self) -> bool {
-        !self.dry_run && !self.attempted.is_empty()
     }
 
     /// Writes the changes that are new, in their order, and tells whether there were any.

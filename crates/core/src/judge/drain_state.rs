@@ -1,0 +1,130 @@
+//! One drain on its way: what was asked for, whose turn it is, and which tags it has set.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::turn::Turn;
+use super::{DrainKind, DrainTags, DrainTerms, InstanceWait, Step, TagWrites, Until, Verdict, Wait};
+use crate::model::{Drain, GroupId, InstanceId};
+use crate::plan::LONGEST_DELAY;
+
+/// What a drain lasts by default, beyond its groups' deregistration delay: time for a reboot or a patch.
+pub const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Copy)]
+pub struct DrainRequest {
+    pub lasts: Lasts,
+    /// The instances are ended next in any case, so a floor must not block that.
+    pub is_last: bool,
+    pub until: Until,
+    /// Whether to search the groups that have no key of ours as well.
+    pub searches_other_groups: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lasts {
+    /// The groups' longest deregistration delay, and time for the work.
+    LongEnough,
+    For(Duration),
+    Indefinitely,
+}
+
+impl DrainRequest {
+    pub const PLAIN: Self =
+        Self { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_other_groups: false };
+
+    /// The drain to see through before this one, if any.
+    ///
+    /// A drain for good takes the instances out wherever it can, even if the wait is then refused. A floor holds a set of
+    /// last drains as one, so those that it keeps must be found, and then each asks by itself.
+    pub fn first_stage(self, instances: usize) -> Option<Self> {
+        let has_one = self.lasts == Lasts::Indefinitely || (self.is_last && instances > 1);
+        (has_one && self.until == Until::Settled).then_some(Self { until: Until::Written, ..self })
+    }
+}
+
+pub struct DrainState {
+    request: DrainRequest,
+    /// A last drain waits for a floor until then.
+    patient_until: SystemTime,
+    turn: Turn,
+    pub tags: DrainTags,
+}
+
+impl DrainState {
+    pub fn new(request: DrainRequest, patient_until: SystemTime) -> Self {
+        Self { request, patient_until, turn: Turn::Asking, tags: DrainTags::default() }
+    }
+
+    /// A preview reads no deregistration delay, and waits for no floor.
+    pub fn for_a_preview(request: DrainRequest) -> Self {
+        let mut state = Self::new(request, UNIX_EPOCH);
+        state.set_longest_delay(Duration::ZERO);
+        state
+    }
+
+    /// The tags to write before the first look. No floor holds a drain for good, so that waits for no turn.
+    pub fn begin(&mut self, ids: &[InstanceId], now: SystemTime) -> TagWrites {
+        if self.request.lasts != Lasts::Indefinitely {
+            return TagWrites::new();
+        }
+        self.turn = Turn::Draining { since: now };
+        self.tags.keep_out(ids)
+    }
+
+    pub fn terms(&self, now: SystemTime) -> DrainTerms<'_> {
+        let DrainRequest { is_last, until, searches_other_groups, .. } = self.request;
+        let kind = if is_last { DrainKind::Last { is_patient: now < self.patient_until } } else { DrainKind::Plain };
+        DrainTerms { kind, until, tag: self.tag(now), claimed: &self.tags.claimed, searches_other_groups }
+    }
+
+    /// In whole seconds, and later than any that this drain has set, so that no stale read is taken for it.
+    pub fn tag(&self, now: SystemTime) -> Drain {
+        let lasts = match self.request.lasts {
+            Lasts::Indefinitely => return Drain::Indefinite,
+            Lasts::For(lasts) => lasts,
+            Lasts::LongEnough => LONGEST_DELAY + TIME_FOR_THE_WORK,
+        };
+        let end = (now + lasts).max(self.tags.latest_end());
+        Drain::Until(UNIX_EPOCH + Duration::from_secs(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1))
+    }
+
+    /// The step to take after a look that says to wait.
+    pub fn next(&mut self, verdict: &Verdict, now: SystemTime) -> Step {
+        let step;
+        (step, self.turn) = self.turn.next(verdict.waits(), now);
+        step
+    }
+
+    /// Whoever gives up before this takes the tags back. Afterwards they stay, so that a second call finds the drain going on.
+    pub fn has_begun(&self) -> bool {
+        matches!(self.turn, Turn::Draining { .. })
+    }
+
+    /// For a tag whose write failed, and may have been made all the same.
+    pub fn step_back(&mut self) {
+        self.turn = Turn::Asking;
+    }
+
+    /// The groups whose deregistration delays must be read before the tag can be set.
+    pub fn delays_to_read<'v>(&self, verdict: &'v Verdict) -> BTreeSet<&'v GroupId> {
+        let holding = verdict.problems.iter().filter(|each| each.kind.is_hold()).flat_map(|each| &each.group);
+        let listing = verdict.waits().filter_map(Wait::group).chain(holding);
+        listing.filter(|_| self.request.lasts == Lasts::LongEnough).collect()
+    }
+
+    pub fn set_longest_delay(&mut self, delay: Duration) {
+        if self.request.lasts == Lasts::LongEnough {
+            self.request.lasts = Lasts::For(delay + TIME_FOR_THE_WORK);
+        }
+    }
+}
+
+impl Verdict {
+    /// The instances that are to get the drain tag.
+    pub fn to_tag(&self) -> Vec<InstanceId> {
+        let needs_it =
+            |wait: &Wait| if let Wait::Instance(id, InstanceWait::NeedsTag) = wait { Some(id.clone()) } else { None };
+        self.waits().filter_map(needs_it).collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! A look as it would be if the goal's instances had the drain tags that the goal wants, and what the planner makes of it.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::{Look, Missing};
+use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, InstanceId};
+use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide};
+
+/// The goal's instances, with those tags.
+pub type Assumed = BTreeMap<InstanceId, Candidate>;
+
+pub struct Projection<'a> {
+    pub look: &'a Look,
+    pub own: &'a Assumed,
+    groups: BTreeMap<&'a GroupId, ProjectedGroup<'a>>,
+}
+
+/// It is planned at most once, however many of the goal's instances it concerns.
+pub struct ProjectedGroup<'a> {
+    pub read: &'a GroupRead,
+    /// Its instances and the goal's, in the order of their IDs.
+    pub everyone: Vec<&'a Candidate>,
+    directory: &'a Directory,
+    /// One of the goal's instances, whose read as a member differs from its own. Neither is believed.
+    unsettled: Option<&'a InstanceId>,
+    owners: OnceCell<Owners<'a>>,
+    decisions: OnceCell<Vec<Decision>>,
+}
+
+impl<'a> Projection<'a> {
+    pub fn new(look: &'a Look, own: &'a Assumed) -> Self {
+        let project = |read: &'a GroupRead| {
+            let members = || read.candidates.iter().map(Rc::as_ref);
+            let mut everyone =
+                Vec::from_iter(members().filter(|each| !own.contains_key(each.id())).chain(own.values()));
+            everyone.sort_by_key(|candidate| candidate.id());
+            let differs =
+                |later: &&Candidate| look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
+            let (unsettled, (owners, decisions)) = (members().find(differs).map(Candidate::id), Default::default());
+            ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, decisions }
+        };
+        Self { look, own, groups: look.groups.iter().map(|(id, read)| (id, project(read))).collect() }
+    }
+
+    pub fn group(&self, id: &GroupId, needs: &[Need]) -> Result<&ProjectedGroup<'a>, Missing> {
+        self.look.read(id, needs)?;
+        let group = &self.groups[id];
+        let Some(instance) = group.unsettled else { return Ok(group) };
+        let fault = Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {instance} differ"));
+        Err(Missing::Failed(Some(id.clone()), fault))
+    }
+}
+
+impl<'a> ProjectedGroup<'a> {
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        self.read.snapshot(self.directory, &self.everyone)
+    }
+
+    pub fn owners(&self) -> &Owners<'a> {
+        self.owners.get_or_init(|| Owners::new(self.directory, &self.read.group, self.everyone.iter().copied()))
+    }
+
+    pub fn decisions(&self) -> &[Decision] {
+        self.decisions.get_or_init(|| decide(self.snapshot()))
+    }
+
+    /// `None` in a group that must not be written.
+    pub fn decision_on(&self, endpoint: &Endpoint) -> Option<&Decision> {
+        self.decisions().iter().find(|decision| decision.endpoint() == Some(endpoint))
+    }
+
+    pub fn candidate_of(&self, decision: &Decision) -> Option<&'a Candidate> {
+        let id = decision.instance.as_ref()?;
+        Some(self.everyone[self.everyone.binary_search_by_key(&id, |each| each.id()).ok()?])
+    }
+
+    pub fn change(&self, decision: &Decision) -> Option<Change> {
+        decision.change(self.snapshot(), self.candidate_of(decision))
+    }
+}

@@ -1,0 +1,72 @@
+//! What can be read for a group, and what has been. The planner and the judge ask in the same terms.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::{Candidate, Snapshot};
+use crate::model::{Account, Directory, Group, InstanceId, Registration};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// A new listing of our own groups.
+    GroupNames,
+    /// The same, with every group's tags.
+    GroupLabels,
+    /// These accounts' groups and their tags, as far as they can be read.
+    Lenders(BTreeSet<Account>),
+    /// The group's own tags, read afresh.
+    GroupTags,
+    Targets,
+    /// The instances that a listing of the tagged fleet has for the group, and its targets as they are after that listing.
+    Fleet,
+    /// The instances behind all of the targets, read after the targets. They replace those read before.
+    Members,
+    /// The instances that name the group, and are not listed in it yet.
+    Newcomers,
+    /// Every instance whose Spot request shows a reclaim, if that can be had at once.
+    Reclaims,
+    /// These instances, read after the targets.
+    Instances(BTreeSet<InstanceId>),
+}
+
+#[derive(Clone)]
+pub struct GroupRead {
+    pub group: Group,
+    pub targets: Vec<Registration>,
+    pub candidates: Vec<Rc<Candidate>>,
+    /// In the order in which they were read.
+    pub met: Vec<Need>,
+}
+
+impl GroupRead {
+    pub fn new(group: Group) -> Self {
+        Self { group, targets: Vec::new(), candidates: Vec::new(), met: Vec::new() }
+    }
+
+    /// Lends it to the planner.
+    pub fn ask<T>(&self, directory: &Directory, question: impl FnOnce(Snapshot) -> T) -> T {
+        question(self.snapshot(directory, &Vec::from_iter(self.candidates.iter().map(Rc::as_ref))))
+    }
+
+    pub(crate) fn snapshot<'a>(&'a self, directory: &'a Directory, candidates: &'a [&'a Candidate]) -> Snapshot<'a> {
+        Snapshot { directory, group: &self.group, is_retagged: false, targets: &self.targets, candidates }
+    }
+
+    /// What a listing says of an instance does not replace a read of it.
+    pub fn add_new(&mut self, listed: impl IntoIterator<Item = Rc<Candidate>>) {
+        let known: BTreeSet<InstanceId> = self.candidates.iter().map(|each| each.id().clone()).collect();
+        self.candidates.extend(listed.into_iter().filter(|each| !known.contains(each.id())));
+    }
+
+    pub(crate) fn need_to_confirm(&self, ids: impl Iterator<Item = InstanceId>) -> Option<Need> {
+        need_to_confirm(&self.met, ids)
+    }
+}
+
+/// The fleet's listing is older than the targets. A write judged by it could undo an event that was handled since.
+pub(super) fn need_to_confirm(met: &[Need], ids: impl Iterator<Item = InstanceId>) -> Option<Need> {
+    let was_read_again =
+        |id: &InstanceId| met.iter().any(|need| matches!(need, Need::Instances(ids) if ids.contains(id)));
+    let ids = BTreeSet::from_iter(ids.filter(|id| !was_read_again(id)));
+    (!ids.is_empty()).then_some(Need::Instances(ids))
+}
