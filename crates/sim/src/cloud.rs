@@ -79,8 +79,6 @@ impl Client {
             work(world)
         };
         let answer = self.world.borrow_mut().answer(action, lender, groups, in_session);
-        self.told.borrow_mut().has_missed_a_lender |=
-            answer.is_err() && (lender.is_some() || action == Action::Identity);
         let reads = self.in_reply.take();
         if answer.is_ok() && matches!(action, Action::Instances | Action::Scaling | Action::Targets) {
             self.consult(|oracle, told| oracle.note_obstacles(&self.world.borrow(), told));

@@ -359,6 +359,15 @@ impl World {
         rows.collect()
     }
 
+    /// For each target of a group, since when it has been healthy if it is so now.
+    pub fn healthy_since(&self, group: &GroupId) -> BTreeMap<Endpoint, SystemTime> {
+        let since = |(endpoint, seat): (&Endpoint, &Seat)| {
+            let launched = self.holder(&endpoint.host)?.1.launched;
+            Some((endpoint.clone(), launched.max(self.now() - seat.checked.elapsed())))
+        };
+        self.pools[group].seats.iter().filter_map(since).collect()
+    }
+
     /// The instances behind a group's targets that are not draining, once for each port.
     pub fn members(&self, group: &GroupId) -> Vec<InstanceId> {
         let seats = self.pools[group].seats.iter().filter(|(_, seat)| seat.drained.is_none());

@@ -3,8 +3,9 @@
 use super::rules::{Fate, Rule};
 use super::tags::Seen;
 use super::view::{Fact, View};
-use crate::accounts::{NEIGHBOUR, lender_of};
 use crate::world::{VPC, World};
+use std::time::Duration;
+
 use targetsync_core::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target, Write};
 
 /// What was said about an instance.
@@ -48,16 +49,15 @@ impl View<'_> {
         }
     }
 
-    /// Whether it is a lender's group that the instance's tags do not lead to.
-    pub fn is_lent_and_far_from(&self, id: &InstanceId) -> bool {
-        let is_far = |instance: Seen| !instance.names_group() && !instance.spells_group();
-        lender_of(&self.group.id).is_some() && self.instance(id).is_some_and(is_far)
-    }
-
     fn objection_to_ready(&self, instance: Seen) -> Option<Rule> {
         let serves = |endpoint: &Endpoint| {
             let is_enough = |health| match self.tag("targetsync:ready") {
                 Some("registered") => health != Health::Draining,
+                Some(span) if let Some(seconds) = span.strip_suffix('s') => {
+                    let span = Duration::from_secs(seconds.parse().unwrap());
+                    health == Health::Healthy
+                        && self.healthy_since.get(endpoint).is_some_and(|since| *since + span <= self.now)
+                }
                 _ => health == Health::Healthy,
             };
             let listed = self.targets.iter().find(|each| each.target.endpoint == *endpoint && is_enough(each.health));
@@ -79,10 +79,8 @@ impl View<'_> {
         let has_our_key = self.group_tags[&self.group.id].keys().any(|key| key.starts_with("targetsync:"));
         // A story may seat an instance by hand where ELB would not.
         let could_hold = self.is_ip() || instance.machine.vpc == VPC;
-        let is_the_neighbours =
-            lender_of(&self.group.id).is_some() && self.tag("targetsync:account") == Some(NEIGHBOUR);
         let is_asked_for = instance.names_group() || instance.spells_group();
-        if !self.exists() || !(is_asked_for || (has_our_key && could_hold && !is_the_neighbours)) {
+        if !self.exists() || !(is_asked_for || ((has_our_key || instance.has_lost_a_label()) && could_hold)) {
             return None;
         }
         if self.targets_of(instance).next().is_none() {

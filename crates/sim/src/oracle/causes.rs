@@ -1,26 +1,17 @@
 //! With no event lost and no sweep, a target may be left wrong only for a cause that concerns that very target.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use super::rules::Fate;
+use super::rules::{Fate, Rule};
 use super::tags::Seen;
 use super::{Fact, Oracle, Told, View, describe, missing, open_groups};
 use crate::world::World;
-use targetsync_core::model::{Endpoint, GroupId, Health, InstanceId, Registration, Target, Write};
+use targetsync_core::model::{Endpoint, GroupId, Health, Registration, Target, Write};
 
-#[derive(Default)]
-pub struct Causes {
-    /// The targets that an excused write has left wrong.
-    pub damaged: BTreeSet<(GroupId, Endpoint)>,
-    /// The targets that a run met while a rule held them or kept them out, or that ELB refused.
-    obstructed: BTreeSet<(GroupId, Endpoint)>,
-    /// The instances whose tag edit, or a group's, was handled while they were pending, when nothing is written.
-    edited_while_pending: BTreeSet<InstanceId>,
-    /// Instances that a run judged before their profile had to show.
-    judged_too_young: BTreeSet<InstanceId>,
-    /// The instances that a run judged while a group could not tell that their address was theirs.
-    disowned: BTreeSet<(GroupId, InstanceId)>,
-}
+/// Why each target may be wrong. A cause ends as soon as its target is right.
+pub type Causes = BTreeMap<(GroupId, Endpoint), &'static str>;
+
+const OBSTRUCTED: &str = "a hold or a refusal";
 
 impl Oracle {
     /// Notes, from the world alone, what keeps a run from putting right the targets that its events are about.
@@ -28,6 +19,7 @@ impl Oracle {
         if !self.events_alone || !told.has_events() {
             return;
         }
+        self.end_causes(world);
         for view in world.pools.keys().map(|id| told.truth(world, id)).filter(|view| view.mode().is_some()) {
             let group = &view.group.id;
             let is_whole = view.group_events.iter().any(|(id, _)| id == group);
@@ -47,25 +39,28 @@ impl Oracle {
                 view.objection(Write::Register, &Target { endpoint: endpoint.clone(), zone: None }).is_some()
             };
             for endpoint in held.chain(missing(&view).into_iter().filter(is_barred)).filter(is_concerned) {
-                self.causes.obstructed.insert((group.clone(), endpoint));
+                self.causes.insert((group.clone(), endpoint), OBSTRUCTED);
             }
             let may_be_coming = |each: Seen| each.names_group() && each.is_young() && !each.is_leaving();
             let is_starting = |listed: &Registration| listed.health == Health::Initial;
             if view.instances().any(may_be_coming) || view.targets.iter().any(is_starting) {
                 let is_kept = |listed: &&Registration| view.owner(&listed.target).is_some_and(Seen::is_kept_by_a_hook);
                 let kept = view.targets.iter().filter(is_kept).map(|listed| listed.target.endpoint.clone());
-                self.causes.obstructed.extend(kept.filter(is_concerned).map(|endpoint| (group.clone(), endpoint)));
+                self.causes.extend(kept.filter(is_concerned).map(|endpoint| ((group.clone(), endpoint), OBSTRUCTED)));
             }
             for each in concerned {
-                if (is_whole || each.has_a_tag_event()) && (each.is_pending() || each.is_not_in_service()) {
-                    self.causes.edited_while_pending.insert(each.id.clone());
-                }
-                if each.may_yet_show_a_profile() {
-                    self.causes.judged_too_young.insert(each.id.clone());
-                }
-                if view.has_disowned_its_address(each) {
-                    self.causes.disowned.insert((group.clone(), each.id.clone()));
-                }
+                let cause = if (is_whole || each.has_a_tag_event()) && (each.is_pending() || each.is_not_in_service()) {
+                    "an edit met a pending instance"
+                } else if !each.is_admitted() && each.may_yet_show_a_profile() {
+                    "a profile that might yet have shown"
+                } else if view.has_disowned_its_address(each) {
+                    "an address whose owner cannot be proved"
+                } else {
+                    continue;
+                };
+                let its_own =
+                    view.targets.iter().map(|listed| &listed.target.endpoint).filter(|at| each.has_or_had(&at.host));
+                self.causes.extend(its_own.map(|endpoint| ((group.clone(), endpoint.clone()), cause)));
             }
         }
     }
@@ -77,25 +72,36 @@ impl Oracle {
             if view.targets.iter().any(is_scaled) {
                 let due = view.fates().into_iter().filter(|(_, fate)| matches!(fate, Fate::Removed | Fate::TimedDrain));
                 self.causes
-                    .obstructed
-                    .extend(due.map(|(each, _)| (view.group.id.clone(), each.target.endpoint.clone())));
+                    .extend(due.map(|(each, _)| ((view.group.id.clone(), each.target.endpoint.clone()), OBSTRUCTED)));
             }
         }
     }
 
     pub fn note_refusal(&mut self, group: &GroupId, target: &Target) {
-        self.causes.obstructed.insert((group.clone(), target.endpoint.clone()));
+        self.causes.insert((group.clone(), target.endpoint.clone()), OBSTRUCTED);
+    }
+
+    /// A target is right if it is in and a member, or out and not wanted.
+    fn end_causes(&mut self, world: &World) {
+        for view in open_groups(world) {
+            if self.causes.keys().any(|(group, _)| *group == view.group.id) {
+                let others = view.fates().into_iter().filter(|(_, fate)| *fate != Fate::Stays(Rule::Member));
+                let unsettled =
+                    Vec::from_iter(others.map(|(listed, _)| listed.target.endpoint.clone()).chain(missing(&view)));
+                self.causes.retain(|(group, endpoint), _| *group != view.group.id || unsettled.contains(endpoint));
+            }
+        }
     }
 
     pub fn check_events_converged(&mut self, world: &World) {
         self.tally.count("story: events alone");
         self.events_alone = false;
         for view in open_groups(world) {
-            let absent = missing(&view).into_iter().map(|endpoint| (self.known_cause(&view, &endpoint), endpoint));
+            let noted = |endpoint: &Endpoint| self.causes.get(&(view.group.id.clone(), endpoint.clone())).copied();
+            let absent = missing(&view).into_iter().map(|endpoint| (noted(&endpoint), endpoint));
             let extra = view.fates().into_iter().filter(|(_, fate)| !matches!(fate, Fate::Stays(_)));
-            let extra = extra.map(|(listed, _)| listed.target.endpoint.clone()).map(|endpoint| {
-                (self.known_cause(&view, &endpoint).or_else(|| self.why_it_stayed(&view, &endpoint)), endpoint)
-            });
+            let extra = extra.map(|(listed, _)| listed.target.endpoint.clone());
+            let extra = extra.map(|endpoint| (noted(&endpoint).or_else(|| why_it_stays(&view, &endpoint)), endpoint));
             for (cause, endpoint) in Vec::from_iter(absent.chain(extra)) {
                 let Some(cause) = cause else {
                     panic!("events alone left {endpoint} wrong in {}\n{}", view.group.id.name(), describe(&view));
@@ -104,30 +110,14 @@ impl Oracle {
             }
         }
     }
+}
 
-    fn known_cause(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
-        let key = (view.group.id.clone(), endpoint.clone());
-        let obstructed = self.causes.obstructed.contains(&key).then_some("a hold or a refusal");
-        obstructed.or(self.causes.damaged.contains(&key).then_some("an excused write"))
-    }
-
-    /// An address outlives its instance, so the cause may lie with one that has ended since.
-    fn why_it_stayed(&self, view: &View, endpoint: &Endpoint) -> Option<&'static str> {
-        view.instances().filter(|each| each.has_or_had(&endpoint.host)).find_map(|holder| {
-            let id = holder.id;
-            if holder.is_attached() {
-                Some("a target that Auto Scaling manages")
-            } else if self.causes.edited_while_pending.contains(id) {
-                Some("an edit met a pending instance")
-            } else if !holder.is_admitted() && self.causes.judged_too_young.contains(id) {
-                Some("a profile that might yet have shown")
-            } else {
-                let was_disowned = self.causes.disowned.contains(&(view.group.id.clone(), id.clone()));
-                (was_disowned || view.has_disowned_its_address(holder))
-                    .then_some("an address whose owner cannot be proved")
-            }
-        })
-    }
+/// A cause that holds now. An address outlives its instance, so it may lie with one that has ended since.
+fn why_it_stays(view: &View, endpoint: &Endpoint) -> Option<&'static str> {
+    view.instances().filter(|each| each.has_or_had(&endpoint.host)).find_map(|holder| match holder.is_attached() {
+        true => Some("a target that Auto Scaling manages"),
+        false => view.has_disowned_its_address(holder).then_some("an address whose owner cannot be proved"),
+    })
 }
 
 #[cfg(test)]
@@ -157,6 +147,18 @@ mod tests {
             assert_eq!(oracle.tally.total("left to the sweep"), 1);
             let with_no_cause = AssertUnwindSafe(|| Oracle::new(true).check_events_converged(&world));
             assert!(catch_unwind(with_no_cause).is_err());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cause_ends_once_its_target_has_been_right() {
+        let (mut world, mut oracle) = (World::new(0), Oracle::new(true));
+        let group = world.group("web", "shared");
+        let id = world.serving(&group, 1, "web").remove(0);
+        for list in ["", "web"] {
+            let told = Told::new(&[world.retag(&id, GROUPS_KEY, list)], world.now());
+            oracle.note_obstacles(&world, &told);
+            assert_eq!(oracle.causes.len(), usize::from(list.is_empty()), "the floor holds only its removal");
         }
     }
 }

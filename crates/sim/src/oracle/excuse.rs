@@ -1,23 +1,24 @@
 //! Ties a write that breaks a rule to the very reads that misled its run, if there are such reads.
 //!
-//! A write is excused only if it breaks no rule once some facts are taken as the run last read them. A listing of the
-//! fleet, or anything remembered from an earlier run, is no excuse: no write may rest on those.
+//! A write is excused only if it breaks no rule by everything that its run has lately read, taken together. A listing of
+//! the fleet, an old read, or anything remembered from an earlier run, is no excuse: no write may rest on those.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::iter::successors;
 use std::time::{Duration, SystemTime};
 
-use tokio::time::Instant;
-
-use super::view::{Fact, View};
-use crate::accounts::{LENDER, lender_of};
-use crate::world::World;
-use targetsync_core::model::{GroupId, InstanceEvent, InstanceId};
+use targetsync_core::model::{Endpoint, GroupId, Health, InstanceEvent, InstanceId, Registration};
 use targetsync_engine::reconcile::Trigger;
 
-/// No run, and no look of a gate's, takes longer.
+use super::view::{Fact, View};
+use crate::world::World;
+
+/// Among a story's ten groups, a gate's look takes 90 seconds at most, and goes by a search that is as old at its start.
+const READS_COUNT_FOR: Duration = Duration::from_secs(180);
+/// No run of the function takes longer.
 const LONGEST_RUN: Duration = Duration::from_secs(60);
-/// Enough to hit any few facts among the dozens that can be in doubt.
-const TRIES: usize = 4000;
+/// Each doubles the beliefs to try.
+const MOST_OVERTAKEN: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "snake_case")]
@@ -26,23 +27,25 @@ pub enum Excuse {
     Race,
     /// The read was already out of date when it was answered.
     StaleRead,
-    /// A lender could not be read, so a removal that rests on it was held, and that target counted as staying.
-    UnreadLender,
     /// A Spot warning went to another run, and no read shows it yet.
     UnseenWarning,
     /// The run read the fact again for another group or in its search for reclaims, while this write was on its way.
     Overtaken,
 }
 
+/// Facts as a run has them, each with why it may differ from the truth.
+pub type Belief = Vec<(Fact, Excuse)>;
+
 #[derive(Clone, Debug)]
 pub struct Read {
     pub fact: Fact,
     was_stale: bool,
+    at: SystemTime,
 }
 
 impl Read {
     pub fn new(world: &World, fact: Fact) -> Self {
-        Self { was_stale: fact != fact.truth(world), fact }
+        Self { was_stale: fact != fact.truth(world), fact, at: world.now() }
     }
 }
 
@@ -55,13 +58,12 @@ pub struct Told {
     called: Vec<InstanceId>,
     began: Option<SystemTime>,
     last_reads: Vec<Read>,
-    /// Those that a different one has replaced, with the time of that.
-    replaced: Vec<(Read, Instant)>,
-    groups_read: usize,
+    /// Those that a different one has replaced.
+    replaced: Vec<Read>,
+    /// For each group whose targets it has read: since when each read has shown a target healthy.
+    healthy_since: BTreeMap<GroupId, BTreeMap<Endpoint, SystemTime>>,
     /// Whether it has searched for reclaimed instances, which reads its own once more.
     pub has_sought_reclaims: bool,
-    /// Whether a call to a lender has failed.
-    pub has_missed_a_lender: bool,
 }
 
 impl Told {
@@ -88,10 +90,18 @@ impl Told {
     pub fn hear(&mut self, reads: impl IntoIterator<Item = Read>) {
         for read in reads {
             let replaced = self.last_reads.extract_if(.., |last| read.fact.replaces(&last.fact));
-            self.replaced.extend(replaced.filter(|last| last.fact != read.fact).map(|last| (last, Instant::now())));
-            self.groups_read += usize::from(matches!(read.fact, Fact::Targets(..)));
+            self.replaced.extend(replaced.filter(|last| last.fact != read.fact));
+            if let Fact::Targets(group, targets) = &read.fact {
+                self.note_health(group, targets, read.at);
+            }
             self.last_reads.push(read);
         }
+    }
+
+    fn note_health(&mut self, group: &GroupId, targets: &[Registration], now: SystemTime) {
+        let before = self.healthy_since.entry(group.clone()).or_default();
+        let healthy = targets.iter().filter(|each| each.health == Health::Healthy).map(|each| &each.target.endpoint);
+        *before = healthy.map(|endpoint| (endpoint.clone(), before.get(endpoint).copied().unwrap_or(now))).collect();
     }
 
     pub fn truth<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {
@@ -104,68 +114,77 @@ impl Told {
         }
     }
 
-    /// The fewest of the last reads under which `is_right` holds.
-    pub fn excuse(&self, world: &World, truth: &View, is_right: impl Fn(&View) -> bool) -> Option<Vec<(Fact, Excuse)>> {
-        self.excuse_among(&[], world, truth, is_right)
+    /// If `is_right` holds by all of the last reads, the fewest of them that it takes.
+    pub fn excuse(&self, world: &World, truth: &View, is_right: impl Fn(&View) -> bool) -> Option<Belief> {
+        self.by_any_clock(self.belief(world, truth), world, truth, &is_right)
     }
 
     /// A run works on its groups side by side, and cannot call a write back when its work on another group reads
-    /// something newer. So there, and for a write alone, the read before the last may have been the one that counted.
-    pub fn excuse_as_overtaken(
-        &self,
-        world: &World,
-        truth: &View,
-        is_right: impl Fn(&View) -> bool,
-    ) -> Option<Vec<(Fact, Excuse)>> {
-        if self.groups_read < 2 && !self.has_sought_reclaims {
+    /// something newer. So there, and for a write alone, some facts may have counted as they were read before.
+    pub fn excuse_as_overtaken(&self, world: &World, truth: &View, is_right: impl Fn(&View) -> bool) -> Option<Belief> {
+        if self.healthy_since.len() < 2 && !self.has_sought_reclaims {
             return None;
         }
-        let earlier = self.replaced.iter().filter(|(_, when)| when.elapsed() < LONGEST_RUN).map(|(read, _)| read);
-        self.excuse_among(&Vec::from_iter(earlier), world, truth, is_right)
-    }
-
-    fn excuse_among(
-        &self,
-        earlier: &[&Read],
-        world: &World,
-        truth: &View,
-        is_right: impl Fn(&View) -> bool,
-    ) -> Option<Vec<(Fact, Excuse)>> {
-        let warned = world.machines.iter().filter(|(_, machine)| machine.warned);
-        let unseen = warned.map(|(id, _)| (Fact::Warned(id.clone(), false), Excuse::UnseenWarning));
-        let run_time =
-            self.began.and_then(|began| world.now().duration_since(began).ok()).unwrap_or_default().min(LONGEST_RUN);
-        let launched_since = world.past.iter().filter(|(_, past)| past[0].0.elapsed() <= run_time);
-        let unseen = unseen.chain(launched_since.map(|(id, _)| (Fact::Record(id.clone(), None), Excuse::Race)));
-        let unseen = unseen.chain([(Fact::Clock(world.now() - run_time), Excuse::Race)]);
-        let no_lent_groups = Fact::Groups { owner: Some(LENDER.into()), ids: BTreeSet::new() };
-        let is_in_the_dark = self.has_missed_a_lender && lender_of(&truth.group.id).is_none();
-        let unseen = unseen.chain(is_in_the_dark.then_some((no_lent_groups, Excuse::UnreadLender)));
-        let last = self
-            .last_reads
-            .iter()
-            .map(|read| (read.fact.clone(), if read.was_stale { Excuse::StaleRead } else { Excuse::Race }));
-        let all = last.chain(earlier.iter().map(|read| (read.fact.clone(), Excuse::Overtaken)));
-        let mut misleading =
-            Vec::from_iter(all.filter(|(fact, _)| *fact != fact.truth(world) && bears_on(fact, truth)).chain(unseen));
-        let excuses = |reads: &[(Fact, Excuse)]| is_right(&truth.believing(reads.iter().map(|(fact, _)| fact)));
-
-        let mut random = fastrand::Rng::with_seed(0);
-        let any_subset = |_| {
-            random.shuffle(&mut misleading);
-            misleading[..random.usize(..=misleading.len())].to_vec()
-        };
-        let mut reads = (0..TRIES).map(any_subset).find(|reads| excuses(reads))?;
-        for index in (0..reads.len()).rev() {
-            let read = reads.remove(index);
-            if !excuses(&reads) {
-                reads.insert(index, read);
+        // Only this group's own work reads its targets.
+        let may_have_counted =
+            |read: &&Read| world.now() <= read.at + LONGEST_RUN && !matches!(read.fact, Fact::Targets(..));
+        let mut beliefs = vec![self.belief(world, truth)];
+        for earlier in self.replaced.iter().rev().filter(may_have_counted).take(MOST_OVERTAKEN) {
+            for index in 0..beliefs.len() {
+                let mut belief = beliefs[index].clone();
+                belief.retain(|(fact, _)| !earlier.fact.replaces(fact));
+                belief.push((earlier.fact.clone(), Excuse::Overtaken));
+                match self.by_any_clock(belief.clone(), world, truth, &is_right) {
+                    Some(fewest) => return Some(fewest),
+                    None => beliefs.push(belief),
+                }
             }
         }
-        Some(reads)
+        None
     }
-}
 
-fn bears_on(fact: &Fact, view: &View) -> bool {
-    !matches!(fact, Fact::Targets(id, _) if *id != view.group.id)
+    /// Where the world as the run has lately read it differs from the truth.
+    fn belief(&self, world: &World, truth: &View) -> Belief {
+        let recent = Vec::from_iter(self.last_reads.iter().filter(|read| world.now() <= read.at + READS_COUNT_FOR));
+        let cause = |read: &Read| if read.was_stale { Excuse::StaleRead } else { Excuse::Race };
+        let reads = recent.iter().map(|read| (read.fact.clone(), cause(read)));
+        let warned = world.machines.iter().filter(|(_, machine)| machine.warned);
+        let unseen_warnings = warned.map(|(id, _)| (Fact::Warned(id.clone(), false), Excuse::UnseenWarning));
+        let was_read =
+            |id: &InstanceId| recent.iter().any(|read| matches!(&read.fact, Fact::Record(each, _) if each == id));
+        let run_time = world.now().duration_since(truth.run_began).unwrap_or_default().min(READS_COUNT_FOR);
+        let launched_since = world.past.iter().filter(|(id, past)| past[0].0.elapsed() <= run_time && !was_read(id));
+        let unseen_launches = launched_since.map(|(id, _)| (Fact::Record(id.clone(), None), Excuse::Race));
+        let streaks = self.healthy_since.get(&truth.group.id).cloned();
+        let streaks = streaks.map(|since| (Fact::HealthySince(truth.group.id.clone(), since), Excuse::Race));
+
+        let all = reads.chain(unseen_warnings).chain(unseen_launches).chain(streaks);
+        all.filter(|(fact, _)| {
+            !matches!(fact, Fact::Targets(id, _) if *id != truth.group.id) && *fact != fact.truth(world)
+        })
+        .collect()
+    }
+
+    /// A run tells whether a timed drain is over by the time at which it, or its look, began.
+    fn by_any_clock(
+        &self,
+        belief: Belief,
+        world: &World,
+        truth: &View,
+        is_right: &impl Fn(&View) -> bool,
+    ) -> Option<Belief> {
+        let holds = |belief: &Belief| is_right(&truth.believing(belief.iter().map(|(fact, _)| fact)));
+        let earliest = truth.run_began.max(world.now() - READS_COUNT_FOR);
+        let earlier = successors(Some(earliest), |time| Some(*time + Duration::from_secs(1)))
+            .take_while(|time| *time < world.now());
+        let with_clock = |time| [&belief[..], &[(Fact::Clock(time), Excuse::Race)]].concat();
+        let mut fewest = [belief.clone()].into_iter().chain(earlier.map(with_clock)).find(holds)?;
+        for index in (0..fewest.len()).rev() {
+            let read = fewest.remove(index);
+            if !holds(&fewest) {
+                fewest.insert(index, read);
+            }
+        }
+        Some(fewest)
+    }
 }

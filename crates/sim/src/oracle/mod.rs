@@ -6,6 +6,8 @@ mod excuse;
 mod rules;
 mod tags;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use self::answers::{Word, could_be_patched};
@@ -64,7 +66,7 @@ impl Oracle {
             if is_timed && rule == Rule::HeldFloor && truth.is_below_its_floor_without(target) {
                 self.tally.count(format_args!("floor broken by a timed drain: {excuse}"));
             }
-            self.causes.damaged.insert((id.clone(), target.endpoint.clone()));
+            self.causes.insert((id.clone(), target.endpoint.clone()), "an excused write");
         }
     }
 
@@ -73,12 +75,9 @@ impl Oracle {
         self.tally.count(format_args!("answer: {word}"));
         let in_group = |group: &GroupId| {
             let what = format!("saying {word} of {id}, in {},", group.name());
-            judge(world, told, &told.truth(world, group), &what, word == Word::Hook, |view| view.objection_to(word, id))
+            judge(world, told, &told.truth(world, group), &what, false, |view| view.objection_to(word, id))
         };
-        // A lender that cannot be read holds up no instance that asks for none of its groups.
-        let counts =
-            |group: &&GroupId| !(told.has_missed_a_lender && View::truth(world, group).is_lent_and_far_from(id));
-        if let Some((rule, excuse)) = world.pools.keys().filter(counts).filter_map(in_group).max() {
+        if let Some((rule, excuse)) = world.pools.keys().filter_map(in_group).max() {
             self.tally.count(format_args!("false answer: {word}, {excuse}, against {rule}"));
         }
     }

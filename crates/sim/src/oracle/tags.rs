@@ -161,6 +161,12 @@ impl<'a> Seen<'a> {
         self.entries().any(|(word, port)| port.is_err() || leads_nowhere(word))
     }
 
+    /// Whether it names a label that no group has, and that any may have had.
+    pub fn has_lost_a_label(self) -> bool {
+        let leads_nowhere = |word| !self.view.groups.iter().any(|group| self.view.answers_to(group, word));
+        self.entries().any(|(word, port)| word.starts_with('@') && port.is_ok() && leads_nowhere(word))
+    }
+
     pub fn has_mistake(self) -> bool {
         self.has_faulty_entry() || self.tag("targetsync:drain") == Some(UNREADABLE_DRAIN) || self.has_misspelt_key()
     }

@@ -6,7 +6,9 @@ use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
 use crate::world::{Machine, TWIN_VPC, World};
-use targetsync_core::model::{Group, GroupId, InstanceEvent, InstanceId, Registration, ScheduledEvent, State, Tags};
+use targetsync_core::model::{
+    Endpoint, Group, GroupId, InstanceEvent, InstanceId, Registration, ScheduledEvent, State, Tags,
+};
 
 /// What `DescribeInstances` says, less the tags.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +39,8 @@ pub enum Fact {
     NameIsFree(String, bool),
     GroupTags(GroupId, Tags),
     Targets(GroupId, Vec<Registration>),
+    /// No read says this. A run can only tell since when its own reads have shown each target healthy.
+    HealthySince(GroupId, BTreeMap<Endpoint, SystemTime>),
 }
 
 impl Fact {
@@ -88,6 +92,7 @@ impl Fact {
             Self::GroupTags(id, _) => {
                 Self::GroupTags(id.clone(), world.pools.get(id).map(|pool| pool.tags.clone()).unwrap_or_default())
             }
+            Self::HealthySince(id, _) => Self::HealthySince(id.clone(), world.healthy_since(id)),
             Self::Targets(id, _) => {
                 Self::Targets(id.clone(), world.pools.get(id).map(|pool| world.listing(pool)).unwrap_or_default())
             }
@@ -113,6 +118,7 @@ pub struct View<'a> {
     /// Whether the Auto Scaling group fills this group by itself.
     pub is_attached: bool,
     pub targets: Vec<Registration>,
+    pub healthy_since: BTreeMap<Endpoint, SystemTime>,
 }
 
 impl<'a> View<'a> {
@@ -132,6 +138,7 @@ impl<'a> View<'a> {
             group: &pool.group,
             is_attached: world.attached.as_ref() == Some(id),
             targets: world.listing(pool),
+            healthy_since: world.healthy_since(id),
         }
     }
 
@@ -174,6 +181,7 @@ impl<'a> View<'a> {
             Fact::GroupTags(id, tags) => _ = self.group_tags.insert(id, tags),
             Fact::Targets(id, targets) if id == self.group.id => self.targets = targets,
             Fact::Targets(..) => {}
+            Fact::HealthySince(_, since) => self.healthy_since = since,
         }
         Some(())
     }
