@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::streak::Streaks;
 use super::{Answer, Look, Proof, Verdict, Wait, search_time};
-use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId, Interface};
+use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId};
 use crate::plan::{Candidate, Need, Problem, ProblemKind};
 
 #[derive(Clone, Default)]
@@ -36,7 +36,7 @@ impl Memory {
     /// A search proves nothing once the instance has another address.
     pub fn note_instances(&mut self, instances: &BTreeMap<InstanceId, Rc<Candidate>>) {
         for (id, candidate) in instances {
-            let addresses = Vec::from_iter(candidate.instance.interfaces.iter().flat_map(Interface::addresses));
+            let addresses = Vec::from_iter(candidate.instance.addresses());
             if self.addresses.insert(id.clone(), addresses.clone()) != Some(addresses) {
                 self.not_listed.retain(|(_, sought), _| sought != id);
             }

@@ -389,6 +389,13 @@ fn a_group_that_was_not_read_is_no_empty_group() {
 }
 
 #[test]
+fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
+    let mut look = Account::with(|_| ()).look();
+    look.instances = Account::with(|a| a.host(1).interfaces[0].ipv4 = Some([10, 0, 0, 9].into())).look().instances;
+    expect(ready(&look), "wait: two reads of i-00000001 differ");
+}
+
+#[test]
 fn every_group_of_ours_is_searched_and_again_once_that_is_long_ago() {
     let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
     (0..400).for_each(|number| _ = account.group(format!("g{number}").leak(), &[(MODE_KEY, "shared")]));

@@ -109,6 +109,10 @@ impl Instance {
         self.interfaces.iter().find(|interface| interface.index == Some(index))
     }
 
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.interfaces.iter().flat_map(Interface::addresses)
+    }
+
     /// Whether AWS may take it away, by a reclaim or a scale-in, before any read shows that.
     pub fn can_be_taken(&self) -> bool {
         self.spot || self.scaling_group().is_some()

@@ -111,7 +111,8 @@ impl Candidate {
     /// Whether another read of the instance says the same. One that departs may not have been read to the end.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let has_same_status = self.status == other.status || (self.is_departing() && other.is_departing());
-        has_same_status && (self.instance.state, &self.instance.tags) == (other.instance.state, &other.instance.tags)
+        let (own, other) = (&self.instance, &other.instance);
+        has_same_status && (own.state, &own.tags) == (other.state, &other.tags) && own.addresses().eq(other.addresses())
     }
 
     /// The drain that is in force.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use targetsync_core::model::{Group, Host, Interface, Policy, Registration, Selector};
+use targetsync_core::model::{Group, Host, Policy, Registration, Selector};
 use targetsync_core::plan::Candidate;
 
 #[derive(Default)]
@@ -27,8 +27,8 @@ impl Fleet {
                 };
                 by_word.entry(word).or_default().push(index);
             }
-            let addresses = candidate.instance.interfaces.iter().flat_map(Interface::addresses);
-            let hosts = addresses.map(Host::Address).chain([Host::Instance(candidate.id().clone())]);
+            let hosts =
+                candidate.instance.addresses().map(Host::Address).chain([Host::Instance(candidate.id().clone())]);
             by_host.extend(hosts.map(|host| (host, index)));
         }
         let selectable = (0..candidates.len()).filter(|&index| candidates[index].tagging.selectable).collect();
