@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::read::need_to_confirm;
 use super::{
     Candidate, Change, Decision, Departure, Hold, Need, Problem, ProblemKind, Reason, Removal, Ruling, Snapshot, Whose,
-    audit_group, below_floor, closed, decide,
+    audit_group, bar_to_joining, below_floor, closed, decide,
 };
 use crate::model::{Endpoint, InstanceId};
 
@@ -49,6 +49,8 @@ pub struct Plan {
     /// The instances that wait on those reads.
     pub undecided: BTreeSet<InstanceId>,
     pub suspects: Suspects,
+    /// The group's tags let nobody join, so a registration that an earlier plan had must not be tried again.
+    pub takes_nobody: bool,
 }
 
 pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
@@ -67,6 +69,7 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     } else {
         first_view(snapshot, evidence)
     };
+    plan.takes_nobody = closed(group, policy).or(bar_to_joining(group, policy)).is_some();
     if evidence.extent == Extent::Group {
         plan.problems.extend(audit_group(group, policy));
         // It is judged once, by the targets as they were found.

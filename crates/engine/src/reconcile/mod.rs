@@ -127,6 +127,9 @@ impl<C: Cloud> Reconciler<C> {
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
             journal.plan(&plan);
+            if plan.takes_nobody {
+                writer.drop_refused();
+            }
             let wrote = writer.apply(plan.changes).await;
             if plan.needs.is_empty() && !wrote {
                 break;

@@ -17,6 +17,8 @@ pub struct Task<'a, C> {
     extent: Extent,
     tags_known: bool,
     suspects: Suspects,
+    /// Some group has turned out to be gone. ELB may go on listing it, so that is looked into only once.
+    has_listed_again: bool,
     /// A read that was made beside that of the tags, in case the planner needs it.
     targets_in_hand: Option<CallResult<Vec<Registration>>>,
 }
@@ -40,6 +42,7 @@ impl<'a, C: Cloud> Task<'a, C> {
             extent: Extent::Group,
             tags_known,
             suspects: Suspects::new(),
+            has_listed_again: false,
             targets_in_hand: None,
         }
     }
@@ -66,6 +69,10 @@ impl<'a, C: Cloud> Task<'a, C> {
     }
 
     pub fn plan(&mut self) -> Plan {
+        if !self.has_listed_again && !self.reader.groups().cache.has_listing(self.reader.remembered()) {
+            self.has_listed_again = true;
+            self.read.met.retain(|need| !matches!(need, Need::GroupNames | Need::GroupLabels));
+        }
         let (scope, id) = (self.reader.shared.scope, &self.read.group.id);
         let evidence = Evidence {
             extent: self.extent,

@@ -249,3 +249,32 @@ async fn a_throttled_write_is_followed_by_one_for_every_reclaim() {
         assert_eq!(sim.world().members(&web).len(), left);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_registration_is_not_tried_again_once_the_group_is_seen_to_be_closed() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    sim.world().serving(&web, 1, "web");
+    sim.world().serving(&web, 1, "");
+    let new = sim.world().fleet(2, "web");
+    sim.world().edit(&new[0]).unsupported = true;
+    let lent_out = move |world: &mut World| world.tag_group(&web, "targetsync:account", "555555555555");
+    sim.world().weather.before = Some((Action::Write, Box::new(lent_out)));
+    sim.sweep().await;
+    assert_eq!(sim.world().count(Action::Write), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_is_replaced_during_a_run_is_not_taken_for_a_typo() {
+    let sim = Sim::new();
+    let [web, api] = ["web", "api"].map(|name| sim.world().group(name, "shared"));
+    let fleet = sim.world().serving(&web, 2, "web");
+    let replace = move |world: &mut World| {
+        world.pools.remove(&api);
+        world.group("api", "shared");
+    };
+    sim.world().weather.before = Some((Action::GroupTags, Box::new(replace)));
+    let edit = sim.world().retag(&fleet[0], GROUPS_KEY, "api");
+    sim.run(&[edit]).await;
+    assert_eq!(sim.world().members(&web), fleet[1..]);
+}

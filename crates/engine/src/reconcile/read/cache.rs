@@ -154,7 +154,9 @@ impl GroupCache {
         tags_read.insert(id, stamp);
     }
 
+    /// For a group that is gone. A namesake may have replaced it, so the listing counts no more.
     pub fn forget(&self, id: &GroupId) {
+        self.listed.set(None);
         self.tags_read.borrow_mut().remove(id);
         Rc::make_mut(&mut self.directory.borrow_mut()).remove(id);
     }

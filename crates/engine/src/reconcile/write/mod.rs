@@ -67,6 +67,10 @@ impl<'a, C: Cloud> Writer<'a, C> {
         !changes.is_empty()
     }
 
+    pub fn drop_refused(&mut self) {
+        self.refused.clear();
+    }
+
     pub fn fail(&mut self, fault: Fault, instances: BTreeSet<InstanceId>) {
         self.result.faults.push((fault, instances));
     }
