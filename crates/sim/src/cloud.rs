@@ -379,6 +379,7 @@ impl Cloud for Client {
     }
 
     async fn has_drain_hook(&self, _: &str) -> CallResult<bool> {
+        self.told.borrow_mut().has_sought_hooks = true;
         self.call(Action::Scaling, &[], |_| Ok(true)).await
     }
 
@@ -405,6 +406,7 @@ impl Cloud for Client {
 
     async fn group_tags(&self, groups: &[GroupId]) -> CallResult<Vec<(GroupId, Tags)>> {
         assert!((1..=20).contains(&groups.len()) && groups.iter().all(|id| id.account() == groups[0].account()));
+        self.told.borrow_mut().has_scanned_tags |= groups.len() > 1;
         let read = |world: &World, id: &GroupId| {
             let Pool { tags, .. } = world.pools.get(id).ok_or_else(gone)?;
             self.tell(world, Fact::GroupTags(id.clone(), tags.clone()));

@@ -116,8 +116,8 @@ pub fn check(seeds: std::ops::Range<u64>) {
     let (writes, count) = (tally.total("write"), count as usize);
     assert!(writes > 10 * count && tally.total("hold") > count / 3, "the stories have gone quiet");
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
-    assert!(tally.total("excused: race") * 100 <= writes * 3 && tally.total("excused") * 100 <= writes * 7);
-    assert!(tally.total("excused: overtaken") * 1000 <= writes * 2);
+    assert!(tally.total("excused: race") * 1000 <= writes * 12 && tally.total("excused") * 100 <= writes * 3);
+    assert!(tally.total("excused: overtaken") * 1000 <= writes);
     let answers = tally.total("answer");
     assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
     for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
@@ -126,7 +126,7 @@ pub fn check(seeds: std::ops::Range<u64>) {
     for sign in ["lender: a write", "lender: a loan", "lender: down", "lender: a removal"] {
         assert!(tally.total(sign) > count / 60, "the stories have gone quiet about {sign}");
     }
-    assert!(tally.total("false answer") * 1000 <= answers * 10);
+    assert!(tally.total("false answer") * 1000 <= answers * 7);
     assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 5);
     assert!(tally.total("left to the sweep") <= tally.total("story: events alone"));
 }

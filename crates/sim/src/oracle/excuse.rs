@@ -64,11 +64,16 @@ pub struct Told {
     healthy_since: BTreeMap<GroupId, BTreeMap<Endpoint, SystemTime>>,
     /// Whether it has searched for reclaimed instances, which reads its own once more.
     pub has_sought_reclaims: bool,
+    /// A sweep then works on the groups of the instances that a hook holds, beside its round of all groups.
+    pub has_sought_hooks: bool,
+    /// Whether it has read several groups' tags at once, in its search for groups.
+    pub has_scanned_tags: bool,
+    triggers: usize,
 }
 
 impl Told {
     pub fn new(triggers: &[Trigger], began: SystemTime) -> Self {
-        let mut told = Self { began: Some(began), ..Self::default() };
+        let mut told = Self { began: Some(began), triggers: triggers.len(), ..Self::default() };
         for trigger in triggers {
             match trigger {
                 Trigger::Instance(event) => told.events.push(event.clone()),
@@ -119,15 +124,10 @@ impl Told {
         self.by_any_clock(self.belief(world, truth), world, truth, &is_right)
     }
 
-    /// A run works on its groups side by side, and cannot call a write back when its work on another group reads
+    /// A run works on its groups side by side, and cannot call a write back when its other work reads
     /// something newer. So there, and for a write alone, some facts may have counted as they were read before.
     pub fn excuse_as_overtaken(&self, world: &World, truth: &View, is_right: impl Fn(&View) -> bool) -> Option<Belief> {
-        if self.healthy_since.len() < 2 && !self.has_sought_reclaims {
-            return None;
-        }
-        // Only this group's own work reads its targets.
-        let may_have_counted =
-            |read: &&Read| world.now() <= read.at + LONGEST_RUN && !matches!(read.fact, Fact::Targets(..));
+        let may_have_counted = |read: &&Read| world.now() <= read.at + LONGEST_RUN && self.could_overtake(&read.fact);
         let mut beliefs = vec![self.belief(world, truth)];
         for earlier in self.replaced.iter().rev().filter(may_have_counted).take(MOST_OVERTAKEN) {
             for index in 0..beliefs.len() {
@@ -141,6 +141,34 @@ impl Told {
             }
         }
         None
+    }
+
+    /// Whether other work of the run, side by side with that on the write's group, reads such a fact too.
+    fn could_overtake(&self, fact: &Fact) -> bool {
+        let has_two_tasks_in_a_group = self.triggers > 1 || self.has_sought_hooks;
+        match fact {
+            _ if has_two_tasks_in_a_group => true,
+            Fact::Targets(..) => false,
+            Fact::GroupTags(..) => self.has_scanned_tags,
+            _ => self.healthy_since.len() > 1 || self.has_sought_reclaims,
+        }
+    }
+
+    /// The reads that differ from the truth, for whoever replays a seed.
+    pub fn in_words(&self, world: &World) -> String {
+        let all = self
+            .last_reads
+            .iter()
+            .map(|read| ("last", read))
+            .chain(self.replaced.iter().map(|read| ("replaced", read)));
+        let line = |(kind, read): (&str, &Read)| {
+            format!(
+                "  {kind} read, {:?} ago: {:?}\n",
+                world.now().duration_since(read.at).unwrap_or_default(),
+                read.fact
+            )
+        };
+        all.filter(|(_, read)| read.fact != read.fact.truth(world)).map(line).collect()
     }
 
     /// Where the world as the run has lately read it differs from the truth.

@@ -156,7 +156,8 @@ fn judge(
     let (rule, is_right) = (objection(truth)?, |view: &View| objection(view).is_none());
     let overtaken = || if is_a_write { told.excuse_as_overtaken(world, truth, is_right) } else { None };
     let Some(reads) = told.excuse(world, truth, is_right).or_else(overtaken) else {
-        panic!("{what} breaks the rule {rule}, and no read misled it\n{}", describe(truth));
+        let reads = told.in_words(world);
+        panic!("{what} breaks the rule {rule}, and no read misled it\n{}{reads}", describe(truth));
     };
     world.say(format_args!("that breaks the rule {rule}, because of {reads:?}"));
     Some((rule, reads.iter().map(|(_, excuse)| *excuse).max().unwrap_or(Excuse::Race)))
