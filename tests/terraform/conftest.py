@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from dist import release, write
+from dist import Binaries, release, write
 from harness import stack
 from harness.account import IMAGE
 from harness.local import ROOT
@@ -45,7 +45,7 @@ def readme(request, tmp_path):
     """A folder with the README's Terraform block, pointed at an archive of the modules."""
     archive = request.config.getoption("--archive")
     if not archive:
-        write(release({"x86_64": b"no real code"}), tmp_path / "dist")
+        write(release({"x86_64": Binaries(b"no real code", b"no real code")}), tmp_path / "dist")
         (archive,) = tmp_path.glob("dist/*-terraform.zip")
     (block,) = blocks(README, "hcl")
     (folder := tmp_path / "readme").mkdir()
