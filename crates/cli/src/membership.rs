@@ -126,7 +126,7 @@ pub fn status_note(candidate: &Candidate) -> Option<Note> {
         },
         InstanceStatus::TimedDrain(why) => Note::new(why.into(), why.to_string(), why.fix(id)),
         InstanceStatus::Departing(why) => {
-            let source = if *why == Departure::Drained && candidate.tagging.drain_inherited {
+            let source = if matches!(why, Departure::Drained(_)) && candidate.tagging.drain_inherited {
                 " on its Spot request"
             } else {
                 ""

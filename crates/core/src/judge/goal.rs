@@ -67,7 +67,7 @@ impl DrainTerms<'_> {
     pub(super) fn assume(&self, candidate: &Candidate) -> Candidate {
         match self.kind {
             DrainKind::Hook => candidate.clone(),
-            _ => candidate.drained(self.claimed.get(candidate.id()).copied().unwrap_or(self.tag)),
+            _ => candidate.drained(self.claimed.get(candidate.id()).copied().unwrap_or(self.tag), None),
         }
     }
 

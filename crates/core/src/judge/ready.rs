@@ -66,7 +66,7 @@ fn can_serve(candidate: &Candidate, terms: &ReadyTerms, look: &Look) -> Result<V
     let verdict = match &candidate.status {
         _ if terms.until == Until::Written => Verdict::done(),
         _ if candidate.drain() == Drain::Indefinite && !candidate.instance.state.is_down() => {
-            Verdict::refuse(Refusal::Departing(id.clone(), Departure::Drained))
+            Verdict::refuse(Refusal::Departing(id.clone(), Departure::Drained(candidate.tagging.drain_note.clone())))
         }
         InstanceStatus::Departing(_) if candidate.is_not_yet_in_service() => Verdict::wait_until_it_is_up(candidate),
         InstanceStatus::Departing(why) => Verdict::refuse(Refusal::Departing(id.clone(), why.clone())),
@@ -86,7 +86,7 @@ fn can_serve(candidate: &Candidate, terms: &ReadyTerms, look: &Look) -> Result<V
             Verdict::refuse(Refusal::CannotServe(problem.clone()))
         }
         InstanceStatus::NotInService(_) => Verdict::wait_until_it_is_up(candidate),
-        InstanceStatus::TimedDrain(Absence::Until(end)) => {
+        InstanceStatus::TimedDrain(Absence::Until(end, _)) => {
             Verdict::wait_for(id, InstanceWait::DrainedUntil(Drain::Until(*end)))
         }
         InstanceStatus::TimedDrain(why) => Verdict::refuse(Refusal::Absent(id.clone(), why.clone())),

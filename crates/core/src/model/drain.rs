@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::SystemTime;
+
+use super::{Typed, read_word};
 
 /// In order of how long it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +19,65 @@ impl Drain {
     /// A time that has passed means nothing.
     pub fn at(self, now: SystemTime) -> Self {
         if self <= Self::Until(now) { Self::Off } else { self }
+    }
+}
+
+/// What follows `by` in a drain tag: `WHO`, or `WHO: REASON`. It is someone else's text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DrainNote(Arc<str>);
+
+const ROLL: &str = "roll-";
+const FAILED: &str = "failed";
+
+impl DrainNote {
+    pub fn new(who: &str, reason: &str) -> Self {
+        Self(format!("{who}: {reason}").into())
+    }
+
+    /// The mark of one roll.
+    pub fn of_roll(number: u32) -> Self {
+        Self(format!("{ROLL}{number:08x}").into())
+    }
+
+    /// The mark that the same roll leaves on an instance that has failed.
+    pub fn failed(&self) -> Self {
+        Self::new(self.who(), FAILED)
+    }
+
+    pub fn who(&self) -> &str {
+        self.0.split_once(':').map_or(&*self.0, |(who, _)| who).trim()
+    }
+
+    pub fn is_a_rolls(&self) -> bool {
+        self.who().starts_with(ROLL)
+    }
+
+    pub fn says_failed(&self) -> bool {
+        self.is_a_rolls() && self.0.split_once(':').is_some_and(|(_, reason)| reason.trim() == FAILED)
+    }
+}
+
+impl fmt::Display for DrainNote {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+impl Drain {
+    /// Reads a tag's value: the drain, and the note that may follow it.
+    pub fn read(text: &str) -> (Typed<Self>, Option<DrainNote>) {
+        let is_by = |at: &usize| {
+            let (before, after) = (&text[..*at], &text[at + "by".len()..]);
+            before.ends_with(char::is_whitespace) && after.starts_with(char::is_whitespace)
+        };
+        let by = text.to_ascii_lowercase().match_indices("by").map(|(at, _)| at).find(is_by);
+        let (drain, note) = by.map_or((text, ""), |at| (&text[..at], text[at + "by".len()..].trim()));
+        (read_word(drain).map_err(|_| text.to_owned()), (!note.is_empty()).then(|| DrainNote(note.into())))
+    }
+
+    /// The value of a tag.
+    pub fn with(self, note: Option<&DrainNote>) -> String {
+        note.map_or(self.to_string(), |DrainNote(note)| format!("{self} by {note}"))
     }
 }
 
@@ -61,7 +123,6 @@ impl fmt::Display for Drain {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::read_word;
 
     #[test]
     fn a_time_is_read_with_its_zone_or_not_at_all() {
@@ -75,6 +136,25 @@ mod tests {
         }
         for text in ["2027-01-05T10:00:00", "2027-01-05", "30m", "1799143200", "yes"] {
             assert_eq!(read_word::<Drain>(text), Err(text.to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_note_follows_the_first_by_and_keeps_its_letters() {
+        for (text, expected) in [
+            ("TRUE by Ops", Some("true by Ops")),
+            (
+                "2027-01-05 10:00:00Z\tBY  Night-Shift: disk by the door ",
+                Some("2027-01-05T10:00:00Z by Night-Shift: disk by the door"),
+            ),
+            ("true by é", Some("true by é")),
+            ("true by ", Some("true")),
+            ("trueby x", None),
+            ("by x", None),
+            ("soon by x", None),
+        ] {
+            let (drain, note) = Drain::read(text);
+            assert_eq!(drain.map(|drain| drain.with(note.as_ref())), expected.map(String::from).ok_or(text.to_owned()));
         }
     }
 }

@@ -18,7 +18,7 @@ mod target;
 mod team;
 
 pub use directory::{Directory, LenderRead, Unresolved};
-pub use drain::{Drain, TagWrite};
+pub use drain::{Drain, DrainNote, TagWrite};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
 pub use fault::{CallResult, Fault, FaultKind};

@@ -1,6 +1,6 @@
 //! The tags on an instance, or inherited from its Spot request.
 
-use super::{DRAIN_KEY, Drain, Entry, Keys, MisspeltKey, Selector, Tags, Team, Typed, read_entries, read_word};
+use super::{DRAIN_KEY, Drain, DrainNote, Entry, Keys, MisspeltKey, Selector, Tags, Team, Typed, read_entries};
 
 #[derive(Clone, Debug)]
 pub struct Tagging {
@@ -11,6 +11,7 @@ pub struct Tagging {
     pub entries: Vec<Entry>,
     pub entries_inherited: bool,
     pub drain: Typed<Drain>,
+    pub drain_note: Option<DrainNote>,
     pub drain_inherited: bool,
     pub team: Option<Team>,
     pub misspelt: Vec<MisspeltKey>,
@@ -30,6 +31,7 @@ impl Tagging {
             entries,
             entries_inherited: inherited.is_some(),
             drain: Self::read_drain(drain),
+            drain_note: drain.and_then(|text| Drain::read(text).1),
             drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
             team: Team::in_tags(own).or_else(|| Team::in_tags(request?)),
             misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),
@@ -37,7 +39,7 @@ impl Tagging {
     }
 
     pub fn read_drain(tag: Option<&String>) -> Typed<Drain> {
-        tag.map_or(Ok(Drain::Off), |text| read_word(text))
+        tag.map_or(Ok(Drain::Off), |text| Drain::read(text).0)
     }
 
     pub fn uses_labels(&self) -> bool {

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::status::{FRESH_FOR, by_its_schedule, lag, status};
 use super::{Absence, Departure, Facts, InstanceStatus, Lag, Lookup};
 use crate::model::{
-    DRAIN_KEY, Directory, Drain, Entry, Events, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle, Maintenance,
-    Phase, Scaling, State, Tagging, Tags, TagsRead,
+    DRAIN_KEY, Directory, Drain, DrainNote, Entry, Events, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle,
+    Maintenance, Phase, Scaling, State, Tagging, Tags, TagsRead,
 };
 
 /// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.
@@ -61,10 +61,9 @@ impl Candidate {
     pub fn new(facts: Facts, events: Events) -> Self {
         let (instance, request) = (&facts.instance, facts.request.found());
         let tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
-        let drain = tagging.drain.clone().unwrap_or(Drain::Off).at(events.now);
         let (tags_read, request) = (events.compare_tags(&instance.tags), RequestRead::of(&facts, events));
         Self {
-            status: status(&facts, drain, events),
+            status: status(&facts, &tagging, events),
             lag: lag(&facts, tags_read, request == RequestRead::Unseen && !tagging.tagged, events),
             tags_read,
             call: Call::of(events),
@@ -84,14 +83,17 @@ impl Candidate {
     }
 
     /// As it would be with this drain tag. A drain never replaces one that lasts longer.
-    pub fn drained(&self, tag: Drain) -> Self {
-        let (mut drained, tag) = (self.clone(), tag.max(self.drain()));
-        drained.tagging.drain = Ok(tag);
+    pub fn drained(&self, tag: Drain, note: Option<&DrainNote>) -> Self {
+        if tag <= self.drain() {
+            return self.clone();
+        }
+        let (mut drained, note) = (self.clone(), note.cloned());
+        (drained.tagging.drain, drained.tagging.drain_note) = (Ok(tag), note.clone());
         drained.status = match (drained.status, tag) {
             (status @ (InstanceStatus::Pending | InstanceStatus::Departing(_)), _) => status,
-            (_, Drain::Indefinite) => InstanceStatus::Departing(Departure::Drained),
+            (_, Drain::Indefinite) => InstanceStatus::Departing(Departure::Drained(note)),
             (InstanceStatus::Running | InstanceStatus::TimedDrain(_), Drain::Until(end)) => {
-                InstanceStatus::TimedDrain(Absence::Until(end))
+                InstanceStatus::TimedDrain(Absence::Until(end, note))
             }
             (status, _) => status,
         };
@@ -101,8 +103,8 @@ impl Candidate {
     /// As it would be with no drain tag.
     pub fn undrained(&self) -> Self {
         let mut undrained = self.clone();
-        undrained.tagging.drain = Ok(Drain::Off);
-        if matches!(self.status, InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained)) {
+        (undrained.tagging.drain, undrained.tagging.drain_note) = (Ok(Drain::Off), None);
+        if matches!(self.status, InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained(_))) {
             undrained.status = by_its_schedule(&self.instance, &self.schedule, self.judged_at);
         }
         undrained

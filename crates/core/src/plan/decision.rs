@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Candidate, Hold, Problem, ProblemKind, Snapshot, Whose};
-use crate::model::{Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target, Write};
+use crate::model::{DrainNote, Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target, Write};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -54,7 +54,7 @@ pub enum Departure {
     SpotWarning,
     #[strum(serialize = "spot_reclaim")]
     Reclaimed(String),
-    Drained,
+    Drained(Option<DrainNote>),
     /// With its Auto Scaling state, unless a hook's event has told it.
     OutOfService(Option<Lifecycle>),
 }
@@ -86,7 +86,7 @@ pub enum Removal {
 #[strum(serialize_all = "snake_case")]
 pub enum Absence {
     #[strum(serialize = "timed_drain")]
-    Until(SystemTime),
+    Until(SystemTime, Option<DrainNote>),
     Maintenance(Box<Maintenance>),
 }
 

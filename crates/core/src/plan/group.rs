@@ -103,7 +103,7 @@ impl<'a> Rules<'a> {
     fn left_to_auto_scaling(&self, claim: &Claim, is_wanted: bool) -> Option<Ruling> {
         let is_by_tags = match &claim.candidate.status {
             InstanceStatus::Running => !is_wanted,
-            InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained) => !claim.names_group,
+            InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained(_)) => !claim.names_group,
             _ => false,
         };
         if !is_by_tags {
@@ -117,7 +117,7 @@ impl<'a> Rules<'a> {
     }
 
     fn may_be_attached(&self, claim: &Claim) -> bool {
-        let is_drained = claim.candidate.status == InstanceStatus::Departing(Departure::Drained);
+        let is_drained = matches!(claim.candidate.status, InstanceStatus::Departing(Departure::Drained(_)));
         is_drained && !claim.names_group && claim.candidate.is_attached_to(self.snapshot.group).is_none()
     }
 
@@ -248,7 +248,7 @@ impl<'a> Rules<'a> {
 fn contradicts_its_event(candidate: &Candidate, ruling: &Ruling) -> bool {
     match ruling {
         Ruling::Change(
-            Reason::Departure(Departure::Drained)
+            Reason::Departure(Departure::Drained(_))
             | Reason::Removal(Removal::TimedDrain(_))
             | Reason::Arrival(Arrival::Tagged | Arrival::Selected),
         ) => candidate.tags_read == TagsRead::DiffersInDrain,

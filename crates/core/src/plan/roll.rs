@@ -23,7 +23,7 @@ pub fn batches(to_roll: &[ToRoll], size: usize, mixes_zones: bool) -> Vec<Vec<In
     let mut taken: BTreeMap<_, usize> = BTreeMap::new();
     let mut ranked = Vec::new();
     for ToRoll { candidate, stage } in to_roll {
-        let is_in = !matches!(candidate.status, InstanceStatus::TimedDrain(Absence::Until(_)));
+        let is_in = !matches!(candidate.status, InstanceStatus::TimedDrain(Absence::Until(..)));
         let place_in_zone = taken.entry((stage, is_in, &candidate.instance.zone)).or_default();
         *place_in_zone += usize::from(mixes_zones);
         ranked.push(((stage, is_in, *place_in_zone), candidate.id()));
@@ -56,7 +56,8 @@ fn hold(snapshot: Snapshot, batch: &[InstanceId], now: SystemTime) -> Option<Pro
     if own.is_empty() {
         return None;
     }
-    let drained = Vec::from_iter(own.iter().map(|each| each.drained(Drain::Until(now + Duration::from_secs(3600)))));
+    let drained =
+        Vec::from_iter(own.iter().map(|each| each.drained(Drain::Until(now + Duration::from_secs(3600)), None)));
     let decisions = decide(Snapshot { candidates: &Vec::from_iter(others.into_iter().chain(&drained)), ..snapshot });
     decisions.iter().filter_map(|decision| decision.problem(&snapshot.group.id)).find(|problem| {
         matches!(problem.kind, ProblemKind::Held(Hold::Floor { .. }))

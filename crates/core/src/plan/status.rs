@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::{Absence, Departure, Facts, Lookup};
-use crate::model::{Drain, EventKind, Events, Instance, Lifecycle, Maintenance, Phase, State, TagsRead};
+use crate::model::{Drain, EventKind, Events, Instance, Lifecycle, Maintenance, Phase, State, Tagging, TagsRead};
 
 /// Several sweeps pass within this time.
 pub const FRESH_FOR: Duration = Duration::from_secs(15 * 60);
@@ -28,8 +28,9 @@ pub enum Lag {
     Certain,
 }
 
-pub fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
+pub fn status(facts: &Facts, tagging: &Tagging, events: Events) -> InstanceStatus {
     let instance = &facts.instance;
+    let (drain, note) = (tagging.drain.clone().unwrap_or(Drain::Off).at(events.now), || tagging.drain_note.clone());
     let phase = phase(facts);
     let reclaim = facts.request.found().filter(|request| request.reclaims(instance));
     InstanceStatus::Departing(match (instance.state, events.departure_since(instance.launched)) {
@@ -42,9 +43,9 @@ pub fn status(facts: &Facts, drain: Drain, events: Events) -> InstanceStatus {
         _ if matches!(phase, Phase::SetAside | Phase::Ending) => {
             Departure::OutOfService(facts.scaling.lifecycle().cloned())
         }
-        _ if drain == Drain::Indefinite => Departure::Drained,
+        _ if drain == Drain::Indefinite => Departure::Drained(note()),
         _ if phase != Phase::InService => return InstanceStatus::NotInService(phase),
-        _ if let Drain::Until(end) = drain => return InstanceStatus::TimedDrain(Absence::Until(end)),
+        _ if let Drain::Until(end) = drain => return InstanceStatus::TimedDrain(Absence::Until(end, note())),
         _ => return by_its_schedule(instance, &facts.schedule, events.now),
     })
 }

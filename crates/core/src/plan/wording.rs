@@ -4,9 +4,14 @@ use std::fmt;
 
 use super::{Absence, Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
-    ACCOUNT_KEY, ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, FLOOR_KEY, INTERFACE_KEY, InstanceId, LABELS_KEY,
-    Lifecycle, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported, ZONE_FLOOR_KEY,
+    ACCOUNT_KEY, ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, INTERFACE_KEY, InstanceId,
+    LABELS_KEY, Lifecycle, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
+    ZONE_FLOOR_KEY,
 };
+
+fn by(note: &Option<DrainNote>) -> String {
+    note.as_ref().map(|note| format!(", by {note}")).unwrap_or_default()
+}
 
 impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -14,7 +19,7 @@ impl fmt::Display for Departure {
             Self::Down(state) => write!(f, "the instance is {state}"),
             Self::SpotWarning => f.write_str("EC2 gave a Spot interruption warning"),
             Self::Reclaimed(status) => write!(f, "its Spot request is {status}"),
-            Self::Drained => write!(f, "{DRAIN_KEY} is true"),
+            Self::Drained(note) => write!(f, "{DRAIN_KEY} is true{}", by(note)),
             Self::OutOfService(Some(Lifecycle(state))) => write!(f, "its Auto Scaling state is {state}"),
             Self::OutOfService(None) => f.write_str("Auto Scaling is taking it out of service"),
         }
@@ -25,7 +30,7 @@ impl Departure {
     /// How to get the instance, or its like, back into its groups.
     pub fn fix(&self, id: &InstanceId) -> String {
         match self {
-            Self::Drained => format!("run `targetsync undrain {id}`"),
+            Self::Drained(_) => format!("run `targetsync undrain {id}`"),
             Self::Down(State::Stopping | State::Stopped) => "start it".into(),
             Self::OutOfService(_) => "leave it to Auto Scaling; it joins when it is in service".into(),
             _ => "launch a replacement with the same tags".into(),
@@ -36,7 +41,7 @@ impl Departure {
 impl fmt::Display for Absence {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Until(end) => write!(f, "{DRAIN_KEY} drains it until {}", Drain::Until(*end)),
+            Self::Until(end, note) => write!(f, "{DRAIN_KEY} drains it until {}{}", Drain::Until(*end), by(note)),
             Self::Maintenance(maintenance) => write!(f, "EC2 has scheduled {}", maintenance.event),
         }
     }
@@ -46,7 +51,7 @@ impl Absence {
     /// How to get the instance back into its groups.
     pub fn fix(&self, id: &InstanceId) -> String {
         match self {
-            Self::Until(_) => format!("wait, or run `targetsync undrain {id}`"),
+            Self::Until(..) => format!("wait, or run `targetsync undrain {id}`"),
             Self::Maintenance(_) => "wait until that is over, or stop and start the instance".into(),
         }
     }
