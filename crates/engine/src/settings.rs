@@ -12,6 +12,8 @@ pub const SELECT_KEYS: &str = "TARGETSYNC_SELECT_KEYS";
 pub const MAINTENANCE_LEAD: &str = "TARGETSYNC_MAINTENANCE_LEAD";
 pub const GROUP_ROLES: &str = "TARGETSYNC_GROUP_ROLES";
 pub const EVENTS: &str = "TARGETSYNC_EVENTS";
+/// The stack's release. Only the command line reads it, and no stack before 0.3.0 has it.
+pub const VERSION: &str = "TARGETSYNC_VERSION";
 const ALL: [&str; 7] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, MAINTENANCE_LEAD, GROUP_ROLES, EVENTS];
 
 /// EC2's limit.
@@ -196,6 +198,14 @@ mod tests {
         ] {
             assert!(read(&[(name, value)]).unwrap_err().contains(name), "{name}={value}");
         }
+    }
+
+    #[test]
+    fn the_template_and_the_module_state_the_crates_version() {
+        let files = [include_str!("../../../template.yaml"), include_str!("../../../terraform/stack/functions.tf")];
+        let stated = files.into_iter().flat_map(str::lines).filter_map(|line| line.trim().strip_prefix(VERSION));
+        let versions = stated.map(|rest| rest.trim_matches([':', '=', '"', ' ']));
+        assert_eq!(Vec::from_iter(versions), [env!("CARGO_PKG_VERSION"); 3]);
     }
 
     #[test]
