@@ -139,7 +139,8 @@ pub async fn find_instances<C: Cloud>(
     ids: &[InstanceId],
 ) -> Result<Vec<Rc<Candidate>>, Error> {
     let candidates = inspector.candidates(ids).await?;
-    match ids.iter().find(|id| candidates.iter().all(|candidate| candidate.id() != *id)) {
+    let listed = BTreeSet::from_iter(candidates.iter().map(|candidate| candidate.id()));
+    match ids.iter().find(|id| !listed.contains(id)) {
         Some(id) => Err(Error::not_found(format!("EC2 does not list {id}: check the ID, --region and --profile"))),
         None => Ok(candidates),
     }

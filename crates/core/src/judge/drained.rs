@@ -150,20 +150,18 @@ impl Judge<'_> {
 /// An address outside the group's VPC may be the instance's though the owners' rule cannot prove it, or gives it to
 /// a twin that names the group as well. Doubt opens no gate.
 fn targets_of<'g>(candidate: &Candidate, projected: &'g ProjectedGroup) -> Vec<&'g Registration> {
-    let (snapshot, hosts) = (projected.snapshot(), projected.read.group.hosts_of(&candidate.instance));
-    let may_be_its = |listed: &&Registration| {
-        let Some((_, is_outside)) = hosts.iter().find(|(host, _)| *host == listed.target.endpoint.host) else {
-            return false;
-        };
-        match projected.owners().of(&listed.target) {
+    let (snapshot, mut targets) = (projected.snapshot(), Vec::new());
+    for (host, is_outside) in snapshot.group.hosts_of(&candidate.instance) {
+        let may_be_its = |listed: &&&Registration| match projected.owners().of(&listed.target) {
             Some(Owner { candidate: owner, ownership: Ownership::Unique }) => owner.id() == candidate.id(),
             Some(Owner { ownership: Ownership::BestKnown, .. }) => {
-                *is_outside && !candidate.ports_in(snapshot.group, snapshot.directory).is_empty()
+                is_outside && !candidate.ports_in(snapshot.group, snapshot.directory).is_empty()
             }
-            _ => *is_outside,
-        }
-    };
-    snapshot.targets.iter().filter(may_be_its).collect()
+            _ => is_outside,
+        };
+        targets.extend(projected.targets_at(&host).iter().filter(may_be_its));
+    }
+    targets
 }
 
 /// One target that is, or may be, an instance's.

@@ -17,21 +17,17 @@ pub fn judge(
 ) -> Result<Verdict, Missing> {
     let wait = |has_turn| Verdict::wait(Wait::Held { problem: hold.clone(), has_turn });
     let let_through = || Verdict::of_each(hold.instance.clone().map(Proof::KeptByFloor), Verdict::proved);
-    // A member whose state was not learnt does not count as staying, though it probably does.
-    let is_unknown = |each: &&&Candidate| {
-        let is_unlisted = matches!(each.status, InstanceStatus::NotInService(_)) && each.scaling.lifecycle().is_none();
-        is_unlisted || each.failed_read().is_some()
-    };
-    if let Some(member) = group.everyone.iter().find(is_unknown) {
-        return Ok(wait(false).and(Verdict::wait_until_it_is_up(member)));
+    let mut queues = group.queues.borrow_mut();
+    let queue = queues.entry(zone.map(String::from)).or_insert_with(|| Queue::new(group, zone, projection.own));
+    if let Some(member) = queue.unknown_member {
+        return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
-    let queue = Queue::new(group, zone, projection.own);
     Ok(match kind {
-        DrainKind::Plain | DrainKind::Hook => wait(queue.has_turn()),
+        DrainKind::Plain | DrainKind::Hook => wait(queue.has_turn),
         DrainKind::Last { is_patient: false } => let_through(),
-        DrainKind::Last { .. } if queue.may_get_shorter() => wait(queue.has_turn()),
+        DrainKind::Last { .. } if queue.may_get_shorter => wait(queue.has_turn),
         DrainKind::Last { .. } => match members_on_their_way(group, projection)? {
-            Some(arrivals) => Verdict { due: arrivals, ..wait(queue.has_turn()) },
+            Some(arrivals) => Verdict { due: arrivals, ..wait(queue.has_turn) },
             None => let_through(),
         },
     })
@@ -57,11 +53,13 @@ fn members_on_their_way(group: &ProjectedGroup, projection: &Projection) -> Resu
 }
 
 /// The serving targets whose timed drains one floor holds, in the order of their instance IDs.
-struct Queue {
-    /// For each, whether it is one of the goal's own.
-    is_own: Vec<bool>,
-    /// How many of them the floor can spare.
-    room: usize,
+pub struct Queue {
+    /// The goal's own are among the first, as many as the floor can spare.
+    has_turn: bool,
+    /// The floor could spare the goal's own, if the other drains that have not begun were taken back.
+    may_get_shorter: bool,
+    /// One whose state was not learnt. It does not count as staying, though it probably does.
+    unknown_member: Option<usize>,
 }
 
 impl Queue {
@@ -80,15 +78,16 @@ impl Queue {
             }
         }
         waiting.sort();
-        Self { is_own: waiting.into_iter().map(|id| own.contains_key(id)).collect(), room }
+        let own_places = Vec::from_iter((0..waiting.len()).filter(|place| own.contains_key(waiting[*place])));
+        Self {
+            has_turn: own_places.last().is_some_and(|last| *last < room),
+            may_get_shorter: (1..=room).contains(&own_places.len()),
+            unknown_member: group.everyone.iter().position(|each| is_unknown(each)),
+        }
     }
+}
 
-    fn has_turn(&self) -> bool {
-        self.is_own.iter().rposition(|is_own| *is_own).is_some_and(|last| last < self.room)
-    }
-
-    /// Whether the floor could spare the goal's own, if the other drains that have not begun were taken back.
-    fn may_get_shorter(&self) -> bool {
-        (1..=self.room).contains(&self.is_own.iter().filter(|is_own| **is_own).count())
-    }
+fn is_unknown(member: &Candidate) -> bool {
+    let is_unlisted = matches!(member.status, InstanceStatus::NotInService(_)) && member.scaling.lifecycle().is_none();
+    is_unlisted || member.failed_read().is_some()
 }

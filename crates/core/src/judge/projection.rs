@@ -1,11 +1,12 @@
 //! A look as it would be if the goal's instances had the drain tags that the goal wants, and what the planner makes of it.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::held::Queue;
 use super::{Look, Missing};
-use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, InstanceId};
+use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration};
 use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide};
 
 /// The goal's instances, with those tags.
@@ -26,7 +27,28 @@ pub struct ProjectedGroup<'a> {
     /// One of the goal's instances, whose read as a member differs from its own. Neither is believed.
     unsettled: Option<&'a InstanceId>,
     owners: OnceCell<Owners<'a>>,
-    decisions: OnceCell<Vec<Decision>>,
+    by_host: OnceCell<BTreeMap<&'a Host, Vec<&'a Registration>>>,
+    decisions: OnceCell<Decisions>,
+    /// For each zone's floor, and with `None` for the group's.
+    pub queues: RefCell<BTreeMap<Option<String>, Queue>>,
+}
+
+/// With indexes, since a goal can be about every instance of a group.
+struct Decisions {
+    all: Vec<Decision>,
+    by_endpoint: BTreeMap<Endpoint, usize>,
+    by_instance: BTreeMap<InstanceId, Vec<usize>>,
+}
+
+impl Decisions {
+    fn new(all: Vec<Decision>) -> Self {
+        let (mut by_endpoint, mut by_instance) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (index, decision) in all.iter().enumerate() {
+            by_endpoint.extend(decision.endpoint().map(|endpoint| (endpoint.clone(), index)));
+            decision.instance.iter().for_each(|id| by_instance.entry(id.clone()).or_default().push(index));
+        }
+        Self { all, by_endpoint, by_instance }
+    }
 }
 
 impl<'a> Projection<'a> {
@@ -38,8 +60,9 @@ impl<'a> Projection<'a> {
             everyone.sort_by_key(|candidate| candidate.id());
             let differs =
                 |later: &&Candidate| look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
-            let (unsettled, (owners, decisions)) = (members().find(differs).map(Candidate::id), Default::default());
-            ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, decisions }
+            let (unsettled, (owners, by_host, decisions, queues)) =
+                (members().find(differs).map(Candidate::id), Default::default());
+            ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, by_host, decisions, queues }
         };
         Self { look, own, groups: look.groups.iter().map(|(id, read)| (id, project(read))).collect() }
     }
@@ -62,13 +85,33 @@ impl<'a> ProjectedGroup<'a> {
         self.owners.get_or_init(|| Owners::new(self.directory, &self.read.group, self.everyone.iter().copied()))
     }
 
+    pub fn targets_at(&self, host: &Host) -> &[&'a Registration] {
+        let index = || {
+            let mut by_host = BTreeMap::<_, Vec<_>>::new();
+            self.read
+                .targets
+                .iter()
+                .for_each(|listed| by_host.entry(&listed.target.endpoint.host).or_default().push(listed));
+            by_host
+        };
+        self.by_host.get_or_init(index).get(host).map_or(&[], Vec::as_slice)
+    }
+
+    fn decided(&self) -> &Decisions {
+        self.decisions.get_or_init(|| Decisions::new(decide(self.snapshot())))
+    }
+
     pub fn decisions(&self) -> &[Decision] {
-        self.decisions.get_or_init(|| decide(self.snapshot()))
+        &self.decided().all
+    }
+
+    pub fn decisions_about(&self, id: &InstanceId) -> impl Iterator<Item = &Decision> {
+        self.decided().by_instance.get(id).into_iter().flatten().map(|index| &self.decisions()[*index])
     }
 
     /// `None` in a group that must not be written.
     pub fn decision_on(&self, endpoint: &Endpoint) -> Option<&Decision> {
-        self.decisions().iter().find(|decision| decision.endpoint() == Some(endpoint))
+        self.decided().by_endpoint.get(endpoint).map(|index| &self.decisions()[*index])
     }
 
     pub fn candidate_of(&self, decision: &Decision) -> Option<&'a Candidate> {

@@ -120,7 +120,7 @@ impl<'a, 'p> Pair<'a, 'p> {
     }
 
     fn own_decisions(&self) -> impl Iterator<Item = &Decision> {
-        self.projected.decisions().iter().filter(|decision| decision.instance.as_ref() == Some(self.candidate.id()))
+        self.projected.decisions_about(self.candidate.id())
     }
 
     fn verdict(&self) -> Result<Verdict, Missing> {
