@@ -28,7 +28,7 @@ use clap::{CommandFactory, Parser};
 use tokio::time::Instant;
 
 use self::args::{Cli, Command, LONGEST_WAIT};
-use self::output::{BAD, Error, Output, paint};
+use self::output::{BAD, Error, Output, paint, to_stderr};
 use self::stack::Stack;
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::{Connection, Operator};
@@ -60,7 +60,7 @@ pub async fn main<C: Connection>(sign_in: impl SignIn<C>) -> ExitCode {
         output.error.map(|error| error.to_string()).or(lost.map(|error| format!("cannot write the output: {error}")));
     match error {
         Some(error) => {
-            anstream::eprintln!("{} {error}", paint(BAD, "error:"));
+            to_stderr(&format!("{} {error}", paint(BAD, "error:")));
             ExitCode::FAILURE
         }
         None => ExitCode::from(output.status),

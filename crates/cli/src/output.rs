@@ -132,6 +132,13 @@ impl Error {
     }
 }
 
+/// Prints a line. A stream that is closed or full stops nothing.
+pub fn to_stderr(line: &str) {
+    if !cfg!(test) {
+        _ = writeln!(anstream::stderr(), "{line}");
+    }
+}
+
 /// Colour is stripped on the way out, unless a terminal wants it.
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", inert(&text.to_string()))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
+use super::output::to_stderr;
 use targetsync_core::text::inert;
 
 #[derive(Default)]
@@ -22,13 +23,13 @@ impl Progress {
             spinner.enable_steady_tick(Duration::from_millis(120));
             spinner.set_message(message);
         } else if self.last.replace(message.clone()) != message {
-            eprintln!("{message}");
+            to_stderr(&message);
         }
     }
 
     /// Prints a line that stays. The spinner goes, so that whatever is printed next has the terminal to itself.
     pub fn say(&self, line: &str) {
         self.spinner.take().inspect(ProgressBar::finish_and_clear);
-        eprintln!("{}", inert(line));
+        to_stderr(&inert(line));
     }
 }

@@ -1,6 +1,6 @@
 //! The command line must judge as the deployed function does, so it takes that function's settings.
 
-use super::output::{Error, WARN, paint};
+use super::output::{Error, WARN, paint, to_stderr};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Connection;
 use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, environment};
@@ -38,7 +38,7 @@ pub async fn settings(cloud: &impl Connection, named: Option<&str>) -> Result<(S
                 "cannot read the function {function} ({}), so only local settings apply; see --stack",
                 fault.code
             );
-            anstream::eprintln!("{} {}", paint(WARN, "note:"), inert(&note));
+            to_stderr(&format!("{} {}", paint(WARN, "note:"), inert(&note)));
             return Ok((Settings::from_env().map_err(Error::bad_setup)?, Stack::default()));
         }
     };
