@@ -63,8 +63,11 @@ impl Judge<'_> {
         Ok(in_ours.and(in_others).reporting(mistakes))
     }
 
+    /// An earlier look's finding counts only where this one has none.
     fn was_searched(&self, group: &Group, id: &InstanceId, among: usize) -> bool {
-        self.look.memory.not_listed_at(&group.id, id).is_some_and(|then| self.look.now < then + search_time(among))
+        let is_recent = |then| self.look.now < then + search_time(among);
+        !self.look.groups.contains_key(&group.id)
+            && self.look.memory.not_listed_at(&group.id, id).is_some_and(is_recent)
     }
 
     /// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.

@@ -412,6 +412,16 @@ fn every_group_of_ours_is_searched_and_again_once_that_is_long_ago() {
 }
 
 #[test]
+fn a_search_does_not_outweigh_a_later_read_of_the_group() {
+    let mut account =
+        Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None).group("old", &[(MODE_KEY, "shared")]));
+    let mut first = account.look();
+    first.remember(&drained(&first, DrainKind::Plain), at(NOW));
+    let later = Look { memory: first.memory, ..account.seat("old", 1, Some(Health::Initial)).look() };
+    expect(drained(&later, DrainKind::Plain), "wait: from old");
+}
+
+#[test]
 fn a_group_that_has_listed_it_is_watched_whatever_becomes_of_its_tags() {
     let with = |pairs| {
         let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
