@@ -4,10 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::claim::WantedTargets;
 use super::read::need_to_confirm;
 use super::{
-    Candidate, Change, Decision, Departure, Hold, Need, Problem, ProblemKind, Reason, Removal, Ruling, Snapshot, Whose,
-    audit_group, bar_to_joining, below_floor, closed, decide,
+    Candidate, Change, Decision, Departure, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Removal, Ruling,
+    Snapshot, Whose, audit_group, bar_to_joining, below_floor, closed, decide,
 };
 use crate::model::{Endpoint, InstanceId};
 
@@ -49,8 +50,6 @@ pub struct Plan {
     /// The instances that wait on those reads.
     pub undecided: BTreeSet<InstanceId>,
     pub suspects: Suspects,
-    /// The group's tags let nobody join, so a registration that an earlier plan had must not be tried again.
-    pub takes_nobody: bool,
 }
 
 pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
@@ -69,7 +68,6 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     } else {
         first_view(snapshot, evidence)
     };
-    plan.takes_nobody = closed(group, policy).or(bar_to_joining(group, policy)).is_some();
     if evidence.extent == Extent::Group {
         plan.problems.extend(audit_group(group, policy));
         // It is judged once, by the targets as they were found.
@@ -86,6 +84,17 @@ pub fn plan(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     plan.changes = plan.decisions.iter().filter_map(|each| each.change(snapshot, candidate_of(each))).collect();
     plan.changes.sort_by(|a, b| a.reason.cmp(&b.reason));
     plan
+}
+
+/// Whether a registration that ELB has refused is worth another try, by all that has been read since it was planned.
+pub fn is_still_wanted(Snapshot { directory, group, candidates, .. }: Snapshot, change: &Change) -> bool {
+    let is_open = |policy| closed(group, policy).or(bar_to_joining(group, policy)).is_none();
+    let wants_it = |each: &&Candidate| {
+        each.status == InstanceStatus::Running
+            && WantedTargets::new(each, group, directory).targets.contains(&change.target)
+    };
+    directory.policy(&group.id).is_some_and(is_open)
+        && candidates.iter().find(|each| Some(each.id()) == change.instance.as_ref()).is_none_or(wants_it)
 }
 
 /// Departures and registrations are settled here. Whatever needs the whole group waits until they are written.

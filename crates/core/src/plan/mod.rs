@@ -27,7 +27,7 @@ pub use audit::{
 };
 pub use candidate::{Candidate, LONGEST_DELAY};
 pub use decision::{Absence, Arrival, Change, Decision, Departure, Reason, Removal, Ruling};
-pub use evidence::{Evidence, Extent, Plan, Suspects, directory_needs, plan};
+pub use evidence::{Evidence, Extent, Plan, Suspects, directory_needs, is_still_wanted, plan};
 pub use facts::{Facts, InstanceNeed, Lookup, Purpose};
 pub use group::{Snapshot, below_floor, decide, spread};
 pub use owner::{Owner, Owners, Ownership};

@@ -127,9 +127,7 @@ impl<C: Cloud> Reconciler<C> {
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
             journal.plan(&plan);
-            if plan.takes_nobody {
-                writer.drop_refused();
-            }
+            writer.keep_refused(|change| task.still_wants(change)).await;
             let wrote = writer.apply(plan.changes).await;
             if plan.needs.is_empty() && !wrote {
                 break;

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::slice;
 
 use targetsync_core::model::{CallResult, Fault, FaultKind, Group, InstanceId, Registration};
-use targetsync_core::plan::{Candidate, Evidence, Extent, GroupRead, Need, Plan, Snapshot, Suspects, plan};
+use targetsync_core::plan::{
+    Candidate, Change, Evidence, Extent, GroupRead, Need, Plan, Snapshot, Suspects, is_still_wanted, plan,
+};
 
 use super::read::Reader;
 use crate::cloud::Cloud;
@@ -86,6 +88,10 @@ impl<'a, C: Cloud> Task<'a, C> {
         let mut plan = self.read.ask(&directory, |snapshot| plan(Snapshot { is_retagged, ..snapshot }, &evidence));
         self.suspects.append(&mut plan.suspects);
         plan
+    }
+
+    pub fn still_wants(&self, change: &Change) -> bool {
+        self.read.ask(&self.reader.groups().directory(), |snapshot| is_still_wanted(snapshot, change))
     }
 
     pub async fn read(&mut self, needs: Vec<Need>) -> CallResult<()> {

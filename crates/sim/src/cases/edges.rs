@@ -251,17 +251,22 @@ async fn a_throttled_write_is_followed_by_one_for_every_reclaim() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_registration_is_not_tried_again_once_the_group_is_seen_to_be_closed() {
-    let sim = Sim::new();
-    let web = sim.world().group("web", "shared");
-    sim.world().serving(&web, 1, "web");
-    sim.world().serving(&web, 1, "");
-    let new = sim.world().fleet(2, "web");
-    sim.world().edit(&new[0]).unsupported = true;
-    let lent_out = move |world: &mut World| world.tag_group(&web, "targetsync:account", "555555555555");
-    sim.world().weather.before = Some((Action::Write, Box::new(lent_out)));
-    sim.sweep().await;
-    assert_eq!(sim.world().count(Action::Write), 1);
+async fn a_refused_registration_is_not_tried_again_once_a_later_read_speaks_against_it() {
+    let edits: [fn(&mut World, &GroupId, &InstanceId); _] = [
+        |world, web, _| world.tag_group(web, "targetsync:account", "555555555555"),
+        |world, _, mover| _ = world.retag(mover, GROUPS_KEY, "web:81"),
+    ];
+    for edit in edits {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let [mover, refused] = ["web"; 2].map(|list| sim.world().instance(list));
+        sim.world().seat(&web, &mover, 81);
+        sim.world().edit(&refused).unsupported = true;
+        let group = web.clone();
+        sim.world().weather.before = Some((Action::Write, Box::new(move |world| edit(world, &group, &mover))));
+        sim.sweep().await;
+        assert_eq!(sim.world().members(&web).len(), 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]

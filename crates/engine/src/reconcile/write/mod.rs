@@ -67,8 +67,12 @@ impl<'a, C: Cloud> Writer<'a, C> {
         !changes.is_empty()
     }
 
-    pub fn drop_refused(&mut self) {
-        self.refused.clear();
+    /// The refusal of a batch says nothing about what is left of it, so that is written anew.
+    pub async fn keep_refused(&mut self, is_wanted: impl Fn(&Change) -> bool) {
+        let outdated = self.refused.extract_if(.., |(batch, _)| !batch.iter().all(&is_wanted));
+        let rest = Vec::from_iter(outdated.flat_map(|(batch, _)| batch).filter(&is_wanted));
+        let refused = self.write_in_batches(&rest).await;
+        self.refused.extend(refused);
     }
 
     pub fn fail(&mut self, fault: Fault, instances: BTreeSet<InstanceId>) {
