@@ -75,7 +75,7 @@ pub enum Command {
     Undrain(UndrainArgs),
     /// Change instances a batch at a time: drain them, run a command, and wait until they serve again
     #[command(
-        after_help = "Examples:\n  targetsync roll --group web --batch 2 -- ./patch.sh {}\n  terraform plan -out=plan && terraform show -json plan > plan.json\n  targetsync roll --plan plan.json -- terraform apply -auto-approve"
+        after_help = "Examples:\n  targetsync roll --group web --batch 2 -- ./patch.sh {}\n  terraform plan -out=plan && targetsync roll --plan plan -- terraform apply"
     )]
     Roll(RollArgs),
     /// Wait until a group, or every group with a label, has enough healthy targets
@@ -165,6 +165,9 @@ pub struct DrainArgs {
 pub struct UndrainArgs {
     #[command(flatten)]
     pub common: CommonDrainArgs,
+    /// End even the drain of a roll, as after one that was killed
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]
@@ -181,15 +184,15 @@ pub struct CommonDrainArgs {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("fleet").args(["instances", "groups", "plan"]).required(true))]
+#[command(group = ArgGroup::new("fleet").args(["instances", "groups", "plan"]).required(true).multiple(true))]
 pub struct RollArgs {
     /// IDs, Name tags, private addresses or private DNS names, in the order in which to take them
     #[arg(value_name = "INSTANCE", value_parser = instance_or_list)]
     pub instances: Vec<String>,
     /// Take the members of this group: a name, an ARN or an @label
-    #[arg(long = "group", value_name = "GROUP", value_parser = group, value_delimiter = ',')]
+    #[arg(long = "group", value_name = "GROUP", value_parser = group, value_delimiter = ',', conflicts_with = "instances")]
     pub groups: Vec<GroupArg>,
-    /// Take the instances that this output of `terraform show -json` would change, or - for standard input
+    /// Take the instances that this approved plan would change. It is saved, or as `show -json` prints it; - is standard input.
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
     /// How many instances to take at a time
@@ -198,10 +201,13 @@ pub struct RollArgs {
     /// How long to wait for a batch to drain, and again for it to serve. The command has no limit.
     #[arg(long, default_value = "15m", value_parser = timeout)]
     pub timeout: Duration,
-    /// Show the batches and their commands, and do nothing
+    /// Go on though another manager's group lists an instance, and will drop requests
+    #[arg(long)]
+    pub allow_other_groups: bool,
+    /// Show the batches and their commands, check the first batch's plan, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Runs for each instance, with {} as its ID. With --plan it runs for each batch, with -target options added.
+    /// Runs for each instance, with {} as its ID. With --plan it is an `apply`, which is planned and run for each batch.
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }

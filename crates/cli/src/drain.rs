@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use targetsync_core::judge::{DrainRequest, Lasts, Proof, Until};
+use targetsync_core::judge::{DrainRequest, Ends, Lasts, Proof, Until};
 use targetsync_core::model::InstanceId;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::gate::{Gate, ReadyRequest, time_for_writes};
 use targetsync_engine::reconcile::Report;
 use targetsync_engine::settings::Settings;
 
-use super::args::{CommonDrainArgs, DrainArgs};
+use super::args::{CommonDrainArgs, DrainArgs, UndrainArgs};
 use super::lookup::{find_instances, identify_all};
 use super::output::{Error, Output, count};
 use super::progress::Progress;
@@ -20,15 +20,25 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
     let show = |lacking: &str| progress.show(lacking);
     let mut gate = Gate::new(context.reconciler, Some(args.common.timeout), far_deadline(), &show);
     let ids = tagged_instances(context, &args.common, args.dry_run).await?;
+    if args.lasts.is_none() {
+        refuse_in_a_roll(context, &ids).await?;
+    }
     if args.dry_run || (!wait && args.lasts.is_none()) {
         gate.set_timeout(time_for_writes(context.reconciler));
     }
     let (lasts, until) =
         (args.lasts.map_or(Lasts::Indefinitely, Lasts::For), if wait { Until::Settled } else { Until::Written });
-    let request = DrainRequest { lasts, is_last: false, until, searches_other_groups: true };
+    let request = DrainRequest { lasts, until, searches_other_groups: true, ..DrainRequest::PLAIN };
     let drained =
         if args.dry_run { gate.preview_drain(&ids, request).await } else { gate.drain(&ids, request).await.map(drop) };
     Ok(conclude(&gate.report, drained.err().map(Error::from), wait.then(|| how_far_out(ids.len(), &gate.report))))
+}
+
+async fn refuse_in_a_roll<C: Operator>(context: &Context<'_, C>, ids: &[InstanceId]) -> Result<(), Error> {
+    match context.inspector.candidates(ids).await?.iter().find_map(|each| Some((each.id(), each.roll_mark()?))) {
+        Some((id, mark)) => Err(Error::refused(format!("{id} is drained by {mark}: wait for that roll"))),
+        None => Ok(()),
+    }
 }
 
 /// After a drain, a problem with a target is one that its group keeps.
@@ -44,7 +54,10 @@ fn how_far_out(instances: usize, report: &Report) -> String {
     }
 }
 
-pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainArgs) -> Result<Output, Error> {
+pub async fn undrain<C: Operator>(
+    context: &Context<'_, C>,
+    UndrainArgs { common: args, force }: &UndrainArgs,
+) -> Result<Output, Error> {
     let progress = Progress::default();
     let show = |lacking: &str| progress.show(lacking);
     let mut gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &show);
@@ -53,7 +66,8 @@ pub async fn undrain<C: Operator>(context: &Context<'_, C>, args: &CommonDrainAr
         gate.set_timeout(time_for_writes(context.reconciler));
     }
     let until = if args.wait { Until::Settled } else { Until::Written };
-    let request = ReadyRequest { until, ends_any_drain: true, allows_no_group: true, ..ReadyRequest::GATE };
+    let request =
+        ReadyRequest { until, ends: Ends::AnyDrain { is_forced: *force }, allows_no_group: true, ..ReadyRequest::GATE };
     Ok(match gate.ready(&ids, request).await {
         Ok(proof) => conclude(&gate.report, None, args.wait.then(|| how_far_in(&ids, &proof))),
         Err(error) => conclude(&gate.report, Some(error.into()), None),

@@ -83,7 +83,12 @@ impl From<GateError> for Error {
     fn from(error: GateError) -> Self {
         match &error.stop {
             Stop::Failed(fault) => Self::with_fix(&error, fault),
-            Stop::Refused(why) if matches!(**why, Refusal::Stays(_) | Refusal::Untagged(..)) => {
+            Stop::Refused(why)
+                if matches!(
+                    **why,
+                    Refusal::Stays(_) | Refusal::Untagged(..) | Refusal::OtherGroup(_) | Refusal::InRoll(..)
+                ) =>
+            {
                 Self::refused(error.to_string())
             }
             _ => Self::new(error.code(), error.to_string()),

@@ -3,7 +3,7 @@
 use super::output::{Error, WARN, paint, to_stderr};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Connection;
-use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, environment};
+use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, VERSION, environment};
 
 const DEFAULT_STACK: &str = "targetsync";
 
@@ -13,9 +13,19 @@ pub struct Stack {
     pub name: String,
     pub dry_run: bool,
     pub log_group: Option<String>,
+    pub is_before_notes: bool,
 }
 
 impl Stack {
+    /// It would take a drain tag with a note for a mistake, and put the instance back.
+    pub fn check_reads_notes(&self) -> Result<(), Error> {
+        let message = format!(
+            "the stack {} is from before 0.3.0, and cannot read a drain that says who set it: upgrade it first",
+            self.name
+        );
+        if self.is_before_notes { Err(Error::refused(message)) } else { Ok(()) }
+    }
+
     pub fn dry_run_warning(&self) -> String {
         let warning = format!("The stack {} is in a dry run: it reports changes, and makes none.", self.name);
         if self.dry_run { paint(WARN, warning) + "\n\n" } else { String::new() }
@@ -44,7 +54,8 @@ pub async fn settings(cloud: &impl Connection, named: Option<&str>) -> Result<(S
     };
     let in_the_stack = |why| Error::bad_setup(format!("in the function {function}, {why}"));
     let dry_run = Settings::read(deployed.variables.clone()).map_err(in_the_stack)?.dry_run;
+    let is_before_notes = !deployed.variables.contains_key(VERSION);
     let inherited = deployed.variables.into_iter().filter(|(name, _)| name != DRY_RUN && name != EVENTS);
     let settings = Settings::read(inherited.chain(environment())).map_err(Error::bad_setup)?;
-    Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group }))
+    Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group, is_before_notes }))
 }

@@ -184,20 +184,23 @@ async fn a_roll_shows_its_batches_or_is_refused_before_anything_is_written() {
         fleet[2..].iter().for_each(|id| world.edit(id).zone = ZONES[1]);
         (web, world.group("pair", "shared"))
     };
-    golden(&sim, "roll", &["roll --group web --batch 2 --dry-run -- ./patch.sh {}"]).await;
+    golden(&sim, "roll", &["roll --group web --batch 2 --dry-run -- sh patch.sh {}"]).await;
     sim.world().serving(&pair, 1, "pair");
     sim.world().serving(&web, 1, None);
     sim.world().serving(&web, 1, "web wbe");
     sim.world().edit(&"i-00000000000000009".parse().unwrap()).sick = true;
     sim.world().retag(&"i-00000000000000005".parse().unwrap(), DRAIN_KEY, "2027-01-15T09:00:00Z");
     let lines = [
-        "roll i-3 i-4 i-5 --dry-run -- ssh {}.internal reboot;halt",
+        "roll i-3 i-4 i-5 --dry-run -- echo {}.internal reboot;halt",
         "roll i-3 --dry-run --json -- true",
         "roll i-4 i-5 --batch 2 -- true",
         "roll --group pair -- true",
         "roll i-2 i-8 -- true",
         "roll --group web -- true",
+        "roll i-3 -- ./no-such-script",
+        "roll i-3 --timeout 5m -- true",
         "roll --plan Cargo.toml -- true",
+        "roll --plan Cargo.toml -- true apply",
         "roll --plan Cargo.toml -- true {}",
     ];
     golden(&sim, "roll-refused", &lines).await;

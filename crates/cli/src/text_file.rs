@@ -22,6 +22,15 @@ impl TextFile {
         if bytes.len() > limit { Err(Error::bad_payload(too_large)) } else { Ok(Self(bytes)) }
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Terraform saves a plan as a zip. OpenTofu can encrypt that, in JSON that begins with the keys' metadata.
+    pub fn is_a_saved_plan(&self) -> bool {
+        self.0.starts_with(b"PK") || self.0.starts_with(br#"{"meta":"#)
+    }
+
     pub fn text(&self) -> Cow<'_, str> {
         encoding_rs::UTF_8.decode(&self.0).0
     }

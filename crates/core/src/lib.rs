@@ -3,4 +3,5 @@
 pub mod judge;
 pub mod model;
 pub mod plan;
+pub mod roll;
 pub mod text;

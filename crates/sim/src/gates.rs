@@ -15,8 +15,8 @@ use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 
 /// The gate function's timeout.
 const GATE_TIME: Duration = Duration::from_secs(900);
-/// The default, for the longest delay.
-pub const LONGEST_TIMED_DRAIN: Duration = DRAIN_TIME.saturating_add(Duration::from_secs(15 * 60 + 1));
+/// A roll's, for the longest delay.
+pub const LONGEST_TIMED_DRAIN: Duration = DRAIN_TIME.saturating_add(Duration::from_secs(30 * 60 + 1));
 
 #[derive(Clone, Copy, PartialEq)]
 enum Ask {
@@ -35,7 +35,9 @@ impl Story {
         let drain = |lasts, is_last| DrainRequest { lasts, is_last, ..DrainRequest::PLAIN };
         let (answer, word) = match ask {
             Ask::Ready => (gate.ready(ids, ReadyRequest::GATE).await, Word::Ready),
-            Ask::Drain(lasts) => (gate.drain(ids, drain(lasts, false)).await, Word::Drained),
+            Ask::Drain(lasts) => {
+                (gate.drain(ids, drain(lasts, false)).await, Word::Drained { allows_others: true, searches_all: false })
+            }
             Ask::LastDrain => {
                 let answer = gate.drain(ids, drain(Lasts::LongEnough, true)).await;
                 (answer, Word::LastDrain { had_time_to_wait: began.elapsed() < patience / 2 })

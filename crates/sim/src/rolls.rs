@@ -1,92 +1,159 @@
 //! The step of a story in which someone rolls a change through some instances.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
+use targetsync_core::model::{DRAIN_KEY, DrainNote, InstanceId, State};
+use targetsync_core::roll::Outcome;
+use targetsync_engine::gate::{News, Roll, RollOptions, WorkError, Worker};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Sim;
-use super::oracle::{Told, Word, could_be_patched};
+use super::oracle::{Oracle, RollRecord, Told, could_be_patched};
 use super::story::Story;
-use targetsync_core::model::{InstanceId, State};
-use targetsync_engine::gate::{News, Roll, WorkError, Worker};
+use super::world::World;
 
-/// The oracle judges the roll's word when work begins on an instance, and when the roll is through with it.
 struct Workers<'a> {
     story: &'a Story,
     sim: &'a Sim,
+    record: RefCell<RollRecord>,
 }
 
 impl Workers<'_> {
-    fn check(&self, word: Word, id: &InstanceId) {
-        self.story.world.borrow().say(format_args!("a roll says of {id}: {word}"));
+    fn check(&self, what: &str, check: impl FnOnce(&mut RollRecord, &mut Oracle, &World, &Told)) {
+        self.story.world.borrow().say(format_args!("the roll{} says: {what}", self.record.borrow().mark));
         let told = self.sim.function.cloud.told.borrow();
-        self.story.consult(|oracle, world| oracle.check_answer(world, &told, word, id));
+        self.story.consult(|oracle, world| check(&mut self.record.borrow_mut(), oracle, world, &told));
     }
 
     async fn work_on(&self, id: &InstanceId) -> Result<(), WorkError> {
-        let story = self.story;
+        let (story, mut changed) = (self.story, id.clone());
+        self.sim.function.cloud.told.borrow_mut().forget_tags_of(id);
         let machine = story.world.borrow().machines[id].clone();
         let can_be_ended = machine.state == State::Running && !machine.warned && machine.lifecycle.is_none();
-        match story.pick(&["patch", "patch", "patch", "replace", "replace", "fail"]) {
+        match story.pick(&[
+            "patch",
+            "patch",
+            "patch",
+            "patch",
+            "replace",
+            "replace",
+            "replace",
+            "end",
+            "lose the tag",
+            "fail",
+        ]) {
             "fail" => return Err(WorkError::Failed("simulated".into())),
-            "replace" if can_be_ended => {
+            "lose the tag" => story.emit(story.change(|world| world.retag(id, DRAIN_KEY, None))),
+            kind @ ("replace" | "end") if can_be_ended => {
                 story.pass(id.clone(), State::ShuttingDown, State::Terminated);
-                story.launch_like(id);
+                changed = if kind == "replace" { story.launch_like(id) } else { changed };
             }
             _ => {}
         }
         // Now and then it outlasts the first drain.
-        sleep(story.up_to(story.pick(&[20, 20, 20, 1500]))).await;
+        sleep(story.up_to(if story.chance(0.06) { 2400 } else { 40 })).await;
+        if story.chance(0.15) {
+            let (later, story) = (story.up_to(120), story.clone());
+            self.story.spawn(async move {
+                sleep(later).await;
+                story.change(|world| world.edit(&changed).sick = true);
+            });
+        }
+        self.record.borrow_mut().command_succeeds(id);
         Ok(())
     }
 }
 
 impl Worker for Workers<'_> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
-        batch.iter().for_each(|id| self.check(Word::Drained, id));
+        for id in batch {
+            self.check(&format!("{id} is drained"), |record, oracle, world, told| {
+                record.command_begins(oracle, world, told, id)
+            });
+        }
         join_all(batch.iter().map(|id| self.work_on(id))).await
     }
 
     fn hear(&self, news: News) {
-        if let News::Back(id) = news {
-            self.check(Word::Back, id);
+        match news {
+            News::Batch { .. } => self.record.borrow_mut().batch_begins(&self.story.world.borrow()),
+            News::Worked(id) => self.check(&format!("{id} stayed out"), |record, oracle, world, told| {
+                record.check_worked(oracle, world, told, id)
+            }),
+            News::Back { id, now, stays_out } => {
+                self.check(&format!("{id} is back as {now}"), |record, oracle, world, told| {
+                    record.check_back(oracle, world, told, [id, now], stays_out);
+                })
+            }
+            News::Warning(_) => self.story.consult(|oracle, _| oracle.tally.count("roll: a warning")),
+            News::Waiting(_) => {}
         }
     }
 }
 
 impl Story {
-    /// Some rolls are interrupted, and some are killed.
+    /// Some rolls overlap, and some that do not get through are run again.
     pub fn roll(&self) -> Option<()> {
         // Most rolls are of instances that the gate can let through.
-        let is_any_allowed = self.chance(0.3);
+        let is_any_allowed = self.chance(0.2);
         let mut fleet = self.running();
         fleet.retain(|id| is_any_allowed || could_be_patched(&self.world.borrow(), id));
-        self.change(|world| world.random.shuffle(&mut fleet));
-        fleet.truncate(3);
-        let (story, size) = (self.clone(), self.pick(&[1, 1, 2]));
-        let stop_after = self.up_to(self.pick(&[2, 2, 20, 200, 600]));
-        let ending = self.pick(&["whole", "whole", "whole", "interrupted", "killed", "killed"]);
-        self.spawn(async move {
-            let (sim, interrupt) = (story.environment(), watch::Sender::new(false));
-            sim.function.cloud.told.replace(Told::for_a_gate(&fleet, story.world.borrow().now()));
-            let workers = Workers { story: &story, sim: &sim };
-            let mut roll = Roll::new(&sim.function, &workers, story.any_patience(), interrupt.subscribe());
-            let batches = Vec::from_iter(fleet.chunks(size).map(Vec::from));
-            let interrupts = async {
-                sleep(stop_after).await;
-                interrupt.send_replace(ending == "interrupted");
-            };
-            let life = if ending == "killed" { stop_after } else { Duration::from_secs(24 * 3600) };
-            let end = join(timeout(life, roll.run(&batches)), interrupts).await.0;
-            story.consult(|oracle, _| {
-                oracle
-                    .tally
-                    .count(format_args!("roll: {}", end.map_or("killed", |end| end.map_or("stopped", |()| "whole"))));
-                roll.outcomes.values().for_each(|outcome| oracle.tally.count(format_args!("rolled: {outcome}")));
+        fleet.first()?;
+        for _ in 0..self.pick(&[1, 1, 1, 2]) {
+            self.change(|world| world.random.shuffle(&mut fleet));
+            let (story, fleet) = (self.clone(), Vec::from_iter(fleet.iter().take(3).cloned()));
+            self.spawn(async move {
+                if !story.roll_once(&fleet).await && story.chance(0.3) {
+                    sleep(story.up_to(story.pick(&[10, 3000]))).await;
+                    story.roll_once(&fleet).await;
+                }
             });
-        });
+        }
         Some(())
+    }
+
+    /// Some are interrupted, and some killed. Tells whether it has succeeded.
+    async fn roll_once(&self, fleet: &[InstanceId]) -> bool {
+        let (stop_after, size) = (self.up_to(self.pick(&[2, 2, 20, 200, 600])), self.pick(&[1, 1, 2]));
+        let ending = self.pick(&["whole", "whole", "whole", "whole", "interrupted", "killed"]);
+        let (sim, interrupt) = (self.environment(), watch::Sender::new(false));
+        sim.function.cloud.told.replace(Told::for_a_gate(fleet, self.world.borrow().now()));
+        sim.function.cloud.told.borrow_mut().is_a_roll = true;
+        let mark = DrainNote::of_roll(self.change(|world| world.random.u32(..)));
+        let options = RollOptions { timeout: self.any_patience(), allows_other_groups: self.chance(0.5), mark };
+        let record = RollRecord::new(options.mark.who(), options.allows_other_groups).into();
+        let (workers, batches) =
+            (Workers { story: self, sim: &sim, record }, Vec::from_iter(fleet.chunks(size).map(Vec::from)));
+        let mut roll = Roll::new(&sim.function, &workers, &options, &batches, interrupt.subscribe());
+        let interrupts = async {
+            sleep(stop_after).await;
+            interrupt.send_replace(ending == "interrupted");
+        };
+        let life = if ending == "killed" { stop_after } else { Duration::from_secs(24 * 3600) };
+        let run = async {
+            let end = timeout(life, roll.run()).await.map_or("killed", |end| end.map_or("stopped", |()| "whole"));
+            if end == "whole" {
+                let rolled = Vec::from_iter(fleet.iter().filter(|id| roll.state.outcome(id) != Outcome::Gone).cloned());
+                workers
+                    .check("success", |record, oracle, world, told| record.check_success(oracle, world, told, &rolled));
+            }
+            end
+        };
+        let end = join(run, interrupts).await.0;
+        self.consult(|oracle, _| {
+            oracle.tally.count(format_args!("roll: {end}"));
+            roll.state.outcomes().for_each(|(_, outcome)| oracle.tally.count(format_args!("rolled: {outcome}")));
+        });
+        end == "whole"
+    }
+
+    /// As a person does who has looked into each failure.
+    pub fn clear_failed_marks(&self) {
+        for id in self.all(|each| each.tags.get(DRAIN_KEY).is_some_and(|tag| tag.ends_with(": failed"))) {
+            self.change(|world| world.retag(&id, DRAIN_KEY, None));
+        }
     }
 }

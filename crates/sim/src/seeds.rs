@@ -27,6 +27,7 @@ impl Story {
     }
 
     async fn check_settling(&self) {
+        self.clear_failed_marks();
         // However its gate or its roll ended, no instance is out for good.
         sleep(DRAIN_TIME + LONGEST_TIMED_DRAIN).await;
         let sim = self.check_two_sweeps().await;
@@ -120,7 +121,15 @@ pub fn check(seeds: std::ops::Range<u64>) {
     assert!(tally.total("excused: overtaken") * 1000 <= writes);
     let answers = tally.total("answer");
     assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
-    for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
+    for sign in [
+        "rolled: done",
+        "roll: killed",
+        "roll: a warning",
+        "rolled: a successor",
+        "maintenance: a drain",
+        "reported: a zone",
+        "reported: a hold",
+    ] {
         assert!(tally.total(sign) > count / 30, "the stories have gone quiet about {sign}");
     }
     for sign in ["lender: a write", "lender: a loan", "lender: down", "lender: a removal"] {

@@ -1,34 +1,36 @@
-//! Runs the user's command for a batch. No shell reads it.
+//! The roll's worker: runs the user's command for each instance or, with a plan, for each batch.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::process::Stdio;
 
 use futures_util::future::join_all;
+use targetsync_core::model::InstanceId;
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::gate::{Gate, News, WorkError, Worker};
 
-use super::terraform::TerraformPlan;
-use crate::progress::Progress;
-use targetsync_core::model::{DRAIN_KEY, InstanceId};
-use targetsync_engine::gate::{News, WorkError, Worker};
+use super::fleet::Batches;
+use super::process::{Runner, quoted};
+use super::terraform::{Plan, Terraform};
+use crate::{Context, far_deadline};
 
 pub const PLACEHOLDER: &str = "{}";
-/// Without our key in it, an apply would take the drain tag for drift, and delete it.
-const IGNORED_TAGS: &str = "TF_AWS_IGNORE_TAGS_KEYS";
 
-pub struct Command<'a> {
+pub struct Command<'a, C> {
+    pub context: &'a Context<'a, C>,
     pub words: &'a [OsString],
-    pub plan: Option<&'a TerraformPlan>,
-    pub batches: usize,
-    /// Standard output is kept for our own JSON.
-    pub prints_to_stderr: bool,
-    pub progress: Progress,
+    pub terraform: Option<&'a Terraform<'a>>,
+    pub fleet: &'a Batches,
+    pub runner: &'a Runner,
 }
 
-impl Command<'_> {
-    /// One line for each instance or, for a plan, one for them all.
-    fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
-        let Some(plan) = self.plan else { return batch.iter().map(|id| self.line_for(id)).collect() };
-        let options = plan.instances.iter().filter(|each| batch.contains(&each.id)).flat_map(|each| each.options());
-        vec![self.words.iter().cloned().chain(options.map(OsString::from)).collect()]
+impl<C: Operator> Command<'_, C> {
+    pub fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
+        self.terraform
+            .map_or_else(|| batch.iter().map(|id| self.line_for(id)).collect(), |terraform| terraform.lines(batch))
+    }
+
+    pub fn printed(&self, batch: &[InstanceId]) -> Vec<String> {
+        self.lines(batch).iter().map(|line| quoted(line)).collect()
     }
 
     fn line_for(&self, id: &InstanceId) -> Vec<OsString> {
@@ -38,50 +40,79 @@ impl Command<'_> {
         self.words.iter().map(filled).collect()
     }
 
-    /// The same lines, quoted for a POSIX shell.
-    pub fn printed(&self, batch: &[InstanceId]) -> Vec<String> {
-        let quoted = |line: &Vec<OsString>| {
-            let words = Vec::from_iter(line.iter().map(|word| word.to_string_lossy()));
-            shlex::Quoter::new().allow_nul(true).join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
-        };
-        self.lines(batch).iter().map(quoted).collect()
-    }
-
-    async fn run(&self, line: Vec<OsString>) -> Result<(), WorkError> {
-        let mut command = tokio::process::Command::new(&line[0]);
-        command.args(&line[1..]).env(IGNORED_TAGS, with_our_key(std::env::var(IGNORED_TAGS).ok()));
-        command.stdout(if self.prints_to_stderr { Stdio::from(std::io::stderr()) } else { Stdio::inherit() });
-        let mut child =
-            command.spawn().map_err(|error| WorkError::NotStarted(format!("cannot run {:?}: {error}", line[0])))?;
-        match child.wait().await {
-            Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(WorkError::Failed(format!("the command failed ({status})"))),
-            Err(error) => Err(WorkError::Failed(format!("the command was lost: {error}"))),
+    /// `-target` takes along whatever its targets refer to, and objects that earlier applies have left behind.
+    async fn check_bystanders(&self, planned: &Plan, batch: &[InstanceId]) -> Result<(), String> {
+        let Context { reconciler, inspector, .. } = self.context;
+        let interrupted = planned.changes().filter(|each| each.is_interrupted());
+        for (resource, id) in
+            interrupted.filter_map(|each| Some((each, each.instance.as_ref().filter(|id| !batch.contains(id))?)))
+        {
+            let is_in_a_group = async {
+                let directory = inspector.directory().await.map_err(|fault| fault.to_string())?;
+                let found = inspector.candidates(std::slice::from_ref(id)).await.map_err(|fault| fault.to_string())?;
+                // One that EC2 does not list may be serving in another region.
+                let Some(candidate) = found.first() else { return Ok(true) };
+                if candidate.is_ending() || candidate.asks_for_a_group(&directory) {
+                    return Ok(!candidate.is_terminated());
+                }
+                Gate::new(reconciler, None, far_deadline(), &|_| ())
+                    .is_in_a_group(id)
+                    .await
+                    .map_err(|error| error.to_string())
+            };
+            if is_in_a_group.await? {
+                let (which, fix) = match resource.deposed {
+                    Some(_) => ("the deposed object of ", "drain and end that instance first, and make a new plan"),
+                    None => ("", "take both in one batch, or give each a resource block of its own for what ties them"),
+                };
+                let (batch, verb) = (self.fleet.in_words(batch), resource.verb());
+                return Err(format!(
+                    "the plan for {batch} would also {verb} {which}{} ({id}), which is in a group and not drained: {fix}",
+                    resource.address
+                ));
+            }
         }
+        Ok(())
     }
 }
 
-impl Worker for Command<'_> {
+impl<C: Operator> Worker for Command<'_, C> {
+    async fn prepare(&self, batch: &[InstanceId]) -> Result<BTreeSet<InstanceId>, String> {
+        let Some(terraform) = self.terraform else { return Ok(BTreeSet::new()) };
+        self.runner.progress.say(&format!("planning: {}", self.printed(batch)[0]));
+        let (changed, planned) = terraform.prepare(batch).await?;
+        self.check_bystanders(&planned, batch).await.map(|()| changed)
+    }
+
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
-        self.printed(batch).iter().for_each(|line| self.progress.say(&format!("running: {line}")));
-        let results = join_all(self.lines(batch).into_iter().map(|line| self.run(line))).await;
-        // A plan's one result stands for each instance.
-        results.into_iter().cycle().take(batch.len()).collect()
+        match self.terraform {
+            Some(terraform) => vec![terraform.apply(batch).await; batch.len()],
+            None => join_all(self.lines(batch).iter().map(|line| self.runner.run(line))).await,
+        }
+    }
+
+    fn replaces_the_ended(&self) -> bool {
+        self.terraform.is_some()
+    }
+
+    fn successor_of(&self, id: &InstanceId) -> Option<InstanceId> {
+        self.terraform?.successor_of(id)
     }
 
     fn hear(&self, news: News) {
+        let (progress, who) = (&self.runner.progress, |id| self.fleet.in_words(std::slice::from_ref(id)));
         match news {
             News::Batch { number, ids } => {
-                let ids = Vec::from_iter(ids.iter().map(ToString::to_string)).join(" ");
-                self.progress.say(&format!("batch {number} of {}: {ids}", self.batches));
+                progress.say(&format!("batch {number} of {}: {}", self.fleet.batches.len(), self.fleet.in_words(ids)));
             }
-            News::Waiting(lacking) => self.progress.show(lacking),
-            News::Back(id) => self.progress.say(&format!("done: {id}")),
+            News::Waiting(lacking) => progress.show(&self.fleet.with_names(lacking)),
+            News::Warning(what) => progress.say(&format!("warning: {}", self.fleet.with_names(what))),
+            News::Worked(id) => progress.say(&format!("changed: {}", who(id))),
+            News::Back { id, stays_out: true, .. } => {
+                progress.say(&format!("done: {}, which stays out for a cause of its own", who(id)))
+            }
+            News::Back { id, now, .. } if now != id => progress.say(&format!("done: {}, succeeded by {now}", who(id))),
+            News::Back { id, .. } => progress.say(&format!("done: {}", who(id))),
         }
     }
-}
-
-fn with_our_key(ignored: Option<String>) -> String {
-    let others = ignored.iter().flat_map(|keys| keys.split(',')).filter(|key| !["", DRAIN_KEY].contains(&key.trim()));
-    Vec::from_iter(others.chain([DRAIN_KEY])).join(",")
 }

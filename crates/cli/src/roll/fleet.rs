@@ -1,71 +1,158 @@
-//! Finds the instances that a roll is about, and cuts them into batches.
+//! Finds the instances that a roll is about, cuts them into batches, and refuses batches that could never get through.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::terraform::TerraformPlan;
+use humantime::format_duration;
+use targetsync_core::model::{Directory, Health, InstanceId};
+use targetsync_core::plan::{Candidate, Ruling};
+use targetsync_core::roll::{ToRoll, batches, first_batch_held};
+use targetsync_engine::cloud::{Cloud, Operator};
+use targetsync_engine::reconcile::{Inspector, View};
+
+use super::planned::{self, Planned};
+use super::terraform::Terraform;
+use crate::Context;
 use crate::args::RollArgs;
-use crate::lookup::{check_accounts, distinct, find_all_groups, find_instances, identify_all};
+use crate::lookup::{distinct, find_all_groups, find_instances, identify_all};
 use crate::output::{Error, Note, count};
-use targetsync_core::model::{Directory, InstanceId};
-use targetsync_core::plan::{Candidate, Hold, ProblemKind, Ruling, ToRoll, batches, lasting_hold};
-use targetsync_engine::cloud::Cloud;
-use targetsync_engine::reconcile::Inspector;
 
 pub struct Batches {
-    pub candidates: Vec<Rc<Candidate>>,
+    /// With a plan, an instance that has ended may not be among them.
+    pub candidates: BTreeMap<InstanceId, Rc<Candidate>>,
     pub batches: Vec<Vec<InstanceId>>,
+    /// With a plan, each instance's address in it.
+    pub addresses: BTreeMap<InstanceId, String>,
+    /// How many of the plan's instances in groups were not chosen.
+    pub left_out: usize,
     /// What the roll leaves out, though its user may expect it in.
     pub notes: Vec<Note>,
+    /// Their groups.
+    views: Vec<View>,
 }
 
 impl Batches {
     pub async fn find<C: Cloud>(
         inspector: &Inspector<'_, C>,
         args: &RollArgs,
-        plan: Option<&TerraformPlan>,
+        terraform: Option<&Terraform<'_>>,
     ) -> Result<Self, Error> {
         let (directory, mut notes) = (inspector.directory().await?, Vec::new());
-        let candidates = match plan {
-            Some(plan) => planned(inspector, &directory, plan, &mut notes).await?,
-            None if args.groups.is_empty() => named(inspector, &args.instances).await?,
-            None => members(inspector, &directory, args, &mut notes).await?,
+        let mut ids = identify_all(inspector, &args.instances).await?;
+        if !args.groups.is_empty() {
+            ids = members(inspector, &directory, args, &mut notes).await?;
+        }
+        let mut planned = Vec::new();
+        let found = match terraform {
+            None => find_instances(inspector, &ids).await?,
+            Some(terraform) => {
+                planned = planned::find(inspector, &directory, terraform, &mut notes).await?;
+                ids = chosen(&planned, ids, args)?;
+                inspector.candidates(&ids).await?
+            }
         };
-        let planned = plan.iter().flat_map(|plan| &plan.instances);
-        let stages = BTreeMap::from_iter(planned.map(|each| (&each.id, each.dependencies)));
-        let to_roll = candidates
-            .iter()
-            .map(|candidate| ToRoll { candidate, stage: stages.get(candidate.id()).copied().unwrap_or_default() });
-        let batches = batches(&Vec::from_iter(to_roll), args.batch.into(), args.instances.is_empty());
-        Ok(Self { candidates, batches, notes })
+        let candidates = BTreeMap::from_iter(found.into_iter().map(|each| (each.id().clone(), each)));
+        if terraform.is_none() && candidates.values().all(|each| each.is_ending()) {
+            return Err(Error::refused(
+                "every instance that is named has ended: name their successors, or their --group",
+            ));
+        }
+        let groups = distinct(candidates.values().flat_map(|candidate| candidate.groups(&directory)));
+        let views = if groups.is_empty() { Vec::new() } else { inspector.views(&groups, None).await? };
+
+        let (serving, stages) =
+            (serving(&views), BTreeMap::from_iter(planned.iter().map(|each| (&each.id, each.dependencies))));
+        let to_roll = |id| ToRoll {
+            id,
+            candidate: candidates.get(id).map(AsRef::as_ref),
+            serves: serving.contains(id),
+            stage: stages.get(id).copied().unwrap_or_default(),
+        };
+        let batches = batches(&Vec::from_iter(ids.iter().map(to_roll)), args.batch.into(), !args.instances.is_empty());
+        let left_out = planned.len().saturating_sub(ids.len());
+        let addresses = planned.into_iter().map(|each| (each.id, each.address)).collect();
+        Ok(Self { candidates, batches, addresses, left_out, notes, views })
     }
 
-    /// Refuses a batch that would wait for a floor until its time ran out.
-    pub async fn check_floors<C: Cloud>(&self, inspector: &Inspector<'_, C>, cloud: &C) -> Result<(), Error> {
-        let directory = inspector.directory().await?;
-        let groups = distinct(self.candidates.iter().flat_map(|candidate| candidate.groups(&directory)));
-        if groups.is_empty() {
-            return Ok(());
-        }
-        for view in inspector.views(&groups, None).await? {
-            for (number, batch) in (1..).zip(&self.batches) {
-                let hold = view.read.ask(&directory, |snapshot| lasting_hold(snapshot, batch, cloud.now()));
-                if let Some(ProblemKind::Held(hold @ Hold::Floor { .. })) = hold.map(|problem| problem.kind) {
-                    let (group, (reason, _)) = (view.read.group.name(), hold.reason_and_fix());
-                    let smaller = if batch.len() > 1 { "use a smaller --batch, " } else { "" };
+    /// Refuses a batch that would wait for a floor, or for a deregistration delay, until its time ran out.
+    pub async fn check_groups<C: Operator>(&self, context: &Context<'_, C>, args: &RollArgs) -> Result<(), Error> {
+        let directory = context.inspector.directory().await?;
+        for View { read, decisions, .. } in &self.views {
+            let (id, group) = (&read.group.id, read.group.name());
+            if let Some((index, hold)) = read.ask(&directory, |snapshot| first_batch_held(snapshot, &self.batches)) {
+                let smaller = if self.batches[index].len() > 1 { "use a smaller --batch, " } else { "" };
+                let (number, (reason, _)) = (index + 1, hold.reason_and_fix());
+                return Err(Error::refused(format!(
+                    "{group} can never spare batch {number}: at best {reason}; {smaller}add members, or lower that floor"
+                )));
+            }
+            let mut listed =
+                decisions.iter().filter(|each| each.health.is_some_and(|health| health != Health::Draining));
+            if listed.any(|each| each.instance.as_ref().is_some_and(|id| self.candidates.contains_key(id))) {
+                let delay = context.inspector.elb(id, || context.reconciler.cloud.deregistration_delay(id)).await?;
+                if let Some(delay) = delay.filter(|delay| !delay.is_zero() && *delay >= args.timeout) {
+                    let delay = format_duration(delay);
                     return Err(Error::refused(format!(
-                        "{group} can never spare batch {number}: at best {reason}; {smaller}add members, or lower that floor"
+                        "{group} takes {delay} to drain a target: give a longer --timeout than that"
                     )));
                 }
             }
         }
         Ok(())
     }
+
+    /// Its `Name` tag, or else its address in the plan.
+    fn name(&self, id: &InstanceId) -> Option<&str> {
+        self.candidates.get(id).and_then(|each| each.instance.name()).or(self.addresses.get(id).map(String::as_str))
+    }
+
+    pub fn in_words(&self, ids: &[InstanceId]) -> String {
+        let one = |id: &InstanceId| {
+            let names = [
+                self.candidates.get(id).and_then(|each| each.instance.name()),
+                self.addresses.get(id).map(String::as_str),
+            ];
+            let names = Vec::from_iter(names.into_iter().flatten());
+            if names.is_empty() { id.to_string() } else { format!("{id} ({})", names.join(", ")) }
+        };
+        Vec::from_iter(ids.iter().map(one)).join(", ")
+    }
+
+    /// Begins a line with the names of the instances that it mentions.
+    pub fn with_names(&self, line: &str) -> String {
+        let ids = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter_map(|word| word.parse().ok());
+        let names = Vec::from_iter(BTreeSet::from_iter(ids.filter_map(|id| self.name(&id))));
+        if names.is_empty() { line.to_owned() } else { format!("{}: {line}", names.join(", ")) }
+    }
 }
 
-async fn named<C: Cloud>(inspector: &Inspector<'_, C>, texts: &[String]) -> Result<Vec<Rc<Candidate>>, Error> {
-    let ids = identify_all(inspector, texts).await?;
-    Ok(in_the_order_of(&ids, find_instances(inspector, &ids).await?))
+/// The instances that have a target, and none that is out or unhealthy.
+fn serving(views: &[View]) -> BTreeSet<&InstanceId> {
+    let decisions = views.iter().flat_map(|view| &view.decisions).filter(|each| each.ruling != Ruling::Leaving);
+    let (healthy, others): (Vec<_>, Vec<_>) = decisions.partition(|each| each.health == Some(Health::Healthy));
+    let [healthy, others] =
+        [healthy, others].map(|some| BTreeSet::from_iter(some.into_iter().flat_map(|each| &each.instance)));
+    &healthy - &others
+}
+
+/// Names, or the members of a group, choose among a plan's instances.
+fn chosen(planned: &[Planned], asked: Vec<InstanceId>, args: &RollArgs) -> Result<Vec<InstanceId>, Error> {
+    if asked.is_empty() {
+        return Ok(planned.iter().map(|each| each.id.clone()).collect());
+    }
+    let by_id =
+        BTreeMap::from_iter(planned.iter().flat_map(|each| [(&each.approved_id, &each.id), (&each.id, &each.id)]));
+    let mut seen = BTreeSet::new();
+    let found = Vec::from_iter(
+        asked.iter().filter_map(|id| by_id.get(id)).filter(|id| seen.insert(**id)).map(|id| (*id).clone()),
+    );
+    match asked.iter().find(|id| !by_id.contains_key(id)) {
+        Some(id) if args.groups.is_empty() => {
+            Err(Error::not_found(format!("the plan does not interrupt {id}, or it is in no group")))
+        }
+        _ if found.is_empty() => Err(Error::not_found("the plan interrupts no member of that --group".into())),
+        _ => Ok(found),
+    }
 }
 
 async fn members<C: Cloud>(
@@ -73,66 +160,22 @@ async fn members<C: Cloud>(
     directory: &Directory,
     args: &RollArgs,
     notes: &mut Vec<Note>,
-) -> Result<Vec<Rc<Candidate>>, Error> {
+) -> Result<Vec<InstanceId>, Error> {
     let mut ids = BTreeSet::new();
     for view in inspector.views(&find_all_groups(directory, &args.groups)?, None).await? {
-        let is_member =
-            |each: &&Rc<Candidate>| !each.is_ending() && !each.ports_in(&view.read.group, directory).is_empty();
+        let group = &view.read.group;
+        let is_member = |each: &&Rc<Candidate>| !each.is_ending() && !each.ports_in(group, directory).is_empty();
         let members = BTreeSet::from_iter(view.read.candidates.iter().filter(is_member).map(|each| each.id().clone()));
         if members.is_empty() {
-            return Err(Error::not_found(format!(
-                "no instance's tags name {}: see `targetsync status`",
-                view.read.group.name()
-            )));
+            return Err(Error::not_found(format!("no instance's tags name {}: see `targetsync status`", group.name())));
         }
         let listed = view.decisions.iter().filter(|each| each.health.is_some() && each.ruling != Ruling::Leaving);
         let others = listed.filter(|each| each.instance.as_ref().is_none_or(|id| !members.contains(id))).count();
         if others > 0 {
-            let reason =
-                format!("{} has {} that no member stands behind", view.read.group.name(), count(others, "target"));
+            let reason = format!("{} has {} that no member stands behind", group.name(), count(others, "target"));
             notes.push(Note::new("not_rolled", reason, "to roll those too, tag their instances (`targetsync adopt`)"));
         }
         ids.extend(members);
     }
-    let ids = Vec::from_iter(ids);
-    Ok(in_the_order_of(&ids, inspector.candidates(&ids).await?))
-}
-
-async fn planned<C: Cloud>(
-    inspector: &Inspector<'_, C>,
-    directory: &Directory,
-    plan: &TerraformPlan,
-    notes: &mut Vec<Note>,
-) -> Result<Vec<Rc<Candidate>>, Error> {
-    let ids = Vec::from_iter(plan.instances.iter().map(|each| each.id.clone()));
-    let mut found = in_the_order_of(&ids, inspector.candidates(&ids).await?);
-    if found.is_empty() && !ids.is_empty() {
-        return Err(Error::not_found(
-            "EC2 lists none of the instances that the plan changes: check --region and --profile, or make a new plan"
-                .into(),
-        ));
-    }
-    let listed: BTreeSet<&InstanceId> = found.iter().map(|candidate| candidate.id()).collect();
-    for unlisted in plan.instances.iter().filter(|each| !listed.contains(&each.id)) {
-        let reason = format!(
-            "EC2 does not list {} ({}), so a plain apply would change it undrained",
-            unlisted.address, unlisted.id
-        );
-        notes.push(Note::new("not_rolled", reason, "roll the plan in that instance's region and account too"));
-    }
-    for each in found.iter().filter(|each| !each.asks_for_a_group(directory)) {
-        check_accounts(directory, &format!("{} may be in", each.id()), |lender| {
-            each.may_ask_more_of(lender, directory)
-        })?;
-    }
-    // A mistake in its tags may be all that keeps an instance from naming a group which lists it.
-    found.retain(|each| {
-        each.asks_for_a_group(directory) || each.is_request_unseen() || each.mistake(directory).is_some()
-    });
-    Ok(found)
-}
-
-fn in_the_order_of(ids: &[InstanceId], candidates: Vec<Rc<Candidate>>) -> Vec<Rc<Candidate>> {
-    let mut by_id = BTreeMap::from_iter(candidates.into_iter().map(|each| (each.id().clone(), each)));
-    ids.iter().filter_map(|id| by_id.remove(id)).collect()
+    Ok(Vec::from_iter(ids))
 }

@@ -2,110 +2,167 @@
 
 mod command;
 mod fleet;
+mod planned;
 mod print;
+mod process;
+mod signals;
 mod terraform;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::pin::pin;
 
+use targetsync_core::model::{Drain, DrainNote, InstanceId};
+use targetsync_core::plan::Problem;
+use targetsync_core::roll::{Outcome, RollState};
+use targetsync_engine::cloud::Operator;
+use targetsync_engine::gate::{Gate, Halt, Roll, RollOptions, Worker};
 use tokio::sync::watch;
 
 use self::command::{Command, PLACEHOLDER};
 use self::fleet::Batches;
 use self::print::Standing;
-use self::terraform::TerraformPlan;
-use super::args::RollArgs;
+use self::process::{Runner, check_exists, quoted};
+use self::terraform::Terraform;
+use super::args::{Cli, RollArgs};
 use super::drain::refuse_in_a_dry_run;
 use super::output::{Error, Output};
 use super::progress::Progress;
 use super::{Context, far_deadline};
-use targetsync_core::model::{Drain, InstanceId};
-use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{Halt, Outcome, Roll};
+use crate::text_file::TextFile;
 
-pub async fn run<C: Operator>(context: &Context<'_, C>, args: &RollArgs, as_json: bool) -> Result<Output, Error> {
-    let Context { reconciler, inspector, stack, .. } = context;
-    if !args.dry_run {
-        refuse_in_a_dry_run(&reconciler.settings)?;
-    }
-    let plan = read_plan(args)?;
-    let fleet = Batches::find(inspector, args, plan.as_ref()).await?;
-    let command = Command {
-        words: &args.command,
-        plan: plan.as_ref(),
-        batches: fleet.batches.len(),
-        prints_to_stderr: as_json,
-        progress: Progress::default(),
-    };
+pub async fn run<C: Operator>(context: &Context<'_, C>, cli: &Cli, args: &RollArgs) -> Result<Output, Error> {
+    check_setup(context, args)?;
+    let file = args.plan.as_deref().map(terraform::read_file).transpose()?;
+    let runner = Runner { prints_to_stderr: cli.json, progress: Progress::default() };
     let (interrupt, is_interrupted) = watch::channel(false);
-    let mut roll = Roll::new(reconciler, &command, args.timeout, is_interrupted);
-    roll.rehearse(&fleet.candidates).await?;
-    fleet.check_floors(inspector, &reconciler.cloud).await?;
+    let mut second_interrupt = pin!(signals::second_interrupt(&interrupt, &runner.progress));
+    let left_at_once = || Error::new("Interrupted", "interrupted twice; a command may still be running");
+
+    let (fleet, terraform) = tokio::select! {
+        biased;
+        () = &mut second_interrupt => return Err(left_at_once()),
+        found = Box::pin(find(context, args, file, &runner)) => found?,
+    };
+    let command =
+        Command { context, words: &args.command, terraform: terraform.as_ref(), fleet: &fleet, runner: &runner };
+    let mark = DrainNote::of_roll(fastrand::u32(..));
+    let options = RollOptions { timeout: args.timeout, allows_other_groups: args.allow_other_groups, mark };
+    let mut roll = Roll::new(context.reconciler, &command, &options, &fleet.batches, is_interrupted);
+    roll.problems = tokio::select! {
+        biased;
+        () = &mut second_interrupt => return Err(left_at_once()),
+        problems = Box::pin(rehearse(&command, args, &options)) => problems?,
+    };
 
     let mut error = None;
     if !args.dry_run {
-        anstream::eprint!("{}", stack.dry_run_warning());
-        roll.problems.iter().for_each(|problem| command.progress.say(&format!("note: {problem}")));
+        context.stack.dry_run_warning().lines().take(1).for_each(crate::output::to_stderr);
+        roll.problems.iter().for_each(|problem| runner.progress.say(&format!("note: {problem}")));
         error = tokio::select! {
             biased;
-            () = second_interrupt(&interrupt, &command.progress) => {
-                Some(Error::new("Interrupted", "interrupted twice; a command may still be running"))
-            }
-            end = roll.run(&fleet.batches) => end.err().map(Error::from),
+            () = &mut second_interrupt => Some(left_at_once()),
+            end = roll.run() => end.err().map(Error::from),
         };
     }
-    let (outcomes, problems) = ((!args.dry_run).then_some(&roll.outcomes), &roll.problems);
-    let drains = drains_left(context, &roll.outcomes).await;
-    Ok(Standing { fleet: &fleet, command: &command, problems, outcomes, drains }.output(error))
+    let (state, problems) = (&roll.state, &roll.problems);
+    let (drains, resume) =
+        (drains_left(context, state).await, error.as_ref().and_then(|_| resume(cli, args, &fleet, state)));
+    Ok(Standing { command: &command, problems, state, is_dry_run: args.dry_run, drains, resume }.output(error))
 }
 
-fn read_plan(args: &RollArgs) -> Result<Option<TerraformPlan>, Error> {
-    let Some(path) = &args.plan else { return Ok(None) };
-    if args.command.iter().any(|word| word == PLACEHOLDER) {
+fn check_setup<C: Operator>(context: &Context<'_, C>, args: &RollArgs) -> Result<(), Error> {
+    if !args.dry_run {
+        refuse_in_a_dry_run(&context.reconciler.settings)?;
+    }
+    context.stack.check_reads_notes()?;
+    if args.plan.is_some() && args.command.iter().any(|word| word == PLACEHOLDER) {
         let message = "with --plan the command runs once for a whole batch, so {} stands for nothing: leave it out";
         return Err(Error::new("BadUsage", message));
     }
-    TerraformPlan::read(path).map(Some)
+    Ok(())
 }
 
-/// The first one asks the roll to stop. A command that runs is left to end: Terraform must get to save its state.
-async fn second_interrupt(interrupt: &watch::Sender<bool>, progress: &Progress) {
-    signal().await;
-    interrupt.send_replace(true);
-    progress.say("stopping, once any command that runs has ended; interrupt again to leave at once");
-    signal().await;
+async fn find<'a, C: Operator>(
+    context: &Context<'_, C>,
+    args: &'a RollArgs,
+    file: Option<TextFile>,
+    runner: &'a Runner,
+) -> Result<(Batches, Option<Terraform<'a>>), Error> {
+    let Some((file, path)) = file.zip(args.plan.as_deref()) else {
+        return Ok((Batches::find(context.inspector, args, None).await?, None));
+    };
+    let mut terraform = Terraform::open(file, path, &args.command, runner).await?;
+    let fleet = Batches::find(context.inspector, args, Some(&terraform)).await?;
+    terraform.addresses = fleet.addresses.clone();
+    Ok((fleet, Some(terraform)))
 }
 
-/// Ctrl-C, or what a pipeline sends when it is cancelled. Where a handler cannot be set, the signal just ends us.
-async fn signal() {
-    #[cfg(unix)]
-    let terminate =
-        async { tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok()?.recv().await };
-    #[cfg(not(unix))]
-    let terminate = std::future::pending::<Option<()>>();
-    tokio::select! {
-        Ok(()) = tokio::signal::ctrl_c() => {}
-        Some(()) = terminate => {}
-        else => std::future::pending().await,
+/// Refuses what can be known to fail. Returns the problems that stop nothing.
+async fn rehearse<C: Operator>(
+    command: &Command<'_, C>,
+    args: &RollArgs,
+    options: &RollOptions,
+) -> Result<BTreeSet<Problem>, Error> {
+    let Command { context, fleet, .. } = command;
+    let gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &|_| ());
+    let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options).await?;
+    fleet.check_groups(context, args).await?;
+    let lines = fleet.batches.iter().flat_map(|batch| command.lines(batch));
+    BTreeSet::from_iter(lines.map(|mut line| line.swap_remove(0)))
+        .iter()
+        .try_for_each(|program| check_exists(program))?;
+    if let Some(first) = fleet.batches.first().filter(|_| args.dry_run) {
+        command.prepare(first).await.map_err(Error::refused)?;
     }
+    Ok(problems)
+}
+
+/// The command for what is left. With a plan it is the same one, since what has the change already is done.
+fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Option<String> {
+    let is_left = |id: &&InstanceId| matches!(state.outcome(id), Outcome::Untouched | Outcome::Failed(_));
+    let left =
+        Vec::from_iter(fleet.batches.iter().flatten().filter(is_left).map(|id| state.current(id).to_string().into()));
+    let mut words: Vec<OsString> = vec!["targetsync".into(), "roll".into()];
+    match &args.plan {
+        Some(plan) => {
+            words.extend(args.instances.iter().map(OsString::from));
+            words.extend(args.groups.iter().flat_map(|group| ["--group".into(), (&group.text).into()]));
+            words.extend(["--plan".into(), plan.into()]);
+        }
+        None if left.is_empty() => return None,
+        None => words.extend(left),
+    }
+    let (batch, timeout) = (Some(args.batch.to_string()), Some(humantime::format_duration(args.timeout).to_string()));
+    let options = [
+        ("--batch", &batch),
+        ("--timeout", &timeout),
+        ("--region", &cli.region),
+        ("--profile", &cli.profile),
+        ("--stack", &cli.stack),
+    ];
+    words.extend(options.into_iter().filter_map(|(name, value)| Some([name.into(), value.as_ref()?.into()])).flatten());
+    words.extend(args.allow_other_groups.then(|| "--allow-other-groups".into()));
+    Some(quoted(&[&words[..], &["--".into()], &args.command].concat()))
 }
 
 /// If this read fails, the outcomes are still worth printing.
-async fn drains_left<C: Operator>(
-    context: &Context<'_, C>,
-    outcomes: &BTreeMap<InstanceId, Outcome>,
-) -> BTreeMap<InstanceId, Drain> {
-    let unfinished = outcomes.iter().filter(|(_, outcome)| !matches!(outcome, Outcome::Done | Outcome::Gone));
-    let ids = Vec::from_iter(unfinished.map(|(id, _)| id.clone()));
+async fn drains_left<C: Operator>(context: &Context<'_, C>, state: &RollState) -> BTreeMap<InstanceId, Drain> {
+    let unfinished = state.outcomes().filter(|(_, outcome)| !matches!(outcome, Outcome::Done | Outcome::Gone));
+    let ids = Vec::from_iter(unfinished.map(|(id, _)| state.current(id).clone()));
     let read = context.reconciler.inspect(far_deadline(), async |reads| reads.candidates(&ids).await).await;
-    let drains =
-        read.into_iter().flatten().filter(|each| !each.is_ending()).map(|each| (each.id().clone(), each.drain()));
-    drains.filter(|(_, drain)| matches!(drain, Drain::Until(_))).collect()
+    let marked = read
+        .into_iter()
+        .flatten()
+        .filter(|each| !each.is_ending() && each.roll_mark().or(each.failed_mark()).is_some());
+    marked.map(|each| (each.id().clone(), each.drain())).collect()
 }
 
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Self {
         match halt {
             Halt::Gate(error) => error.into(),
+            Halt::Refused(message) => Self::refused(message),
             Halt::Work(message) => Self::new("CommandFailed", message),
         }
     }

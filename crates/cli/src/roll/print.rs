@@ -5,26 +5,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::command::Command;
-use super::fleet::Batches;
 use crate::output::{BAD, Error, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
 use crate::sweep::problem_lines;
 use targetsync_core::model::{Drain, InstanceId};
 use targetsync_core::plan::Problem;
+use targetsync_core::roll::{Outcome, RollState};
 use targetsync_core::text::inert;
-use targetsync_engine::gate::Outcome;
+use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::ProblemEntry;
 
 /// The JSON has them all.
 const ADDRESSES_SHOWN: usize = 10;
 
-pub struct Standing<'a> {
-    pub fleet: &'a Batches,
-    pub command: &'a Command<'a>,
+pub struct Standing<'a, C> {
+    pub command: &'a Command<'a, C>,
     pub problems: &'a BTreeSet<Problem>,
-    /// `None` in a dry run.
-    pub outcomes: Option<&'a BTreeMap<InstanceId, Outcome>>,
-    /// The timed drains that are in force now.
+    pub state: &'a RollState,
+    pub is_dry_run: bool,
+    /// The drains of rolls that are in force now.
     pub drains: BTreeMap<InstanceId, Drain>,
+    /// The command for what is left, after a stop.
+    pub resume: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -37,6 +38,7 @@ struct Summary<'a> {
     notes: &'a [Note],
     /// With a plan, the addresses that no batch targets.
     changes_left: Option<Vec<&'a str>>,
+    resume: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -46,32 +48,37 @@ struct Row<'a> {
     name: Option<&'a str>,
     address: Option<&'a str>,
     #[serde(serialize_with = "as_a_word")]
-    outcome: &'a Outcome,
-    reason: Option<&'a str>,
+    outcome: Outcome,
+    successor: Option<&'a InstanceId>,
+    reason: Option<String>,
     drained_until: Option<String>,
 }
 
-fn as_a_word<S: serde::Serializer>(outcome: &&Outcome, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_a_word<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(outcome)
 }
 
-impl Standing<'_> {
+impl<C: Operator> Standing<'_, C> {
     pub fn output(&self, error: Option<Error>) -> Output {
         let instances = self.rows();
-        let rolled = instances.iter().filter(|row| *row.outcome != Outcome::Gone).map(|row| row.instance).collect();
+        let (fleet, is_rolled) =
+            (self.command.fleet, |id: &&InstanceId| self.is_dry_run || self.state.outcome(id) == Outcome::Done);
+        let rolled =
+            Vec::from_iter(fleet.batches.iter().map(|batch| Vec::from_iter(batch.iter().filter(is_rolled).cloned())));
         let summary = Summary {
-            dry_run: self.outcomes.is_none(),
-            commands: self.fleet.batches.iter().map(|batch| self.command.printed(batch)).collect(),
+            dry_run: self.is_dry_run,
+            commands: fleet.batches.iter().map(|batch| self.command.printed(batch)).collect(),
             problems: self.problems.iter().map(ProblemEntry::from).collect(),
-            notes: &self.fleet.notes,
-            changes_left: self.command.plan.map(|plan| plan.left_by(&rolled)),
+            notes: &fleet.notes,
+            changes_left: self.command.terraform.map(|terraform| terraform.left_by(&rolled)),
+            resume: self.resume.as_deref(),
             instances,
         };
         let mut notes: String = self.problems.iter().map(problem_lines).collect();
         notes.extend(summary.notes.iter().map(|note| note.render("")));
         notes.extend(summary.instances.iter().filter_map(|row| Some(advice(row)?.render(&row.instance.to_string()))));
         let body = if summary.dry_run { batches(&summary) } else { outcomes(&summary.instances) };
-        let parts = [body, notes, total(&summary) + &what_is_left(&summary)];
+        let parts = [body, notes, total(&summary) + &what_is_left(&summary, fleet.left_out)];
         Output::with_error(
             Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"),
             &summary,
@@ -80,20 +87,19 @@ impl Standing<'_> {
     }
 
     fn rows(&self) -> Vec<Row<'_>> {
-        let names = BTreeMap::from_iter(self.fleet.candidates.iter().map(|each| (each.id(), each.instance.name())));
-        let planned = self.command.plan.iter().flat_map(|plan| &plan.instances);
-        let addresses = BTreeMap::from_iter(planned.map(|each| (&each.id, each.address.as_str())));
-        let numbered = (1..).zip(&self.fleet.batches).flat_map(|(batch, ids)| ids.iter().map(move |id| (batch, id)));
+        let fleet = self.command.fleet;
+        let numbered = (1..).zip(&fleet.batches).flat_map(|(batch, ids)| ids.iter().map(move |id| (batch, id)));
         let row = |(batch, instance)| {
-            let outcome = self.outcomes.and_then(|outcomes| outcomes.get(instance)).unwrap_or(&Outcome::Untouched);
+            let (outcome, current) = (self.state.outcome(instance), self.state.current(instance));
             Row {
                 batch,
                 instance,
-                name: names[instance],
-                address: addresses.get(instance).copied(),
+                name: fleet.candidates.get(instance).and_then(|each| each.instance.name()),
+                address: fleet.addresses.get(instance).map(String::as_str),
+                successor: Some(current).filter(|current| *current != instance),
+                reason: if let Outcome::Failed(why) = &outcome { Some(why.clone()) } else { None },
+                drained_until: self.drains.get(current).map(ToString::to_string),
                 outcome,
-                reason: if let Outcome::Failed(why) = outcome { Some(why) } else { None },
-                drained_until: self.drains.get(instance).map(ToString::to_string),
             }
         };
         numbered.map(row).collect()
@@ -119,24 +125,28 @@ fn outcomes(rows: &[Row]) -> String {
             Outcome::Unconfirmed => WARN,
             Outcome::Untouched | Outcome::Gone => PLAIN,
         };
-        vec![row.instance.to_string(), or_dash(row.address.or(row.name)), paint(style, row.outcome)]
+        let outcome =
+            row.successor.map_or(row.outcome.to_string(), |new| format!("{}, succeeded by {new}", row.outcome));
+        vec![row.instance.to_string(), or_dash(row.address.or(row.name)), paint(style, outcome)]
     };
     if rows.is_empty() { String::new() } else { table(&["INSTANCE", "NAME", "OUTCOME"], rows.iter().map(cells)) }
 }
 
 fn advice(row: &Row) -> Option<Note> {
-    let undrain = format!("run `targetsync undrain {} --wait`", row.instance);
-    Some(match (row.outcome, &row.drained_until) {
+    let undrain = format!("run `targetsync undrain {} --wait`", row.successor.unwrap_or(row.instance));
+    Some(match (&row.outcome, &row.drained_until) {
         (Outcome::Failed(why), Some(end)) => Note::new(
             "failed",
             format!("{why}; it stays drained until {end}"),
-            format!("mend it, and roll again or {undrain}; to keep it out for longer, drain it"),
+            format!("mend it, and roll again or {undrain}"),
         ),
         (Outcome::Failed(why), None) => Note::new("failed", why, "mend the cause, and roll again"),
         (Outcome::Unconfirmed, _) => {
             Note::new("unconfirmed", "its command succeeded, and it was not seen to serve", undrain)
         }
-        (Outcome::Untouched, Some(end)) => Note::new("untouched", format!("it is drained until {end}"), undrain),
+        (Outcome::Untouched, Some(end)) => {
+            Note::new("untouched", format!("a roll has drained it until {end}"), "roll again, or `undrain --force` it")
+        }
         _ => return None,
     })
 }
@@ -160,12 +170,13 @@ fn total(summary: &Summary) -> String {
 }
 
 /// A plain apply is advised only once it would interrupt nothing that the roll was to cover.
-fn what_is_left(summary: &Summary) -> String {
-    let is_through =
-        summary.dry_run || summary.instances.iter().all(|row| matches!(row.outcome, Outcome::Done | Outcome::Gone));
+fn what_is_left(summary: &Summary, left_out: usize) -> String {
     match summary.changes_left.as_deref() {
+        _ if let Some(resume) = summary.resume => format!("To go on, mend the cause and run:\n  {}\n", inert(resume)),
         None => String::new(),
-        Some(_) if !is_through => "To go on, make a new plan and roll that.\n".into(),
+        Some(_) if left_out > 0 => {
+            format!("The plan has {} left to roll before a plain apply.\n", count(left_out, "instance"))
+        }
         Some([]) => "The plan has no change left for a plain apply.\n".into(),
         Some(left) => {
             let shown: String =

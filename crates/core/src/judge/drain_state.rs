@@ -5,20 +5,26 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::turn::Turn;
 use super::{DrainKind, DrainTags, DrainTerms, InstanceWait, Step, TagWrites, Until, Verdict, Wait};
-use crate::model::{Drain, GroupId, InstanceId};
+use crate::model::{Drain, DrainNote, GroupId, InstanceId};
 use crate::plan::LONGEST_DELAY;
 
 /// What a drain lasts by default, beyond its groups' deregistration delay: time for a reboot or a patch.
-pub const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
+const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
+/// The same for a roll, which renews its drain. Half of it allows for a clock that is wrong.
+pub const ROLL_DRAIN_LASTS: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Copy)]
-pub struct DrainRequest {
+pub struct DrainRequest<'a> {
     pub lasts: Lasts,
     /// The instances are ended next in any case, so a floor must not block that.
     pub is_last: bool,
     pub until: Until,
     /// Whether to search the groups that have no key of ours as well.
     pub searches_other_groups: bool,
+    /// Whether another manager's group may go on listing an instance. A last drain always allows that.
+    pub allows_other_groups: bool,
+    pub note: Option<&'a DrainNote>,
+    pub is_for_a_roll: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,9 +35,16 @@ pub enum Lasts {
     Indefinitely,
 }
 
-impl DrainRequest {
-    pub const PLAIN: Self =
-        Self { lasts: Lasts::LongEnough, is_last: false, until: Until::Settled, searches_other_groups: false };
+impl DrainRequest<'_> {
+    pub const PLAIN: Self = Self {
+        lasts: Lasts::LongEnough,
+        is_last: false,
+        until: Until::Settled,
+        searches_other_groups: false,
+        allows_other_groups: true,
+        note: None,
+        is_for_a_roll: false,
+    };
 
     /// The drain to see through before this one, if any.
     ///
@@ -43,21 +56,21 @@ impl DrainRequest {
     }
 }
 
-pub struct DrainState {
-    request: DrainRequest,
+pub struct DrainState<'a> {
+    pub request: DrainRequest<'a>,
     /// A last drain waits for a floor until then.
     patient_until: SystemTime,
     turn: Turn,
     pub tags: DrainTags,
 }
 
-impl DrainState {
-    pub fn new(request: DrainRequest, patient_until: SystemTime) -> Self {
-        Self { request, patient_until, turn: Turn::Asking, tags: DrainTags::default() }
+impl<'a> DrainState<'a> {
+    pub fn new(request: DrainRequest<'a>, patient_until: SystemTime) -> Self {
+        Self { request, patient_until, turn: Turn::Asking, tags: DrainTags::new(request.note, request.is_for_a_roll) }
     }
 
     /// A preview reads no deregistration delay, and waits for no floor.
-    pub fn for_a_preview(request: DrainRequest) -> Self {
+    pub fn for_a_preview(request: DrainRequest<'a>) -> Self {
         let mut state = Self::new(request, UNIX_EPOCH);
         state.set_longest_delay(Duration::ZERO);
         state
@@ -73,9 +86,15 @@ impl DrainState {
     }
 
     pub fn terms(&self, now: SystemTime) -> DrainTerms<'_> {
-        let DrainRequest { is_last, until, searches_other_groups, .. } = self.request;
-        let kind = if is_last { DrainKind::Last { is_patient: now < self.patient_until } } else { DrainKind::Plain };
-        DrainTerms { kind, until, tag: self.tag(now), claimed: &self.tags.claimed, searches_other_groups }
+        let DrainRequest { is_last, is_for_a_roll, until, searches_other_groups, note, .. } = self.request;
+        let kind = match (is_last, is_for_a_roll) {
+            (true, _) => DrainKind::Last { is_patient: now < self.patient_until },
+            (false, true) => DrainKind::Roll,
+            (false, false) => DrainKind::Plain,
+        };
+        let (tag, claimed, allows_other_groups) =
+            (self.tag(now), &self.tags.claimed, is_last || self.request.allows_other_groups);
+        DrainTerms { kind, until, tag, claimed, searches_other_groups, allows_other_groups, note }
     }
 
     /// In whole seconds, and later than any that this drain has set, so that no stale read is taken for it.
@@ -83,10 +102,9 @@ impl DrainState {
         let lasts = match self.request.lasts {
             Lasts::Indefinitely => return Drain::Indefinite,
             Lasts::For(lasts) => lasts,
-            Lasts::LongEnough => LONGEST_DELAY + TIME_FOR_THE_WORK,
+            Lasts::LongEnough => LONGEST_DELAY + self.time_for_the_work(),
         };
-        let end = (now + lasts).max(self.tags.latest_end());
-        Drain::Until(UNIX_EPOCH + Duration::from_secs(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1))
+        Drain::until((now + lasts).max(self.tags.latest_end()))
     }
 
     /// The step to take after a look that says to wait.
@@ -115,8 +133,12 @@ impl DrainState {
 
     pub fn set_longest_delay(&mut self, delay: Duration) {
         if self.request.lasts == Lasts::LongEnough {
-            self.request.lasts = Lasts::For(delay + TIME_FOR_THE_WORK);
+            self.request.lasts = Lasts::For(delay + self.time_for_the_work());
         }
+    }
+
+    fn time_for_the_work(&self) -> Duration {
+        if self.request.is_for_a_roll { ROLL_DRAIN_LASTS } else { TIME_FOR_THE_WORK }
     }
 }
 

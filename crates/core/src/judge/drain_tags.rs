@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::model::{DRAIN_KEY, Drain, InstanceId, TagWrite};
+use crate::model::{DRAIN_KEY, Drain, DrainNote, InstanceId, TagWrite};
 use crate::plan::Candidate;
 
 pub type TagWrites = BTreeMap<InstanceId, TagWrite>;
 
-#[derive(Default)]
 pub struct DrainTags {
+    note: Option<DrainNote>,
+    is_for_a_roll: bool,
     /// What each instance's tag must show: the one that was written, or the one that needed no writing.
     pub(super) claimed: BTreeMap<InstanceId, Drain>,
     /// The timed tags that were written, or may have been, and have not been taken back.
@@ -22,50 +23,66 @@ pub struct DrainTags {
 }
 
 impl DrainTags {
+    pub fn new(note: Option<&DrainNote>, is_for_a_roll: bool) -> Self {
+        let (claimed, standing, before, written) = Default::default();
+        Self { note: note.cloned(), is_for_a_roll, claimed, standing, before, written }
+    }
+
     /// Sets `true`, which is never taken back.
     pub(super) fn keep_out(&mut self, ids: &[InstanceId]) -> TagWrites {
         self.claimed.extend(ids.iter().map(|id| (id.clone(), Drain::Indefinite)));
-        ids.iter().map(|id| (id.clone(), TagWrite::set(Drain::Indefinite))).collect()
+        ids.iter().map(|id| (id.clone(), TagWrite::Set(self.value(Drain::Indefinite)))).collect()
     }
 
-    /// Takes the instances as they have just been read, since a tag never replaces `true` or a later time.
+    /// Takes the instances as they have just been read, since not every tag may be replaced.
     pub fn set(&mut self, current: &[Rc<Candidate>], tag: Drain) -> TagWrites {
         if tag == Drain::Indefinite {
             return self.keep_out(&Vec::from_iter(current.iter().map(|candidate| candidate.id().clone())));
         }
         let mut writes = TagWrites::new();
-        self.claimed.extend(current.iter().map(|candidate| (candidate.id().clone(), tag)));
-        for candidate in current.iter().filter(|candidate| candidate.drain() < tag) {
+        for candidate in current {
             let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
+            self.claimed.insert(id.clone(), tag);
+            if !self.may_replace(candidate, tag) {
+                continue;
+            }
             if !self.is_ours(id, shown) {
                 self.before.insert(id.clone(), shown.cloned());
             }
             self.standing.insert(id.clone(), tag);
-            writes.insert(id.clone(), TagWrite::set(tag));
+            writes.insert(id.clone(), TagWrite::Set(self.value(tag)));
         }
         self.written.push(tag);
         writes
     }
 
-    /// Takes back the tags that replaced none. EC2 deletes each only where it still has our value.
-    pub fn deletions(&mut self) -> TagWrites {
-        self.claimed.clear();
-        let first = self.standing.iter().filter(|(id, _)| self.before[*id].is_none());
-        first.map(|(id, tag)| (id.clone(), TagWrite::DeleteIf(tag.to_string()))).collect()
+    /// Never `true`, a later time or another roll's. A roll takes over from one that has failed.
+    fn may_replace(&self, candidate: &Candidate, tag: Drain) -> bool {
+        match candidate.roll_mark() {
+            Some(mark) => Some(mark.who()) == self.note.as_ref().map(DrainNote::who),
+            None => candidate.drain() < tag || (self.is_for_a_roll && candidate.failed_mark().is_some()),
+        }
+    }
+
+    /// Takes back those of the instances' tags that replaced none. EC2 deletes each only where it still has our value.
+    pub fn deletions(&mut self, ids: &[InstanceId]) -> TagWrites {
+        ids.iter().for_each(|id| _ = self.claimed.remove(id));
+        let first = self.standing_among(ids).into_iter().filter(|id| self.before[id].is_none());
+        first.map(|id| (id.clone(), TagWrite::DeleteIf(self.value(self.standing[&id])))).collect()
     }
 
     /// Takes back the others. No write can be made conditional, so it takes what each shows now, and leaves alone a tag
     /// that someone else has changed since.
-    pub fn restorations(&self, shown: &BTreeMap<InstanceId, String>) -> TagWrites {
+    pub fn restorations(&self, ids: &[InstanceId], shown: &BTreeMap<InstanceId, String>) -> TagWrites {
         let restore = |id: &InstanceId| {
             let (before, shown) = (self.before[id].as_ref()?, shown.get(id));
             (shown == Some(before) || self.is_ours(id, shown)).then(|| (id.clone(), TagWrite::Set(before.clone())))
         };
-        self.standing.keys().filter_map(restore).collect()
+        ids.iter().filter_map(restore).collect()
     }
 
-    pub fn standing(&self) -> Vec<InstanceId> {
-        self.standing.keys().cloned().collect()
+    pub fn standing_among(&self, ids: &[InstanceId]) -> Vec<InstanceId> {
+        ids.iter().filter(|id| self.standing.contains_key(id)).cloned().collect()
     }
 
     pub fn taken_back<'i>(&mut self, ids: impl IntoIterator<Item = &'i InstanceId>) {
@@ -81,7 +98,11 @@ impl DrainTags {
         if let Some(Drain::Until(end)) = self.written.last() { *end } else { UNIX_EPOCH }
     }
 
+    fn value(&self, tag: Drain) -> String {
+        tag.with(self.note.as_ref())
+    }
+
     fn is_ours(&self, id: &InstanceId, shown: Option<&String>) -> bool {
-        self.before.contains_key(id) && self.written.iter().any(|tag| shown == Some(&tag.to_string()))
+        self.before.contains_key(id) && self.written.iter().any(|tag| shown == Some(&self.value(*tag)))
     }
 }

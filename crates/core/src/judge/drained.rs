@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::projection::{Assumed, ProjectedGroup, Projection};
 use super::search::{is_near, is_ours, search_time};
 use super::{
-    DrainKind, DrainTerms, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Until, Verdict, Wait, held,
+    DrainKind, DrainTerms, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Until, Verdict, Wait, held, tag,
 };
 use crate::model::{Drain, Group, Health, Host, InstanceId, Registration, State};
 use crate::plan::{
@@ -16,7 +16,8 @@ pub fn judge(ids: &[InstanceId], terms: &DrainTerms, look: &Look) -> Verdict {
     let alive =
         ids.iter().filter_map(|id| look.instances.get(id)).filter(|each| each.instance.state < State::ShuttingDown);
     let own = Assumed::from_iter(alive.map(|each| (each.id().clone(), terms.assume(each))));
-    let judge = Judge { terms, look, projection: &Projection::new(look, &own) };
+    let later = if terms.kind == DrainKind::Roll { later_in_line(&own, look) } else { Assumed::new() };
+    let judge = Judge { terms, look, projection: &Projection::new(look, &own, &later) };
     let where_they_ask_to_be = Verdict::of_each(ids, |id| match (look.instances.get(id), own.get(id)) {
         (None, _) => judge.unseen(id),
         // It has ended.
@@ -24,12 +25,22 @@ pub fn judge(ids: &[InstanceId], terms: &DrainTerms, look: &Look) -> Verdict {
         (Some(read), _) if terms.kind == DrainKind::Hook && !read.is_departing() => {
             Ok(Verdict::wait_for(id, InstanceWait::NotLeaving))
         }
-        (Some(read), Some(candidate)) => Ok(judge.in_its_groups(candidate).and(judge.tag(read))),
+        (Some(read), Some(candidate)) => Ok(judge.in_its_groups(candidate).and(tag::is_as_set(read, terms, look.now))),
     });
     if terms.searches_last() && !where_they_ask_to_be.is_done() {
         return where_they_ask_to_be;
     }
     where_they_ask_to_be.and(Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate)))
+}
+
+/// A floor holds all of the drains for maintenance that overlap, and so a roll takes such instances in turn: the others
+/// count as staying. That is safe only if the roll's own counted as leaving already, so that its tag frees no other.
+fn later_in_line(own: &Assumed, look: &Look) -> Assumed {
+    if !own.values().all(|each| each.is_out_for_maintenance() || each.is_departing()) {
+        return Assumed::new();
+    }
+    let members = look.groups.values().flat_map(|read| &read.candidates);
+    members.filter_map(|each| Some((each.id().clone(), each.before_its_maintenance()?))).collect()
 }
 
 struct Judge<'a> {
@@ -107,46 +118,23 @@ impl Judge<'_> {
         Ok(if would_return || !verdict.foreseen.is_empty() { verdict.and(self.is_kept_out(id)) } else { verdict })
     }
 
-    /// A group with no key of ours holds up no drain, but a person should hear that it lists the instance.
+    /// The verdict on one instance in a group with no key of ours.
     fn in_anothers(&self, candidate: &Candidate, group: &Group) -> Result<Verdict, Missing> {
         let projected = self.projection.group(&group.id, &[Need::Targets])?;
         let mut targets = targets_of(candidate, projected);
-        targets.retain(|listed| listed.health != Health::Draining);
+        targets.retain(|listed| listed.health != Health::Draining || !self.terms.allows_other_groups);
         if targets.is_empty() {
             return Ok(Verdict::proved(Proof::NotListed(group.id.clone(), candidate.id().clone())));
         }
         let targets = targets.into_iter().map(|listed| ItsTarget { judge: self, projected, candidate, listed });
-        Ok(Verdict::of_each(targets, |target| target.kept(target.why_closed())))
+        Ok(Verdict::of_each(targets, |target| match target.listed.health {
+            Health::Draining => target.wait_until_it_is_gone(),
+            _ => target.left_to_another(target.why_closed()),
+        }))
     }
 
-    /// For an instance that a group would keep or take. Without the tag, the next sweep would put it back.
     fn is_kept_out(&self, id: &InstanceId) -> Verdict {
-        match self.shown_tag(&self.look.instances[id]) {
-            Some(shown) if shown < self.terms.tag && !self.terms.claimed.contains_key(id) => {
-                Verdict::wait_for(id, InstanceWait::NeedsTag)
-            }
-            _ => Verdict::done(),
-        }
-    }
-
-    /// Whether the tag that this drain has set shows, and is still in force. Takes the instance as it was read.
-    fn tag(&self, candidate: &Candidate) -> Verdict {
-        let (id, terms) = (candidate.id(), self.terms);
-        let needs_no_request = terms.tag == Drain::Indefinite && terms.until == Until::Written;
-        match (self.shown_tag(candidate), terms.claimed.get(id)) {
-            (Some(_), _) if candidate.is_request_unseen() && !needs_no_request => {
-                Verdict::wait_for(id, InstanceWait::SpotRequest)
-            }
-            (Some(shown), Some(claimed)) if shown < *claimed => Verdict::wait_for(id, InstanceWait::TagNotShown),
-            (Some(shown), Some(_)) if shown.at(self.look.now) == Drain::Off => Verdict::refuse(Refusal::RanOut(shown)),
-            _ => Verdict::done(),
-        }
-    }
-
-    /// `None` for an instance that stays out with no tag.
-    fn shown_tag(&self, candidate: &Candidate) -> Option<Drain> {
-        let needs_one = self.terms.kind != DrainKind::Hook && !candidate.instance.state.is_down();
-        needs_one.then(|| candidate.tagging.drain.clone().unwrap_or(Drain::Off))
+        tag::keeps_out(&self.look.instances[id], self.terms)
     }
 }
 
@@ -182,7 +170,7 @@ impl ItsTarget<'_, '_> {
         if self.listed.health == Health::Draining {
             return Ok(self.wait_until_it_is_gone());
         }
-        if terms.kind == DrainKind::Plain && candidate.is_untagged(&look.directory) {
+        if matches!(terms.kind, DrainKind::Plain | DrainKind::Roll) && candidate.is_untagged(&look.directory) {
             return Ok(Verdict::refuse(Refusal::Untagged(candidate.id().clone(), self.group().id.clone())));
         }
         let Some(decision) = self.projected.decision_on(&self.listed.target.endpoint) else {
@@ -198,7 +186,7 @@ impl ItsTarget<'_, '_> {
                     twin,
                 }))
             }
-            Ruling::Attached => self.kept(ProblemKind::OtherManager),
+            Ruling::Attached => self.left_to_another(ProblemKind::OtherManager),
             Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.as_a_stranger(),
             Ruling::Change(_) => self.to_remove(decision),
             // No floor holds such a drain. This is an address that may be another's, and so counts as a stranger.
@@ -238,7 +226,9 @@ impl ItsTarget<'_, '_> {
     fn in_a_closed_group(self) -> Result<Verdict, Missing> {
         match &self.candidate.scaling {
             Lookup::Failed(fault) => Err(Missing::Failed(Some(self.group().id.clone()), (**fault).clone())),
-            _ if self.candidate.is_attached_to(self.group()) == Some(true) => Ok(self.kept(ProblemKind::OtherManager)),
+            _ if self.candidate.is_attached_to(self.group()) == Some(true) => {
+                Ok(self.left_to_another(ProblemKind::OtherManager))
+            }
             _ => Ok(self.cannot_be_removed(self.why_closed())),
         }
     }
@@ -252,12 +242,19 @@ impl ItsTarget<'_, '_> {
                 Verdict::wait_for(self.candidate.id(), InstanceWait::SpotRequest)
             }
             Some(doubt) => self.cannot_be_removed(doubt),
-            None => self.kept(ProblemKind::OtherManager),
+            None => self.left_to_another(ProblemKind::OtherManager),
         }
     }
 
     fn cannot_be_removed(self, why: ProblemKind) -> Verdict {
         self.once_settled(Verdict::refuse(Refusal::Stays(self.problem(&why)))).and(self.kept(why))
+    }
+
+    fn left_to_another(self, why: ProblemKind) -> Verdict {
+        match self.judge.terms.allows_other_groups {
+            true => self.kept(why),
+            false => Verdict::refuse(Refusal::OtherGroup(self.problem(&why))),
+        }
     }
 
     /// The group keeps it, and the reply has a problem that says why.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::AfterWork;
-use crate::model::{Drain, GroupId, InstanceId, Selector};
+use super::{BackTerms, GroupsHad};
+use crate::model::{Drain, DrainNote, GroupId, InstanceId, Selector};
 use crate::plan::Candidate;
 
 pub enum Goal<'a> {
@@ -12,8 +12,12 @@ pub enum Goal<'a> {
     Ready(&'a [InstanceId], ReadyTerms<'a>),
     /// No group of ours lists any of the instances, and none is about to.
     Drained(&'a [InstanceId], DrainTerms<'a>),
-    /// The targets in each instance's groups have been counted.
-    Counted(&'a [InstanceId]),
+    /// Each instance's groups are known, and their members.
+    Noted(&'a [InstanceId]),
+    /// Each instance of the terms, or its successor, is ready in the groups that it had. The IDs are those to read.
+    Back(&'a [InstanceId], BackTerms<'a>),
+    /// Each instance is ready in these groups, as it was before, unless it has departed since.
+    StillReady(&'a [InstanceId], &'a GroupsHad, ReadyTerms<'a>),
     /// Each group has this many healthy targets.
     Healthy(&'a [GroupId], usize),
 }
@@ -29,17 +33,27 @@ pub enum Until {
 #[derive(Clone, Copy)]
 pub struct ReadyTerms<'a> {
     pub until: Until,
-    /// A person may end any drain. A machine ends only a timed one.
-    pub ends_any_drain: bool,
+    pub ends: Ends<'a>,
     pub allows_no_group: bool,
     /// The groups that must want each instance, whatever its tags say so far.
     pub groups: &'a [Selector],
-    /// The instances have been worked on, which may have ended them.
-    pub after_work: Option<AfterWork<'a>>,
+    /// A target that has once been healthy for as long as its group asks need not show that again.
+    pub has_been_ready: bool,
     /// How long the request may wait in all.
     pub timeout: Duration,
     /// The instances whose drain this request has seen end. A drain that they have now is someone else's.
     pub back: &'a BTreeSet<InstanceId>,
+}
+
+/// The drains that a request for *ready* may end.
+#[derive(Clone, Copy)]
+pub enum Ends<'a> {
+    /// As the gate does. It waits for a roll.
+    TimedDrains,
+    /// As a person does, who needs force against a roll.
+    AnyDrain { is_forced: bool },
+    /// As a roll does: those that have one of these notes.
+    Marked(&'a [DrainNote]),
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +66,9 @@ pub struct DrainTerms<'a> {
     pub claimed: &'a BTreeMap<InstanceId, Drain>,
     /// Whether to search the groups that have no key of ours as well.
     pub searches_other_groups: bool,
+    /// Whether another manager's group may go on listing the instance.
+    pub allows_other_groups: bool,
+    pub note: Option<&'a DrainNote>,
 }
 
 impl DrainTerms<'_> {
@@ -61,13 +78,15 @@ impl DrainTerms<'_> {
         tag: Drain::Off,
         claimed: &BTreeMap::new(),
         searches_other_groups: false,
+        allows_other_groups: true,
+        note: None,
     };
 
     /// The instance as it would be with its drain tag.
     pub(super) fn assume(&self, candidate: &Candidate) -> Candidate {
         match self.kind {
             DrainKind::Hook => candidate.clone(),
-            _ => candidate.drained(self.claimed.get(candidate.id()).copied().unwrap_or(self.tag), None),
+            _ => candidate.drained(self.claimed.get(candidate.id()).copied().unwrap_or(self.tag), self.note),
         }
     }
 
@@ -83,6 +102,8 @@ impl DrainTerms<'_> {
 pub enum DrainKind {
     /// The instance is meant to come back, so a floor holds the drain for as long as it must.
     Plain,
+    /// The same, but each instance gets the roll's mark, even if no group lists it.
+    Roll,
     /// The instance is about to be ended in any case. While it is patient, it waits for a floor that may yet spare it.
     Last { is_patient: bool },
     /// Auto Scaling is ending the instance, which therefore needs no tag.
@@ -92,7 +113,11 @@ pub enum DrainKind {
 impl Goal<'_> {
     pub fn instances(&self) -> &[InstanceId] {
         match self {
-            Self::Ready(ids, _) | Self::Drained(ids, _) | Self::Counted(ids) => ids,
+            Self::Ready(ids, _)
+            | Self::Drained(ids, _)
+            | Self::Noted(ids)
+            | Self::Back(ids, _)
+            | Self::StillReady(ids, ..) => ids,
             Self::Healthy(..) => &[],
         }
     }

@@ -23,7 +23,7 @@ pub fn judge(
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
     Ok(match kind {
-        DrainKind::Plain | DrainKind::Hook => wait(queue.has_turn),
+        DrainKind::Plain | DrainKind::Roll | DrainKind::Hook => wait(queue.has_turn),
         DrainKind::Last { is_patient: false } => let_through(),
         DrainKind::Last { .. } if queue.may_get_shorter => wait(queue.has_turn),
         DrainKind::Last { .. } => match members_on_their_way(group, projection)? {

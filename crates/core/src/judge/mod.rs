@@ -4,6 +4,7 @@
 //! verdicts into one. Whatever has not been read gets a verdict too, and that is never *done*.
 
 mod back;
+mod before;
 mod drain_state;
 mod drain_tags;
 mod drained;
@@ -18,16 +19,19 @@ mod reasons;
 mod required;
 mod search;
 mod streak;
+mod successors;
+mod tag;
 #[cfg(test)]
 mod tests;
 mod turn;
 mod verdict;
 mod wording;
 
-pub use self::back::{AfterWork, Census, Headcount};
-pub use self::drain_state::{DrainRequest, DrainState, Lasts, TIME_FOR_THE_WORK};
+pub use self::back::BackTerms;
+pub use self::before::{Before, GroupsHad};
+pub use self::drain_state::{DrainRequest, DrainState, Lasts, ROLL_DRAIN_LASTS};
 pub use self::drain_tags::{DrainTags, TagWrites};
-pub use self::goal::{DrainKind, DrainTerms, Goal, ReadyTerms, Until};
+pub use self::goal::{DrainKind, DrainTerms, Ends, Goal, ReadyTerms, Until};
 pub use self::hook::HookStep;
 pub use self::look::Look;
 pub use self::memory::Memory;
@@ -35,15 +39,16 @@ pub use self::reasons::{InstanceWait, Missing, Refusal, TargetWait, Wait};
 pub use self::search::{is_near, search_time};
 pub use self::turn::Step;
 pub use self::verdict::{Answer, Proof, Verdict};
-use crate::model::{GroupId, Health, Readiness};
+use crate::model::{GroupId, Health};
 use crate::plan::Need;
 
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     let verdict = match goal {
-        Goal::Ready(ids, terms) if let Some(after) = terms.after_work => back::judge(ids, terms, after, look),
         Goal::Ready(ids, terms) => ready::judge(ids, terms, look),
         Goal::Drained(ids, terms) => drained::judge(ids, terms, look),
-        Goal::Counted(ids) => Verdict::of_each(*ids, |id| back::count(id, look)),
+        Goal::Noted(ids) => before::note(ids, look),
+        Goal::Back(_, terms) => back::judge(terms, look),
+        Goal::StillReady(ids, groups, terms) => back::look_back(ids, groups, terms, look),
         Goal::Healthy(groups, wanted) => Verdict::of_each(*groups, |id| count_healthy(id, *wanted, look)),
     };
     if look.is_paused { verdict.with_no_write() } else { verdict }.attributed(look)
@@ -53,9 +58,7 @@ pub fn judge(goal: &Goal, look: &Look) -> Verdict {
 fn count_healthy(group: &GroupId, wanted: usize, look: &Look) -> Result<Verdict, Missing> {
     let targets = &look.read(group, &[Need::Targets])?.targets;
     Ok(match targets.iter().filter(|listed| listed.health == Health::Healthy && !listed.is_shifted).count() {
-        found if found < wanted => {
-            Verdict::wait(Wait::TooFew { group: group.clone(), found, wanted, asked: Readiness::Healthy })
-        }
+        found if found < wanted => Verdict::wait(Wait::TooFew { group: group.clone(), found, wanted }),
         count => Verdict::proved(Proof::Healthy { group: group.clone(), count }),
     })
 }

@@ -52,11 +52,13 @@ impl Decisions {
 }
 
 impl<'a> Projection<'a> {
-    pub fn new(look: &'a Look, own: &'a Assumed) -> Self {
+    /// `others` stand in for those of the groups' members that are assumed to differ from their reads.
+    pub fn new(look: &'a Look, own: &'a Assumed, others: &'a Assumed) -> Self {
         let project = |read: &'a GroupRead| {
             let members = || read.candidates.iter().map(Rc::as_ref);
+            let rest = members().filter(|each| !own.contains_key(each.id()));
             let mut everyone =
-                Vec::from_iter(members().filter(|each| !own.contains_key(each.id())).chain(own.values()));
+                Vec::from_iter(rest.map(|each| others.get(each.id()).unwrap_or(each)).chain(own.values()));
             everyone.sort_by_key(|candidate| candidate.id());
             let differs =
                 |later: &&Candidate| look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));

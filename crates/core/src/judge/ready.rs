@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::{InstanceWait, Look, Missing, Proof, ReadyTerms, Refusal, TargetWait, Until, Verdict, Wait, required};
+use super::{
+    Ends, InstanceWait, Look, Missing, Proof, ReadyTerms, Refusal, TargetWait, Until, Verdict, Wait, required,
+};
 use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, Health, InstanceId, Readiness, TagWrite, Target, Unfit};
 use crate::plan::claim::WantedTargets;
 use crate::plan::{
@@ -18,7 +20,8 @@ pub fn judge(ids: &[InstanceId], terms: &ReadyTerms, look: &Look) -> Verdict {
     let once_released = |each: &Candidate| if release(each, terms).is_some() { each.undrained() } else { each.clone() };
     let read = ids.iter().filter_map(|id| look.instances.get(id));
     let own = Assumed::from_iter(read.map(|each| (each.id().clone(), once_released(each).called_for())));
-    let projection = &Projection::new(look, &own);
+    let no_others = Assumed::new();
+    let projection = &Projection::new(look, &own, &no_others);
     Verdict::of_each(ids, |id| match own.get(id) {
         Some(candidate) => drain_has_ended(&look.instances[id], terms).and(serves(candidate, terms, projection)),
         None => Verdict::wait_for(id, InstanceWait::Unseen),
@@ -27,9 +30,16 @@ pub fn judge(ids: &[InstanceId], terms: &ReadyTerms, look: &Look) -> Verdict {
 
 /// The write that ends the instance's drain, if that is this request's to end.
 fn release(candidate: &Candidate, terms: &ReadyTerms) -> Option<TagWrite> {
-    let is_ours_to_end = terms.ends_any_drain || matches!(candidate.tagging.drain, Ok(Drain::Until(_)));
+    let (is_in_a_roll, is_back) = (candidate.roll_mark().is_some(), terms.back.contains(candidate.id()));
+    let is_ours_to_end = match terms.ends {
+        Ends::TimedDrains => !is_back && !is_in_a_roll && matches!(candidate.tagging.drain, Ok(Drain::Until(_))),
+        Ends::AnyDrain { is_forced } => !is_back && (is_forced || !is_in_a_roll),
+        Ends::Marked(marks) => candidate.drain_note().is_some_and(|note| marks.contains(note)),
+    };
     match candidate.instance.tags.get(DRAIN_KEY) {
-        _ if !is_ours_to_end || terms.back.contains(candidate.id()) => None,
+        _ if !is_ours_to_end => None,
+        // The roll has given back what its mark had replaced, and this read may be from before that.
+        Some(value) if is_in_a_roll && matches!(terms.ends, Ends::Marked(_)) => Some(TagWrite::DeleteIf(value.clone())),
         // Even a tag that drains no more is worth deleting, unless it hides the Spot request's.
         Some(value) if !candidate.may_hide_a_drain() => Some(TagWrite::DeleteIf(value.clone())),
         _ if candidate.drain() != Drain::Off || candidate.tagging.drain.is_err() => Some(TagWrite::set(Drain::Off)),
@@ -64,7 +74,14 @@ fn can_serve(candidate: &Candidate, terms: &ReadyTerms, look: &Look) -> Result<V
     look.knows_groups_of(candidate)?;
     let (id, problems) = (candidate.id(), audit(candidate, &look.directory));
     let verdict = match &candidate.status {
+        _ if let (Some(mark), Ends::AnyDrain { is_forced: false }) = (candidate.roll_mark(), terms.ends) => {
+            Verdict::refuse(Refusal::InRoll(id.clone(), mark.clone()))
+        }
         _ if terms.until == Until::Written => Verdict::done(),
+        // Its command may have stopped it for a while.
+        _ if let Some(mark) = candidate.roll_mark().filter(|_| !candidate.is_ending()) => {
+            Verdict::wait_for(id, InstanceWait::InRoll(mark.clone(), candidate.drain()))
+        }
         _ if candidate.drain() == Drain::Indefinite && !candidate.instance.state.is_down() => {
             Verdict::refuse(Refusal::Departing(id.clone(), Departure::Drained(candidate.tagging.drain_note.clone())))
         }
@@ -182,6 +199,7 @@ impl<'a, 'p> Pair<'a, 'p> {
             return Verdict::refuse(Refusal::Twin { group, instance, endpoint: endpoint.clone(), twin });
         }
         match (&decision.ruling, decision.health) {
+            (Ruling::Member, Some(Health::Healthy)) if self.terms.has_been_ready => serves,
             (Ruling::Member, Some(Health::Healthy)) => match self.look.lacks_a_streak(&group, endpoint, asked) {
                 None => serves,
                 Some(wanted) if wanted < self.terms.timeout => self.wait(endpoint, TargetWait::ToStayHealthy(wanted)),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Drain, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle, Readiness, State};
+use crate::model::{Drain, DrainNote, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle};
 use crate::plan::{Absence, Departure, Need, Problem, ProblemKind};
 
 /// A read without which something cannot be judged, and the group that it is about.
@@ -39,7 +39,11 @@ pub enum Wait {
         group: GroupId,
         found: usize,
         wanted: usize,
-        asked: Readiness,
+    },
+    /// The instance has ended, and no new member asks for all of its groups.
+    NoSuccessor {
+        instance: InstanceId,
+        groups: Vec<GroupId>,
     },
 }
 
@@ -48,7 +52,8 @@ pub enum InstanceWait {
     /// EC2 does not list it.
     Unseen,
     Pending,
-    Down(State),
+    /// It is out, by a read that may be from before a roll's command.
+    Unsettled,
     /// With its Auto Scaling state, if that is known.
     NotInService(Option<Lifecycle>),
     /// EC2 does not list its Spot request, which may carry its tags.
@@ -58,6 +63,8 @@ pub enum InstanceWait {
     TagNotShown,
     /// Someone else has drained it since the request began.
     DrainedUntil(Drain),
+    /// A roll's drain lasts until then, unless it is renewed or ended.
+    InRoll(DrainNote, Drain),
     /// No read shows the scale-in that its hook is for.
     NotLeaving,
     /// ELB does not list this group, which the request names.
@@ -93,6 +100,12 @@ pub enum Refusal {
     },
     /// A group lists the instance, and cannot be made to let it go.
     Stays(Problem),
+    /// Another manager's group sends it traffic.
+    OtherGroup(Problem),
+    /// Only force ends a roll's drain.
+    InRoll(InstanceId, DrainNote),
+    /// Targets that a roll has seen ready fail their health checks.
+    FellOver(Vec<Wait>),
     /// Nothing would put it back.
     Untagged(InstanceId, GroupId),
     RanOut(Drain),
@@ -112,12 +125,24 @@ impl Wait {
             Self::Target { group, .. } | Self::TooFew { group, .. } | Self::NotWanted { group, .. } => Some(group),
             Self::Missing(Missing::Failed(group, _)) => group.as_ref(),
             Self::Held { problem, .. } | Self::Passing(problem) => problem.group.as_ref(),
+            Self::NoSuccessor { groups, .. } => groups.first(),
             Self::Missing(Missing::NotRead(..)) | Self::Instance(..) => None,
         }
     }
 
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Instance(id, _) => Some(id),
+            Self::Target { instance, .. } | Self::NotWanted { instance, .. } | Self::NoSuccessor { instance, .. } => {
+                Some(instance)
+            }
+            Self::Held { problem, .. } | Self::Passing(problem) => problem.instance.as_ref(),
+            Self::Missing(_) | Self::TooFew { .. } => None,
+        }
+    }
+
     /// The group and the instance, if it is about a target.
-    pub(super) fn pair(&self) -> Option<(&GroupId, &InstanceId)> {
+    pub fn pair(&self) -> Option<(&GroupId, &InstanceId)> {
         match self {
             Self::Target { group, instance, .. } => Some((group, instance)),
             Self::Held { problem, .. } => problem.group.as_ref().zip(problem.instance.as_ref()),
@@ -152,7 +177,7 @@ impl Wait {
         match self {
             Self::Instance(..) | Self::Held { .. } | Self::NotWanted { .. } | Self::Passing(_) => true,
             Self::Target { state, .. } => matches!(state, TargetWait::ToRegister | TargetWait::ToDeregister),
-            Self::Missing(_) | Self::TooFew { .. } => false,
+            Self::Missing(_) | Self::TooFew { .. } | Self::NoSuccessor { .. } => false,
         }
     }
 }

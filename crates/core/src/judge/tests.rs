@@ -1,5 +1,7 @@
 //! Tables of looks and what the judge makes of them. Each *done* has a row beside it in which it would be false.
 
+mod roll;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -97,7 +99,7 @@ impl Account {
         for (group, tags, targets) in self.groups.values() {
             directory.set_policy(&group.id, Policy::read(tags, &keys));
             let everyone = Need::Instances(candidates.iter().map(|each| each.id().clone()).collect());
-            let met = vec![Need::GroupTags, Need::Targets, Need::Members, Need::Fleet, everyone];
+            let met = vec![Need::GroupTags, Need::Targets, Need::Members, Need::Fleet, Need::Newcomers, everyone];
             let read =
                 GroupRead { group: group.clone(), targets: targets.clone(), candidates: candidates.clone(), met };
             groups.insert(group.id.clone(), read);
@@ -117,28 +119,28 @@ fn scaled(state: &str, fills: &[&str]) -> Lookup<Scaling> {
     Some(Scaling { lifecycle: Some(Lifecycle(state.into())), fills }).into()
 }
 
-fn ready(look: &Look) -> Verdict {
-    let terms = ReadyTerms {
+fn ready_terms() -> ReadyTerms<'static> {
+    ReadyTerms {
         until: Until::Settled,
-        ends_any_drain: false,
+        ends: Ends::TimedDrains,
         allows_no_group: false,
         groups: &[],
-        after_work: None,
+        has_been_ready: false,
         timeout: Duration::from_secs(600),
-        back: &BTreeSet::new(),
-    };
-    judge(&Goal::Ready(&[id(1)], terms), look)
+        back: const { &BTreeSet::new() },
+    }
+}
+
+fn ready(look: &Look) -> Verdict {
+    judge(&Goal::Ready(&[id(1)], ready_terms()), look)
+}
+
+fn drain_terms(kind: DrainKind) -> DrainTerms<'static> {
+    DrainTerms { kind, tag: Drain::Until(at(NOW + 60)), ..DrainTerms::HOOK }
 }
 
 fn drained(look: &Look, kind: DrainKind) -> Verdict {
-    let (tag, claimed) = (Drain::Until(at(NOW + 60)), &BTreeMap::new());
-    judge(
-        &Goal::Drained(
-            &[id(1)],
-            DrainTerms { kind, until: Until::Settled, tag, claimed, searches_other_groups: false },
-        ),
-        look,
-    )
+    judge(&Goal::Drained(&[id(1)], drain_terms(kind)), look)
 }
 
 /// The answer's kind, and then its words or, for *done*, the codes of its problems.
@@ -449,9 +451,7 @@ fn the_lowest_ids_have_the_turn_as_far_as_the_floor_can_spare_them() {
             _ = a.member(3, HEALTHY).tag(1, DRAIN_KEY, TAG).tag(2, DRAIN_KEY, TAG).tag(3, DRAIN_KEY, TAG)
         });
         let look = account.group("web", &[(FLOOR_KEY, floor)]).look();
-        let (tag, claimed) = (Drain::Until(at(NOW + 60)), &BTreeMap::new());
-        let terms =
-            DrainTerms { kind: DrainKind::Plain, until: Until::Settled, tag, claimed, searches_other_groups: false };
+        let terms = drain_terms(DrainKind::Plain);
         let has_turn = |number| {
             let verdict = judge(&Goal::Drained(&[id(number)], terms), &look);
             matches!(Vec::from_iter(verdict.waits())[..], [Wait::Held { has_turn: true, .. }])
@@ -482,35 +482,5 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
         (Turn::Claimed { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
     ] {
         assert_eq!(turn.next(other.iter().chain([&member]), now), expected, "{turn:?} {other:?}");
-    }
-}
-
-#[test]
-fn after_work_an_instance_is_ready_or_others_have_taken_its_place() {
-    fn ends(account: &mut Account) -> &mut Account {
-        account.host(1).state = State::Terminated;
-        account.seat("web", 1, None)
-    }
-    let rows: [(Edit, bool, &str); _] = [
-        (|_| (), false, "done:"),
-        (|a| _ = a.seat("web", 1, Some(Health::Initial)), false, "wait: is initial"),
-        (|a| a.host(1).state = State::Stopped, true, "wait: is stopped"),
-        (|a| a.host(1).state = State::Stopped, false, "refuse: start it"),
-        (|a| _ = ends(a), false, "wait: web has 1 of 2 healthy"),
-        (|a| _ = a.seat("web", 1, None).fleet.remove(&1), false, "wait: web has 1 of 2 healthy"),
-        (|a| _ = a.seat("web", 1, None).scaling(1, scaled("Terminating:Wait", &[])), false, "wait: 1 of 2"),
-        (|a| _ = ends(a).seat("web", 1, HEALTHY), false, "wait: web has 1 of 2 healthy"),
-        (|a| _ = ends(a).member(3, Some(Health::Initial)), false, "wait: web has 1 of 2 healthy"),
-        (|a| _ = ends(a).member(3, HEALTHY), false, "done:"),
-        (|a| _ = ends(a).member(3, HEALTHY).group("web", &[(READY_KEY, "90s")]), false, "wait: healthy for 1m 30s"),
-        (|a| _ = ends(a).group("web", &[(READY_KEY, "registered")]), false, "wait: 1 of 2 registered"),
-    ];
-    let proof = judge(&Goal::Counted(&[id(1)]), &Account::with(|_| ()).look()).proofs;
-    let (before, back, timeout) = (&Census::from(&proof[..]), &BTreeSet::new(), Duration::from_secs(600));
-    for (edit, reads_may_lag, expected) in rows {
-        let (until, after_work) = (Until::Settled, Some(AfterWork { before, reads_may_lag }));
-        let terms =
-            ReadyTerms { until, ends_any_drain: false, allows_no_group: true, groups: &[], after_work, timeout, back };
-        expect(judge(&Goal::Ready(&[id(1)], terms), &Account::with(edit).look()), expected);
     }
 }

@@ -43,7 +43,8 @@ enum Seen {
 impl Seen {
     fn of(wait: &Wait) -> Self {
         match wait {
-            Wait::Held { has_turn: false, .. } => Self::Held,
+            // Two rolls that each kept a part of their batch could wait for each other.
+            Wait::Held { has_turn: false, .. } | Wait::Instance(_, InstanceWait::InRoll(..)) => Self::Held,
             Wait::Held { has_turn: true, .. } => Self::HeldWithTurn,
             Wait::Instance(_, InstanceWait::TagNotShown) => Self::TagNotShown,
             Wait::Missing(Missing::Failed(..))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Headcount, InstanceWait, Look, Missing, Refusal, TagWrites, Wait};
+use super::{InstanceWait, Look, Missing, Refusal, TagWrites, Wait};
 use crate::model::{Fault, GroupId, InstanceId};
 use crate::plan::{Candidate, Change, Lookup, Need, Problem};
 
@@ -23,7 +23,14 @@ pub enum Proof {
     NotListed(GroupId, InstanceId),
     /// A floor keeps it in a group, and lets its last drain pass all the same.
     KeptByFloor(InstanceId),
-    Counted(InstanceId, GroupId, Headcount),
+    /// It asks for the group, which is open.
+    AsksFor(InstanceId, GroupId),
+    /// It asks for a group of one of the goal's instances.
+    Member(InstanceId),
+    /// The instance that has ended, and the one that stands to take its place.
+    Successor(InstanceId, InstanceId),
+    /// It is out for a cause that is not the roll's.
+    StaysOut(InstanceId),
     Healthy {
         group: GroupId,
         count: usize,
@@ -150,6 +157,18 @@ impl Verdict {
         match self.refusal() {
             Some(Refusal::Failed(fault)) => Some(fault),
             _ => self.waits().find_map(Wait::fault),
+        }
+    }
+
+    /// The instances that keep it from being *done*, each with its reason. A failed read blames nobody.
+    pub fn blamed(&self) -> Vec<(InstanceId, String)> {
+        let blame = |wait: &Wait| Some((wait.instance()?.clone(), wait.to_string()));
+        match self.refusal() {
+            Some(Refusal::FellOver(waits)) => waits.iter().filter_map(blame).collect(),
+            Some(why @ Refusal::CannotServe(problem)) => {
+                problem.instance.iter().map(|id| (id.clone(), why.to_string())).collect()
+            }
+            _ => self.waits().filter_map(blame).collect(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use humantime::format_duration;
 
 use super::{InstanceWait, Missing, Refusal, TargetWait, Wait};
-use crate::model::{DRAIN_KEY, Endpoint, Health, Host, InstanceId, Lifecycle, READY_KEY, Readiness};
+use crate::model::{DRAIN_KEY, Endpoint, GroupId, Health, Host, InstanceId, Lifecycle, READY_KEY};
 use crate::plan::Problem;
 
 impl fmt::Display for Wait {
@@ -38,13 +38,10 @@ impl fmt::Display for Wait {
             Self::NotWanted { group, instance, why_closed: None } => {
                 write!(f, "the tags of {instance} name neither {} nor a label of it", group.name())
             }
-            Self::TooFew { group, found, wanted, asked } => {
-                write!(f, "{} has {found} of {wanted} ", group.name())?;
-                match asked {
-                    Readiness::Registered => f.write_str("registered"),
-                    Readiness::Healthy => f.write_str("healthy"),
-                    Readiness::HealthyFor(span) => write!(f, "healthy for {}", format_duration(*span)),
-                }
+            Self::TooFew { group, found, wanted } => write!(f, "{} has {found} of {wanted} healthy", group.name()),
+            Self::NoSuccessor { instance, groups } => {
+                let names = Vec::from_iter(groups.iter().map(GroupId::name)).join(" and ");
+                write!(f, "{instance} has ended, and no new instance asks for {names} in its place")
             }
         }
     }
@@ -53,7 +50,7 @@ impl fmt::Display for Wait {
 fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
     match why {
         InstanceWait::Unseen => format!("EC2 does not list {id}"),
-        InstanceWait::Down(state) => format!("{id} is {state}"),
+        InstanceWait::Unsettled => format!("{id} is stopped or out, unless EC2 has yet to show what the command did"),
         InstanceWait::Pending => format!("{id} is pending"),
         InstanceWait::NotInService(Some(Lifecycle(state))) => format!("{id} is {state} in Auto Scaling"),
         InstanceWait::NotInService(None) => format!("Auto Scaling does not show {id}"),
@@ -61,6 +58,9 @@ fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
         InstanceWait::NeedsTag => format!("{id} is to get {DRAIN_KEY}"),
         InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
         InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
+        InstanceWait::InRoll(mark, end) => format!(
+            "{id} is drained by {mark} until {end}; if that roll was killed, run `targetsync undrain {id} --force`"
+        ),
         InstanceWait::UnknownGroup(entry) => format!("{id} must be ready in {entry:?}, which names no group"),
         InstanceWait::NotLeaving => format!("no read shows that {id} is leaving"),
     }
@@ -96,6 +96,24 @@ impl fmt::Display for Refusal {
                 }
                 let (reason, fix) = problem.kind.reason_and_fix();
                 write!(f, "{reason}; {fix}")
+            }
+            Self::OtherGroup(problem) => {
+                if let (Some(endpoint), Some(id), Some(group)) = (&problem.endpoint, &problem.instance, &problem.group)
+                {
+                    write!(f, "{} is another manager's target in {}, and ", target_words(endpoint, id), group.name())?;
+                }
+                f.write_str("work on it would drop that group's requests: have that manager take it out, or move the group to tags; to go on all the same, pass --allow-other-groups, or allow_other_groups to the gate")
+            }
+            Self::InRoll(id, mark) => write!(
+                f,
+                "{id} is drained by {mark}, whose command may be running: wait for that roll or, if it was killed, pass --force"
+            ),
+            Self::FellOver(waits) => {
+                write!(
+                    f,
+                    "what was done no longer serves: {}",
+                    Vec::from_iter(waits.iter().map(Wait::to_string)).join("; ")
+                )
             }
             Self::Untagged(id, group) => write!(
                 f,

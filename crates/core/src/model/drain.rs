@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Typed, read_word};
 
@@ -16,6 +16,11 @@ pub enum Drain {
 }
 
 impl Drain {
+    /// Until the next whole second, since a tag holds no fraction.
+    pub fn until(end: SystemTime) -> Self {
+        Self::Until(UNIX_EPOCH + Duration::from_secs(end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1))
+    }
+
     /// A time that has passed means nothing.
     pub fn at(self, now: SystemTime) -> Self {
         if self <= Self::Until(now) { Self::Off } else { self }

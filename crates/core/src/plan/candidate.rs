@@ -122,6 +122,32 @@ impl Candidate {
         self.tagging.drain.clone().unwrap_or(Drain::Off).at(self.judged_at)
     }
 
+    /// The note of the drain that is in force.
+    pub fn drain_note(&self) -> Option<&DrainNote> {
+        self.tagging.drain_note.as_ref().filter(|_| self.drain() != Drain::Off)
+    }
+
+    /// The mark of a roll that is working on it, or was when it was killed.
+    pub fn roll_mark(&self) -> Option<&DrainNote> {
+        self.drain_note().filter(|note| note.is_a_rolls() && !note.says_failed() && self.drain() != Drain::Indefinite)
+    }
+
+    /// The mark of a roll that has failed on it.
+    pub fn failed_mark(&self) -> Option<&DrainNote> {
+        self.drain_note().filter(|note| note.says_failed() && self.drain() != Drain::Indefinite)
+    }
+
+    /// Whether a drain is in force that no roll has set.
+    pub fn has_anothers_drain(&self) -> bool {
+        self.drain() != Drain::Off && self.roll_mark().or(self.failed_mark()).is_none()
+    }
+
+    /// As it counts while its maintenance, and nothing else, would keep it out.
+    pub fn before_its_maintenance(&self) -> Option<Self> {
+        let is_due = matches!(self.status, InstanceStatus::TimedDrain(Absence::Maintenance(_)));
+        is_due.then(|| Self { status: InstanceStatus::Running, ..self.clone() })
+    }
+
     /// Whether its Spot request's drain tag may apply, once it has none of its own.
     pub fn may_hide_a_drain(&self) -> bool {
         matches!(self.request, RequestRead::Unseen | RequestRead::MayDrain)

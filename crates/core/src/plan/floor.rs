@@ -62,11 +62,16 @@ pub struct Staying<'a> {
 }
 
 impl<'a> Staying<'a> {
-    pub fn add(&mut self, weight: &Weight<'a>) {
+    pub fn add(&mut self, zone: Option<&'a str>) {
         self.total += 1;
-        if let Some(zone) = weight.zone {
+        if let Some(zone) = zone {
             *self.by_zone.entry(zone).or_default() += 1;
         }
+    }
+
+    pub fn remove(&mut self, zone: Option<&str>) {
+        self.total -= 1;
+        zone.and_then(|zone| self.by_zone.get_mut(zone)).into_iter().for_each(|count| *count -= 1);
     }
 
     /// The floor that keeps a serving target in this zone from leaving. The group's own comes first.
@@ -114,7 +119,7 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
             // The next run that can read everything may remove it.
             Ruling::Problem(ProblemKind::Held(_)) if weight.entry_in_doubt => {}
             _ if can_stay && !weight.in_doubt => {
-                staying.add(weight);
+                staying.add(weight.zone);
                 members += usize::from(!weight.is_stranger);
             }
             _ => {}
@@ -131,7 +136,7 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
         let Some(hold) = of_all.clone().or_else(|| staying.hold(policy, weight.zone)) else { continue };
         *ruling = Ruling::held(hold);
         if can_stay {
-            with_the_held.add(weight);
+            with_the_held.add(weight.zone);
         }
     }
     for (ruling, weight) in timed_drains {

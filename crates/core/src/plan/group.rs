@@ -42,6 +42,17 @@ pub fn below_floor(snapshot: Snapshot) -> Option<ProblemKind> {
     (serving < floor).then_some(ProblemKind::BelowFloor { serving, floor, more_are_starting })
 }
 
+/// The instance and the zone of each target that counts for the floors.
+pub fn those_that_stay<'a>(snapshot: Snapshot<'a>) -> Vec<(Option<InstanceId>, Option<&'a str>)> {
+    let Some(rules) = Rules::new(snapshot) else { return Vec::new() };
+    let stays = |(decision, weight): &(Decision, &Weight)| {
+        let serves = decision.endpoint().is_some_and(|endpoint| rules.serving.contains(endpoint));
+        serves && !weight.is_dead && decision.ruling.reason().is_none()
+    };
+    let listed = decide(snapshot).into_iter().zip(&rules.weights);
+    listed.filter(stays).map(|(decision, weight)| (decision.instance, weight.zone)).collect()
+}
+
 /// It is empty for a group that must not be written.
 pub fn spread(snapshot: Snapshot) -> Spread {
     Rules::new(snapshot).map(|rules| Spread::new(snapshot, &rules.weights, &rules.serving)).unwrap_or_default()

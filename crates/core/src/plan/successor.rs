@@ -54,7 +54,7 @@ pub fn wait_for_one(snapshot: Snapshot, policy: &Policy, weights: &[Weight], dec
             Ruling::Change(Reason::Departure(_)) if weight.can_wait => departing.push((decision, weight)),
             Ruling::Change(_) => {}
             _ if weight.can_wait || weight.is_dead || weight.in_doubt => {}
-            _ => staying.add(weight),
+            _ => staying.add(weight.zone),
         }
     }
     for (decision, weight) in departing {

@@ -6,7 +6,6 @@ mod drain;
 mod error;
 mod polling;
 mod ready;
-mod renewal;
 mod roll;
 mod tag;
 
@@ -22,7 +21,7 @@ pub use self::error::{GateError, Stop};
 pub use self::polling::Interrupt;
 use self::polling::Polling;
 pub use self::ready::ReadyRequest;
-pub use self::roll::{Halt, News, Outcome, Roll, WorkError, Worker};
+pub use self::roll::{Halt, News, Roll, RollOptions, WorkError, Worker};
 use crate::cloud::Operator;
 use crate::reconcile::{Cause, Failure, Reconciler, Report, Watch, log_problem};
 
@@ -76,11 +75,16 @@ impl<'a, C: Operator> Gate<'a, C> {
 
     /// For a goal that takes no write.
     async fn watch_for(&mut self, goal: &Goal<'_>) -> Passed {
+        let (last, end) = self.watch_until_the_end(goal).await;
+        self.conclude(last, end)
+    }
+
+    async fn watch_until_the_end(&mut self, goal: &Goal<'_>) -> (Verdict, Result<(), Stop>) {
         self.begin_goal();
         loop {
             let verdict = self.look(goal).await;
             if let Some(end) = self.end_or_pause(&verdict, Ok(false)).await {
-                return self.conclude(verdict, end);
+                return (verdict, end);
             }
         }
     }

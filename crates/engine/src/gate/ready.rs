@@ -1,42 +1,40 @@
 //! `ready`: ends a drain, applies the tags, and waits until the instances are healthy in every group.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::{Gate, GateError, Passed};
 use crate::cloud::Operator;
-use targetsync_core::judge::{AfterWork, Census, Goal, ReadyTerms, Until, Verdict};
+use targetsync_core::judge::{Ends, Goal, ReadyTerms, Until, Verdict};
 use targetsync_core::model::{CallResult, InstanceId, Selector};
-
-/// EC2's reads show a start well within this time.
-const READS_LAG_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub struct ReadyRequest<'a> {
     pub until: Until,
-    /// As in `undrain`, which ends `true` too.
-    pub ends_any_drain: bool,
+    pub ends: Ends<'a>,
     pub allows_no_group: bool,
     /// Each instance must be ready in these as well.
     pub groups: &'a [Selector],
-    /// How their groups stood before the instances were worked on, and when that work ended.
-    pub after_work: Option<(&'a Census, Instant)>,
 }
 
 impl ReadyRequest<'_> {
-    pub const GATE: Self =
-        Self { until: Until::Settled, ends_any_drain: false, allows_no_group: false, groups: &[], after_work: None };
+    pub const GATE: Self = Self { until: Until::Settled, ends: Ends::TimedDrains, allows_no_group: false, groups: &[] };
 }
 
 impl<C: Operator> Gate<'_, C> {
     pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Passed {
+        self.let_in(async |gate, back| gate.look(&Goal::Ready(ids, gate.ready_terms(request, back))).await).await
+    }
+
+    /// Writes what each look finds due, until the answer is final. A look is given the instances whose drains have ended.
+    pub(super) async fn let_in(
+        &mut self,
+        mut look: impl AsyncFnMut(&mut Self, &BTreeSet<InstanceId>) -> Verdict,
+    ) -> Passed {
         self.begin_goal();
         let (mut back, mut has_tidied) = (BTreeSet::new(), false);
         loop {
-            let verdict = self.look(&Goal::Ready(ids, self.ready_terms(request, &back))).await;
-            back.extend(ids.iter().filter(|id| verdict.shows_back(id)).cloned());
+            let verdict = look(self, &back).await;
+            back.extend(self.watch.instances.keys().filter(|id| verdict.shows_back(id)).cloned());
             // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
             let (is_done, is_tidy) = (verdict.is_done(), verdict.due.is_empty() && verdict.releases.is_empty());
             let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&verdict).await };
@@ -55,14 +53,12 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     pub(super) fn ready_terms<'t>(&self, request: ReadyRequest<'t>, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
-        let ReadyRequest { until, ends_any_drain, allows_no_group, groups, after_work } = request;
-        let after_work =
-            after_work.map(|(before, ended)| AfterWork { before, reads_may_lag: ended.elapsed() < READS_LAG_FOR });
-        ReadyTerms { until, ends_any_drain, allows_no_group, groups, after_work, timeout: self.polling.timeout, back }
+        let ReadyRequest { until, ends, allows_no_group, groups } = request;
+        ReadyTerms { until, ends, allows_no_group, groups, has_been_ready: false, timeout: self.polling.timeout, back }
     }
 
     async fn put_back(&mut self, verdict: &Verdict) -> CallResult<bool> {
-        self.write_tags(&verdict.releases, self.look_deadline()).await?;
+        self.write_tags(&verdict.releases).await?;
         Ok(self.apply(&verdict.due).await? || !verdict.releases.is_empty())
     }
 }

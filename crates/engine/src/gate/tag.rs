@@ -8,25 +8,31 @@ use tokio::time::Instant;
 
 use super::Gate;
 use crate::cloud::{IDS_PER_CALL, Operator};
-use crate::reconcile::Inspector;
+use crate::reconcile::{Inspector, Reconciler};
 
 impl<C: Operator> Gate<'_, C> {
-    pub(super) async fn write_tags(&self, writes: &TagWrites, deadline: Instant) -> CallResult<()> {
-        self.reconciler.inspect(deadline, async |calls| self.send_tags(calls, writes).await).await
+    pub(super) async fn write_tags(&self, writes: &TagWrites) -> CallResult<()> {
+        self.reconciler.write_tags(writes, self.look_deadline()).await
     }
 
-    /// Restores what the tags were.
-    pub(super) async fn take_back(&self, tags: &mut DrainTags) -> CallResult<()> {
+    /// Restores what the instances' tags were.
+    pub(super) async fn take_back(&self, tags: &mut DrainTags, ids: &[InstanceId]) -> CallResult<()> {
         let take_back = async |calls: &Inspector<C>| {
-            let deletions = tags.deletions();
-            self.send_tags(calls, &deletions).await?;
+            let deletions = tags.deletions(ids);
+            self.reconciler.send_tags(calls, &deletions).await?;
             tags.taken_back(deletions.keys());
-            let others = tags.standing();
-            self.send_tags(calls, &tags.restorations(&calls.drain_tags(&others).await?)).await?;
+            let others = tags.standing_among(ids);
+            self.reconciler.send_tags(calls, &tags.restorations(&others, &calls.drain_tags(&others).await?)).await?;
             tags.taken_back(&others);
             Ok(())
         };
         self.reconciler.persist(self.last_moment(), take_back).await
+    }
+}
+
+impl<C: Operator> Reconciler<C> {
+    pub(super) async fn write_tags(&self, writes: &TagWrites, deadline: Instant) -> CallResult<()> {
+        self.inspect(deadline, async |calls| self.send_tags(calls, writes).await).await
     }
 
     async fn send_tags(&self, calls: &Inspector<'_, C>, writes: &TagWrites) -> CallResult<()> {
@@ -34,7 +40,7 @@ impl<C: Operator> Gate<'_, C> {
         writes.iter().for_each(|(id, write)| alike.entry(write).or_default().push(id.clone()));
         for (write, ids) in alike {
             for ids in ids.chunks(IDS_PER_CALL) {
-                calls.unpaced(|| self.reconciler.cloud.tag_drain(ids, write)).await?;
+                calls.unpaced(|| self.cloud.tag_drain(ids, write)).await?;
             }
         }
         Ok(())

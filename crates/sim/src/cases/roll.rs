@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::world::{DRAIN_TIME, WARM_UP};
 use crate::{Action, Sim};
-use targetsync_core::model::{DRAIN_KEY, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
-use targetsync_engine::gate::{News, Roll, WorkError, Worker};
+use targetsync_core::model::{DRAIN_KEY, DrainNote, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
+use targetsync_engine::gate::{News, Roll, RollOptions, WorkError, Worker};
 
 const MINUTE: Duration = Duration::from_secs(60);
 type Worked = Result<(), WorkError>;
@@ -63,13 +63,20 @@ impl Service {
         Vec::from_iter(self.fleet.iter().map(one)).join(" ")
     }
 
+    fn tag_of(&self, id: &InstanceId) -> String {
+        self.sim.world().machines[id].tags.get(DRAIN_KEY).cloned().unwrap_or_default()
+    }
+
     /// Returns the outcomes, and the error or else nothing.
     async fn roll(&self, size: usize, work: impl AsyncFn(&InstanceId) -> Worked) -> (String, String) {
         let worker = Script { service: self, work, worked_on: RefCell::default() };
-        let mut roll = Roll::new(&self.sim.function, &worker, 15 * MINUTE, self.interrupt.subscribe());
-        let end = roll.run(&Vec::from_iter(self.fleet.chunks(size).map(Vec::from))).await;
+        let mark = DrainNote::of_roll(self.sim.world().random.u32(..));
+        let options = RollOptions { timeout: 15 * MINUTE, allows_other_groups: false, mark };
+        let batches = Vec::from_iter(self.fleet.chunks(size).map(Vec::from));
+        let mut roll = Roll::new(&self.sim.function, &worker, &options, &batches, self.interrupt.subscribe());
+        let end = roll.run().await;
         assert!(self.fleet.starts_with(&worker.worked_on.borrow()) || self.fleet.ends_with(&worker.worked_on.borrow()));
-        let outcomes = Vec::from_iter(roll.outcomes.values().map(ToString::to_string)).join(" ");
+        let outcomes = Vec::from_iter(roll.state.outcomes().map(|(_, outcome)| outcome.to_string())).join(" ");
         (outcomes, end.err().map(|halt| halt.to_string()).unwrap_or_default())
     }
 }
@@ -160,9 +167,7 @@ async fn work_waits_for_a_group_that_the_instance_no_longer_names_however_many_g
 
 #[tokio::test(start_paused = true)]
 async fn the_drain_is_renewed_while_the_work_goes_on_and_a_lapse_is_a_failure() {
-    for (renewal_fails, expected) in
-        [(false, ""), (true, "ran out while the command ran, since it could not be renewed")]
-    {
+    for (renewal_fails, expected) in [(false, ""), (true, "was lost while the command ran")] {
         let service = Service::new(1, "0");
         let takes_hours = async |id: &InstanceId| {
             let sweeper = Sim::in_world(service.sim.world.clone());
@@ -199,4 +204,105 @@ async fn an_interrupt_at_any_stage_leaves_no_sound_instance_drained() {
         let ((outcomes, error), ()) = timeout(after + MINUTE, join(service.roll(1, work), interrupts)).await.unwrap();
         assert_eq!([outcomes, error, service.standing()], [expected, "interrupted", "initial healthy"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_tag_is_set_again_at_once_and_fails_the_roll() {
+    let service = Service::new(2, "1");
+    let loses = async |id: &InstanceId| {
+        service.sim.world().retag(id, DRAIN_KEY, None);
+        service.sim.cold().sweep().await;
+        sleep(WARM_UP - Duration::from_secs(1)).await;
+        assert!(service.tag_of(id).contains(" by roll-") && service.health_of(id) == Some(Health::Draining));
+        Ok(())
+    };
+    let (outcomes, error) = service.roll(1, loses).await;
+    assert!(outcomes == "failed untouched" && error.contains("was lost"), "{outcomes}: {error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_someone_registers_during_the_command_fails_the_roll() {
+    let service = Service::new(2, "1");
+    let registers = async |id: &InstanceId| {
+        service.sim.world().seat(&service.web, id, None);
+        Ok(())
+    };
+    assert_eq!(service.roll(1, registers).await.0, "failed untouched");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_rolls_of_one_fleet_never_let_in_an_instance_under_the_others_command() {
+    let service = Service::new(3, "1");
+    let stays_out = async |id: &InstanceId| {
+        let mark = service.tag_of(id);
+        sleep(MINUTE).await;
+        assert_eq!((service.tag_of(id), service.health_of(id)), (mark, None));
+        Ok(())
+    };
+    let (first, second) = join(service.roll(1, stays_out), service.roll(1, stays_out)).await;
+    assert_eq!([first.0, second.0], ["done done done"; 2], "{} {}", first.1, second.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_drain_stays_its_owners() {
+    for (tag, is_replaced) in
+        [("2027-01-15T08:20:00Z by ops", true), ("2027-01-15T16:00:00Z by ops", false), ("true", false)]
+    {
+        let service = Service::new(2, "0");
+        service.sim.world().retag(&service.fleet[0], DRAIN_KEY, tag);
+        let looks = async |id: &InstanceId| {
+            assert_eq!(service.tag_of(id).contains("roll-"), is_replaced || *id != service.fleet[0]);
+            Ok(())
+        };
+        assert_eq!(service.roll(2, looks).await.0, "done done");
+        assert_eq!([service.tag_of(&service.fleet[0]), service.standing()], [tag, "out* healthy"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sick_successor_is_named_and_kept_out_for_a_month() {
+    let service = Service::new(3, "1");
+    let replaces = async |id: &InstanceId| {
+        let mut world = service.sim.world();
+        world.edit(id).state = State::Terminated;
+        let new = world.instance("web");
+        world.edit(&new).sick = true;
+        Ok(())
+    };
+    let (outcomes, error) = service.roll(1, replaces).await;
+    let new = service.sim.world().machines.keys().last().unwrap().clone();
+    assert!(
+        outcomes == "failed untouched untouched" && error.contains(&format!("{new}:80 is unhealthy")),
+        "{outcomes}: {error}"
+    );
+    let tag = service.tag_of(&new);
+    assert!(tag.starts_with("2027-02-14") && tag.ends_with(": failed"), "{tag}");
+    assert_eq!(service.health_of(&new), Some(Health::Draining));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_falls_over_after_it_was_done_stops_the_roll() {
+    for (size, expected) in [(3, "failed done untouched"), (2, "failed done")] {
+        let service = Service::new(size, "1");
+        let breaks_the_first = async |id: &InstanceId| {
+            service.sim.world().edit(&service.fleet[0]).sick = *id != service.fleet[0];
+            Ok(())
+        };
+        let (outcomes, error) = service.roll(1, breaks_the_first).await;
+        assert!(outcomes == expected && error.contains("no longer serves"), "{outcomes}: {error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_that_share_a_window_of_maintenance_are_taken_in_turn() {
+    let mut service = Service::new(3, "2");
+    service.sim = service.sim.with_maintenance();
+    service.fleet.iter().for_each(|id| service.sim.world().plan_maintenance(id, MINUTE, Some(600 * MINUTE)));
+    let restarts = async |id: &InstanceId| {
+        let mut world = service.sim.world();
+        assert_eq!(world.members(&service.web).len(), 2);
+        world.edit(id).launched = world.stamp();
+        Ok(())
+    };
+    assert_eq!(service.roll(1, restarts).await, ("done done done".into(), String::new()));
 }

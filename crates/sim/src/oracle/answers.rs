@@ -13,9 +13,19 @@ use targetsync_core::model::{Endpoint, Health, Host, InstanceId, Registration, S
 #[strum(serialize_all = "snake_case")]
 pub enum Word {
     Ready,
-    /// A roll is through with it.
-    Back,
-    Drained,
+    /// A roll is through with it, or with the instance that it succeeds.
+    Back {
+        /// That instance had this group.
+        had_the_group: bool,
+        /// Only a roll's first word on it says that it has been healthy for as long as the group asks.
+        is_first: bool,
+    },
+    /// A roll is through with it, and does not wait for it.
+    StaysOut,
+    Drained {
+        allows_others: bool,
+        searches_all: bool,
+    },
     LastDrain {
         had_time_to_wait: bool,
     },
@@ -37,11 +47,16 @@ impl View<'_> {
     pub fn objection_to(&self, word: Word, id: &InstanceId) -> Option<Rule> {
         match (word, self.instance(id)) {
             (Word::Ready, None) => Some(Rule::DoesNotBelong),
-            (Word::Ready, Some(instance)) => self.objection_to_ready(instance),
-            (Word::Back, Some(instance)) if !instance.is_ending() && instance.asks_for_a_group() => {
-                self.objection_to_ready(instance)
+            (Word::Ready, Some(instance)) => self.objection_to_ready(instance, true),
+            (Word::Back { is_first: true, .. }, None) => Some(Rule::DoesNotBelong),
+            (Word::Back { had_the_group, is_first }, Some(instance)) => {
+                self.objection_to_back(instance, had_the_group, is_first)
             }
-            (Word::Back, _) => None,
+            (Word::StaysOut, Some(instance)) => {
+                let has_a_cause =
+                    instance.is_taken_away() || instance.has_a_persons_drain() || instance.is_in_its_window();
+                (!has_a_cause).then_some(Rule::NotServing)
+            }
             (_, Some(instance)) if instance.machine.state < State::ShuttingDown => {
                 self.objection_to_drained(word, instance)
             }
@@ -49,11 +64,23 @@ impl View<'_> {
         }
     }
 
-    fn objection_to_ready(&self, instance: Seen) -> Option<Rule> {
+    fn objection_to_back(&self, instance: Seen, had_the_group: bool, is_first: bool) -> Option<Rule> {
+        if !is_first && instance.is_leaving() && (instance.departs() || !instance.has_failed_in_a_roll()) {
+            None
+        } else if had_the_group && self.exists() && !instance.names_group() {
+            Some(Rule::NoGroup)
+        } else if instance.asks_for_a_group() {
+            self.objection_to_ready(instance, is_first)
+        } else {
+            (!instance.belongs()).then_some(Rule::DoesNotBelong)
+        }
+    }
+
+    fn objection_to_ready(&self, instance: Seen, needs_a_streak: bool) -> Option<Rule> {
         let serves = |endpoint: &Endpoint| {
             let is_enough = |health| match self.tag("targetsync:ready") {
                 Some("registered") => health != Health::Draining,
-                Some(span) if let Some(seconds) = span.strip_suffix('s') => {
+                Some(span) if let Some(seconds) = span.strip_suffix('s').filter(|_| needs_a_streak) => {
                     let span = Duration::from_secs(seconds.parse().unwrap());
                     health == Health::Healthy
                         && self.healthy_since.get(endpoint).is_some_and(|since| *since + span <= self.now)
@@ -80,7 +107,9 @@ impl View<'_> {
         // A story may seat an instance by hand where ELB would not.
         let could_hold = self.is_ip() || instance.machine.vpc == VPC;
         let is_asked_for = instance.names_group() || instance.spells_group();
-        if !self.exists() || !(is_asked_for || ((has_our_key || instance.has_lost_a_label()) && could_hold)) {
+        let is_near = matches!(word, Word::Drained { searches_all: true, .. }) && instance.machine.vpc == VPC;
+        if !self.exists() || !(is_asked_for || is_near || ((has_our_key || instance.has_lost_a_label()) && could_hold))
+        {
             return None;
         }
         if self.targets_of(instance).next().is_none() {
@@ -89,7 +118,9 @@ impl View<'_> {
         }
         let is_untagged = !instance.has_list() && !instance.asks_for_a_group();
         match word {
-            Word::Drained if is_untagged => Some(Rule::StillListed),
+            Word::Drained { allows_others: false, .. } => Some(Rule::StillListed),
+            Word::Drained { .. } if !is_asked_for && !has_our_key && !instance.has_lost_a_label() => None,
+            Word::Drained { .. } if is_untagged => Some(Rule::StillListed),
             _ if self.is_another_managers(instance) => None,
             Word::LastDrain { had_time_to_wait } if self.floor_keeps(instance) => {
                 let is_starting = |(listed, fate): &(&Registration, Fate)| {
@@ -100,6 +131,17 @@ impl View<'_> {
             }
             _ => Some(Rule::StillListed),
         }
+    }
+
+    /// A roll takes instances that share a window of maintenance in turn, so the others count as staying.
+    pub fn objection_to_a_roll(&self, write: Write, target: &Target) -> Option<Rule> {
+        let objection = self.objection(write, target)?;
+        let Some(owner) = self.owner(target).filter(|owner| objection == Rule::HeldFloor && owner.is_in_its_window())
+        else {
+            return Some(objection);
+        };
+        let its_own = self.schedule.get_key_value(owner.id).map(|(id, event)| (id.clone(), event.clone()));
+        self.believing([&Fact::Schedule(its_own.into_iter().collect())]).objection(write, target)
     }
 
     /// A rival's timed tag or window counts against the floor at once. But while the rival is listed, it still serves.

@@ -69,6 +69,7 @@ pub struct Told {
     /// Whether it has read several groups' tags at once, in its search for groups.
     pub has_scanned_tags: bool,
     triggers: usize,
+    pub is_a_roll: bool,
 }
 
 impl Told {
@@ -86,6 +87,17 @@ impl Told {
 
     pub fn for_a_gate(called: &[InstanceId], began: SystemTime) -> Self {
         Self { called: called.to_vec(), ..Self::new(&[], began) }
+    }
+
+    /// From now on, only a new read of the instance's tags is an excuse.
+    pub fn forget_tags_of(&mut self, id: &InstanceId) {
+        self.last_reads.retain(|read| !matches!(&read.fact, Fact::Tags(each, _) if each == id));
+    }
+
+    /// The group as the run has lately read it.
+    pub fn believed<'a>(&'a self, world: &'a World, group: &GroupId) -> View<'a> {
+        let truth = self.truth(world, group);
+        truth.believing(self.belief(world, &truth).iter().map(|(fact, _)| fact))
     }
 
     pub fn has_events(&self) -> bool {

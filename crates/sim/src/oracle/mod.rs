@@ -3,6 +3,7 @@
 mod answers;
 mod causes;
 mod excuse;
+mod roll;
 mod rules;
 mod tags;
 mod tally;
@@ -14,6 +15,7 @@ pub use self::answers::{Word, could_be_patched};
 use self::causes::Causes;
 use self::excuse::Excuse;
 pub use self::excuse::{Read, Told};
+pub use self::roll::RollRecord;
 use self::rules::{Fate, Rule};
 pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 pub use self::tally::Tally;
@@ -58,8 +60,10 @@ impl Oracle {
             if is_timed && truth.owner(target).is_some_and(|owner| owner.is_in_its_window()) {
                 self.tally.count("maintenance: a drain");
             }
-            let Some((rule, excuse)) = judge(world, told, &truth, &what, true, |view| view.objection(write, target))
-            else {
+            let objection = |view: &View| {
+                if told.is_a_roll { view.objection_to_a_roll(write, target) } else { view.objection(write, target) }
+            };
+            let Some((rule, excuse)) = judge(world, told, &truth, &what, true, objection) else {
                 continue;
             };
             self.tally.count(format_args!("excused: {excuse}, against {rule}"));
@@ -72,10 +76,23 @@ impl Oracle {
 
     /// Judges a gate's answer, or the completion of a hook, at the moment that it is given.
     pub fn check_answer(&mut self, world: &World, told: &Told, word: Word, id: &InstanceId) {
+        self.check_answer_by_group(world, told, |_| word, id);
+    }
+
+    fn check_answer_by_group(
+        &mut self,
+        world: &World,
+        told: &Told,
+        word: impl Fn(Option<&GroupId>) -> Word,
+        id: &InstanceId,
+    ) {
+        let (word_in, word) = (&word, word(None));
         self.tally.count(format_args!("answer: {word}"));
         let in_group = |group: &GroupId| {
             let what = format!("saying {word} of {id}, in {},", group.name());
-            judge(world, told, &told.truth(world, group), &what, false, |view| view.objection_to(word, id))
+            judge(world, told, &told.truth(world, group), &what, false, |view| {
+                view.objection_to(word_in(Some(group)), id)
+            })
         };
         if let Some((rule, excuse)) = world.pools.keys().filter_map(in_group).max() {
             self.tally.count(format_args!("false answer: {word}, {excuse}, against {rule}"));

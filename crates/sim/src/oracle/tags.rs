@@ -13,6 +13,10 @@ pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
 pub const MISSPELT_ON_GROUP: &str = "targetsync:min-helthy";
 pub const UNREADABLE_DRAIN: &str = "perhaps";
 
+pub fn end_of_drain(tag: &str) -> Option<SystemTime> {
+    humantime::parse_rfc3339(tag.split(" by ").next()?).ok()
+}
+
 /// One instance in a view.
 #[derive(Clone, Copy)]
 pub struct Seen<'a> {
@@ -111,7 +115,7 @@ impl<'a> Seen<'a> {
     pub fn is_left_out(self, is_draining: bool) -> bool {
         let is_retagged =
             self.view.group_events.iter().any(|(id, time)| *id == self.view.group.id && self.view.is_new(*time));
-        let drain_end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
+        let drain_end = self.tag("targetsync:drain").and_then(end_of_drain);
         let is_within = |minutes: u64, time| self.view.now < time + Duration::from_secs(60 * minutes);
         let is_fresh = is_within(15, self.machine.launched) || drain_end.is_some_and(|end| is_within(75, end));
         let had_maintenance = self.view.schedule.get(self.id).is_some_and(|event| {
@@ -216,9 +220,19 @@ impl<'a> Seen<'a> {
     }
 
     pub fn has_timed_drain(self) -> bool {
-        let end = self.tag("targetsync:drain").and_then(|text| humantime::parse_rfc3339(text).ok());
+        let end = self.tag("targetsync:drain").and_then(end_of_drain);
         let is_due = end.is_some_and(|end| end > self.view.now) || self.is_in_its_window();
         is_due && !self.is_pending() && !self.departs() && !self.is_not_in_service()
+    }
+
+    /// Whether a drain is in force that no roll has set.
+    pub fn has_a_persons_drain(self) -> bool {
+        let is_in_force = |tag: &str| tag == "true" || end_of_drain(tag).is_some_and(|end| end > self.view.now);
+        self.tag("targetsync:drain").is_some_and(|tag| is_in_force(tag) && !tag.contains(" by roll-"))
+    }
+
+    pub fn has_failed_in_a_roll(self) -> bool {
+        self.tag("targetsync:drain").is_some_and(|tag| tag.ends_with(": failed"))
     }
 
     /// With the lead.

@@ -59,7 +59,7 @@ async fn an_old_read_is_no_excuse() {
         scene.read_targets(&other);
         scene.world.seat(&other, &id, None);
         sleep(Duration::from_secs(age)).await;
-        assert_eq!(scene.may_say(Word::Drained), is_excused);
+        assert_eq!(scene.may_say(Word::Drained { allows_others: true, searches_all: false }), is_excused);
     }
 }
 

@@ -1,0 +1,88 @@
+//! The instances of a plan that a roll takes: those in a group that it would interrupt, as they are now.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use targetsync_core::model::{Directory, InstanceId};
+use targetsync_core::plan::Candidate;
+use targetsync_engine::cloud::Cloud;
+use targetsync_engine::reconcile::Inspector;
+
+use super::terraform::{Resource, Terraform};
+use crate::lookup::check_accounts;
+use crate::output::{Error, Note};
+
+pub struct Planned {
+    pub id: InstanceId,
+    /// The one that the approved plan has at the address. An earlier roll may have replaced it.
+    pub approved_id: InstanceId,
+    pub address: String,
+    pub dependencies: usize,
+}
+
+pub async fn find<C: Cloud>(
+    inspector: &Inspector<'_, C>,
+    directory: &Directory,
+    terraform: &Terraform<'_>,
+    notes: &mut Vec<Note>,
+) -> Result<Vec<Planned>, Error> {
+    let interrupted = terraform.approved.changes().filter(|each| each.is_interrupted());
+    let interrupted = Vec::from_iter(interrupted.filter_map(|each| Some((each, each.instance.as_ref()?))));
+    let mut listed = read(inspector, interrupted.iter().map(|(_, id)| (*id).clone())).await?;
+    let has_ended = |(each, id): &&(&Resource, &InstanceId)| {
+        each.is_to_roll() && listed.get(id).is_none_or(|found| found.is_ending())
+    };
+    let ended = Vec::from_iter(interrupted.iter().filter(has_ended).map(|(each, _)| each.address.as_str()));
+    let current = terraform.instances_at(&ended).await.map_err(Error::refused)?;
+    let successors = ended.iter().filter_map(|address| current.get(*address).cloned().flatten());
+    listed.extend(read(inspector, successors).await?);
+    if listed.is_empty() && !ended.is_empty() && !current.values().any(Option::is_none) {
+        let message =
+            "EC2 lists none of the instances that the plan changes: check --region and --profile, or make a new plan";
+        return Err(Error::not_found(message.into()));
+    }
+
+    let mut found = Vec::new();
+    for (resource, approved_id) in interrupted {
+        let (address, is_alive) = (&resource.address, listed.get(approved_id).is_some_and(|each| !each.is_ending()));
+        let now = current.get(address).filter(|_| resource.is_to_roll() && !is_alive);
+        let id = now.and_then(Option::as_ref).unwrap_or(approved_id);
+        let (reason, fix) = match listed.get(id) {
+            Some(each) if !each.is_ending() && !may_be_in_a_group(each, directory)? => continue,
+            Some(each) if !resource.is_to_roll() && each.is_ending() => continue,
+            Some(_) if !resource.is_to_roll() => (
+                format!("the plan would only destroy {address} ({id}), which is in a group"),
+                "drain it before a plain apply, unless the gate module does",
+            ),
+            None if now != Some(&None) => (
+                format!("EC2 does not list {address} ({id}), so a plain apply would change it undrained"),
+                "roll the plan in that instance's region and account too",
+            ),
+            _ => {
+                let (id, approved_id, address) = (id.clone(), approved_id.clone(), address.clone());
+                found.push(Planned { id, approved_id, address, dependencies: resource.dependencies });
+                continue;
+            }
+        };
+        notes.push(Note::new("not_rolled", reason, fix));
+    }
+    Ok(found)
+}
+
+async fn read<C: Cloud>(
+    inspector: &Inspector<'_, C>,
+    ids: impl Iterator<Item = InstanceId>,
+) -> Result<BTreeMap<InstanceId, Rc<Candidate>>, Error> {
+    Ok(inspector.candidates(&Vec::from_iter(ids)).await?.into_iter().map(|each| (each.id().clone(), each)).collect())
+}
+
+/// A mistake in its tags may be all that keeps an instance from naming a group which lists it.
+fn may_be_in_a_group(candidate: &Candidate, directory: &Directory) -> Result<bool, Error> {
+    if candidate.asks_for_a_group(directory) {
+        return Ok(true);
+    }
+    check_accounts(directory, &format!("{} may be in", candidate.id()), |lender| {
+        candidate.may_ask_more_of(lender, directory)
+    })?;
+    Ok(candidate.is_request_unseen() || candidate.mistake(directory).is_some())
+}

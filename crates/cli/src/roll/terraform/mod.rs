@@ -1,0 +1,202 @@
+//! A roll of a Terraform plan. It never guesses what `-target` does: each batch is planned, checked, and applied as planned.
+
+mod check;
+mod plan;
+mod program;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use targetsync_core::model::InstanceId;
+use targetsync_engine::gate::WorkError;
+use tempfile::TempDir;
+
+pub use self::plan::{Plan, Resource};
+use self::program::Program;
+use self::targets::Belongings;
+use super::process::Runner;
+use crate::output::Error;
+use crate::text_file::TextFile;
+
+const LARGEST_PLAN: usize = 1 << 30;
+
+/// The file that `--plan` names.
+pub fn read_file(path: &Path) -> Result<TextFile, Error> {
+    TextFile::read(path, LARGEST_PLAN, "the plan is over the limit of 1 GB")
+}
+
+pub struct Terraform<'a> {
+    pub approved: Plan,
+    belongings: Belongings,
+    planner: Planner<'a>,
+    /// For each instance of the roll, its address in the plans.
+    pub addresses: BTreeMap<InstanceId, String>,
+    /// What is at each address, by the latest plan. `None` if there is no instance.
+    current: RefCell<BTreeMap<String, Option<InstanceId>>>,
+    /// The addresses that the latest plan would change, and those that were applied.
+    planned: RefCell<Vec<String>>,
+    applied: RefCell<BTreeSet<String>>,
+}
+
+/// Runs Terraform. Plan files hold secrets, so they lie in a private folder that goes when this is dropped.
+struct Planner<'a> {
+    program: Program<'a>,
+    runner: &'a Runner,
+    folder: TempDir,
+}
+
+impl<'a> Terraform<'a> {
+    pub async fn open(file: TextFile, path: &Path, command: &'a [OsString], runner: &'a Runner) -> Result<Self, Error> {
+        let program = Program::new(command).ok_or_else(|| {
+            let message = "with --plan the command needs the word apply, as in `terraform apply`: the roll plans each batch with the words before it";
+            Error::new("BadUsage", message)
+        })?;
+        let planner = Planner { program, runner, folder: private_folder()? };
+        let approved = if file.is_a_saved_plan() { planner.show_saved(&file).await } else { Plan::parse(&file.text()) };
+        let approved = approved.map_err(|what| {
+            Error::bad_payload(format!("{} {what}. Make a plan with `terraform plan -out=plan`", path.display()))
+        })?;
+        let (addresses, current, planned, applied) = Default::default();
+        Ok(Self { belongings: Belongings::of(&approved), approved, planner, addresses, current, planned, applied })
+    }
+
+    /// Asks Terraform which instances are at these addresses now.
+    pub async fn instances_at(&self, addresses: &[&str]) -> Result<BTreeMap<String, Option<InstanceId>>, String> {
+        if !addresses.is_empty() {
+            self.plan(addresses.iter().map(|address| format!("-target={address}")).collect()).await?;
+        }
+        Ok(self.current.borrow().clone())
+    }
+
+    /// Plans the batch, and checks that. Returns its instances that need nothing more, and the plan.
+    pub async fn prepare(&self, batch: &[InstanceId]) -> Result<(BTreeSet<InstanceId>, Plan), String> {
+        let (addresses, planned) = (self.addresses_of(batch), self.plan(self.options(batch)).await?);
+        let changed = check::check(&self.approved, &planned, &addresses).map_err(|what| {
+            let advice = "give the command the variables of the approved plan, or approve a new one";
+            format!("the plan for {} {what}: {advice}", Vec::from_iter(addresses.iter().copied()).join(", "))
+        })?;
+        let pending = BTreeSet::from_iter(
+            planned
+                .changes()
+                .filter(|each| !each.is_an_instance() || each.is_interrupted())
+                .map(|each| each.address.as_str()),
+        );
+        let needs_nothing = |id: &&InstanceId| {
+            let address = self.addresses[*id].as_str();
+            changed.contains(address)
+                && !pending.contains(address)
+                && self.belongings.of_one(address, &addresses).is_disjoint(&pending)
+        };
+        Ok((batch.iter().filter(needs_nothing).cloned().collect(), planned))
+    }
+
+    /// Applies the plan that `prepare` has made.
+    pub async fn apply(&self, batch: &[InstanceId]) -> Result<(), WorkError> {
+        let Planner { program, runner, .. } = &self.planner;
+        runner.run(&program.apply(&self.planner.file())).await?;
+        self.applied.borrow_mut().extend(self.planned.take());
+        // No instance's tags tell what to wait for at an address that was empty.
+        let was_empty = |address: &&str| self.current.borrow().get(*address) == Some(&None);
+        let found = self.instances_at(&Vec::from_iter(self.addresses_of(batch).into_iter().filter(was_empty))).await;
+        match self.addresses_of(batch).into_iter().find(was_empty) {
+            None => Ok(()),
+            Some(address) => {
+                Err(WorkError::Failed(found.err().unwrap_or(format!("{address} has no instance after the apply"))))
+            }
+        }
+    }
+
+    pub fn successor_of(&self, id: &InstanceId) -> Option<InstanceId> {
+        self.current.borrow().get(&self.addresses[id]).cloned().flatten().filter(|current| current != id)
+    }
+
+    /// What is run for a batch.
+    pub fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
+        let (program, file) = (&self.planner.program, Path::new("FILE"));
+        vec![program.plan(file, self.options(batch)), program.apply(file)]
+    }
+
+    /// The approved changes that have not been applied, and that belong to none of these batches.
+    pub fn left_by(&self, batches: &[Vec<InstanceId>]) -> Vec<&str> {
+        let (targeted, applied) =
+            (BTreeSet::from_iter(batches.iter().flat_map(|batch| self.targets(batch))), self.applied.borrow());
+        let addresses = self.approved.changes().map(|each| each.address.as_str());
+        addresses.filter(|address| !targeted.contains(address) && !applied.contains(*address)).collect()
+    }
+
+    fn addresses_of(&self, batch: &[InstanceId]) -> BTreeSet<&str> {
+        batch.iter().map(|id| self.addresses[id].as_str()).collect()
+    }
+
+    fn targets(&self, batch: &[InstanceId]) -> BTreeSet<&str> {
+        let addresses = self.addresses_of(batch);
+        addresses
+            .iter()
+            .flat_map(|address| self.belongings.of_one(address, &addresses))
+            .chain(addresses.iter().copied())
+            .collect()
+    }
+
+    /// A trigger for a replacement is used up by the first batch, and `-replace` is forgotten with its plan.
+    fn options(&self, batch: &[InstanceId]) -> Vec<String> {
+        let is_still_to_replace = |id: &&InstanceId| {
+            let approved = self.approved.at(&self.addresses[*id], None);
+            approved.is_some_and(|each| each.is_replaced() && each.instance.as_ref() == Some(id))
+                && self.successor_of(id).is_none()
+        };
+        let replace = batch.iter().filter(is_still_to_replace).map(|id| format!("-replace={}", self.addresses[id]));
+        self.targets(batch).into_iter().map(|address| format!("-target={address}")).chain(replace).collect()
+    }
+
+    async fn plan(&self, options: Vec<String>) -> Result<Plan, String> {
+        let Planner { program, runner, .. } = &self.planner;
+        // A command that succeeds and writes no plan must not get the last batch's.
+        _ = std::fs::remove_file(self.planner.file());
+        runner
+            .capture(&program.plan(&self.planner.file(), options))
+            .await
+            .map_err(|why| format!("the plan for the batch {why}"))?;
+        let plan = self.planner.show().await.map_err(|what| format!("the plan for the batch {what}"))?;
+        let instances = plan.resources.iter().filter(|each| each.is_an_instance() && each.deposed.is_none());
+        self.current.borrow_mut().extend(instances.map(|each| (each.address.clone(), each.instance.clone())));
+        self.planned.replace(plan.changes().map(|each| each.address.clone()).collect());
+        Ok(plan)
+    }
+}
+
+impl Planner<'_> {
+    fn file(&self) -> PathBuf {
+        self.folder.path().join("plan")
+    }
+
+    /// It is copied, since it may have come through a pipe.
+    async fn show_saved(&self, saved: &TextFile) -> Result<Plan, String> {
+        std::fs::write(self.file(), saved.bytes()).map_err(|error| format!("cannot be copied: {error}"))?;
+        self.show().await
+    }
+
+    async fn show(&self) -> Result<Plan, String> {
+        let printed = self
+            .runner
+            .capture(&self.program.show(&self.file()))
+            .await
+            .map_err(|why| format!("cannot be shown: that {why}"))?;
+        Plan::parse(&encoding_rs::UTF_8.decode(&printed).0)
+    }
+}
+
+fn private_folder() -> Result<TempDir, Error> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder
+        .prefix("targetsync-")
+        .tempdir()
+        .map_err(|error| Error::bad_setup(format!("cannot make a folder for the plans: {error}")))
+}

@@ -1,0 +1,13 @@
+//! What is decided about a roll: its order, whether the floors could ever let it through, and its next step.
+
+mod guard;
+mod order;
+mod spare;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub use self::guard::{TagCheck, traffic_seen};
+pub use self::order::{ToRoll, batches};
+pub use self::spare::first_batch_held;
+pub use self::state::{Outcome, RollState, RollStep, Stage};
