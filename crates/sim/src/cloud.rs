@@ -80,6 +80,11 @@ impl Client {
         };
         let answer = self.world.borrow_mut().answer(action, lender, groups, in_session);
         let reads = self.in_reply.take();
+        let (fault, names) = (answer.as_ref().err().map(|fault| fault.kind), || groups.iter().map(GroupId::name));
+        if self.world.borrow().narrate {
+            let (world, facts) = (self.world.borrow(), Vec::from_iter(reads.iter().map(|read| &read.fact)));
+            world.say(format_args!("  {:p} {action:?} {:?} {fault:?} {facts:?}", self, Vec::from_iter(names())));
+        }
         if answer.is_ok() && matches!(action, Action::Instances | Action::Scaling | Action::Targets) {
             self.consult(|oracle, told| oracle.note_obstacles(&self.world.borrow(), told));
         }
