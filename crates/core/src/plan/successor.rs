@@ -25,11 +25,11 @@ pub fn is_starting(candidate: &Candidate, group: &Group, directory: &Directory) 
     !wanted.ports.is_empty() && may_be_admitted && (wanted.unfit.is_empty() || group.holds_addresses())
 }
 
-/// Whether a member's target has yet to pass its first health checks.
+/// Whether a member's target has yet to pass its first health checks. One that a failed read leaves undecided counts.
 pub fn is_warming_up(decision: &Decision, member: &Candidate) -> bool {
     match (&decision.ruling, decision.health) {
-        (Ruling::Member, Some(Health::Initial)) => true,
-        (Ruling::Member, Some(Health::Unhealthy)) => member.was_launched_within(BOOTS_WITHIN),
+        (Ruling::Member | Ruling::Waiting, Some(Health::Initial)) => true,
+        (Ruling::Member | Ruling::Waiting, Some(Health::Unhealthy)) => member.was_launched_within(BOOTS_WITHIN),
         _ => false,
     }
 }

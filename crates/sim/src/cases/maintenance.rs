@@ -89,3 +89,15 @@ async fn the_schedule_is_read_once_in_a_run_and_never_while_off_or_for_a_strange
     assert_eq!(sim.sweep().await.changes.len(), 1);
     assert_eq!(sim.world().count(Action::Schedule), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_keeps_the_last_member_for_one_that_is_starting_though_the_schedule_cannot_be_read() {
+    let sim = Sim::new().with_maintenance();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 2, "web");
+    sim.world().scale(&fleet[0], "Terminating:Wait");
+    sim.world().seat(&web, &fleet[1], None).checked += Duration::from_secs(600);
+    sim.world().weather.broken = Some((Action::Schedule, None, FaultKind::Passing));
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), fleet);
+}
