@@ -249,8 +249,10 @@ impl World {
         let more = items.len() > size;
         items.truncate(size);
         let next = more.then(|| format!("{}#{}", items.last().map_or(after, key), self.calls.len()));
-        let repeated = self.chance(self.weather.repeats_tokens).then(|| token.unwrap_or("#".into()));
-        Ok(Page { next: repeated.or(next), items })
+        match self.chance(self.weather.repeats_tokens) {
+            true => Ok(Page { next: token.or(Some("#".into())), items: Vec::new() }),
+            false => Ok(Page { next, items }),
+        }
     }
 }
 
