@@ -1,7 +1,7 @@
 //! A look as it would be if the goal's instances had the drain tags that the goal wants, and what the planner makes of it.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::held::Queue;
@@ -24,7 +24,7 @@ pub struct ProjectedGroup<'a> {
     /// Its instances and the goal's, in the order of their IDs.
     pub everyone: Vec<&'a Candidate>,
     directory: &'a Directory,
-    /// One of the goal's instances, whose read as a member differs from its own. Neither is believed.
+    /// A member of which the look has two reads that differ. Neither is believed.
     unsettled: Option<&'a InstanceId>,
     owners: OnceCell<Owners<'a>>,
     by_host: OnceCell<BTreeMap<&'a Host, Vec<&'a Registration>>>,
@@ -54,16 +54,15 @@ impl Decisions {
 impl<'a> Projection<'a> {
     /// `others` stand in for those of the groups' members that are assumed to differ from their reads.
     pub fn new(look: &'a Look, own: &'a Assumed, others: &'a Assumed) -> Self {
+        let unsettled = with_two_reads_that_differ(look);
         let project = |read: &'a GroupRead| {
             let members = || read.candidates.iter().map(Rc::as_ref);
             let rest = members().filter(|each| !own.contains_key(each.id()));
             let mut everyone =
                 Vec::from_iter(rest.map(|each| others.get(each.id()).unwrap_or(each)).chain(own.values()));
             everyone.sort_by_key(|candidate| candidate.id());
-            let differs =
-                |later: &&Candidate| look.instances.get(later.id()).is_some_and(|first| !first.agrees_with(later));
-            let (unsettled, (owners, by_host, decisions, queues)) =
-                (members().find(differs).map(Candidate::id), Default::default());
+            let unsettled = members().map(Candidate::id).find(|id| unsettled.contains(id));
+            let (owners, by_host, decisions, queues) = Default::default();
             ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, by_host, decisions, queues }
         };
         Self { look, own, groups: look.groups.iter().map(|(id, read)| (id, project(read))).collect() }
@@ -76,6 +75,15 @@ impl<'a> Projection<'a> {
         let fault = Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {instance} differ"));
         Err(Missing::Failed(Some(id.clone()), fault))
     }
+}
+
+fn with_two_reads_that_differ(look: &Look) -> BTreeSet<&InstanceId> {
+    let mut first_reads = BTreeMap::from_iter(&look.instances);
+    let members = look.groups.values().flat_map(|read| &read.candidates);
+    members
+        .filter(|each| !first_reads.entry(each.id()).or_insert(each).agrees_with(each))
+        .map(|each| each.id())
+        .collect()
 }
 
 impl<'a> ProjectedGroup<'a> {

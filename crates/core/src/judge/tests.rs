@@ -398,6 +398,17 @@ fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
 }
 
 #[test]
+fn a_member_that_two_groups_have_read_differently_lets_no_last_drain_through() {
+    let account =
+        |edit| Account::with(edit).group("web", &[(FLOOR_KEY, "2")]).group("api", &[(MODE_KEY, "shared")]).look();
+    let (mut look, mut earlier) = (account(|_| ()), account(|a| _ = a.tag(2, DRAIN_KEY, TAG)));
+    look.instances.remove(&id(2));
+    expect(drained(&look, LAST), "done: held_floor");
+    look.groups.extend(earlier.groups.pop_first());
+    expect(drained(&look, LAST), "wait: two reads of i-00000002 differ");
+}
+
+#[test]
 fn every_group_of_ours_is_searched_and_again_once_that_is_long_ago() {
     let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
     (0..400).for_each(|number| _ = account.group(format!("g{number}").leak(), &[(MODE_KEY, "shared")]));
