@@ -25,6 +25,8 @@ pub struct DrainRequest<'a> {
     pub allows_other_groups: bool,
     pub note: Option<&'a DrainNote>,
     pub is_for_a_roll: bool,
+    /// As in `DrainTerms`.
+    pub notes_members: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +46,7 @@ impl DrainRequest<'_> {
         allows_other_groups: true,
         note: None,
         is_for_a_roll: false,
+        notes_members: false,
     };
 
     /// The drain to see through before this one, if any.
@@ -86,7 +89,8 @@ impl<'a> DrainState<'a> {
     }
 
     pub fn terms(&self, now: SystemTime) -> DrainTerms<'_> {
-        let DrainRequest { is_last, is_for_a_roll, until, searches_other_groups, note, .. } = self.request;
+        let DrainRequest { is_last, is_for_a_roll, until, searches_other_groups, note, notes_members, .. } =
+            self.request;
         let kind = match (is_last, is_for_a_roll) {
             (true, _) => DrainKind::Last { is_patient: now < self.patient_until },
             (false, true) => DrainKind::Roll,
@@ -94,7 +98,7 @@ impl<'a> DrainState<'a> {
         };
         let (tag, claimed, allows_other_groups) =
             (self.tag(now), &self.tags.claimed, is_last || self.request.allows_other_groups);
-        DrainTerms { kind, until, tag, claimed, searches_other_groups, allows_other_groups, note }
+        DrainTerms { kind, until, tag, claimed, searches_other_groups, allows_other_groups, note, notes_members }
     }
 
     /// In whole seconds, and later than any that this drain has set, so that no stale read is taken for it.

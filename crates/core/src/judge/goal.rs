@@ -69,6 +69,8 @@ pub struct DrainTerms<'a> {
     /// Whether another manager's group may go on listing the instance.
     pub allows_other_groups: bool,
     pub note: Option<&'a DrainNote>,
+    /// Whether the look that finds them drained must also meet `Goal::Noted`.
+    pub notes_members: bool,
 }
 
 impl DrainTerms<'_> {
@@ -80,6 +82,7 @@ impl DrainTerms<'_> {
         searches_other_groups: false,
         allows_other_groups: true,
         note: None,
+        notes_members: false,
     };
 
     /// The instance as it would be with its drain tag.

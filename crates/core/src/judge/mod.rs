@@ -45,7 +45,10 @@ use crate::plan::Need;
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     let verdict = match goal {
         Goal::Ready(ids, terms) => ready::judge(ids, terms, look),
-        Goal::Drained(ids, terms) => drained::judge(ids, terms, look),
+        Goal::Drained(ids, terms) => match drained::judge(ids, terms, look) {
+            verdict if verdict.is_done() && terms.notes_members => verdict.and(before::note(ids, look)),
+            verdict => verdict,
+        },
         Goal::Noted(ids) => before::note(ids, look),
         Goal::Back(_, terms) => back::judge(terms, look),
         Goal::StillReady(ids, groups, terms) => back::look_back(ids, groups, terms, look),

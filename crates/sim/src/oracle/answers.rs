@@ -72,7 +72,7 @@ impl View<'_> {
         } else if instance.asks_for_a_group() {
             self.objection_to_ready(instance, is_first)
         } else {
-            (!instance.belongs()).then_some(Rule::DoesNotBelong)
+            (instance.is_pending() || instance.is_taken_away()).then_some(Rule::DoesNotBelong)
         }
     }
 

@@ -109,7 +109,7 @@ impl RollRecord {
             oracle.tally.count("rolled: a successor");
         }
         self.back.insert(id.clone(), now.clone());
-        match now == id && is_seen_to_have_ended {
+        match now == id && is_seen_to_have_ended && !stays_out {
             true => assert!(groups.is_empty(), "{id} has ended, and was called back with no successor"),
             false if stays_out => oracle.check_answer(world, told, Word::StaysOut, now),
             false => self.check_ready(oracle, world, told, id, true),

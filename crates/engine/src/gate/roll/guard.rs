@@ -108,7 +108,7 @@ impl<C: Operator> Guard<'_, C> {
         let (mut drain, now) = (DrainState::new(request, UNIX_EPOCH), gate.now());
         // Any drain that is in force will do.
         let claimed = &self.ids.iter().map(|id| (id.clone(), Drain::until(now))).collect();
-        let terms = DrainTerms { claimed, searches_other_groups: false, ..drain.terms(now) };
+        let terms = DrainTerms { claimed, searches_other_groups: false, notes_members: false, ..drain.terms(now) };
         let verdict = gate.look(&Goal::Drained(self.ids, terms)).await;
         for (id, seen) in traffic_seen(&verdict) {
             self.note(&id, format!("it was let in despite {DRAIN_KEY}, or without it, while the command ran ({seen})"));

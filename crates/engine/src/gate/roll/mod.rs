@@ -114,9 +114,7 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
                     prepared
                 }
                 RollStep::LookBack(ids) => Box::pin(self.look_back(&mut gate, &ids)).await,
-                RollStep::Note(ids) => {
-                    Box::pin(self.note(&mut gate, &ids)).await.map(|()| self.state.set(&ids, &Stage::Worked))
-                }
+                RollStep::Note(ids) => Box::pin(self.note(&mut gate, &ids)).await,
                 RollStep::Drain(ids) => Box::pin(self.drain(&mut gate, &ids)).await,
                 RollStep::Work(ids) => Box::pin(self.work(&mut gate, &ids)).await,
                 RollStep::Return(ids) => Box::pin(self.wait_until_back(&mut gate, &ids)).await,
@@ -172,19 +170,20 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
         drained
     }
 
-    /// The members are noted as late as can be, and the last look comes later still. That one searches the widest.
+    /// One look at the end searches the other groups too, and notes the members.
     async fn drain_and_note(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), Halt> {
         gate.see_through(ids, &mut self.drain).await?;
         gate.polling.begin_again(self.options.timeout, Some(self.interrupt.clone()));
-        self.note(gate, ids).await?;
-        self.drain.request.searches_other_groups = true;
-        gate.see_through(ids, &mut self.drain).await?;
+        self.drain.request = DrainRequest { searches_other_groups: true, notes_members: true, ..self.drain.request };
+        let proofs = gate.see_through(ids, &mut self.drain).await?;
+        self.state.note(Before::new(gate.watch.instances.clone(), &proofs));
         Ok(())
     }
 
     async fn note(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), Halt> {
         let proofs = gate.watch_for(&Goal::Noted(ids)).await?;
         self.state.note(Before::new(gate.watch.instances.clone(), &proofs));
+        self.state.set(ids, &Stage::Worked);
         Ok(())
     }
 
