@@ -51,8 +51,8 @@ lint-workflows: .tools/linters.done ## Run actionlint and shellcheck
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
 	cargo run --locked --profile soak --package targetsync-sim --example soak -- $(SEEDS)
 
-bench: dist $(VENV)/test.done ## Measure cold start, memory and API calls, on the zip for ARCH
-	$(PYTHON) -m bench.run dist/*-lambda-$(ARCH).zip
+bench: dist $(VENV)/test.done ## Measure cold start, memory and API calls, on the zips for ARCH
+	$(PYTHON) -m bench.run dist/*-lambda-$(ARCH).zip dist/*-linux-$(ARCH).zip
 	cargo test --locked --quiet --package targetsync-sim scale::bench -- --ignored --nocapture
 
 terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and their providers from conda-forge

@@ -1,4 +1,7 @@
-"""Prints the tables of docs/performance.md for a zip. Linux only: memory and processor time come from /proc."""
+"""Prints the tables of docs/performance.md for the function's zip and the command line's.
+
+Linux only: memory and processor time come from /proc.
+"""
 
 import json
 import os
@@ -15,6 +18,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.lenders import GROUPS_EACH, Lenders
+from bench.rolls import preparing
 from bench.stand_in import StandIn
 from harness.account import sample
 from harness.local import ROOT, environment, running
@@ -172,5 +176,6 @@ def main(binary: str) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(str(unpacked(Path(sys.argv[1]), Path(folder))))
+    with tempfile.TemporaryDirectory() as command_line, tempfile.TemporaryDirectory() as function:
+        preparing(str(unpacked(Path(sys.argv[2]), Path(command_line))))
+        main(str(unpacked(Path(sys.argv[1]), Path(function))))

@@ -107,6 +107,8 @@ class Requests(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
+        if "/functions/" in self.path:
+            return self.answer(404, b"{}", {"X-Amzn-ErrorType": "ResourceNotFoundException"})
         event = self.server.events.get()
         deadline = str(round((time.time() + 55) * 1000))
         context = {"Aws-Request-Id": "1", "Deadline-Ms": deadline, "Invoked-Function-Arn": "bench"}

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -49,14 +50,22 @@ def test_after_a_failure_a_second_roll_begins_with_the_instance_that_is_out(acco
     report = json.loads(done.stdout)
     assert (done.returncode, report["error"]["code"]) == (1, "CommandFailed")
     assert outcomes(done.stdout) == ["done", "failed", "untouched"] and report["instances"][1]["drained_until"]
+    assert report["resume"].startswith(f"targetsync roll {fleet[1]} {fleet[2]} --batch 1")
     again = json.loads(account.say("roll", "--group", "web", "--json", "--", "true"))
     assert again["instances"][0]["instance"] == fleet[1] and balancer.fewest_healthy == 2
 
 
-def test_a_command_that_does_not_exist_leaves_the_fleet_serving(account, fleet, balancer):
+def test_a_command_that_does_not_exist_is_refused_before_any_drain(account, fleet, relay):
     done = account.run("roll", "--group", "web", "--", "./no-such-script")
-    assert done.returncode == 1 and "no-such-script" in done.stderr and done.stdout.endswith("3 untouched.\n")
-    assert len(balancer.healthy()) == 3
+    assert done.returncode == 1 and "no-such-script" in done.stderr and relay.made("CreateTags") == []
+
+
+def test_closed_output_streams_stop_neither_the_roll_nor_its_command(account, fleet, balancer):
+    command = [account.binary, "roll", fleet[0], "--", "sh", "-c", "echo out && echo error >&2"]
+    with subprocess.Popen(command, env=account.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as roll:
+        roll.stdout.close()
+        roll.stderr.close()
+    assert (roll.returncode, len(balancer.healthy())) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -79,14 +88,44 @@ def test_an_interrupt_stops_it_and_it_says_where_it_stands(account, fleet, balan
     assert (outcomes(printed), len(balancer.healthy())) == ([outcome, "untouched", "untouched"], serving)
 
 
-def test_a_plans_batch_gets_one_command_and_the_providers_other_ignored_tags(account, fleet, tmp_path):
+def terraform(plan, apply="true"):
+    """A command that shows this plan for each batch."""
+    return ["sh", "-c", f'case "$1" in show) cat "$0";; apply) {apply};; esac', plan, "apply"]
+
+
+def test_a_plans_batch_gets_one_apply_and_the_providers_other_ignored_tags(account, fleet, tmp_path):
     other = {"address": "aws_s3_bucket.logs", "type": "aws_s3_bucket", "change": {"actions": ["create"]}}
-    (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet[:2], other)))
-    show = ["sh", "-c", 'printf "%s|" "$TF_AWS_IGNORE_TAGS_KEYS" "$@"', "-"]
-    printed = account.say("roll", "--plan", plan, "--batch", "2", "--", *show, TF_AWS_IGNORE_TAGS_KEYS="Owner")
-    targets = '-target=aws_instance.web["0 é"]|-target=aws_instance.web["1 é"]|'
-    assert printed.startswith(f"Owner,targetsync:drain|{targets}")
-    assert printed.endswith("1 change left for a plain apply:\n  aws_s3_bucket.logs\n")
+    (approved := tmp_path / "approved.json").write_text(json.dumps(resize(fleet[:2], other)))
+    (planned := tmp_path / "planned.json").write_text(json.dumps(resize(fleet[:2])))
+    command = terraform(planned, 'echo "$TF_AWS_IGNORE_TAGS_KEYS"')
+    done = account.run("roll", "--plan", approved, "--batch", "2", "--", *command, TF_AWS_IGNORE_TAGS_KEYS="Owner")
+    assert done.returncode == 0 and "'-target=aws_instance.web[\"1 é\"]'" in done.stderr
+    assert done.stdout.startswith("Owner,targetsync:drain\n  INSTANCE")
+    assert done.stdout.endswith("1 change left for a plain apply:\n  aws_s3_bucket.logs\n")
+
+
+def test_a_plan_that_would_interrupt_another_member_is_not_applied(account, fleet, tmp_path, relay):
+    (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet[:2])))
+    done = account.run("roll", "--plan", plan, "--", *terraform(plan))
+    assert done.returncode == 1 and "would also update" in done.stderr and relay.made("CreateTags") == []
+
+
+@pytest.mark.parametrize("signals", [[], [signal.SIGHUP], [signal.SIGTERM] * 2], ids=["none", "a hang-up", "two"])
+def test_plan_files_are_private_and_go_however_the_roll_ends(account, fleet, tmp_path, signals):
+    (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet[:1])))
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [account.binary, "roll", "--plan", plan, "--", *terraform(plan, "echo begun >&2; read -r line")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    default_hangup = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # noqa: E731
+    env = account.env | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, env=env, text=True, preexec_fn=default_hangup, **pipes) as roll:
+        assert "begun\n" in roll.stderr
+        assert [folder.stat().st_mode & 0o777 for folder in temporary.iterdir()] == [0o700]
+        for number in signals:
+            roll.send_signal(number)
+            time.sleep(0.5)
+        roll.communicate("go on\n", timeout=60)
+    assert (roll.returncode, list(temporary.iterdir())) == (1 if signals else 0, [])
 
 
 @pytest.mark.parametrize(("encoding", "megabytes"), [("utf-8-sig", 0), ("utf-16", 0), ("utf-8", 100)])
@@ -96,12 +135,13 @@ def test_a_plan_reads_however_it_was_saved_and_however_large(account, fleet, tmp
     text = json.dumps(resize(fleet, *padding), ensure_ascii=False)
     (plan := tmp_path / "plan.json").write_text(text + "\n", encoding=encoding, newline="\r\n")
     assert plan.stat().st_size > megabytes * 1e6
-    rolled = json.loads(account.say("roll", "--plan", plan, "--dry-run", "--json", "--", "terraform", "apply"))
+    (first := tmp_path / "first.json").write_text(json.dumps(resize(fleet[:1])))
+    rolled = json.loads(account.say("roll", "--plan", plan, "--dry-run", "--json", "--", *terraform(first)))
     assert [each["instance"] for each in rolled["instances"]] == fleet and rolled["changes_left"] == []
     assert rolled["instances"][0]["address"] == 'aws_instance.web["0 é"]'
 
 
 def test_a_plan_for_another_region_is_refused(account, fleet, tmp_path):
     (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet)))
-    done = account.run("roll", "--plan", plan, "--region", "eu-west-1", "--", "true")
+    done = account.run("roll", "--plan", plan, "--region", "eu-west-1", "--", *terraform(plan))
     assert done.returncode == 1 and "--region" in done.stderr

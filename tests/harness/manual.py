@@ -6,7 +6,13 @@ from pathlib import Path
 from harness.local import ROOT
 
 README = ROOT / "README.md"
-PAGES = [README, *ROOT.glob("docs/*.md"), *ROOT.glob("terraform/*/README.md"), ROOT / "examples/terraform/README.md"]
+PAGES = [
+    README,
+    ROOT / "CHANGELOG.md",
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("terraform/*/README.md"),
+    ROOT / "examples/terraform/README.md",
+]
 
 
 def blocks(page: Path, language: str) -> list[str]:

@@ -48,12 +48,16 @@ class Terraform:
         self.run("plan", "-no-color", "-out=plan")
         return json.loads(self.run("show", "-json", "plan"))
 
-    def roll(self, **variables: Any) -> Any:
+    def roll(self, *options: str, **variables: Any) -> Any:
         """Rolls a change through the fleet as the manual says, and returns the roll's JSON."""
         self.variables |= variables
-        (self.folder / "plan.json").write_text(json.dumps(self.plan()))
-        roll = [str(self.targetsync), "roll", "--json", "--plan", "plan.json", "--timeout", "2m"]
-        command = [*roll, "--", self.program, "apply", "-auto-approve", "-no-color"]
+        self.write_variables(self.variables)
+        self.run("plan", "-no-color", "-out=approved")
+        return self.roll_approved(*options)
+
+    def roll_approved(self, *options: str) -> Any:
+        roll = [str(self.targetsync), "roll", "--json", "--plan", "approved", "--timeout", "2m", *options]
+        command = [*roll, "--", self.program, "apply", "-no-color"]
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"the roll exited with {done.returncode}:\n{done.stdout}{done.stderr}")
