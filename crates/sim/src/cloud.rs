@@ -448,6 +448,9 @@ impl Cloud for Client {
 impl Operator for Client {
     async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
         let answer = self.call(Action::TagWrite, &[], |world| {
+            if ids.iter().any(|id| !world.machines.contains_key(id)) {
+                return Err(Fault::new(FaultKind::InstanceGone, "InvalidInstanceID.NotFound", "no such instance"));
+            }
             for id in ids {
                 let current = world.machines[id].tags.get(DRAIN_KEY).cloned();
                 let new = match write {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use targetsync_core::judge::{DrainTags, TagWrites};
-use targetsync_core::model::{CallResult, InstanceId, TagWrite};
+use targetsync_core::model::{CallResult, FaultKind, InstanceId, TagWrite};
 use tokio::time::Instant;
 
 use super::Gate;
@@ -40,9 +40,33 @@ impl<C: Operator> Reconciler<C> {
         writes.iter().for_each(|(id, write)| alike.entry(write).or_default().push(id.clone()));
         for (write, ids) in alike {
             for ids in ids.chunks(IDS_PER_CALL) {
-                calls.unpaced(|| self.cloud.tag_drain(ids, write)).await?;
+                match self.send_tag(calls, ids, write).await {
+                    // EC2 forgets an instance soon after its end, and then fails the call for the others too.
+                    Err(fault) if fault.kind == FaultKind::InstanceGone && matches!(write, TagWrite::DeleteIf(_)) => {
+                        self.delete_one_by_one(calls, ids, write).await?;
+                    }
+                    sent => sent?,
+                }
             }
         }
         Ok(())
+    }
+
+    async fn delete_one_by_one(
+        &self,
+        calls: &Inspector<'_, C>,
+        ids: &[InstanceId],
+        write: &TagWrite,
+    ) -> CallResult<()> {
+        for id in ids.chunks(1) {
+            self.send_tag(calls, id, write)
+                .await
+                .or_else(|fault| if fault.kind == FaultKind::InstanceGone { Ok(()) } else { Err(fault) })?;
+        }
+        Ok(())
+    }
+
+    async fn send_tag(&self, calls: &Inspector<'_, C>, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
+        calls.unpaced(|| self.cloud.tag_drain(ids, write)).await
     }
 }

@@ -306,3 +306,18 @@ async fn instances_that_share_a_window_of_maintenance_are_taken_in_turn() {
     };
     assert_eq!(service.roll(1, restarts).await, ("done done done".into(), String::new()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_ec2_has_forgotten_by_the_end_of_its_command_holds_up_no_other() {
+    let service = Service::new(2, "0");
+    let replaces_the_first = async |id: &InstanceId| {
+        let mut world = service.sim.world();
+        if *id == service.fleet[0] {
+            world.machines.remove(id);
+            world.past.remove(id);
+            world.instance("web");
+        }
+        Ok(())
+    };
+    assert_eq!(service.roll(2, replaces_the_first).await, ("done done".into(), String::new()));
+}
