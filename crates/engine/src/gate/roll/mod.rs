@@ -157,7 +157,8 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
 
     /// An instance that has ended by now gets no command, unless the worker replaces it.
     async fn drain(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), Halt> {
-        let drained = self.drain_and_note(gate, ids).await;
+        // The next step takes back whatever tags the error would name.
+        let drained = self.drain_and_note(gate, ids).await.map_err(|error| Halt::Gate(error.stop.into()));
         self.state.set(ids, if drained.is_ok() { &Stage::Drained } else { &Stage::Spared });
         let has_ended = |id: &&InstanceId| gate.watch.instances.get(id).is_none_or(|each| each.is_ending());
         if drained.is_ok() && !self.worker.replaces_the_ended() {
@@ -171,7 +172,7 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
     }
 
     /// One look at the end searches the other groups too, and notes the members.
-    async fn drain_and_note(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), Halt> {
+    async fn drain_and_note(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), GateError> {
         gate.see_through(ids, &mut self.drain).await?;
         gate.polling.begin_again(self.options.timeout, Some(self.interrupt.clone()));
         self.drain.request = DrainRequest { searches_other_groups: true, notes_members: true, ..self.drain.request };
