@@ -96,19 +96,27 @@ impl<'a> Value<'a> {
 
     /// A set is sorted by its values, so an item moves once it is known.
     fn items_agree(self, other: Self, depth: usize) -> bool {
-        let (own, others) = (self.items(), other.items());
-        let is_among = |item: &Self, all: &[Self]| all.iter().any(|each| item.agrees_within(*each, depth));
-        let may_have_moved = (self.has_unknowns() || other.has_unknowns()) && own.len() <= LONGEST_SET;
-        own.len() == others.len()
-            && (own.iter().zip(&others).all(|(own, others)| own.agrees_within(*others, depth))
-                || (may_have_moved
-                    && own.iter().all(|item| is_among(item, &others))
-                    && others.iter().all(|item| is_among(item, &own))))
+        let (own, others) = (Items::of(self), Items::of(other));
+        let is_among = |item: Self, all: &Items<'a>| all.iter().any(|each| item.agrees_within(each, depth));
+        let may_have_moved = (self.has_unknowns() || other.has_unknowns()) && own.values.len() <= LONGEST_SET;
+        let is_the_same_set =
+            || own.iter().all(|item| is_among(item, &others)) && others.iter().all(|item| is_among(item, &own));
+        let is_the_same_list = own.iter().zip(others.iter()).all(|(own, others)| own.agrees_within(others, depth));
+        own.values.len() == others.values.len() && (is_the_same_list || (may_have_moved && is_the_same_set()))
+    }
+}
+
+struct Items<'a> {
+    values: Vec<&'a RawValue>,
+    unknown: Vec<&'a RawValue>,
+}
+
+impl<'a> Items<'a> {
+    fn of(list: Value<'a>) -> Self {
+        Self { values: parse(list.json).unwrap_or_default(), unknown: parse(list.unknown).unwrap_or_default() }
     }
 
-    fn items(self) -> Vec<Self> {
-        let mut marks = parse::<Vec<&RawValue>>(self.unknown).unwrap_or_default().into_iter();
-        let items = parse::<Vec<&RawValue>>(self.json).unwrap_or_default();
-        items.into_iter().map(|json| Self::new(Some(json), marks.next())).collect()
+    fn iter(&self) -> impl Iterator<Item = Value<'a>> {
+        self.values.iter().enumerate().map(|(index, json)| Value::new(Some(json), self.unknown.get(index).copied()))
     }
 }
