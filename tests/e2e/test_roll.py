@@ -104,6 +104,14 @@ def test_a_plans_batch_gets_one_apply_and_the_providers_other_ignored_tags(accou
     assert done.stdout.endswith("1 change left for a plain apply:\n  aws_s3_bucket.logs\n")
 
 
+def test_the_value_of_a_sensitive_variable_is_in_no_command_that_is_printed(account, fleet, tmp_path):
+    declared = {"configuration": {"root_module": {"variables": {"key": {"sensitive": True}, "size": {}}}}}
+    (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet[:1]) | declared))
+    variables = ["-var=key=s3cret", "-var", "key=s3cret", "-var=size=large"]
+    done = account.run("roll", "--plan", plan, "--json", "--", *terraform(plan, "false"), *variables)
+    assert "s3cret" not in done.stdout + done.stderr and "size=large" in json.loads(done.stdout)["resume"]
+
+
 def test_a_plan_that_would_interrupt_another_member_is_not_applied(account, fleet, tmp_path, relay):
     (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet[:2])))
     done = account.run("roll", "--plan", plan, "--", *terraform(plan))

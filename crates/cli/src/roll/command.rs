@@ -30,7 +30,13 @@ impl<C: Operator> Command<'_, C> {
     }
 
     pub fn printed(&self, batch: &[InstanceId]) -> Vec<String> {
-        self.lines(batch).iter().map(|line| quoted(line)).collect()
+        self.lines(batch).iter().map(|line| self.print(line)).collect()
+    }
+
+    pub fn print(&self, line: &[OsString]) -> String {
+        quoted(&Vec::from_iter(
+            line.iter().map(|word| self.terraform.map_or(word.clone(), |each| each.without_secret(word))),
+        ))
     }
 
     fn line_for(&self, id: &InstanceId) -> Vec<OsString> {

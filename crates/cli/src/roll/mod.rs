@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use self::command::{Command, PLACEHOLDER};
 use self::fleet::Batches;
 use self::print::Standing;
-use self::process::{Runner, check_exists, quoted};
+use self::process::{Runner, check_exists};
 use self::terraform::Terraform;
 use super::args::{Cli, RollArgs};
 use super::drain::refuse_in_a_dry_run;
@@ -66,8 +66,10 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, cli: &Cli, args: &RollAr
         };
     }
     let (state, problems) = (&roll.state, &roll.problems);
-    let (drains, resume) =
-        (drains_left(context, state).await, error.as_ref().and_then(|_| resume(cli, args, &fleet, state)));
+    let (drains, resume) = (
+        drains_left(context, state).await,
+        error.as_ref().and_then(|_| resume(cli, args, &fleet, state)).map(|line| command.print(&line)),
+    );
     Ok(Standing { command: &command, problems, state, is_dry_run: args.dry_run, drains, resume }.output(error))
 }
 
@@ -119,7 +121,7 @@ async fn rehearse<C: Operator>(
 }
 
 /// The command for what is left. With a plan it is the same one, since what has the change already is done.
-fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Option<String> {
+fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Option<Vec<OsString>> {
     let is_left = |id: &&InstanceId| matches!(state.outcome(id), Outcome::Untouched | Outcome::Failed(_));
     let left =
         Vec::from_iter(fleet.batches.iter().flatten().filter(is_left).map(|id| state.current(id).to_string().into()));
@@ -143,7 +145,7 @@ fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Opt
     ];
     words.extend(options.into_iter().filter_map(|(name, value)| Some([name.into(), value.as_ref()?.into()])).flatten());
     words.extend(args.allow_other_groups.then(|| "--allow-other-groups".into()));
-    Some(quoted(&[&words[..], &["--".into()], &args.command].concat()))
+    Some([&words[..], &["--".into()], &args.command].concat())
 }
 
 /// If this read fails, the outcomes are still worth printing.

@@ -49,7 +49,6 @@ impl Runner {
         if output.status.success() {
             return Ok(output.stdout);
         }
-        self.progress.say(&format!("failed: {}", quoted(line)));
         let errors = anstream::adapter::strip_str(&String::from_utf8_lossy(&output.stderr)).to_string();
         errors.lines().for_each(|line| self.progress.say(line));
         Err(format!("failed ({})", output.status))

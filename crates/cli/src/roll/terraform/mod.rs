@@ -116,6 +116,18 @@ impl<'a> Terraform<'a> {
         self.current.borrow().get(&self.addresses[id]).cloned().flatten().filter(|current| current != id)
     }
 
+    /// A word of a command as it may be printed: without the value of a sensitive variable.
+    pub fn without_secret(&self, word: &OsString) -> OsString {
+        let text = word.to_string_lossy();
+        let setting = text.trim_start_matches('-').strip_prefix("var=").unwrap_or(&text);
+        match setting.split_once('=') {
+            Some((name, value)) if self.approved.sensitive_variables.iter().any(|each| each == name) => {
+                format!("{}HIDDEN", &text[..text.len() - value.len()]).into()
+            }
+            _ => word.clone(),
+        }
+    }
+
     /// What is run for a batch.
     pub fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
         let (program, file) = (&self.planner.program, Path::new("FILE"));

@@ -16,6 +16,8 @@ const TAGS: [&str; 3] = ["tags", "tags_all", "volume_tags"];
 #[derive(Debug, Default)]
 pub struct Plan {
     pub resources: Vec<Resource>,
+    /// The names of the variables that are declared so.
+    pub sensitive_variables: Vec<String>,
     by_address: BTreeMap<(String, Option<String>), usize>,
 }
 
@@ -56,7 +58,27 @@ struct Document<'a> {
     planned_values: Option<IgnoredAny>,
     prior_state: Option<State>,
     #[serde(default)]
+    configuration: Configuration,
+    #[serde(default)]
     errored: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Configuration {
+    root_module: Declarations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Declarations {
+    variables: BTreeMap<String, Variable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Variable {
+    sensitive: bool,
 }
 
 #[derive(Deserialize)]
@@ -91,7 +113,9 @@ impl Plan {
         let state = document.prior_state.iter().flat_map(|state| &state.values);
         state.for_each(|values| values.root_module.count(&mut dependencies));
 
-        let mut plan = Self::default();
+        let sensitive = document.configuration.root_module.variables.iter().filter(|(_, each)| each.sensitive);
+        let mut plan =
+            Self { sensitive_variables: sensitive.map(|(name, _)| name.clone()).collect(), ..Self::default() };
         for (number, json) in (1..).zip(document.resource_changes.iter().flatten()) {
             // serde's message could quote a value.
             let mut resource: Resource = serde_json::from_str(json.get())
