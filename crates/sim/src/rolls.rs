@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use targetsync_core::model::{DRAIN_KEY, DrainNote, InstanceId, State};
+use targetsync_core::model::{DRAIN_KEY, DrainNote, Family, InstanceId, Kind, State};
 use targetsync_core::roll::Outcome;
 use targetsync_engine::gate::{News, Roll, RollOptions, WorkError, Worker};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Sim;
-use super::oracle::{Oracle, RollRecord, Told, could_be_patched};
+use super::oracle::{Oracle, RollRecord, STALEST, Told, could_be_patched};
 use super::story::Story;
-use super::world::World;
+use super::world::{DRAIN_TIME, World};
 
 struct Workers<'a> {
     story: &'a Story,
@@ -49,12 +49,15 @@ impl Workers<'_> {
             "lose the tag" => story.emit(story.change(|world| world.retag(id, DRAIN_KEY, None))),
             kind @ ("replace" | "end") if can_be_ended => {
                 story.pass(id.clone(), State::ShuttingDown, State::Terminated);
-                changed = if kind == "replace" { story.launch_like(id) } else { changed };
+                if kind == "replace" {
+                    changed = story.launch_like(id);
+                    self.sim.function.cloud.told.borrow_mut().add_successor(&changed);
+                }
             }
             _ => {}
         }
         // Now and then it outlasts the first drain.
-        sleep(story.up_to(if story.chance(0.06) { 2400 } else { 40 })).await;
+        sleep(story.up_to(if story.chance(0.03) { 2400 } else { 40 })).await;
         if story.chance(0.15) {
             let (later, story) = (story.up_to(120), story.clone());
             self.story.spawn(async move {
@@ -97,15 +100,14 @@ impl Worker for Workers<'_> {
 impl Story {
     /// Some rolls overlap, and some that do not get through are run again.
     pub fn roll(&self) -> Option<()> {
-        // Most rolls are of instances that the gate can let through.
-        let is_any_allowed = self.chance(0.2);
-        let mut fleet = self.running();
-        fleet.retain(|id| is_any_allowed || could_be_patched(&self.world.borrow(), id));
+        let (mut fleet, begins_after) =
+            if self.chance(0.5) { (self.sound_fleet(), STALEST) } else { (self.any_fleet(), Duration::ZERO) };
         fleet.first()?;
         for _ in 0..self.pick(&[1, 1, 1, 2]) {
             self.change(|world| world.random.shuffle(&mut fleet));
             let (story, fleet) = (self.clone(), Vec::from_iter(fleet.iter().take(3).cloned()));
             self.spawn(async move {
+                sleep(begins_after).await;
                 if !story.roll_once(&fleet).await && story.chance(0.3) {
                     sleep(story.up_to(story.pick(&[10, 3000]))).await;
                     story.roll_once(&fleet).await;
@@ -113,6 +115,24 @@ impl Story {
             });
         }
         Some(())
+    }
+
+    /// Mostly instances that the gate can let through.
+    fn any_fleet(&self) -> Vec<InstanceId> {
+        let (is_any_allowed, mut fleet) = (self.chance(0.2), self.running());
+        fleet.retain(|id| is_any_allowed || could_be_patched(&self.world.borrow(), id));
+        fleet
+    }
+
+    /// A story's own fleet is seldom sound enough for a roll to get far. This one starts so, and meets the same steps.
+    fn sound_fleet(&self) -> Vec<InstanceId> {
+        let (kind, size) = (self.pick(&[Kind::Instance(Family::V4), Kind::Ip(Family::V4)]), self.pick(&[2, 3]));
+        self.change(|world| {
+            let name = format!("sound{}", world.pools.len());
+            let group = world.group_of(kind, &name, "exclusive");
+            world.pool(&group).delay = DRAIN_TIME / 30;
+            world.serving(&group, size, name.as_str())
+        })
     }
 
     /// Some are interrupted, and some killed. Tells whether it has succeeded.
@@ -123,7 +143,11 @@ impl Story {
         sim.function.cloud.told.replace(Told::for_a_gate(fleet, self.world.borrow().now()));
         sim.function.cloud.told.borrow_mut().is_a_roll = true;
         let mark = DrainNote::of_roll(self.change(|world| world.random.u32(..)));
-        let options = RollOptions { timeout: self.any_patience(), allows_other_groups: self.chance(0.5), mark };
+        let options = RollOptions {
+            timeout: Duration::from_secs(self.pick(&[15, 100, 100, 400])),
+            allows_other_groups: self.chance(0.5),
+            mark,
+        };
         let record = RollRecord::new(options.mark.who(), options.allows_other_groups).into();
         let (workers, batches) =
             (Workers { story: self, sim: &sim, record }, Vec::from_iter(fleet.chunks(size).map(Vec::from)));
@@ -134,7 +158,9 @@ impl Story {
         };
         let life = if ending == "killed" { stop_after } else { Duration::from_secs(24 * 3600) };
         let run = async {
-            let end = timeout(life, roll.run()).await.map_or("killed", |end| end.map_or("stopped", |()| "whole"));
+            let end = timeout(life, roll.run()).await.map(|end| end.map_err(|halt| halt.to_string()));
+            self.world.borrow().say(format_args!("the roll of {fleet:?} ends: {end:?}"));
+            let end = end.map_or("killed", |end| end.map_or("stopped", |()| "whole"));
             if end == "whole" {
                 let rolled = Vec::from_iter(fleet.iter().filter(|id| roll.state.outcome(id) != Outcome::Gone).cloned());
                 workers

@@ -121,18 +121,17 @@ pub fn check(seeds: std::ops::Range<u64>) {
     assert!(tally.total("excused: overtaken") * 1000 <= writes);
     let answers = tally.total("answer");
     assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
-    for sign in [
-        "rolled: done",
-        "roll: killed",
-        "roll: a warning",
-        "rolled: a successor",
-        "maintenance: a drain",
-        "reported: a zone",
-        "reported: a hold",
-    ] {
+    for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
         assert!(tally.total(sign) > count / 30, "the stories have gone quiet about {sign}");
     }
-    for sign in ["lender: a write", "lender: a loan", "lender: down", "lender: a removal"] {
+    for sign in [
+        "roll: a warning",
+        "rolled: a successor",
+        "lender: a write",
+        "lender: a loan",
+        "lender: down",
+        "lender: a removal",
+    ] {
         assert!(tally.total(sign) > count / 60, "the stories have gone quiet about {sign}");
     }
     assert!(tally.total("false answer") * 1000 <= answers * 7);

@@ -15,7 +15,7 @@ pub use self::answers::{Word, could_be_patched};
 use self::causes::Causes;
 use self::excuse::Excuse;
 pub use self::excuse::{Read, Told};
-pub use self::roll::RollRecord;
+pub use self::roll::{RollRecord, STALEST};
 use self::rules::{Fate, Rule};
 pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 pub use self::tally::Tally;

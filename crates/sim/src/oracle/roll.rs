@@ -11,7 +11,7 @@ use super::{Oracle, Told, View, Word};
 use crate::world::{Machine, World};
 
 /// No read is further behind.
-const STALEST: Duration = Duration::from_secs(40);
+pub const STALEST: Duration = Duration::from_secs(40);
 
 /// What has happened in one roll.
 pub struct RollRecord {
