@@ -130,9 +130,13 @@ impl RollState {
         for id in ids {
             self.stages.insert(id.clone(), stage.clone());
             if *stage == Stage::Over(Outcome::Done) {
-                self.has_looked_back = false;
                 self.successors.extend(self.likely_successors.remove_entry(id));
             }
+        }
+        // To find an instance gone can take as long as a drain, so the last look back is too old then as well.
+        if !ids.is_empty() && matches!(stage, Stage::Over(Outcome::Done | Outcome::Gone)) {
+            let is_none_done = self.done().next().is_none();
+            self.has_looked_back = is_none_done;
         }
         self.is_stopping |= matches!(stage, Stage::Failing(_) | Stage::Spared);
     }

@@ -60,6 +60,15 @@ fn an_interrupt_lets_in_what_was_worked_on_and_puts_back_the_rest() {
 }
 
 #[test]
+fn it_looks_back_after_a_last_batch_that_was_gone() {
+    let mut state = state(&DONE, &DONE);
+    state.begin_batch();
+    state.looked_back(&[]);
+    state.set(&ids(&[3]), &Stage::Over(Outcome::Gone));
+    assert_eq!(state.next(), RollStep::LookBack(ids(&[1, 2])));
+}
+
+#[test]
 fn it_looks_back_at_successors_before_each_drain_and_at_the_end() {
     let mut state = state(&Stage::Worked, &DONE);
     state.likely_successors.insert(ids(&[1]).remove(0), ids(&[9]).remove(0));
