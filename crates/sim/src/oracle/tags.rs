@@ -266,7 +266,12 @@ impl<'a> Seen<'a> {
     /// Whether it departs for another cause than its tags.
     pub fn is_taken_away(self) -> bool {
         let launched = Some(self.machine.launched);
+        let has_run_since = |stop: &InstanceEvent| {
+            let is_later = |event: &InstanceEvent| stop.time.is_some() && event.time > stop.time;
+            self.new_events().any(|event| event.kind == EventKind::Entered(State::Running) && is_later(event))
+        };
         let is_told = self.new_events().any(|event| match event.kind {
+            EventKind::Entered(_) if has_run_since(event) => false,
             EventKind::Entered(State::Stopped) => event.time > launched,
             EventKind::Entered(State::Pending | State::Running) => false,
             EventKind::Entered(_) | EventKind::SpotWarning | EventKind::ScaleIn { .. } => event.time >= launched,
