@@ -81,6 +81,12 @@ impl DrainTags {
         ids.iter().filter_map(restore).collect()
     }
 
+    /// Whether the instance shows neither the tag that was written nor the one that it had before.
+    pub fn was_overwritten(&self, candidate: &Candidate) -> bool {
+        let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
+        self.standing.contains_key(id) && !self.is_ours(id, shown) && self.before[id].as_ref() != shown
+    }
+
     pub fn standing_among(&self, ids: &[InstanceId]) -> Vec<InstanceId> {
         ids.iter().filter(|id| self.standing.contains_key(id)).cloned().collect()
     }

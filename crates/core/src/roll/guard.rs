@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::judge::{Refusal, Verdict, Wait};
+use crate::judge::{DrainTags, Refusal, Verdict, Wait};
 use crate::model::{Drain, DrainNote, InstanceId, State};
 use crate::plan::Candidate;
 
@@ -18,15 +18,17 @@ pub enum TagCheck {
 }
 
 impl TagCheck {
-    pub fn of(candidate: &Candidate, mark: &DrainNote, now: SystemTime) -> Self {
+    pub fn of(candidate: &Candidate, mark: &DrainNote, tags: &DrainTags, now: SystemTime) -> Self {
         let is_anothers = candidate.roll_mark().or(candidate.failed_mark()).is_some_and(|shown| shown != mark);
         match candidate.drain() {
             _ if candidate.instance.state >= State::ShuttingDown => Self::Holds,
             // Another roll has taken the instance, and will let it in when it sees fit.
             _ if is_anothers => Self::Lost,
             Drain::Off => Self::Lost,
-            end if end < Drain::Until(now + MARGIN) => Self::Renew,
-            _ => Self::Holds,
+            end if end >= Drain::Until(now + MARGIN) => Self::Holds,
+            // Whoever put a short drain in its place may have ended that since.
+            _ if tags.was_overwritten(candidate) => Self::Lost,
+            _ => Self::Renew,
         }
     }
 }

@@ -221,6 +221,23 @@ async fn a_lost_tag_is_set_again_at_once_and_fails_the_roll() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_drain_in_place_of_the_rolls_counts_as_a_loss_and_a_long_one_does_not() {
+    for (lasts, expected) in [(MINUTE, "failed untouched"), (480 * MINUTE, "done")] {
+        let service = Service::new(3, "1");
+        let overwrites = async |id: &InstanceId| {
+            let end = humantime::format_rfc3339_seconds(service.sim.world().now() + lasts).to_string();
+            if *id == service.fleet[0] {
+                service.sim.world().retag(id, DRAIN_KEY, end.as_str());
+            }
+            sleep(MINUTE / 2).await;
+            Ok(())
+        };
+        let (outcomes, error) = service.roll(1, overwrites).await;
+        assert!(outcomes.starts_with(expected), "{outcomes}: {error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_target_that_someone_registers_during_the_command_fails_the_roll() {
     let service = Service::new(2, "1");
     let registers = async |id: &InstanceId| {

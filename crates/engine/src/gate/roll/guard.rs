@@ -7,6 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::join3;
 use targetsync_core::judge::{DrainRequest, DrainState, DrainTags, DrainTerms, Goal, ROLL_DRAIN_LASTS, Step, Verdict};
 use targetsync_core::model::{CallResult, DRAIN_KEY, Drain, DrainNote, InstanceId};
+use targetsync_core::plan::Candidate;
 use targetsync_core::roll::{TagCheck, traffic_seen};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -88,13 +89,14 @@ impl<C: Operator> Guard<'_, C> {
     async fn check_tags(&self, tags: &mut DrainTags) -> CallResult<()> {
         let (deadline, now) = (Instant::now() + CHECK_WITHIN, || self.reconciler.cloud.now());
         let read = async || self.reconciler.inspect(deadline, async |reads| reads.candidates(self.ids).await).await;
+        let check = |each: &Candidate| TagCheck::of(each, self.mark, tags, now());
         let mut current = read().await?;
-        if current.iter().any(|each| TagCheck::of(each, self.mark, now()) == TagCheck::Lost) {
+        if current.iter().any(|each| check(each) == TagCheck::Lost) {
             sleep(SECOND_READ_AFTER).await;
             current = read().await?;
         }
-        current.retain(|each| TagCheck::of(each, self.mark, now()) != TagCheck::Holds);
-        for lost in current.iter().filter(|each| TagCheck::of(each, self.mark, now()) == TagCheck::Lost) {
+        current.retain(|each| check(each) != TagCheck::Holds);
+        for lost in current.iter().filter(|each| check(each) == TagCheck::Lost) {
             self.note(lost.id(), format!("its {DRAIN_KEY} was lost while the command ran"));
         }
         if current.is_empty() {
