@@ -115,6 +115,11 @@ impl Reason {
         if matches!(self, Self::Arrival(_)) { Write::Register } else { Write::Deregister }
     }
 
+    /// Such a removal is held once a group that the instance names is gone, since its tag may then hold a typo.
+    pub fn rests_on_other_groups(&self) -> bool {
+        matches!(self, Self::Removal(why) if !matches!(why, Removal::TimedDrain(_)))
+    }
+
     pub fn code(&self) -> &'static str {
         match self {
             Self::Departure(why) => why.into(),

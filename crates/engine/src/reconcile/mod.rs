@@ -107,7 +107,7 @@ impl<C: Cloud> Reconciler<C> {
         changes.sort_by(|a, b| (&a.group, &a.reason).cmp(&(&b.group, &b.reason)));
         join_all(changes.chunk_by(|a, b| a.group == b.group).map(async |changes| {
             let group = &changes[0].group;
-            let mut writer = Writer::new(caller, group, scope.is_dry(), &journal, &self.refused_lately);
+            let mut writer = Writer::new(caller, group, scope.is_dry(), &journal, self);
             writer.apply(changes.to_vec()).await;
             // The next look finds that a group has been deleted.
             for (fault, _) in
@@ -122,8 +122,7 @@ impl<C: Cloud> Reconciler<C> {
 
     /// Plans, applies and reads what the planner needs next, until there is nothing more to do.
     async fn reconcile_group<'a>(&'a self, mut task: Task<'a, C>, journal: &'a Journal<'a>) -> TaskResult {
-        let mut writer =
-            Writer::new(task.reader.caller, &task.read.group.id, task.dry_run, journal, &self.refused_lately);
+        let mut writer = Writer::new(task.reader.caller, &task.read.group.id, task.dry_run, journal, self);
         for round in 1..=MOST_ROUNDS {
             let plan = task.plan();
             journal.plan(&plan);

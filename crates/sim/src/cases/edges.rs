@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::time::{Instant, sleep};
 
 use super::{blamed, codes};
@@ -282,4 +283,23 @@ async fn a_group_that_is_replaced_during_a_run_is_not_taken_for_a_typo() {
     let edit = sim.world().retag(&fleet[0], GROUPS_KEY, "api");
     sim.run(&[edit]).await;
     assert_eq!(sim.world().members(&web), fleet[1..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_waits_for_another_try_is_held_once_the_group_that_it_rests_on_is_gone() {
+    let sim = Sim::new();
+    let [web, api] = ["web", "api"].map(|name| sim.world().group(name, "shared"));
+    let fleet = sim.world().serving(&web, 2, "web");
+    let edit = sim.world().retag(&fleet[0], GROUPS_KEY, "api");
+    sim.world().weather.broken = Some((Action::Write, None, FaultKind::Throttled));
+    let delete_api = async {
+        sleep(Duration::from_secs(1)).await;
+        sim.world().pools.remove(&api);
+        sim.world().weather.broken = Some((Action::Write, Some(web.clone()), FaultKind::Throttled));
+        sleep(Duration::from_secs(4)).await;
+        sim.world().weather.broken = None;
+    };
+    let (report, ()) = join(sim.run(&[edit]), delete_api).await;
+    assert_eq!(sim.world().members(&web), fleet);
+    assert!(codes(&report).contains(&"held_faulty_tags"), "{:?}", codes(&report));
 }

@@ -50,6 +50,8 @@ pub struct GroupCache {
     lenders: BTreeMap<Account, Lender>,
     tags_read: RefCell<BTreeMap<GroupId, Stamp>>,
     moments: Cell<u64>,
+    /// How many groups have turned out to be gone.
+    pub losses: Cell<u64>,
     /// Held during a listing, and during a scan of tags, so that tasks which need the same one share it.
     pub listing: Mutex<()>,
     pub scanning: Mutex<()>,
@@ -157,6 +159,7 @@ impl GroupCache {
     /// For a group that is gone. A namesake may have replaced it, so the listing counts no more.
     pub fn forget(&self, id: &GroupId) {
         self.listed.set(None);
+        self.losses.update(|count| count + 1);
         self.tags_read.borrow_mut().remove(id);
         Rc::make_mut(&mut self.directory.borrow_mut()).remove(id);
     }

@@ -7,8 +7,10 @@ use std::mem::take;
 
 use self::search::Bisection;
 pub use self::search::RefusedTargets;
+use super::Reconciler;
 use super::caller::{Api, Caller};
 use super::journal::Journal;
+use super::read::GroupCache;
 use super::task::TaskResult;
 use crate::cloud::{Cloud, TARGETS_PER_CALL};
 use targetsync_core::model::{CallResult, Endpoint, Fault, FaultKind, GroupId, InstanceId, Target, Write};
@@ -21,6 +23,9 @@ pub struct Writer<'a, C> {
     caller: Caller<'a, C>,
     journal: &'a Journal<'a>,
     refused_lately: &'a RefusedTargets,
+    cache: &'a GroupCache,
+    /// The cache's count when the changes at hand were planned.
+    losses: u64,
     group: GroupId,
     dry_run: bool,
     /// Each target is written once, however often the group is planned.
@@ -36,12 +41,14 @@ impl<'a, C: Cloud> Writer<'a, C> {
         group: &GroupId,
         dry_run: bool,
         journal: &'a Journal<'a>,
-        refused_lately: &'a RefusedTargets,
+        reconciler: &'a Reconciler<C>,
     ) -> Self {
         Self {
             caller: caller.about(group),
             journal,
-            refused_lately,
+            refused_lately: &reconciler.refused_lately,
+            cache: &reconciler.cache,
+            losses: 0,
             group: group.clone(),
             dry_run,
             attempted: BTreeSet::new(),
@@ -52,6 +59,7 @@ impl<'a, C: Cloud> Writer<'a, C> {
 
     /// Writes the changes that are new, in their order, and tells whether there were any.
     pub async fn apply(&mut self, mut changes: Vec<Change>) -> bool {
+        self.losses = self.cache.losses.get();
         changes.retain(|change| self.attempted.insert(change.target.endpoint.clone()));
         if self.dry_run {
             self.journal.changes(changes, None);
@@ -131,18 +139,30 @@ impl<'a, C: Cloud> Writer<'a, C> {
 
     async fn write(&mut self, batch: &[Change]) -> CallResult<()> {
         let first = self.send(batch, |change| change.target.clone()).await;
-        match first {
+        let was_sent = match first {
             Err(fault) if fault.kind == FaultKind::NeedsZone => self.send(batch, Change::target_in_own_zone).await?,
             _ => first?,
+        };
+        if !was_sent {
+            // The next plan decides on them anew.
+            batch.iter().for_each(|change| _ = self.attempted.remove(&change.target.endpoint));
+            return Ok(());
         }
         self.journal.changes(batch.to_vec(), Some(self.caller.cloud.now()));
         self.result.made_changes = true;
         Ok(())
     }
 
-    async fn send(&self, batch: &[Change], target: impl Fn(&Change) -> Target) -> CallResult<()> {
+    /// Returns `false` if the batch became outdated while it waited for its turn, or for another try.
+    async fn send(&self, batch: &[Change], target: impl Fn(&Change) -> Target) -> CallResult<bool> {
         let (write, targets) = (batch[0].reason.write(), Vec::from_iter(batch.iter().map(target)));
-        self.caller.call(Api::ElbWrite, || self.caller.cloud.write(write, &self.group, &targets)).await
+        let try_once = || async {
+            if self.cache.losses.get() != self.losses && batch.iter().all(|each| each.reason.rests_on_other_groups()) {
+                return Ok(false);
+            }
+            self.caller.cloud.write(write, &self.group, &targets).await.map(|()| true)
+        };
+        self.caller.call(Api::ElbWrite, try_once).await
     }
 
     fn fail_changes(&mut self, fault: Fault, changes: &[Change]) {
