@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::streak::Streaks;
 use super::{Answer, Look, Proof, Verdict, Wait, search_time};
-use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId};
+use crate::model::{Endpoint, Fault, FaultKind, GroupId, Host, InstanceId};
 use crate::plan::{Candidate, Need, Problem, ProblemKind};
 
 #[derive(Clone, Default)]
@@ -86,12 +86,17 @@ impl Look {
 
     /// Puts what it has seen into its memory. `now` is a time after its reads.
     pub fn remember(&mut self, verdict: &Verdict, now: SystemTime) {
-        let memory = &mut self.memory;
         for proof in &verdict.proofs {
-            if let Proof::NotListed(group, id) = proof {
-                memory.not_listed.insert((group.clone(), id.clone()), self.now);
+            match proof {
+                // The target is another's only for as long as that one asks for it.
+                Proof::NotListed(group, id) if self.lists_an_address_of(group, id) => {
+                    self.memory.not_listed.remove(&(group.clone(), id.clone()));
+                }
+                Proof::NotListed(group, id) => _ = self.memory.not_listed.insert((group.clone(), id.clone()), self.now),
+                _ => {}
             }
         }
+        let memory = &mut self.memory;
         // An instance can join a group that it asks for at any time.
         for (id, candidate) in &self.instances {
             candidate
@@ -104,6 +109,12 @@ impl Look {
         memory.quiet.extend(self.groups.keys().cloned());
         verdict.waits().filter_map(Wait::group).for_each(|group| _ = memory.quiet.remove(group));
         memory.has_looked = true;
+    }
+
+    fn lists_an_address_of(&self, group: &GroupId, id: &InstanceId) -> bool {
+        let (Some(read), Some(candidate)) = (self.groups.get(group), self.instances.get(id)) else { return false };
+        let is_listed = |address| read.targets.iter().any(|each| each.target.endpoint.host == Host::Address(address));
+        read.group.holds_addresses() && candidate.instance.addresses().any(is_listed)
     }
 
     /// Whether to list the groups and look again at once. `age` is that of this look's listing of the groups.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join;
 use tokio::time::{Instant, sleep};
 
+use super::gate::{PLAIN, gate};
 use super::{blamed, codes};
 use crate::world::{DRAIN_TIME, TWIN_VPC, World};
 use crate::{Action, Request, Sim};
@@ -302,4 +303,22 @@ async fn a_removal_that_waits_for_another_try_is_held_once_the_group_that_it_res
     let (report, ()) = join(sim.run(&[edit]), delete_api).await;
     assert_eq!(sim.world().members(&web), fleet);
     assert!(codes(&report).contains(&"held_faulty_tags"), "{:?}", codes(&report));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_goes_on_watching_an_address_that_is_a_twins_at_first() {
+    let sim = Sim::new();
+    let web = ip_group(&sim);
+    sim.world().group("site", "shared");
+    let [leaver, twin] = ["site", "web"].map(|list| sim.world().instance(list));
+    {
+        let mut world = sim.world();
+        world.peer(&leaver);
+        make_twin(&mut world, &twin, &leaver);
+        world.seat(&web, &twin, None);
+    }
+    let untag_twin = move |world: &mut World| _ = world.retag(&twin, GROUPS_KEY, "");
+    sim.world().weather.before = Some((Action::TagWrite, Box::new(untag_twin)));
+    let outcome = gate(&sim).drain(&[leaver], PLAIN).await;
+    assert!(outcome.is_err() || sim.world().pool(&web).seats.is_empty(), "drained while its address is listed");
 }

@@ -16,10 +16,10 @@ use targetsync_core::model::{
 use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 
 const READY: ReadyRequest = ReadyRequest::GATE;
-const PLAIN: DrainRequest = DrainRequest::PLAIN;
+pub const PLAIN: DrainRequest = DrainRequest::PLAIN;
 const DESTROY: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
 
-fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
+pub fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
     Gate::new(&sim.function, None, Instant::now() + Duration::from_secs(900), &|_| ())
 }
 
