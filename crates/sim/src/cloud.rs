@@ -144,7 +144,10 @@ impl Client {
             let tags = machine.map(|machine| world.tags_as_read(id, machine, lag));
             if !is_listing && world.machines.contains_key(id) {
                 self.tell(world, Fact::record(id, machine));
-                if !drops_tags && let Some(tags) = &tags {
+                // A search by address says nothing about the tags of an instance that it leaves out.
+                let is_left_out =
+                    matches!(which, Instances::WithAddresses(_)) && machine.is_some_and(|each| !matches(which, each));
+                if let Some(tags) = tags.as_ref().filter(|_| !drops_tags && !is_left_out) {
                     self.tell(world, Fact::Tags(id.clone(), tags.clone()));
                 }
             }
