@@ -96,6 +96,10 @@ fn can_serve(candidate: &Candidate, terms: &ReadyTerms, look: &Look) -> Result<V
             lacking
         }
         _ if !candidate.asks_for_a_group(&look.directory) => match problems.first() {
+            // The read that failed might have shown it to be leaving.
+            None if terms.allows_no_group && candidate.failed_read().is_some() => {
+                Verdict::wait_until_it_is_up(candidate)
+            }
             None if terms.allows_no_group => Verdict::proved(Proof::NoGroup(id.clone())),
             hint => Verdict::refuse(Refusal::NoGroup(id.clone(), hint.cloned())),
         },

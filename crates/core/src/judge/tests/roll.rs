@@ -77,6 +77,15 @@ fn an_instance_that_was_stopped_may_stay_so_once_reads_have_caught_up() {
 }
 
 #[test]
+fn an_instance_in_no_group_is_not_back_while_auto_scaling_cannot_be_read() {
+    let in_none: Edit = |a| _ = a.seat("web", 1, None).tag(1, GROUPS_KEY, "");
+    let (before, mut account) = (before(in_none, &[id(1)]), Account::with(in_none));
+    expect(back(&[id(1)], &before, &account.look(), false), "done:");
+    account.scaling(1, Lookup::Failed(fault(FaultKind::Throttled).into()));
+    expect(back(&[id(1)], &before, &account.look(), false), "wait: Throttled");
+}
+
+#[test]
 fn what_was_done_must_still_be_ready_unless_it_has_departed() {
     let rows: [(Edit, &str); _] = [
         (|_| (), "done:"),
