@@ -142,7 +142,7 @@ impl Client {
         let (mut found, mut unknown) = (Vec::new(), Vec::new());
         for (id, machine) in world.as_of(lag, ids) {
             let tags = machine.map(|machine| world.tags_as_read(id, machine, lag));
-            if !is_listing && world.machines.contains_key(id) {
+            if !is_listing && world.machines.contains_key(id) && is_about(which, world, id) {
                 self.tell(world, Fact::record(id, machine));
                 // A search by address says nothing about the tags of an instance that it leaves out.
                 let is_left_out =
@@ -270,6 +270,13 @@ fn request_id(id: &InstanceId) -> String {
 
 fn machine_id(resource: &str) -> InstanceId {
     resource.replace("sir-", "i-").parse().unwrap()
+}
+
+/// A search by address says nothing about an instance that has never had one of those addresses.
+fn is_about(which: Instances, world: &World, id: &InstanceId) -> bool {
+    let Instances::WithAddresses(addresses) = which else { return true };
+    let earlier = world.past[id].iter().filter_map(|(_, machine)| machine.as_ref());
+    earlier.chain([&world.machines[id]]).flat_map(|each| &each.addresses).any(|own| addresses.contains(&(*own).into()))
 }
 
 fn matches(which: Instances, machine: &Machine) -> bool {
