@@ -55,6 +55,7 @@ pub struct Candidate {
     edit: Edit,
     request: RequestRead,
     judged_at: SystemTime,
+    asked_at: SystemTime,
 }
 
 impl Candidate {
@@ -70,6 +71,7 @@ impl Candidate {
             edit: Edit::of(events),
             request,
             judged_at: events.now,
+            asked_at: facts.asked_at.unwrap_or(events.now),
             tagging,
             instance: facts.instance,
             scaling: facts.scaling,
@@ -195,7 +197,8 @@ impl Candidate {
 
     /// It shows no instance profile, so soon after its launch that EC2 may not have caught up.
     pub fn is_profile_in_doubt(&self) -> bool {
-        self.instance.profile.is_none() && self.was_launched_within(PROFILE_SHOWS_WITHIN)
+        let may_not_show = |launched: SystemTime| self.asked_at < launched + PROFILE_SHOWS_WITHIN;
+        self.instance.profile.is_none() && self.instance.launched.is_some_and(may_not_show)
     }
 
     pub fn was_launched_within(&self, span: Duration) -> bool {

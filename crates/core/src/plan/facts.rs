@@ -1,5 +1,7 @@
 //! What has been read about one instance, and what must still be read before it can be judged.
 
+use std::time::SystemTime;
+
 use crate::model::{
     Directory, Drain, EventKind, Events, Fault, GroupId, Instance, Keys, Lifecycle, Maintenance, Phase, Scaling,
     Selector, SpotRequest, State, Tagging,
@@ -39,6 +41,8 @@ impl<T> From<Option<T>> for Lookup<T> {
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub instance: Instance,
+    /// When EC2 was asked for it, if that was later than the start of the run.
+    pub asked_at: Option<SystemTime>,
     pub request: Lookup<SpotRequest>,
     pub scaling: Lookup<Scaling>,
     /// Its scheduled events. They count as absent while the setting is off.
@@ -70,7 +74,7 @@ pub enum Purpose {
 
 impl From<Instance> for Facts {
     fn from(instance: Instance) -> Self {
-        Self { instance, request: Lookup::NotRead, scaling: Lookup::NotRead, schedule: Lookup::NotRead }
+        Self { instance, asked_at: None, request: Lookup::NotRead, scaling: Lookup::NotRead, schedule: Lookup::NotRead }
     }
 }
 

@@ -8,7 +8,8 @@ use super::codes;
 use crate::world::{DRAIN_TIME, Request};
 use crate::{Action, ROLE, Sim};
 use targetsync_core::model::{
-    ADMIT_KEY, DRAIN_KEY, Drain, EventKind, FLOOR_KEY, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, SELECT_KEY, State,
+    ADMIT_KEY, DRAIN_KEY, Drain, EventKind, FLOOR_KEY, FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY,
+    SELECT_KEY, State,
 };
 use targetsync_engine::reconcile::Trigger;
 
@@ -88,6 +89,20 @@ async fn a_profile_that_may_not_show_yet_removes_nothing() {
     assert!(sim.sweep().await.changes.is_empty());
     sleep(Duration::from_secs(120)).await;
     assert_eq!(sim.sweep().await.changes.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_profile_is_judged_by_when_it_was_read_and_not_by_when_the_run_began() {
+    let sim = Sim::new();
+    let web = group_with(&sim, "shared", ADMIT_KEY, "blue");
+    sim.world().tag_group(&web, FLOOR_KEY, "0");
+    let fleet = sim.world().serving(&web, 1, "web");
+    let now = sim.world().stamp();
+    sim.world().edit(&fleet[0]).launched = now;
+    sleep(Duration::from_secs(118)).await;
+    sim.world().weather.script = Some((Action::GroupTags, vec![Some(FaultKind::OutOfTime)]));
+    let retagged = Trigger::Group { id: web, has_tags: true, time: Some(sim.world().stamp()) };
+    assert_eq!(sim.run(&[retagged]).await.changes.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

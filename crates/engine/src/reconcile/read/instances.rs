@@ -251,11 +251,12 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     pub async fn list(&self, api: Api, which: Instances<'_>) -> CallResult<Vec<Facts>> {
+        let asked_at = Some(self.caller.cloud.now());
         let shrink = |mut instance: Instance| {
             self.scope.settings.keys.drop_unused(&mut instance.tags);
             let schedule =
                 if self.scope.settings.maintenance_lead.is_some() { Lookup::NotRead } else { Lookup::Absent };
-            Facts { schedule, ..Facts::from(instance) }
+            Facts { schedule, asked_at, ..Facts::from(instance) }
         };
         self.caller.pages(api, "DescribeInstances", |page| self.caller.cloud.instances(which, page), shrink).await
     }
