@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::streak::Streaks;
 use super::{Answer, Look, Proof, Verdict, Wait, search_time};
-use crate::model::{Endpoint, Fault, FaultKind, GroupId, Host, InstanceId};
+use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId};
 use crate::plan::{Candidate, Need, Problem, ProblemKind};
 
 #[derive(Clone, Default)]
@@ -112,9 +112,7 @@ impl Look {
     }
 
     fn lists_an_address_of(&self, group: &GroupId, id: &InstanceId) -> bool {
-        let (Some(read), Some(candidate)) = (self.groups.get(group), self.instances.get(id)) else { return false };
-        let is_listed = |address| read.targets.iter().any(|each| each.target.endpoint.host == Host::Address(address));
-        read.group.holds_addresses() && candidate.instance.addresses().any(is_listed)
+        self.groups.get(group).zip(self.instances.get(id)).is_some_and(|(read, each)| read.lists_an_address_of(each))
     }
 
     /// Whether to list the groups and look again at once. `age` is that of this look's listing of the groups.

@@ -398,6 +398,18 @@ fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
 }
 
 #[test]
+fn a_listing_adds_no_departing_holder_of_an_address_to_the_members_that_were_read() {
+    for (state, added) in [(State::Running, 1), (State::ShuttingDown, 0)] {
+        let mut account = Account::with(|a| _ = a.twins("all", &[1]).fleet.remove(&2));
+        account.host(1).state = state;
+        let (_, mut read) = account.look().groups.pop_first().unwrap();
+        let listed = std::mem::take(&mut read.candidates);
+        read.add_newcomers(listed);
+        assert_eq!(read.candidates.len(), added);
+    }
+}
+
+#[test]
 fn a_member_that_two_groups_have_read_differently_lets_no_last_drain_through() {
     let account =
         |edit| Account::with(edit).group("web", &[(FLOOR_KEY, "2")]).group("api", &[(MODE_KEY, "shared")]).look();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::{Candidate, Snapshot};
-use crate::model::{Account, Directory, Group, InstanceId, Registration};
+use crate::model::{Account, Directory, Group, Host, InstanceId, Registration};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -56,6 +56,19 @@ impl GroupRead {
     pub fn add_new(&mut self, listed: impl IntoIterator<Item = Rc<Candidate>>) {
         let known: BTreeSet<InstanceId> = self.candidates.iter().map(|each| each.id().clone()).collect();
         self.candidates.extend(listed.into_iter().filter(|each| !known.contains(each.id())));
+    }
+
+    /// Once the members have been read, the listing must not give a target to a departing instance that they do not show.
+    pub fn add_newcomers(&mut self, mut listed: Vec<Rc<Candidate>>) {
+        listed.retain(|each| {
+            !each.is_departing() || !self.met.contains(&Need::Members) || !self.lists_an_address_of(each)
+        });
+        self.add_new(listed);
+    }
+
+    pub fn lists_an_address_of(&self, candidate: &Candidate) -> bool {
+        let is_listed = |address| self.targets.iter().any(|each| each.target.endpoint.host == Host::Address(address));
+        self.group.holds_addresses() && candidate.instance.addresses().any(is_listed)
     }
 
     pub(crate) fn need_to_confirm(&self, ids: impl Iterator<Item = InstanceId>) -> Option<Need> {

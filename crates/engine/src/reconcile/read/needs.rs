@@ -66,7 +66,12 @@ impl<C: Cloud> Reader<'_, C> {
                 let found = Fleet::new(instances.behind(reads.iter().flat_map(|read| &read.targets)).await?);
                 reads.iter_mut().for_each(|read| read.candidates = found.behind(&read.targets));
             }
-            Need::Newcomers => add_from(instances.tagged_fleet().await?, reads),
+            Need::Newcomers => {
+                let (fleet, directory) = (instances.tagged_fleet().await?, groups.directory());
+                for read in reads {
+                    read.add_newcomers(fleet.around(&read.group, directory.policy(&read.group.id), &read.targets));
+                }
+            }
             Need::Reclaims => add_from(instances.reclaimed_fleet().await, reads),
             Need::Instances(ids) => {
                 let read_again = instances.candidates(&Vec::from_iter(ids.iter().cloned())).await?;
