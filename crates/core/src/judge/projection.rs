@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::held::Queue;
 use super::{Look, Missing};
-use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration};
+use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration, State};
 use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide};
 
 /// The goal's instances, with those tags.
@@ -61,7 +61,8 @@ impl<'a> Projection<'a> {
             let mut everyone =
                 Vec::from_iter(rest.map(|each| others.get(each.id()).unwrap_or(each)).chain(own.values()));
             everyone.sort_by_key(|candidate| candidate.id());
-            let unsettled = members().map(Candidate::id).find(|id| unsettled.contains(id));
+            let differs = members().map(Candidate::id).find(|id| unsettled.contains(id));
+            let unsettled = differs.or_else(|| left_out_of_the_members(read, look));
             let (owners, by_host, decisions, queues) = Default::default();
             ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, by_host, decisions, queues }
         };
@@ -84,6 +85,16 @@ fn with_two_reads_that_differ(look: &Look) -> BTreeSet<&InstanceId> {
         .filter(|each| !first_reads.entry(each.id()).or_insert(each).agrees_with(each))
         .map(|each| each.id())
         .collect()
+}
+
+/// An instance that was read as running, and that a search for its listed address has not found.
+fn left_out_of_the_members<'a>(read: &GroupRead, look: &'a Look) -> Option<&'a InstanceId> {
+    if !read.group.holds_addresses() || !read.met.contains(&Need::Members) {
+        return None;
+    }
+    let found = BTreeSet::from_iter(read.candidates.iter().map(|each| each.id()));
+    let mut missing = look.instances.values().filter(|each| !found.contains(each.id()));
+    missing.find(|each| each.instance.state == State::Running && read.lists_an_address_of(each)).map(|each| each.id())
 }
 
 impl<'a> ProjectedGroup<'a> {

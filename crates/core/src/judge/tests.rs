@@ -398,6 +398,14 @@ fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
 }
 
 #[test]
+fn an_instance_that_a_search_for_its_address_leaves_out_is_not_ready() {
+    let mut look = Account::with(|a| _ = a.twins("all", &[1]).fleet.remove(&2)).look();
+    expect(ready(&look), "done:");
+    look.groups.values_mut().for_each(|read| read.candidates.clear());
+    expect(ready(&look), "wait: two reads of i-00000001 differ");
+}
+
+#[test]
 fn a_listing_adds_no_departing_holder_of_an_address_to_the_members_that_were_read() {
     for (state, added) in [(State::Running, 1), (State::ShuttingDown, 0)] {
         let mut account = Account::with(|a| _ = a.twins("all", &[1]).fleet.remove(&2));
