@@ -58,7 +58,7 @@ pub fn judge(terms: &BackTerms, look: &Look) -> Verdict {
             (None, None, Ok(_)) => verdict.and(lacks_a_successor(id, groups)),
         };
     }
-    verdict.and(are_ready(&awaited, &terms.ready, look))
+    verdict.and(are_ready(&awaited, terms.asked, &terms.ready, look))
 }
 
 /// The verdict on an instance that is not waited for, or not yet. `before` is itself, or the one that it succeeds.
@@ -91,7 +91,8 @@ pub fn look_back(ids: &[InstanceId], groups: &GroupsHad, terms: &ReadyTerms, loo
     let is_excused = |each: &Candidate| each.is_leaving() && each.failed_mark().is_none();
     let present =
         ids.iter().filter_map(|id| look.instances.get(id)).filter(|each| !is_excused(each) && !each.is_ending());
-    let verdict = are_ready(&Vec::from_iter(present.map(|each| (each.as_ref(), groups.get(each.id())))), terms, look);
+    let verdict =
+        are_ready(&Vec::from_iter(present.map(|each| (each.as_ref(), groups.get(each.id())))), &[], terms, look);
     // Waiting would pass a release that dies and is restarted.
     let has_fallen =
         |wait: &&Wait| matches!(wait, Wait::Target { state: TargetWait::Listed(Health::Unhealthy, _), .. });
@@ -99,7 +100,8 @@ pub fn look_back(ids: &[InstanceId], groups: &GroupsHad, terms: &ReadyTerms, loo
     if fallen.is_empty() { verdict } else { Verdict::refuse(Refusal::FellOver(fallen)) }
 }
 
-fn are_ready(awaited: &[Awaited], terms: &ReadyTerms, look: &Look) -> Verdict {
+/// `drained` are those that the roll has just had out. Any other's draining target is someone else's doing.
+fn are_ready(awaited: &[Awaited], drained: &[InstanceId], terms: &ReadyTerms, look: &Look) -> Verdict {
     let asks_for_them = |&(candidate, had): &Awaited| {
         let groups = groups_now(had.filter(|_| terms.until == Until::Settled), look)?;
         Ok(Verdict::of_each(groups, |group| match group {
@@ -108,7 +110,8 @@ fn are_ready(awaited: &[Awaited], terms: &ReadyTerms, look: &Look) -> Verdict {
         }))
     };
     let ids = Vec::from_iter(awaited.iter().map(|(candidate, _)| candidate.id().clone()));
-    ready::judge(&ids, terms, look).and(Verdict::of_each::<_, Result<_, Missing>>(awaited, asks_for_them))
+    ready::judge_calling(&ids, |id| drained.contains(id), terms, look)
+        .and(Verdict::of_each::<_, Result<_, Missing>>(awaited, asks_for_them))
 }
 
 /// Each of the groups, or the namesake that has replaced it, or else the ID of the one that is gone.

@@ -17,9 +17,20 @@ use crate::plan::{
 const INTERFACE_COMES_WITHIN: Duration = Duration::from_secs(15 * 60);
 
 pub fn judge(ids: &[InstanceId], terms: &ReadyTerms, look: &Look) -> Verdict {
+    judge_calling(ids, |_| true, terms, look)
+}
+
+/// Only an instance that `is_called` has a drain cancelled that may be a reclaim or a scale-in.
+pub fn judge_calling(
+    ids: &[InstanceId],
+    is_called: impl Fn(&InstanceId) -> bool,
+    terms: &ReadyTerms,
+    look: &Look,
+) -> Verdict {
+    let as_wanted = |each: Candidate| if is_called(each.id()) { each.called_for() } else { each.awaited() };
     let once_released = |each: &Candidate| if release(each, terms).is_some() { each.undrained() } else { each.clone() };
     let read = ids.iter().filter_map(|id| look.instances.get(id));
-    let own = Assumed::from_iter(read.map(|each| (each.id().clone(), once_released(each).called_for())));
+    let own = Assumed::from_iter(read.map(|each| (each.id().clone(), as_wanted(once_released(each)))));
     let no_others = Assumed::new();
     let projection = &Projection::new(look, &own, &no_others);
     Verdict::of_each(ids, |id| match own.get(id) {
@@ -217,6 +228,9 @@ impl<'a, 'p> Pair<'a, 'p> {
                 Some(problem) => Verdict::refuse(Refusal::CannotServe(problem.clone())),
                 None => self.wait(endpoint, TargetWait::ToRegister),
             },
+            (Ruling::Problem(ProblemKind::DrainNotCancelled), _) => {
+                self.wait(endpoint, TargetWait::Listed(Health::Draining, None))
+            }
             _ if let Some(problem) = decision.problem(&group).filter(|each| !each.kind.is_hold()) => {
                 self.despite(problem)
             }

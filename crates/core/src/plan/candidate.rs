@@ -20,7 +20,9 @@ enum Call {
     Nothing,
     /// That puts it back even in a group that rejoins manually.
     NewEvent,
-    /// It has just started, or someone waits for it to serve.
+    /// Someone waits for it to serve, who has neither drained it nor asked for it by name.
+    Awaited,
+    /// It has just started, or someone asks for it to serve.
     Start,
 }
 
@@ -79,9 +81,14 @@ impl Candidate {
         }
     }
 
-    /// As it counts while someone waits for it to serve.
+    /// As it counts while someone asks for it to serve.
     pub fn called_for(&self) -> Self {
         Self { call: Call::Start, ..self.clone() }
+    }
+
+    /// The same, but a drain that may be AWS's own doing is left to end.
+    pub fn awaited(&self) -> Self {
+        Self { call: Call::Awaited, ..self.clone() }
     }
 
     /// As it would be with this drain tag. A drain never replaces one that lasts longer.
@@ -166,7 +173,7 @@ impl Candidate {
 
     /// ELB may not see it running yet.
     pub fn has_just_started(&self) -> bool {
-        self.call == Call::Start
+        self.call >= Call::Awaited
     }
 
     pub fn is_called_for(&self) -> bool {

@@ -57,6 +57,18 @@ fn an_instance_is_back_in_every_group_that_it_had_or_a_new_member_has_taken_its_
 }
 
 #[test]
+fn a_successors_drain_that_may_be_a_scale_in_is_not_cancelled() {
+    let before = before(|_| (), &[id(1)]);
+    let draining = |account: &mut Account, number| {
+        account.member(number, Some(Health::Draining)).scaling(number, scaled("InService", &[])).look()
+    };
+    let its_own = draining(&mut Account::with(|_| ()), 1);
+    expect(back(&[id(1)], &before, &its_own, false), "wait: i-00000001:80 is to be registered");
+    let a_successors = draining(&mut Account::with(|a| _ = ends(a)), 4);
+    expect(back(&[id(1)], &before, &a_successors, false), "wait: i-00000004:80 is still draining");
+}
+
+#[test]
 fn one_new_member_succeeds_one_instance() {
     let both = [id(1), id(2)];
     let mut account =
