@@ -117,8 +117,9 @@ pub fn check(seeds: std::ops::Range<u64>) {
     let (writes, count) = (tally.total("write"), count as usize);
     assert!(writes > 10 * count && tally.total("hold") > count / 3, "the stories have gone quiet");
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
-    assert!(tally.total("excused: race") * 1000 <= writes * 12 && tally.total("excused") * 100 <= writes * 3);
-    assert!(tally.total("excused: overtaken") * 1000 <= writes);
+    assert!(tally.total("excused") * 1000 <= writes * 25);
+    assert!(tally.total("excused: race") * 1000 <= writes * 9);
+    assert!(tally.total("excused: overtaken") * 10_000 <= writes * 5);
     let answers = tally.total("answer");
     assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
     for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
@@ -134,9 +135,9 @@ pub fn check(seeds: std::ops::Range<u64>) {
     ] {
         assert!(tally.total(sign) > count / 60, "the stories have gone quiet about {sign}");
     }
-    assert!(tally.total("false answer") * 1000 <= answers * 7);
-    assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 5);
-    assert!(tally.total("left to the sweep") <= tally.total("story: events alone"));
+    assert!(tally.total("false answer") * 1000 <= answers * 6);
+    assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 3);
+    assert!(tally.total("left to the sweep") * 4 <= tally.total("story: events alone"));
 }
 
 #[test]
