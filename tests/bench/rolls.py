@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -12,6 +13,15 @@ from bench.stand_in import StandIn
 from harness.local import environment
 
 
+def peak_mb_until_it_ends(pid: int) -> float:
+    """The peak that `wait4` reports would include this process's own, which a child inherits."""
+    peak_kb = 0
+    while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+        peak_kb = int(found[1])
+        time.sleep(0.005)
+    return peak_kb / 1024
+
+
 def dry_run(binary: str, instances: int, *words: str) -> str:
     with StandIn(instances) as server:
         server.register_all()
@@ -20,12 +30,13 @@ def dry_run(binary: str, instances: int, *words: str) -> str:
         env, start = environment(f"http://127.0.0.1:{server.server_port}"), time.perf_counter()
         command = [binary, "roll", "--dry-run", *groups, *words]
         roll = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        peak_mb = peak_mb_until_it_ends(roll.pid)
         _, status, usage = os.wait4(roll.pid, 0)
         seconds = time.perf_counter() - start
         server.shutdown()
     if status:
         raise RuntimeError(f"{command} failed")
-    return f"{seconds:.2f} | {usage.ru_utime + usage.ru_stime:.2f} | {usage.ru_maxrss / 1024:.0f}"
+    return f"{seconds:.2f} | {usage.ru_utime + usage.ru_stime:.2f} | {peak_mb:.0f}"
 
 
 def write_plan(path: Path, megabytes: int) -> None:
