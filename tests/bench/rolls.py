@@ -2,24 +2,25 @@
 
 import json
 import os
-import re
 import subprocess
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from bench.memory import peak_mb_so_far
 from bench.stand_in import StandIn
 from harness.local import environment
 
 
 def peak_mb_until_it_ends(pid: int) -> float:
-    """The peak that `wait4` reports would include this process's own, which a child inherits."""
-    peak_kb = 0
-    while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
-        peak_kb = int(found[1])
-        time.sleep(0.005)
-    return peak_kb / 1024
+    peak_mb = 0.0
+    with suppress(ProcessLookupError):
+        while True:
+            peak_mb = peak_mb_so_far(pid)
+            time.sleep(0.005)
+    return peak_mb
 
 
 def dry_run(binary: str, instances: int, *words: str) -> str:

@@ -5,7 +5,6 @@ Linux only: memory and processor time come from /proc.
 
 import json
 import os
-import re
 import signal
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.lenders import GROUPS_EACH, Lenders
+from bench.memory import peak_mb_so_far
 from bench.rolls import preparing
 from bench.stand_in import StandIn
 from harness.account import sample
@@ -78,7 +78,7 @@ class Function:
             holder.join()
 
     def peak_mb(self) -> float:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
+        return peak_mb_so_far(self.pid)
 
     def cpu_seconds(self) -> float:
         return sum(map(int, Path(f"/proc/{self.pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
