@@ -252,7 +252,8 @@ impl Story {
     }
 
     fn set_drain(&self) -> Option<()> {
-        let value = self.pick(&[Some("true"), Some("true"), Some("false"), Some(UNREADABLE_DRAIN), None]);
+        let (yes, no) = (self.pick(&["true", "Yes", "1", "true by Ops: disk"]), self.pick(&["false", "off"]));
+        let value = self.pick(&[Some(yes), Some(yes), Some(no), Some(UNREADABLE_DRAIN), None]);
         self.retag(&self.any_running()?, DRAIN_KEY, value)
     }
 

@@ -106,8 +106,8 @@ impl FromStr for Drain {
     /// Takes text in lower case. A time with no zone could be hours off, so it is not read.
     fn from_str(text: &str) -> Result<Self, ()> {
         match text {
-            "true" => Ok(Self::Indefinite),
-            "false" => Ok(Self::Off),
+            "true" | "yes" | "on" | "1" => Ok(Self::Indefinite),
+            "false" | "no" | "off" | "0" => Ok(Self::Off),
             time => chrono::DateTime::parse_from_rfc3339(time).map(|time| Self::Until(time.into())).map_err(drop),
         }
     }
@@ -139,9 +139,15 @@ mod tests {
         ] {
             assert_eq!(read_word::<Drain>(text).unwrap().to_string(), "2027-01-05T10:00:00Z", "{text}");
         }
-        for text in ["2027-01-05T10:00:00", "2027-01-05", "30m", "1799143200", "yes"] {
+        for text in ["2027-01-05T10:00:00", "2027-01-05", "30m", "1799143200", "y", "2"] {
             assert_eq!(read_word::<Drain>(text), Err(text.to_owned()));
         }
+    }
+
+    #[test]
+    fn yes_and_no_are_read_as_people_write_them() {
+        assert_eq!(["True", " YES", "on", "1"].map(read_word), [const { Ok(Drain::Indefinite) }; 4]);
+        assert_eq!(["False", "no ", "OFF", "0"].map(read_word), [const { Ok(Drain::Off) }; 4]);
     }
 
     #[test]

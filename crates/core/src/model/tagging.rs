@@ -61,7 +61,7 @@ mod tests {
             (&[(GROUPS_KEY, "")], &[], Ok(Drain::Indefinite)),
             (&[("targetsync:groups:b", "b"), ("targetsync:groups:a", "a")], &["a", "b"], Ok(Drain::Indefinite)),
             (&[(DRAIN_KEY, "false")], &["theirs"], Ok(Drain::Off)),
-            (&[(DRAIN_KEY, "yes")], &["theirs"], Err("yes".to_owned())),
+            (&[(DRAIN_KEY, "perhaps")], &["theirs"], Err("perhaps".to_owned())),
             (&[("Targetsync:Groups", "a"), ("targetsync:groupsx", "b")], &["theirs"], Ok(Drain::Indefinite)),
         ] {
             let read = Tagging::read(&Keys::default(), &tags(own), Some(&request));

@@ -1,7 +1,7 @@
 //! What "ready" and "drained" mean in one group, written a second time. This shares no code with the judge.
 
 use super::rules::{Fate, Rule};
-use super::tags::Seen;
+use super::tags::{Seen, drains_for_good};
 use super::view::{Fact, View};
 use crate::world::{VPC, World};
 use std::time::Duration;
@@ -175,7 +175,7 @@ impl View<'_> {
 
     fn with_a_timed_drain(&self, id: &InstanceId) -> Self {
         let mut tags = self.machines[id].tags.clone();
-        if tags.get("targetsync:drain").is_none_or(|tag| tag != "true") {
+        if tags.get("targetsync:drain").is_none_or(|tag| !drains_for_good(tag)) {
             tags.insert("targetsync:drain".into(), "2099-01-01T00:00:00Z".into());
         }
         self.believing([&Fact::Tags(id.clone(), tags)])

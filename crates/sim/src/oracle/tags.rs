@@ -17,6 +17,10 @@ pub fn end_of_drain(tag: &str) -> Option<SystemTime> {
     humantime::parse_rfc3339(tag.split(" by ").next()?).ok()
 }
 
+pub fn drains_for_good(tag: &str) -> bool {
+    tag.split(" by ").next().is_some_and(|word| ["true", "Yes", "1"].contains(&word))
+}
+
 /// One instance in a view.
 #[derive(Clone, Copy)]
 pub struct Seen<'a> {
@@ -227,7 +231,7 @@ impl<'a> Seen<'a> {
 
     /// Whether a drain is in force that no roll has set.
     pub fn has_a_persons_drain(self) -> bool {
-        let is_in_force = |tag: &str| tag == "true" || end_of_drain(tag).is_some_and(|end| end > self.view.now);
+        let is_in_force = |tag: &str| drains_for_good(tag) || end_of_drain(tag).is_some_and(|end| end > self.view.now);
         self.tag("targetsync:drain").is_some_and(|tag| is_in_force(tag) && !tag.contains(" by roll-"))
     }
 
@@ -260,7 +264,7 @@ impl<'a> Seen<'a> {
     }
 
     pub fn departs(self) -> bool {
-        self.is_taken_away() || (!self.is_pending() && self.tag("targetsync:drain") == Some("true"))
+        self.is_taken_away() || (!self.is_pending() && self.tag("targetsync:drain").is_some_and(drains_for_good))
     }
 
     /// Whether it departs for another cause than its tags.
@@ -296,7 +300,7 @@ impl<'a> Seen<'a> {
             is_more && event.time >= Some(self.machine.launched)
         });
         let is_taken = self.machine.state != State::Running || self.machine.warned || self.is_reclaimed();
-        is_held && !is_taken && !is_told_of_more && self.tag("targetsync:drain") != Some("true")
+        is_held && !is_taken && !is_told_of_more && !self.tag("targetsync:drain").is_some_and(drains_for_good)
     }
 
     pub fn is_young(self) -> bool {
