@@ -167,7 +167,11 @@ pub fn directory_needs(snapshot: Snapshot, decisions: &[Decision]) -> Vec<Need> 
             decision.ruling,
             Ruling::Change(Reason::Removal(Removal::NotNamed | Removal::Moved))
                 | Ruling::Problem(ProblemKind::Held(
-                    Hold::FaultyTags(_) | Hold::UnreadLender(_) | Hold::Floor { .. } | Hold::StrangersOutnumber { .. }
+                    Hold::FaultyTags(_)
+                        | Hold::UnreadLender(_)
+                        | Hold::Floor { .. }
+                        | Hold::StrangersOutnumber { .. }
+                        | Hold::OverHalf { .. }
                 ))
         )
     };

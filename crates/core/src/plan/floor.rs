@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Decision, Hold, ProblemKind, Reason, Removal, Ruling};
 use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration, ZONE_FLOOR_KEY};
 
+/// A group of three can lose two with no floor set, since so few are no sign of a mistake.
+const ALWAYS_SPARED: usize = 2;
+
 /// What a target counts as.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Weight<'a> {
@@ -27,6 +30,8 @@ pub struct Serving<'a> {
     surely: BTreeSet<&'a Endpoint>,
     /// These would get it, if those in doubt were departing.
     perhaps: BTreeSet<&'a Endpoint>,
+    /// How many targets serve or are draining. A removal does not change that until its drain is over.
+    with_the_leaving: usize,
 }
 
 impl<'a> Serving<'a> {
@@ -42,7 +47,12 @@ impl<'a> Serving<'a> {
             // With no healthy target, a load balancer sends to all of them.
             if healthy.is_empty() { with(&[Health::Unhealthy, Health::Unavailable]) } else { healthy }
         };
-        Self { surely: without(|each| each.departs), perhaps: without(|each| each.departs || each.in_doubt) }
+        let (surely, perhaps) = (without(|each| each.departs), without(|each| each.departs || each.in_doubt));
+        let counts = |listed: &&Registration| {
+            let is_up_or_leaving = matches!(listed.health, Health::Healthy | Health::Draining) && !listed.is_shifted;
+            is_up_or_leaving || surely.contains(&listed.target.endpoint)
+        };
+        Self { with_the_leaving: targets.iter().filter(counts).count(), surely, perhaps }
     }
 
     pub fn contains(&self, endpoint: &Endpoint) -> bool {
@@ -125,10 +135,12 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
             _ => {}
         }
     }
-    let outnumber =
-        (policy.floor.is_none() && strangers > members).then_some(Hold::StrangersOutnumber { strangers, members });
+    let outnumber = (strangers > members).then_some(Hold::StrangersOutnumber { strangers, members });
+    let (out, of) = (serving.with_the_leaving - staying.total, serving.with_the_leaving);
+    let over_half = (out > ALWAYS_SPARED && 2 * out > of).then_some(Hold::OverHalf { out, of });
+    let with_no_floor_set = outnumber.or(over_half).filter(|_| policy.floor.is_none());
     let misspelt = policy.misspelt.first().map(|key| Hold::UnreadableTag(key.typed.clone()));
-    let of_all = misspelt.or(staying.hold(policy, None)).or(outnumber);
+    let of_all = misspelt.or(staying.hold(policy, None)).or(with_no_floor_set);
 
     // The removals that are held do stay, so they count for a timed drain.
     let mut with_the_held = staying.clone();

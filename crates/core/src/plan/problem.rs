@@ -113,6 +113,11 @@ pub enum Hold {
         strangers: usize,
         members: usize,
     },
+    /// Of the group's serving and draining targets, `out` would not serve.
+    OverHalf {
+        out: usize,
+        of: usize,
+    },
     /// Carries the key of the group's tag.
     UnreadableTag(String),
 }

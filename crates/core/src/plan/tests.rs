@@ -197,6 +197,28 @@ fn the_floor_holds_all_serving_removals_or_none() {
 }
 
 #[test]
+fn with_no_floor_set_at_most_half_may_be_out() {
+    let (member, leaver, stopped) = ((Some("web"), HEALTHY), (Some(""), HEALTHY), (Some("stop"), HEALTHY));
+    let (draining, sick) = ((Some(""), Health::Draining), (Some("web"), Health::Unhealthy));
+    for (floor, members, others, expected) in [
+        (None, 1, &[draining][..], "-not_named"),
+        (None, 3, &[draining, leaver], "-not_named"),
+        (None, 2, &[draining, draining], "held_over_half"),
+        (None, 2, &[leaver, leaver], "held_over_half"),
+        (None, 2, &[stopped, stopped], "held_over_half"),
+        (None, 2, &[draining, draining, sick], "held_over_half"),
+        (None, 2, &[sick, sick], "-not_named"),
+        (Some("1"), 2, &[draining, draining], "-not_named"),
+    ] {
+        let rows = [&vec![member; members], others, &[leaver]].concat();
+        let group_tags = Vec::from_iter([(MODE_KEY, "shared")].into_iter().chain(floor.map(|n| (FLOOR_KEY, n))));
+        assert_eq!(outcome(&group_tags, &rows).rsplit(' ').next(), Some(expected), "{floor:?} {rows:?}");
+    }
+    assert_eq!(outcome_by_zone(&[], "ad ad ad a"), "-timed_drain -timed_drain -timed_drain member");
+    assert_eq!(outcome_by_zone(&[], "ad ad a- a"), "-timed_drain -timed_drain held_over_half member");
+}
+
+#[test]
 fn only_the_floor_holds_a_timed_drain() {
     // The planner's clock stands at the start of 1970.
     let drained = |groups, until| tags(&[(GROUPS_KEY, groups), (DRAIN_KEY, until)]);

@@ -311,6 +311,12 @@ impl Hold {
                 format!("untagged serving targets outnumber tagged ones, {strangers} to {members}"),
                 format!("tag the instances that belong here, or set {FLOOR_KEY} on the group"),
             ),
+            Self::OverHalf { out, of } => (
+                format!("{out} of the group's {of} serving and draining targets would be out, which is over half"),
+                format!(
+                    "if the tags are a mistake, restore them; if the group is meant to shrink so, set {FLOOR_KEY} on it"
+                ),
+            ),
             Self::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),
         }
     }

@@ -63,8 +63,8 @@ async fn an_unreadable_rule_lets_only_departures_through() {
 async fn no_tag_gets_an_instance_admitted_or_keeps_it_in() {
     let sim = Sim::new();
     let web = group_with(&sim, "shared", ADMIT_KEY, "Blue");
-    let admitted = sim.world().serving(&web, 1, "web");
-    sim.world().edit(&admitted[0]).profile = Some("blue");
+    let admitted = sim.world().serving(&web, 3, "web");
+    admitted.iter().for_each(|id| sim.world().edit(id).profile = Some("blue"));
     for list in ["web", "web:81", "web wbe"] {
         let id = sim.world().serving(&web, 1, list).remove(0);
         sim.world().edit(&id).profile = Some("blue-2");

@@ -31,6 +31,7 @@ pub enum Rule {
     HeldFloor,
     HeldForSuccessor,
     HeldStrangersOutnumber,
+    HeldOverHalf,
     HeldUnreadableTag,
     StillListed,
     NotKeptOut,
@@ -149,9 +150,17 @@ impl View<'_> {
         let is_member = |row: &Row| row.owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
         let members = rows.iter().filter(|row| serves(row) && self.stays(row) && is_member(row)).count();
         let strangers = rows.iter().filter(|row| serves(row) && !is_member(row)).count();
-        let outnumber = (self.tag("targetsync:min-healthy").is_none() && strangers > members)
-            .then_some(Rule::HeldStrangersOutnumber);
-        for (kind, other_ground) in [(Fate::Removed, outnumber), (Fate::TimedDrain, None)] {
+        let kept = rows.iter().filter(|row| serves(row) && self.stays(row)).count();
+        let is_out = |row: &&Row| !(serves(row) && self.stays(row)) && !row.listed.is_shifted;
+        let draining = self.targets.iter().filter(|listed| listed.health == Health::Draining && !listed.is_shifted);
+        let leaving = rows.iter().filter(is_out).filter(|row| serves(row) || row.listed.health == Health::Healthy);
+        let out = draining.count() + leaving.count();
+        let by_default = match self.tag("targetsync:min-healthy") {
+            None if strangers > members => Some(Rule::HeldStrangersOutnumber),
+            None if out >= 3 && out > kept => Some(Rule::HeldOverHalf),
+            _ => None,
+        };
+        for (kind, other_ground) in [(Fate::Removed, by_default), (Fate::TimedDrain, None)] {
             let staying = Vec::from_iter(rows.iter().filter(|row| serves(row) && self.stays(row)).map(Row::zone));
             for row in rows.iter_mut().filter(|row| row.fate == kind && serves(row)) {
                 let hold = self.floor_hold(&staying).or(other_ground).or(self.zone_hold(&staying, row.zone()));
