@@ -46,6 +46,7 @@ Resources:
               - Sid: Read
                 Effect: Allow
                 Action:
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeTags
                   - elasticloadbalancing:DescribeTargetGroupAttributes
                   - elasticloadbalancing:DescribeTargetGroups

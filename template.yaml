@@ -191,7 +191,9 @@ Resources:
                   - ec2:DescribeInstances
                   - ec2:DescribeSpotInstanceRequests
                   - ec2:DescribeTags
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
@@ -339,7 +341,9 @@ Resources:
                   - ec2:DescribeInstances
                   - ec2:DescribeSpotInstanceRequests
                   - ec2:DescribeTags
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
@@ -407,12 +411,6 @@ Resources:
                   Action: ["sts:AssumeRole"]
                   Resource: !Split [",", !Join ["", !Split [" ", !Ref GroupRoles]]]
                 - !Ref AWS::NoValue
-              - Sid: ReadDelays
-                Effect: Allow
-                Action:
-                  - elasticloadbalancing:DescribeLoadBalancerAttributes
-                  - elasticloadbalancing:DescribeTargetGroupAttributes
-                Resource: "*"
               - Sid: WriteTheDrainTag
                 Effect: Allow
                 Action: ["ec2:CreateTags", "ec2:DeleteTags"]

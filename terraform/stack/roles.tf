@@ -11,9 +11,9 @@ locals {
 
   rights = {
     Role        = concat(["read_with_hooks"], local.membership, ["complete_hooks", "receive"], local.logging)
-    GateRole    = concat(["read"], local.membership, ["read_delays", "write_drain_tag"], local.logging)
-    read_only   = concat(["read"], local.classic_reads, local.schedule_reads, ["read_delays", "read_zones", "read_settings"])
-    operator    = concat(["read_with_hooks"], local.membership, ["complete_hooks", "read_delays", "read_zones", "write_drain_tag", "read_settings"])
+    GateRole    = concat(["read"], local.membership, ["write_drain_tag"], local.logging)
+    read_only   = concat(["read"], local.classic_reads, local.schedule_reads, ["read_zones", "read_settings"])
+    operator    = concat(["read_with_hooks"], local.membership, ["complete_hooks", "read_zones", "write_drain_tag", "read_settings"])
     gate_caller = ["call_gate"]
   }
 

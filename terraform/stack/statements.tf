@@ -7,7 +7,9 @@ locals {
     "ec2:DescribeInstances",
     "ec2:DescribeSpotInstanceRequests",
     "ec2:DescribeTags",
+    "elasticloadbalancing:DescribeLoadBalancerAttributes",
     "elasticloadbalancing:DescribeTags",
+    "elasticloadbalancing:DescribeTargetGroupAttributes",
     "elasticloadbalancing:DescribeTargetGroups",
     "elasticloadbalancing:DescribeTargetHealth",
   ]
@@ -80,12 +82,6 @@ locals {
       Sid      = "CompleteDrainHooks"
       Action   = ["autoscaling:CompleteLifecycleAction"]
       Resource = "${local.arn.autoscaling}:autoScalingGroup:*"
-    }
-
-    read_delays = {
-      Sid      = "ReadDelays"
-      Action   = ["elasticloadbalancing:DescribeLoadBalancerAttributes", "elasticloadbalancing:DescribeTargetGroupAttributes"]
-      Resource = "*"
     }
 
     read_zones = { Sid = "ReadZones", Action = ["elasticloadbalancing:DescribeLoadBalancers"], Resource = "*" }

@@ -1,5 +1,6 @@
 //! The only code that knows the SDK.
 
+mod attributes;
 mod autoscaling;
 mod classic;
 mod config;
@@ -26,8 +27,8 @@ use self::faults::Access;
 use self::lenders::Lender;
 use self::whole_reply::WholeReply;
 use targetsync_core::model::{
-    Account, CallResult, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup, ScheduledEvent,
-    SpotRequest, Tags, Target, Write,
+    Account, Attributes, CallResult, Group, GroupId, Instance, InstanceId, Lifecycle, Registration, ScalingGroup,
+    ScheduledEvent, SpotRequest, Tags, Target, Write,
 };
 use targetsync_engine::cloud::{Cloud, Instances, Page, Requests};
 
@@ -161,6 +162,14 @@ impl Cloud for Aws {
             GroupId::TargetGroup(arn) => elbv2::targets(self, group.account(), arn).await,
             GroupId::Classic(name) => classic::targets(self, name).await,
         }
+    }
+
+    async fn attributes(&self, group: &GroupId) -> CallResult<Attributes> {
+        attributes::of_group(self, group).await
+    }
+
+    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool> {
+        attributes::balancer_crosses_zones(self, group).await
     }
 
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()> {

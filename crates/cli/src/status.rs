@@ -13,7 +13,7 @@ use super::membership::{Membership, health_note, no_balancer, note, status_note}
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
 use targetsync_core::model::{Directory, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
-use targetsync_core::plan::{Candidate, Decision, Ruling, audit_group, closed};
+use targetsync_core::plan::{Candidate, Decision, Floors, Ruling, audit_group, closed};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::View;
@@ -81,7 +81,7 @@ pub async fn run<C: Operator>(
         groups.retain(|group| directory.team_of(&group.id).is_none_or(|own| own == team));
     }
     let mut statuses = Vec::new();
-    for view in inspector.views(&groups, None).await? {
+    for view in inspector.whole_views(&groups).await? {
         let Some(mut status) = describe(&view, &directory) else { continue };
         if let (Some(team), None) = (team, &status.team) {
             keep_the_rows_of(team, &view, &mut status.targets);
@@ -90,9 +90,7 @@ pub async fn run<C: Operator>(
             }
         }
         if has_spot_members(&view) {
-            let delay = inspector
-                .elb(&view.read.group.id, || reconciler.cloud.deregistration_delay(&view.read.group.id))
-                .await?;
+            let delay = view.read.attributes.found().map(|found| found.deregistration_delay);
             status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
         }
         let zones = zones::of(context, &view).await?;
@@ -190,7 +188,10 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         team: directory.team_of(&group.id).map(|team| team.name().to_owned()),
         min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
         sets_floor: policy.floor.is_some(),
-        min_healthy_per_zone: policy.zone_floor.clone().ok(),
+        min_healthy_per_zone: match view.read.ask(directory, |snapshot| Floors::of(snapshot, policy)) {
+            Floors::Read { of_zone, .. } => Some(of_zone),
+            Floors::Unreadable(_) => policy.zone_floor.clone().map_or(Some(0), Typed::ok),
+        },
         zones: Vec::new(),
         notes: kinds.map(|kind| (&kind).into()).chain((!group.has_balancer()).then(no_balancer)).collect(),
         targets,

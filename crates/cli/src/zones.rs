@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::output::Note;
-use targetsync_core::model::{CallResult, Group, ZONE_FLOOR_KEY};
+use targetsync_core::model::CallResult;
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::View;
@@ -26,7 +26,8 @@ pub struct Zones {
 pub async fn of<C: Operator>(context: &Context<'_, C>, View { read, spread, .. }: &View) -> CallResult<Zones> {
     let group = &read.group;
     let (mut names, mut notes) = (BTreeSet::from_iter(spread.zones.keys().cloned()), Vec::new());
-    if !names.is_empty() && group.shares_our_zone_names() && !crosses_zones(context, group).await? {
+    let stays_in_its_zone = read.attributes.found().is_some_and(|found| found.crosses_zones == Some(false));
+    if !names.is_empty() && group.shares_our_zone_names() && group.has_balancer() && stays_in_its_zone {
         let enabled = context.inspector.elb(&group.id, || context.reconciler.cloud.balancer_zones(group)).await?;
         notes.extend(enabled.iter().filter(|zone| spread.is_empty_in(zone)).map(|zone| empty(zone)));
         names.extend(enabled);
@@ -38,23 +39,11 @@ pub async fn of<C: Operator>(context: &Context<'_, C>, View { read, spread, .. }
     Ok(Zones { rows: names.into_iter().map(row).collect(), notes })
 }
 
-/// A group that no load balancer uses has no traffic to drop.
-async fn crosses_zones<C: Operator>(context: &Context<'_, C>, group: &Group) -> CallResult<bool> {
-    let (inspector, cloud) = (context.inspector, &context.reconciler.cloud);
-    if !group.has_balancer() {
-        return Ok(true);
-    }
-    match inspector.elb(&group.id, || cloud.group_crosses_zones(&group.id)).await? {
-        Some(own_setting) => Ok(own_setting),
-        None => inspector.elb(&group.id, || cloud.balancer_crosses_zones(group)).await,
-    }
-}
-
 fn empty(zone: &str) -> Note {
     Note::new(
         "empty_zone",
         format!("no target serves in {zone}, and cross-zone balancing is off: requests that reach that zone fail"),
-        format!("launch a member there and set {ZONE_FLOOR_KEY}, or turn cross-zone balancing on"),
+        "launch a member there, or turn cross-zone balancing on",
     )
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use targetsync_core::model::{
-    Account, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup,
+    Account, Attributes, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup,
     ScheduledEvent, SpotRequest, TagWrite, Tags, Target, Write,
 };
 
@@ -75,6 +75,9 @@ pub trait Cloud {
     /// The groups are all one account's target groups, or all Classic Load Balancers. One missing group fails the call.
     async fn group_tags(&self, groups: &[GroupId]) -> CallResult<Vec<(GroupId, Tags)>>;
     async fn targets(&self, group: &GroupId) -> CallResult<Vec<Registration>>;
+    async fn attributes(&self, group: &GroupId) -> CallResult<Attributes>;
+    /// For a target group that leaves this to its load balancer.
+    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool>;
     /// One bad target fails the call.
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()>;
 }
@@ -82,16 +85,12 @@ pub trait Cloud {
 /// The calls that only the gate and the command line make. The role that events and sweeps run under lacks them.
 pub trait Operator: Cloud {
     async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()>;
-    async fn deregistration_delay(&self, group: &GroupId) -> CallResult<Option<Duration>>;
 
     /// Whether a URL is one at which CloudFormation may await an answer.
     fn is_aws_url(&self, url: &str) -> bool;
     /// No fault quotes the URL, which carries its own signature.
     async fn put(&self, presigned_url: &str, body: &str) -> CallResult<()>;
 
-    /// Whether the group's traffic crosses zones. `None` if it leaves that to its load balancer.
-    async fn group_crosses_zones(&self, group: &GroupId) -> CallResult<Option<bool>>;
-    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool>;
     /// The zones in which the group's load balancer takes requests.
     async fn balancer_zones(&self, group: &Group) -> CallResult<Vec<String>>;
 }

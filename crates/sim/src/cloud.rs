@@ -12,8 +12,8 @@ use super::oracle::{Fact, Oracle, Read, Told, Word};
 use super::weather::{Action, fault};
 use super::world::{Machine, Pool, REGION, SCALING_GROUP, World, ZONES, gone};
 use targetsync_core::model::{
-    Account, CallResult, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface, Lifecycle,
-    Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, TagWrite, Tags, Target, Write,
+    Account, Attributes, CallResult, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface,
+    Kind, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, TagWrite, Tags, Target, Write,
 };
 use targetsync_engine::cloud::{Cloud, Instances, Operator, Page, Requests};
 
@@ -90,6 +90,9 @@ impl Client {
         }
         if answer.is_err() && action == Action::Scaling {
             self.consult(|oracle, _| oracle.note_unread_scaling(&self.world.borrow()));
+        }
+        if answer.is_err() && action == Action::Attributes {
+            self.consult(|oracle, _| oracle.note_unread_attributes(&self.world.borrow(), &groups[0]));
         }
         if answer.as_ref().is_err_and(|fault| fault.kind == FaultKind::OutOfTime) {
             std::future::pending::<()>().await;
@@ -441,6 +444,20 @@ impl Cloud for Client {
         .await
     }
 
+    async fn attributes(&self, group: &GroupId) -> CallResult<Attributes> {
+        self.call(Action::Attributes, std::slice::from_ref(group), |world| {
+            let pool = world.pools.get(group).ok_or_else(gone)?;
+            let crosses_zones = (pool.group.kind == Kind::Classic).then_some(pool.is_cross_zone);
+            Ok(Attributes { deregistration_delay: pool.delay, crosses_zones, closes_connections: false })
+        })
+        .await
+    }
+
+    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool> {
+        let read = |world: &mut World| Ok(world.pools.get(&group.id).ok_or_else(gone)?.is_cross_zone);
+        self.call(Action::Attributes, std::slice::from_ref(&group.id), read).await
+    }
+
     async fn write(&self, write: Write, group: &GroupId, targets: &[Target]) -> CallResult<()> {
         self.call(Action::Write, std::slice::from_ref(group), |world| {
             self.consult(|oracle, told| oracle.check_write(world, told, write, group, targets));
@@ -476,10 +493,6 @@ impl Operator for Client {
         answer.await
     }
 
-    async fn deregistration_delay(&self, group: &GroupId) -> CallResult<Option<Duration>> {
-        Ok(Some(self.world.borrow().pools.get(group).ok_or_else(gone)?.delay))
-    }
-
     fn is_aws_url(&self, url: &str) -> bool {
         url.starts_with("https://")
     }
@@ -490,14 +503,6 @@ impl Operator for Client {
             Ok(())
         };
         self.call(Action::Put, &[], record).await
-    }
-
-    async fn group_crosses_zones(&self, _: &GroupId) -> CallResult<Option<bool>> {
-        Ok(None)
-    }
-
-    async fn balancer_crosses_zones(&self, group: &Group) -> CallResult<bool> {
-        Ok(self.world.borrow().pools.get(&group.id).ok_or_else(gone)?.is_cross_zone)
     }
 
     async fn balancer_zones(&self, _: &Group) -> CallResult<Vec<String>> {

@@ -55,7 +55,7 @@ const STEPS_WITH_EVENTS: [(usize, Step); 22] = [
     (1, Story::add_labelled_group),
     (1, Story::scale_in),
     (1, Story::refresh),
-    (1, |story| story.retag_group(ZONE_FLOOR_KEY, &[Some("1"), Some("1"), Some("2"), None])),
+    (1, |story| story.retag_group(ZONE_FLOOR_KEY, &[Some("1"), Some("0"), Some("2"), None])),
     (1, |story| story.retag_group(READY_KEY, &[Some("registered"), Some("30s"), None])),
     (1, |story| {
         story.retag_group(SELECT_KEY, &[Some("Role=web"), Some("Role=web"), Some("Role=db"), Some("Team=web"), None])

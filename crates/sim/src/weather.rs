@@ -22,12 +22,13 @@ pub enum Action {
     Groups,
     GroupTags,
     Targets,
+    Attributes,
     Write,
 }
 
 impl Action {
     pub fn is_elb(self) -> bool {
-        matches!(self, Self::Groups | Self::GroupTags | Self::Targets | Self::Write)
+        matches!(self, Self::Groups | Self::GroupTags | Self::Targets | Self::Attributes | Self::Write)
     }
 }
 

@@ -35,6 +35,6 @@ def test_the_module_plans_what_the_template_expands_to(terraform, operators):
 def test_the_role_allows_exactly_the_calls_that_are_made_under_it():
     statements = TEMPLATE["Resources"]["Role"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
     allowed = {action for each in statements if each["Sid"] != "ReadForElb" for action in each["Action"]}
-    assert allowed == actions_in(ROOT / "crates/aws/src/elbv2.rs") | {
-        "elasticloadbalancing:DescribeTargetGroupAttributes"
+    assert allowed == {
+        each for name in ("elbv2", "attributes") for each in actions_in(ROOT / f"crates/aws/src/{name}.rs")
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use humantime::format_duration;
 use targetsync_core::model::{Directory, Health, InstanceId};
-use targetsync_core::plan::{Candidate, Ruling};
+use targetsync_core::plan::{Candidate, Lookup, Ruling};
 use targetsync_core::roll::{ToRoll, batches, first_batch_held};
 use targetsync_engine::cloud::{Cloud, Operator};
 use targetsync_engine::reconcile::{Inspector, View};
@@ -58,7 +58,7 @@ impl Batches {
             ));
         }
         let groups = distinct(candidates.values().flat_map(|candidate| candidate.groups(&directory)));
-        let views = if groups.is_empty() { Vec::new() } else { inspector.views(&groups, None).await? };
+        let views = if groups.is_empty() { Vec::new() } else { inspector.whole_views(&groups).await? };
 
         let (serving, stages) =
             (serving(&views), BTreeMap::from_iter(planned.iter().map(|each| (&each.id, each.dependencies))));
@@ -79,18 +79,23 @@ impl Batches {
         let directory = context.inspector.directory().await?;
         for View { read, decisions, .. } in &self.views {
             let (id, group) = (&read.group.id, read.group.name());
+            let attributes = match &read.attributes {
+                // A lender's role may be from before it could read this, and the gate then goes on as if it were off.
+                Lookup::Failed(_) => context.inspector.elb(id, || context.reconciler.cloud.attributes(id)).await?,
+                read => read.found().copied().unwrap_or_default(),
+            };
             if let Some((index, hold)) = read.ask(&directory, |snapshot| first_batch_held(snapshot, &self.batches)) {
                 let smaller = if self.batches[index].len() > 1 { "use a smaller --batch, " } else { "" };
-                let (number, (reason, _)) = (index + 1, hold.reason_and_fix());
+                let (number, (reason, fix)) = (index + 1, hold.reason_and_fix());
                 return Err(Error::refused(format!(
-                    "{group} can never spare batch {number}: at best {reason}; {smaller}add members, or lower that floor"
+                    "{group} can never spare batch {number}: at best {reason}; {smaller}{fix}"
                 )));
             }
             let mut listed =
                 decisions.iter().filter(|each| each.health.is_some_and(|health| health != Health::Draining));
             if listed.any(|each| each.instance.as_ref().is_some_and(|id| self.candidates.contains_key(id))) {
-                let delay = context.inspector.elb(id, || context.reconciler.cloud.deregistration_delay(id)).await?;
-                if let Some(delay) = delay.filter(|delay| !delay.is_zero() && *delay >= args.timeout) {
+                let delay = attributes.deregistration_delay;
+                if !delay.is_zero() && delay >= args.timeout {
                     let delay = format_duration(delay);
                     return Err(Error::refused(format!(
                         "{group} takes {delay} to drain a target: give a longer --timeout than that"

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use super::projection::{Assumed, ProjectedGroup, Projection};
 use super::{DrainKind, Missing, Proof, Verdict, Wait};
+use crate::model::Fault;
 use crate::plan::successor::{is_starting, is_warming_up};
-use crate::plan::{Candidate, Change, Decision, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Ruling};
+use crate::plan::{
+    Candidate, Change, Decision, FloorSource, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Ruling,
+};
 
 /// Takes the hold of one target, and the zone whose floor that is, if it is a zone's.
 pub fn judge(
@@ -23,6 +26,10 @@ pub fn judge(
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
     Ok(match kind {
+        // Only a floor that was judged on good reads lets a last drain pass.
+        DrainKind::Last { .. } if let Some(fault) = unread_setting(&hold) => {
+            wait(queue.has_turn).and(Missing::Failed(hold.group.clone(), fault.clone()))
+        }
         DrainKind::Plain | DrainKind::Roll | DrainKind::Hook => wait(queue.has_turn),
         DrainKind::Last { is_patient: false } => let_through(),
         DrainKind::Last { .. } if queue.may_get_shorter => wait(queue.has_turn),
@@ -31,6 +38,13 @@ pub fn judge(
             None => let_through(),
         },
     })
+}
+
+fn unread_setting(hold: &Problem) -> Option<&Fault> {
+    match &hold.kind {
+        ProblemKind::Held(Hold::Floor { source: FloorSource::CrossZoneUnread(fault), .. }) => Some(fault),
+        _ => None,
+    }
 }
 
 /// `None` if there is none. Otherwise those that are to be registered now, since only ELB can tell whether it takes them.
@@ -66,7 +80,7 @@ impl Queue {
     fn new(group: &ProjectedGroup, held_in: Option<&str>, own: &Assumed) -> Self {
         let (mut waiting, mut room) = (Vec::new(), 0);
         for decision in group.decisions() {
-            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone })) = &decision.ruling
+            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone, .. })) = &decision.ruling
                 && zone.as_deref() == held_in
                 && let Some(candidate) = group.candidate_of(decision)
                 && matches!(candidate.status, InstanceStatus::TimedDrain(_))

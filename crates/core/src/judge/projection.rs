@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::held::Queue;
 use super::{Look, Missing};
 use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration, State};
-use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide};
+use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide, turns_on_cross_zone};
 
 /// The goal's instances, with those tags.
 pub type Assumed = BTreeMap<InstanceId, Candidate>;
@@ -38,16 +38,18 @@ struct Decisions {
     all: Vec<Decision>,
     by_endpoint: BTreeMap<Endpoint, usize>,
     by_instance: BTreeMap<InstanceId, Vec<usize>>,
+    turn_on_cross_zone: bool,
 }
 
 impl Decisions {
-    fn new(all: Vec<Decision>) -> Self {
+    fn new(snapshot: Snapshot) -> Self {
+        let all = decide(snapshot);
         let (mut by_endpoint, mut by_instance) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         for (index, decision) in all.iter().enumerate() {
             by_endpoint.extend(decision.endpoint().map(|endpoint| (endpoint.clone(), index)));
             decision.instance.iter().for_each(|id| by_instance.entry(id.clone()).or_default().push(index));
         }
-        Self { all, by_endpoint, by_instance }
+        Self { turn_on_cross_zone: turns_on_cross_zone(snapshot, &all), all, by_endpoint, by_instance }
     }
 }
 
@@ -72,9 +74,14 @@ impl<'a> Projection<'a> {
     pub fn group(&self, id: &GroupId, needs: &[Need]) -> Result<&ProjectedGroup<'a>, Missing> {
         self.look.read(id, needs)?;
         let group = &self.groups[id];
-        let Some(instance) = group.unsettled else { return Ok(group) };
-        let fault = Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {instance} differ"));
-        Err(Missing::Failed(Some(id.clone()), fault))
+        if let Some(instance) = group.unsettled {
+            let fault = Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {instance} differ"));
+            return Err(Missing::Failed(Some(id.clone()), fault));
+        }
+        if group.read.met.contains(&Need::Members) && group.decided().turn_on_cross_zone {
+            self.look.read(id, &[Need::Attributes])?;
+        }
+        Ok(group)
     }
 }
 
@@ -119,7 +126,7 @@ impl<'a> ProjectedGroup<'a> {
     }
 
     fn decided(&self) -> &Decisions {
-        self.decisions.get_or_init(|| Decisions::new(decide(self.snapshot())))
+        self.decisions.get_or_init(|| Decisions::new(self.snapshot()))
     }
 
     pub fn decisions(&self) -> &[Decision] {

@@ -100,8 +100,12 @@ impl Account {
             directory.set_policy(&group.id, Policy::read(tags, &keys));
             let everyone = Need::Instances(candidates.iter().map(|each| each.id().clone()).collect());
             let met = vec![Need::GroupTags, Need::Targets, Need::Members, Need::Fleet, Need::Newcomers, everyone];
-            let read =
-                GroupRead { group: group.clone(), targets: targets.clone(), candidates: candidates.clone(), met };
+            let read = GroupRead {
+                targets: targets.clone(),
+                candidates: candidates.clone(),
+                met,
+                ..GroupRead::new(group.clone())
+            };
             groups.insert(group.id.clone(), read);
         }
         let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();

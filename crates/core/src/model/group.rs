@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Account, Endpoint, Host, Instance, Interface, Target};
 
@@ -80,6 +81,16 @@ pub struct Group {
     pub borrower: Option<Account>,
 }
 
+/// How ELB treats a group's targets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    pub deregistration_delay: Duration,
+    /// Whether a request that reaches one zone can go to a target in another. `None` leaves that to the load balancer.
+    pub crosses_zones: Option<bool>,
+    /// Whether a Network Load Balancer closes a target's connections once that delay is over.
+    pub closes_connections: bool,
+}
+
 impl Group {
     pub fn name(&self) -> &str {
         self.id.name()
@@ -87,6 +98,15 @@ impl Group {
 
     pub fn has_balancer(&self) -> bool {
         self.balancer.is_some()
+    }
+
+    /// Such a balancer always crosses zones, unless the group says otherwise.
+    pub fn is_behind_an_alb(&self) -> bool {
+        self.balancer.as_ref().is_some_and(|arn| arn.contains(":loadbalancer/app/"))
+    }
+
+    pub fn is_behind_an_nlb(&self) -> bool {
+        self.balancer.as_ref().is_some_and(|arn| arn.contains(":loadbalancer/net/"))
     }
 
     /// Whether its targets are addresses, which outlive their instances and pass to others.

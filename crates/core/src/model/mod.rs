@@ -22,7 +22,7 @@ pub use drain::{Drain, DrainNote, TagWrite};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
 pub use fault::{CallResult, Fault, FaultKind};
-pub use group::{Family, Group, GroupId, Kind, Unfit, Unsupported};
+pub use group::{Attributes, Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 pub use keys::{
     ACCOUNT_KEY, ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, GROUPS_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey,

@@ -55,7 +55,7 @@ pub struct Policy {
     /// In lower case.
     pub labels: BTreeSet<String>,
     pub floor: Option<Typed<usize>>,
-    pub zone_floor: Typed<usize>,
+    pub zone_floor: Option<Typed<usize>>,
     pub ready: Typed<Readiness>,
     pub interface: Typed<u16>,
     pub select: Option<Result<Selection, BadSelection>>,
@@ -79,7 +79,7 @@ impl Policy {
             mode: tags.get(MODE_KEY).map_or(Ok(Mode::Off), |text| read_word(text)),
             labels: labels.map(|label| label.trim_start_matches('@').to_lowercase()).collect(),
             floor: tags.get(FLOOR_KEY).map(|text| read_word(text)),
-            zone_floor: tags.get(ZONE_FLOOR_KEY).map_or(Ok(0), |text| read_word(text)),
+            zone_floor: tags.get(ZONE_FLOOR_KEY).map(|text| read_word(text)),
             ready: tags.get(READY_KEY).map_or(Ok(Readiness::Healthy), |text| read_word(text)),
             interface: tags.get(INTERFACE_KEY).map_or(Ok(0), |text| read_word(text)),
             select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),

@@ -37,7 +37,7 @@ pub fn audit_group(group: &Group, policy: &Policy) -> Vec<Problem> {
     let kinds = [
         closed(group, policy),
         unreadable_floor(FLOOR_KEY, policy.floor.clone().and_then(Result::err)),
-        unreadable_floor(ZONE_FLOOR_KEY, policy.zone_floor.clone().err()),
+        unreadable_floor(ZONE_FLOOR_KEY, policy.zone_floor.clone().and_then(Result::err)),
         policy.ready.clone().err().map(ProblemKind::UnreadableReady),
         unreadable_interface(group, policy),
     ];

@@ -8,7 +8,7 @@ use super::claim::WantedTargets;
 use super::read::need_to_confirm;
 use super::{
     Candidate, Change, Decision, Departure, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Removal, Ruling,
-    Snapshot, Whose, audit_group, bar_to_joining, below_floor, closed, decide,
+    Snapshot, Whose, audit_group, bar_to_joining, below_floor, closed, decide, turns_on_cross_zone,
 };
 use crate::model::{Endpoint, InstanceId};
 
@@ -138,11 +138,14 @@ fn first_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
 fn second_view(snapshot: Snapshot, evidence: &Evidence) -> Plan {
     let all = decide(snapshot);
     let mut needs = evidence.missing(directory_needs(snapshot, &all));
+    let needs_attributes = turns_on_cross_zone(snapshot, &all);
     let is_suspect =
         |decision: &Decision| decision.endpoint().is_some_and(|endpoint| evidence.suspects.contains(endpoint));
     let decisions: Vec<Decision> = all.into_iter().filter(is_suspect).collect();
+    let needs_newcomers = decisions.iter().any(|each| each.would_wait_for_a_newcomer);
+    // The attributes cost less than a listing of the fleet, and may make it needless.
     needs.extend(
-        evidence.missing(decisions.iter().any(|each| each.would_wait_for_a_newcomer).then_some(Need::Newcomers)),
+        evidence.missing(needs_attributes.then_some(Need::Attributes).or(needs_newcomers.then_some(Need::Newcomers))),
     );
     if needs.is_empty() {
         Plan { decisions, ..Plan::default() }

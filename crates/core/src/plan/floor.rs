@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Decision, Hold, ProblemKind, Reason, Removal, Ruling};
-use crate::model::{Endpoint, FLOOR_KEY, Health, Policy, Registration, ZONE_FLOOR_KEY};
+use super::{Decision, FloorSource, Hold, Lookup, ProblemKind, Reason, Removal, Ruling, Snapshot};
+use crate::model::{Endpoint, FLOOR_KEY, Health, Kind, Policy, Registration, ZONE_FLOOR_KEY};
 
 /// A group of three can lose two with no floor set, since so few are no sign of a mistake.
 const ALWAYS_SPARED: usize = 2;
@@ -85,25 +85,55 @@ impl<'a> Staying<'a> {
     }
 
     /// The floor that keeps a serving target in this zone from leaving. The group's own comes first.
-    pub fn hold(&self, policy: &Policy, zone: Option<&str>) -> Option<Hold> {
-        match floors(policy) {
-            Err(key) => Some(Hold::UnreadableTag(key.into())),
-            Ok((floor, _)) if self.total < floor => Some(Hold::Floor { staying: self.total, floor, zone: None }),
-            Ok((_, floor)) => {
-                let staying = self.by_zone.get(zone?).copied().unwrap_or_default();
-                (staying < floor).then(|| Hold::Floor { staying, floor, zone: zone.map(String::from) })
+    pub fn hold(&self, floors: &Floors, zone: Option<&str>) -> Option<Hold> {
+        match floors {
+            Floors::Unreadable(key) => Some(Hold::UnreadableTag(key.clone())),
+            &Floors::Read { of_group: floor, .. } if self.total < floor => {
+                Some(Hold::Floor { staying: self.total, floor, zone: None, source: FloorSource::Tags })
+            }
+            Floors::Read { of_zone, zone_source, .. } => {
+                let (staying, floor) = (self.by_zone.get(zone?).copied().unwrap_or_default(), *of_zone);
+                let hold = || Hold::Floor { staying, floor, zone: zone.map(String::from), source: zone_source.clone() };
+                (staying < floor).then(hold)
             }
         }
     }
 }
 
-/// The group's floor and that of each zone, or else the key that cannot be read.
-fn floors(policy: &Policy) -> Result<(usize, usize), &str> {
-    let floor = policy.floor.clone().unwrap_or(Ok(Policy::DEFAULT_FLOOR)).map_err(|_| FLOOR_KEY)?;
-    let zone_floor = policy.zone_floor.clone().map_err(|_| ZONE_FLOOR_KEY)?;
-    match policy.misspelt.iter().find(|key| [FLOOR_KEY, ZONE_FLOOR_KEY].contains(&key.nearest.as_str())) {
-        Some(key) => Err(&key.typed),
-        None => Ok((floor, zone_floor)),
+/// How many serving targets a group must keep.
+pub enum Floors {
+    Read {
+        of_group: usize,
+        of_zone: usize,
+        zone_source: FloorSource,
+    },
+    /// Carries the key.
+    Unreadable(String),
+}
+
+impl Floors {
+    pub fn of(snapshot: Snapshot, policy: &Policy) -> Self {
+        let misspelt = policy.misspelt.iter().find(|key| [FLOOR_KEY, ZONE_FLOOR_KEY].contains(&key.nearest.as_str()));
+        match (policy.floor.clone().unwrap_or(Ok(Policy::DEFAULT_FLOOR)), policy.zone_floor.clone(), misspelt) {
+            (Err(_), ..) => Self::Unreadable(FLOOR_KEY.into()),
+            (_, Some(Err(_)), _) => Self::Unreadable(ZONE_FLOOR_KEY.into()),
+            (.., Some(key)) => Self::Unreadable(key.typed.clone()),
+            (Ok(of_group), Some(Ok(of_zone)), _) => Self::Read { of_group, of_zone, zone_source: FloorSource::Tags },
+            (Ok(of_group), None, _) => match why_a_zone_needs_a_target(snapshot).filter(|_| of_group > 0) {
+                Some(zone_source) => Self::Read { of_group, of_zone: 1, zone_source },
+                None => Self::Read { of_group, of_zone: 0, zone_source: FloorSource::Tags },
+            },
+        }
+    }
+}
+
+/// Where traffic cannot cross zones, an empty zone drops its share. Only a target group gets this floor by default.
+fn why_a_zone_needs_a_target(Snapshot { group, attributes, .. }: Snapshot) -> Option<FloorSource> {
+    match attributes {
+        _ if group.kind == Kind::Classic || !group.has_balancer() => None,
+        Lookup::Found(found) if found.crosses_zones == Some(true) => None,
+        Lookup::Failed(fault) => Some(FloorSource::CrossZoneUnread(fault.clone())),
+        _ => Some(FloorSource::CrossZoneIsOff),
     }
 }
 
@@ -112,7 +142,7 @@ fn floors(policy: &Policy) -> Result<(usize, usize), &str> {
 ///
 /// It counts what the tags would leave rather than what is left so far. Concurrent runs therefore reach the same
 /// answer without a lock.
-pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions: &mut [Decision]) {
+pub fn enforce(policy: &Policy, floors: &Floors, serving: &Serving, weights: &[Weight], decisions: &mut [Decision]) {
     let (mut staying, mut members, mut strangers) = (Staying::default(), 0, 0);
     let (mut removals, mut timed_drains) = (Vec::new(), Vec::new());
     for (decision, weight) in decisions.iter_mut().zip(weights) {
@@ -140,19 +170,19 @@ pub fn enforce(policy: &Policy, serving: &Serving, weights: &[Weight], decisions
     let over_half = (out > ALWAYS_SPARED && 2 * out > of).then_some(Hold::OverHalf { out, of });
     let with_no_floor_set = outnumber.or(over_half).filter(|_| policy.floor.is_none());
     let misspelt = policy.misspelt.first().map(|key| Hold::UnreadableTag(key.typed.clone()));
-    let of_all = misspelt.or(staying.hold(policy, None)).or(with_no_floor_set);
+    let of_all = misspelt.or(staying.hold(floors, None)).or(with_no_floor_set);
 
     // The removals that are held do stay, so they count for a timed drain.
     let mut with_the_held = staying.clone();
     for (ruling, weight, can_stay) in removals {
-        let Some(hold) = of_all.clone().or_else(|| staying.hold(policy, weight.zone)) else { continue };
+        let Some(hold) = of_all.clone().or_else(|| staying.hold(floors, weight.zone)) else { continue };
         *ruling = Ruling::held(hold);
         if can_stay {
             with_the_held.add(weight.zone);
         }
     }
     for (ruling, weight) in timed_drains {
-        if let Some(hold) = with_the_held.hold(policy, weight.zone) {
+        if let Some(hold) = with_the_held.hold(floors, weight.zone) {
             *ruling = Ruling::held(hold);
         }
     }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::claim::{Claim, interface};
-use super::floor::{self, Serving, Weight};
+use super::floor::{self, Floors, Serving, Weight};
 use super::{
     Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, Ownership, ProblemKind,
     Reason, Removal, Ruling, Spread, bar_to_joining, closed, denied_read, successor, unreadable_rules,
 };
 use crate::model::{
-    Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State, TagsRead, Target,
+    Attributes, Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State,
+    TagsRead, Target,
 };
 
 #[derive(Clone, Copy)]
@@ -19,6 +20,8 @@ pub struct Snapshot<'a> {
     /// Whether a new event says that the group's tags have changed.
     pub is_retagged: bool,
     pub targets: &'a [Registration],
+    /// Until they have been read, cross-zone balancing counts as off.
+    pub attributes: &'a Lookup<Attributes>,
     /// A target of none of these instances counts as a stranger.
     pub candidates: &'a [&'a Candidate],
 }
@@ -28,10 +31,23 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
     let Some(rules) = Rules::new(snapshot) else { return Vec::new() };
     let listed = snapshot.targets.iter().zip(&rules.owners);
     let mut decisions: Vec<Decision> = listed.map(|(listed, owner)| rules.listed(listed, *owner)).collect();
-    floor::enforce(rules.policy, &rules.serving, &rules.weights, &mut decisions);
+    let floors = Floors::of(snapshot, rules.policy);
+    floor::enforce(rules.policy, &floors, &rules.serving, &rules.weights, &mut decisions);
     decisions.extend(rules.absentees());
-    successor::wait_for_one(snapshot, rules.policy, &rules.weights, &mut decisions);
+    successor::wait_for_one(snapshot, &floors, &rules.weights, &mut decisions);
     decisions.into_iter().filter_map(|decision| rules.unless_in_doubt(decision)).collect()
+}
+
+/// Whether the group's attributes must be read: its decisions would differ if its traffic crossed zones.
+pub fn turns_on_cross_zone(snapshot: Snapshot, decisions: &[Decision]) -> bool {
+    let may_rest_on_a_zone = |decision: &Decision| match decision.ruling {
+        Ruling::Problem(ProblemKind::Held(Hold::Floor { zone: Some(_), .. } | Hold::ForSuccessor)) => true,
+        _ => decision.would_wait_for_a_newcomer,
+    };
+    let crossing = &Some(Attributes { crosses_zones: Some(true), ..Attributes::default() }).into();
+    matches!(snapshot.attributes, Lookup::NotRead)
+        && decisions.iter().any(may_rest_on_a_zone)
+        && decide(Snapshot { attributes: crossing, ..snapshot }) != decisions
 }
 
 /// The problem of a group that sets a floor, and has fewer serving targets.

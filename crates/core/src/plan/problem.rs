@@ -2,7 +2,7 @@
 
 use super::{Candidate, Whose};
 use crate::model::{
-    Account, BadSelection, Directory, Endpoint, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported,
+    Account, BadSelection, Directory, Endpoint, Fault, GroupId, InstanceId, MisspeltKey, Unfit, Unreadable, Unsupported,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +107,7 @@ pub enum Hold {
         floor: usize,
         /// `None` for the floor of the whole group.
         zone: Option<String>,
+        source: FloorSource,
     },
     ForSuccessor,
     StrangersOutnumber {
@@ -120,6 +121,15 @@ pub enum Hold {
     },
     /// Carries the key of the group's tag.
     UnreadableTag(String),
+}
+
+/// Why a floor is as high as it is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FloorSource {
+    Tags,
+    CrossZoneIsOff,
+    /// It then counts as off.
+    CrossZoneUnread(Box<Fault>),
 }
 
 impl Problem {

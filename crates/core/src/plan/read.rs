@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{Candidate, Snapshot};
-use crate::model::{Account, Directory, Group, Host, InstanceId, Registration};
+use super::{Candidate, Lookup, Snapshot};
+use crate::model::{Account, Attributes, Directory, Group, Host, InstanceId, Registration};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -23,6 +23,8 @@ pub enum Need {
     Members,
     /// The instances that name the group, and are not listed in it yet.
     Newcomers,
+    /// The group's attributes, with its load balancer's say on crossing zones. A read that fails meets this need too.
+    Attributes,
     /// Every instance whose Spot request shows a reclaim, if that can be had at once.
     Reclaims,
     /// These instances, read after the targets.
@@ -33,6 +35,7 @@ pub enum Need {
 pub struct GroupRead {
     pub group: Group,
     pub targets: Vec<Registration>,
+    pub attributes: Lookup<Attributes>,
     pub candidates: Vec<Rc<Candidate>>,
     /// In the order in which they were read.
     pub met: Vec<Need>,
@@ -40,7 +43,7 @@ pub struct GroupRead {
 
 impl GroupRead {
     pub fn new(group: Group) -> Self {
-        Self { group, targets: Vec::new(), candidates: Vec::new(), met: Vec::new() }
+        Self { group, targets: Vec::new(), attributes: Lookup::NotRead, candidates: Vec::new(), met: Vec::new() }
     }
 
     /// Lends it to the planner.
@@ -49,7 +52,8 @@ impl GroupRead {
     }
 
     pub(crate) fn snapshot<'a>(&'a self, directory: &'a Directory, candidates: &'a [&'a Candidate]) -> Snapshot<'a> {
-        Snapshot { directory, group: &self.group, is_retagged: false, targets: &self.targets, candidates }
+        let Self { group, targets, attributes, .. } = self;
+        Snapshot { directory, group, is_retagged: false, targets, attributes, candidates }
     }
 
     /// What a listing says of an instance does not replace a read of it.

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::claim::WantedTargets;
-use super::floor::{Serving, Staying, Weight};
+use super::floor::{Floors, Serving, Staying, Weight};
 use super::{Candidate, Decision, Hold, InstanceStatus, Reason, Ruling, Snapshot};
-use crate::model::{Directory, Drain, Group, Health, InstanceId, Phase, Policy};
+use crate::model::{Directory, Drain, Group, Health, InstanceId, Phase};
 
 /// A member that fails its health checks this soon after its launch may still be booting.
 const BOOTS_WITHIN: Duration = Duration::from_secs(15 * 60);
@@ -37,7 +37,7 @@ pub fn is_warming_up(decision: &Decision, member: &Candidate) -> bool {
 /// Holds the departure of an instance that a hook keeps running, if it would break a floor and a member is on its way in.
 ///
 /// The first decisions are those of the listed targets, in the order of the weights.
-pub fn wait_for_one(snapshot: Snapshot, policy: &Policy, weights: &[Weight], decisions: &mut [Decision]) {
+pub fn wait_for_one(snapshot: Snapshot, floors: &Floors, weights: &[Weight], decisions: &mut [Decision]) {
     if !weights.iter().any(|weight| weight.can_wait) {
         return;
     }
@@ -60,7 +60,7 @@ pub fn wait_for_one(snapshot: Snapshot, policy: &Policy, weights: &[Weight], dec
     for (decision, weight) in departing {
         // Whether the others stay shows only in a read of the whole group.
         decision.is_conclusive = false;
-        match (staying.hold(policy, weight.zone), is_awaited) {
+        match (staying.hold(floors, weight.zone), is_awaited) {
             (Some(_), true) => decision.ruling = Ruling::held(Hold::ForSuccessor),
             (Some(_), false) => decision.would_wait_for_a_newcomer = true,
             (None, _) => {}

@@ -6,6 +6,8 @@ use super::*;
 use crate::model::*;
 
 const HEALTHY: Health = Health::Healthy;
+/// Among a row's group tags, it stands for that attribute.
+const CROSS_ZONE_OFF: (&str, &str) = ("cross-zone", "off");
 
 pub fn at(seconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(seconds)
@@ -75,6 +77,11 @@ fn decide(
         group: &web,
         is_retagged: false,
         targets,
+        attributes: &Some(Attributes {
+            crosses_zones: Some(!group_tags.contains(&CROSS_ZONE_OFF)),
+            ..Attributes::default()
+        })
+        .into(),
         candidates: &Vec::from_iter(&candidates),
     })
 }
@@ -150,6 +157,10 @@ fn a_zones_floor_holds_the_removals_in_that_zone_alone() {
     let one = [(ZONE_FLOOR_KEY, " 1")];
     for (group_tags, fleet, expected) in [
         (&[][..], "a- b", "-not_named member"),
+        (&[CROSS_ZONE_OFF], "a- bd b", "held_floor -timed_drain member"),
+        (&[CROSS_ZONE_OFF, (FLOOR_KEY, "2")], "ad b b", "held_floor member member"),
+        (&[CROSS_ZONE_OFF, (FLOOR_KEY, "0")], "a- b", "-not_named member"),
+        (&[CROSS_ZONE_OFF, (ZONE_FLOOR_KEY, "0")], "a- b", "-not_named member"),
         (&one, "a- b- b", "held_floor -not_named member"),
         (&one, "ad ad bd b", "held_floor held_floor -timed_drain member"),
         // The removal is held and stays, so the zone can spare the timed drain.
@@ -495,6 +506,7 @@ fn rounds(extent: Extent, tags_known: bool, rows: &[(Option<&str>, Option<Health
                 group: &web,
                 is_retagged: false,
                 targets: &targets,
+                attributes: &Lookup::NotRead,
                 candidates: &candidates,
             },
             &evidence,

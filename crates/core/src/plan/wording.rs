@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Absence, Arrival, Departure, Hold, Problem, ProblemKind, Reason, Removal};
+use super::{Absence, Arrival, Departure, FloorSource, Hold, Problem, ProblemKind, Reason, Removal};
 use crate::model::{
     ACCOUNT_KEY, ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, INTERFACE_KEY, InstanceId,
     LABELS_KEY, Lifecycle, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
@@ -295,13 +295,25 @@ impl Hold {
                 "EC2 does not show its Spot request, which may carry its tags".into(),
                 "wait, or tag the instance itself".into(),
             ),
-            Self::Floor { staying, floor, zone: Some(zone) } => (
-                format!("{staying} serving would stay in {zone}, and {ZONE_FLOOR_KEY} is {floor}"),
-                format!("add healthy members there, lower {ZONE_FLOOR_KEY}, or drain the instance with no time limit"),
-            ),
-            Self::Floor { staying, floor, zone: None } => (
+            Self::Floor { staying, floor, zone: None, .. } => (
                 format!("{staying} serving would stay, and {FLOOR_KEY} is {floor}"),
-                format!("add healthy members, lower {FLOOR_KEY}, or drain the instance with no time limit"),
+                format!("add healthy members, or lower {FLOOR_KEY}"),
+            ),
+            Self::Floor { staying, floor, zone: Some(zone), source: FloorSource::Tags } => (
+                format!("{staying} serving would stay in {zone}, and {ZONE_FLOOR_KEY} is {floor}"),
+                format!("add healthy members there, or lower {ZONE_FLOOR_KEY}"),
+            ),
+            Self::Floor { zone: Some(zone), source: FloorSource::CrossZoneIsOff, .. } => (
+                format!(
+                    "no target would serve in {zone}, and with cross-zone balancing off, that zone's requests would fail"
+                ),
+                format!("add a healthy member there, turn cross-zone balancing on, or set {ZONE_FLOOR_KEY} to 0"),
+            ),
+            Self::Floor { zone: Some(zone), source: FloorSource::CrossZoneUnread(fault), .. } => (
+                format!(
+                    "no target would serve in {zone}, and whether its requests can cross to another zone is unknown: {fault}"
+                ),
+                format!("mend that read, add a healthy member there, or set {ZONE_FLOOR_KEY} to 0"),
             ),
             Self::ForSuccessor => (
                 "Auto Scaling is ending it, the floor cannot spare it yet, and another member is on its way in".into(),

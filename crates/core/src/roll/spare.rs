@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Health, InstanceId, Registration};
 use crate::plan::claim::WantedTargets;
-use crate::plan::{Candidate, Hold, InstanceStatus, Snapshot, Staying, those_that_stay};
+use crate::plan::{Candidate, Floors, Hold, InstanceStatus, Snapshot, Staying, those_that_stay};
 
 /// The first batch that serves now, and that a floor would hold even if every member served. It is given by its index.
 pub fn first_batch_held(snapshot: Snapshot, batches: &[Vec<InstanceId>]) -> Option<(usize, Hold)> {
-    let policy = snapshot.directory.policy(&snapshot.group.id)?;
+    let floors = &Floors::of(snapshot, snapshot.directory.policy(&snapshot.group.id)?);
     let candidates = Vec::from_iter(snapshot.candidates.iter().map(|each| at_its_best(each)));
     let (candidates, targets) = (&Vec::from_iter(&candidates), all_healthy(snapshot, &candidates));
     let now = those_that_stay(Snapshot { candidates, ..snapshot });
@@ -24,7 +24,7 @@ pub fn first_batch_held(snapshot: Snapshot, batches: &[Vec<InstanceId>]) -> Opti
         let mut left = staying.clone();
         batch.iter().flat_map(zones_of).for_each(|zone| left.remove(zone));
         let mut at_stake = batch.iter().filter(|id| serving_now.contains(id)).flat_map(zones_of);
-        Some((index, at_stake.find_map(|zone| left.hold(policy, zone))?))
+        Some((index, at_stake.find_map(|zone| left.hold(floors, zone))?))
     })
 }
 

@@ -100,13 +100,13 @@ impl<C: Operator> Gate<'_, C> {
         reads: &Inspector<'_, C>,
         groups: impl IntoIterator<Item = &GroupId>,
     ) -> CallResult<Duration> {
-        let mut longest = None;
+        let mut longest = Duration::ZERO;
         for group in groups {
-            match reads.elb(group, || self.reconciler.cloud.deregistration_delay(group)).await {
+            match reads.elb(group, || self.reconciler.cloud.attributes(group)).await {
                 Err(fault) if fault.kind == FaultKind::GroupGone => {}
-                delay => longest = longest.max(delay?),
+                attributes => longest = longest.max(attributes?.deregistration_delay),
             }
         }
-        Ok(longest.unwrap_or_default())
+        Ok(longest)
     }
 }

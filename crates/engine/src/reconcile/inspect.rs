@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::slice;
 
-use futures_util::future::try_join;
+use futures_util::future::{join_all, try_join};
 use targetsync_core::model::{CallResult, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId};
-use targetsync_core::plan::{Candidate, Decision, GroupRead, Need, ProblemKind, Spread, below_floor, decide, spread};
+use targetsync_core::plan::{
+    Candidate, Decision, GroupRead, Need, ProblemKind, Spread, below_floor, decide, spread, turns_on_cross_zone,
+};
 
 use super::caller::Api;
 use super::read::Reader;
@@ -86,15 +89,26 @@ impl<C: Cloud> Inspector<'_, C> {
         let needs = Vec::from_iter(
             [Need::Targets, Need::Members].into_iter().chain(these.is_none().then_some(Need::Newcomers)),
         );
-        let (reads, directory) = (self.read(groups, &needs).await?, self.reader.groups().directory());
-        let view = |mut read: GroupRead| {
-            read.add_new(these.into_iter().flatten().cloned());
-            read.candidates.sort_by(|a, b| a.id().cmp(b.id()));
-            let (decisions, shortfall, spread) =
-                read.ask(&directory, |each| (decide(each), below_floor(each), spread(each)));
-            View { read, decisions, shortfall, spread }
-        };
-        Ok(reads.into_iter().map(view).collect())
+        let mut reads = self.read(groups, &needs).await?;
+        reads.iter_mut().for_each(|read| read.add_new(these.into_iter().flatten().cloned()));
+        Ok(join_all(reads.into_iter().map(|read| self.view(read))).await)
+    }
+
+    /// The same for all instances, and with each group's attributes whether or not a decision turns on them.
+    pub async fn whole_views(&self, groups: &[&Group]) -> CallResult<Vec<View>> {
+        let reads = self.read(groups, &[Need::Targets, Need::Members, Need::Newcomers, Need::Attributes]).await?;
+        Ok(join_all(reads.into_iter().map(|read| self.view(read))).await)
+    }
+
+    async fn view(&self, mut read: GroupRead) -> View {
+        let directory = self.reader.groups().directory();
+        read.candidates.sort_by(|a, b| a.id().cmp(b.id()));
+        if read.ask(&directory, |each| turns_on_cross_zone(each, &decide(each))) {
+            self.reader.read(&Need::Attributes, slice::from_mut(&mut read)).await;
+        }
+        let (decisions, shortfall, spread) =
+            read.ask(&directory, |each| (decide(each), below_floor(each), spread(each)));
+        View { read, decisions, shortfall, spread }
     }
 
     /// Makes a call of the caller's own that is not to ELB, with the usual retries.

@@ -77,6 +77,15 @@ impl Oracle {
         }
     }
 
+    /// Cross-zone balancing then counts as off, which holds the removals that would empty a zone.
+    pub fn note_unread_attributes(&mut self, world: &World, group: &GroupId) {
+        for view in open_groups(world).filter(|view| view.group.id == *group) {
+            let as_if_off = View { is_cross_zone: false, ..view };
+            let held = as_if_off.fates().into_iter().filter(|(_, fate)| *fate == Fate::Stays(Rule::HeldFloor));
+            self.causes.extend(held.map(|(each, _)| ((group.clone(), each.target.endpoint.clone()), OBSTRUCTED)));
+        }
+    }
+
     pub fn note_refusal(&mut self, group: &GroupId, target: &Target) {
         self.causes.insert((group.clone(), target.endpoint.clone()), OBSTRUCTED);
     }

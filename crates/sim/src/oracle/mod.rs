@@ -23,7 +23,7 @@ pub use self::view::{Fact, View};
 use super::accounts::lender_of;
 use super::world::World;
 use targetsync_core::model::{Endpoint, GroupId, Health, InstanceId, State, Target, Write};
-use targetsync_core::plan::{Hold, Problem, ProblemKind};
+use targetsync_core::plan::{FloorSource, Hold, Problem, ProblemKind};
 use targetsync_engine::reconcile::Report;
 
 #[derive(Default)]
@@ -121,6 +121,10 @@ impl Oracle {
             match &problem.kind {
                 ProblemKind::Held(Hold::ForSuccessor) => self.tally.count("reported: a hold for a successor"),
                 ProblemKind::Held(Hold::UnreadLender(_)) => self.tally.count("lender: a removal was held for it"),
+                ProblemKind::Held(Hold::Floor { source: FloorSource::CrossZoneIsOff, .. }) => {
+                    self.tally.count("reported: a default floor of a zone");
+                }
+                ProblemKind::Held(Hold::OverHalf { .. }) => self.tally.count("reported: over half"),
                 ProblemKind::Held(Hold::Floor { zone: Some(_), .. }) => self.tally.count("reported: a zone's floor"),
                 _ => {}
             }

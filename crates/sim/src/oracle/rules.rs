@@ -201,7 +201,9 @@ impl View<'_> {
     }
 
     fn zone_hold(&self, staying: &[Option<&str>], zone: Option<&str>) -> Option<Rule> {
-        let floor: usize = self.tag("targetsync:min-healthy-per-zone")?.parse().ok()?;
+        let drops_a_zones_share = !self.is_cross_zone && self.group.id.arn().is_some();
+        let by_default = drops_a_zones_share && self.tag("targetsync:min-healthy") != Some("0");
+        let floor: usize = self.tag("targetsync:min-healthy-per-zone").or(by_default.then_some("1"))?.parse().ok()?;
         (zone.is_some() && staying.iter().filter(|each| **each == zone).count() < floor).then_some(Rule::HeldFloor)
     }
 

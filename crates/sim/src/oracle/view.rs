@@ -117,6 +117,7 @@ pub struct View<'a> {
     pub group: &'a Group,
     /// Whether the Auto Scaling group fills this group by itself.
     pub is_attached: bool,
+    pub is_cross_zone: bool,
     pub targets: Vec<Registration>,
     pub healthy_since: BTreeMap<Endpoint, SystemTime>,
 }
@@ -137,6 +138,7 @@ impl<'a> View<'a> {
             group_tags: world.pools.iter().map(|(id, pool)| (id.clone(), pool.tags.clone())).collect(),
             group: &pool.group,
             is_attached: world.attached.as_ref() == Some(id),
+            is_cross_zone: pool.is_cross_zone,
             targets: world.listing(pool),
             healthy_since: world.healthy_since(id),
         }

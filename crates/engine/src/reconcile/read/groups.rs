@@ -13,7 +13,9 @@ use super::cache::{GroupCache, Since};
 use crate::cloud::{Cloud, GROUPS_PER_CALL};
 use crate::reconcile::caller::{Api, Caller, Retry};
 use crate::reconcile::trigger::Scope;
-use targetsync_core::model::{CallResult, Directory, Fault, FaultKind, GroupId, Policy, Registration};
+use targetsync_core::model::{
+    Attributes, CallResult, Directory, Fault, FaultKind, Group, GroupId, Policy, Registration,
+};
 
 const TAG_CALLS_AT_ONCE: usize = 8;
 /// Beyond this many groups whose tags cannot be read, the fault is ELB's and not theirs.
@@ -165,6 +167,18 @@ impl<C: Cloud> GroupReader<'_, C> {
 
     pub async fn targets(&self, id: &GroupId) -> CallResult<Vec<Registration>> {
         self.caller.about(id).call(Api::ElbRead, || self.caller.cloud.targets(id)).await
+    }
+
+    /// Where the group leaves it to its load balancer whether traffic crosses zones, that is filled in.
+    pub async fn attributes(&self, group: &Group) -> CallResult<Attributes> {
+        let (caller, cloud) = (self.caller.about(&group.id), self.caller.cloud);
+        let own = caller.call(Api::ElbRead, || cloud.attributes(&group.id)).await?;
+        let crosses_zones = match own.crosses_zones {
+            Some(setting) => setting,
+            None if group.is_behind_an_alb() || !group.has_balancer() => true,
+            None => caller.call(Api::ElbRead, || cloud.balancer_crosses_zones(group)).await?,
+        };
+        Ok(Attributes { crosses_zones: Some(crosses_zones), ..own })
     }
 
     async fn fetch_tags(&self, batch: &[GroupId], retry: Retry) -> CallResult<()> {

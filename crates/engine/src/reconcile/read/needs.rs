@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use targetsync_core::model::{CallResult, Fault, FaultKind, GroupId};
-use targetsync_core::plan::{GroupRead, Need};
+use targetsync_core::plan::{GroupRead, Lookup, Need};
 
 use super::{Fleet, Reader, Since, Unread};
 use crate::cloud::Cloud;
@@ -71,6 +71,15 @@ impl<C: Cloud> Reader<'_, C> {
                 for read in reads {
                     read.add_newcomers(fleet.around(&read.group, directory.policy(&read.group.id), &read.targets));
                 }
+            }
+            Need::Attributes => {
+                let read_one = async |read: &mut GroupRead| {
+                    read.attributes = match groups.attributes(&read.group).await {
+                        Ok(found) => Lookup::Found(found.into()),
+                        Err(fault) => Lookup::Failed(fault.into()),
+                    };
+                };
+                stream::iter(reads).for_each_concurrent(GROUPS_AT_ONCE, read_one).await;
             }
             Need::Reclaims => add_from(instances.reclaimed_fleet().await, reads),
             Need::Instances(ids) => {

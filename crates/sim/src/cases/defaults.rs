@@ -1,0 +1,70 @@
+//! With no option set, the safe thing happens.
+
+use targetsync_core::judge::DrainRequest;
+use targetsync_core::model::{EventKind, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
+
+use super::codes;
+use super::gate::{PLAIN, gate};
+use crate::world::ZONES;
+use crate::{Action, Sim};
+
+const LAST: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
+
+/// The first instance is alone in its zone.
+fn lopsided(is_cross_zone: bool) -> (Sim, GroupId, Vec<InstanceId>) {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    sim.world().pool(&web).is_cross_zone = is_cross_zone;
+    let fleet = sim.world().serving(&web, 3, "web");
+    sim.world().edit(&fleet[0]).zone = ZONES[1];
+    (sim, web, fleet)
+}
+
+async fn empty_the_list(sim: &Sim, id: &InstanceId) -> Vec<&'static str> {
+    let edit = sim.world().retag(id, GROUPS_KEY, "");
+    codes(&sim.run(&[edit]).await)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_apply_that_goes_host_by_host_stops_at_half() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 10, "web");
+    for id in &fleet {
+        empty_the_list(&sim, id).await;
+    }
+    assert_eq!(sim.world().members(&web), fleet[5..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_keeps_a_target_unless_its_traffic_is_seen_to_cross() {
+    for (is_cross_zone, fault, is_held) in
+        [(true, None, false), (false, None, true), (true, Some(FaultKind::Denied), true)]
+    {
+        let (sim, web, fleet) = lopsided(is_cross_zone);
+        sim.world().weather.broken = fault.map(|kind| (Action::Attributes, None, kind));
+        assert_eq!(empty_the_list(&sim, &fleet[0]).await == ["held_floor"], is_held);
+        assert_eq!(sim.world().members(&web).contains(&fleet[0]), is_held);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_attributes_are_read_only_for_a_removal_that_would_empty_a_zone() {
+    let (sim, web, fleet) = lopsided(false);
+    sim.sweep().await;
+    empty_the_list(&sim, &fleet[1]).await;
+    sim.tell(&fleet[..1], EventKind::Entered(State::Stopping)).await;
+    let new = sim.world().fleet(1, "web");
+    sim.started(&new).await;
+    assert_eq!(sim.world().members(&web).len(), 2);
+    assert_eq!(sim.world().count(Action::Attributes), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_does_not_pass_on_a_floor_that_a_failed_read_has_set() {
+    for fault in [None, Some(FaultKind::Denied), Some(FaultKind::Passing)] {
+        let (sim, _, fleet) = lopsided(false);
+        sim.world().weather.broken = fault.map(|kind| (Action::Attributes, None, kind));
+        assert_eq!(gate(&sim).drain(&fleet[..1], LAST).await.is_ok(), fault.is_none(), "{fault:?}");
+    }
+}
