@@ -55,7 +55,7 @@ Resources:
               # ELB makes these reads with the rights of whoever registers a target.
               - Sid: ReadForElb
                 Effect: Allow
-                Action: ["ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
+                Action: ["ec2:DescribeInstances", "ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
                 Resource: "*"
               - Sid: WriteLentGroups
                 Effect: Allow

@@ -35,7 +35,7 @@ locals {
     # ELB makes these reads with the rights of whoever registers a target.
     {
       Sid      = "ReadForElb"
-      Action   = ["ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
+      Action   = ["ec2:DescribeInstances", "ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"]
       Resource = "*"
     },
     {

@@ -38,3 +38,6 @@ def test_the_role_allows_exactly_the_calls_that_are_made_under_it():
     assert allowed == {
         each for name in ("elbv2", "attributes") for each in actions_in(ROOT / f"crates/aws/src/{name}.rs")
     }
+    # From "Elastic Load Balancing API permissions" in AWS's user guide.
+    (by_elb,) = (each["Action"] for each in statements if each["Sid"] == "ReadForElb")
+    assert by_elb == [f"ec2:Describe{name}" for name in ("Instances", "InternetGateways", "Subnets", "Vpcs")]
