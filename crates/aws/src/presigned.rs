@@ -9,8 +9,16 @@ use super::faults::root_cause;
 use super::transport;
 use targetsync_core::model::{CallResult, Fault, FaultKind};
 
-/// Those of the commercial and GovCloud regions, of China, and of the European Sovereign Cloud.
-const DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu"];
+/// Those of every partition: commercial and GovCloud, China, the European Sovereign Cloud, and the four isolated ones.
+const DOMAINS: [&str; 7] = [
+    ".amazonaws.com",
+    ".amazonaws.com.cn",
+    ".amazonaws.eu",
+    ".c2s.ic.gov",
+    ".sc2s.sgov.gov",
+    ".cloud.adc-e.uk",
+    ".csp.hci.ic.gov",
+];
 
 /// Whoever may invoke the gate chooses the URL, and must not have the function call just any host.
 pub fn is_trusted(url: &str, endpoint: Option<&str>) -> bool {
@@ -46,6 +54,11 @@ mod tests {
         for (url, expected) in [
             ("https://answers.s3.eu-west-1.amazonaws.com/a%7Cb?X-Amz-Signature=1", true),
             ("https://answers.s3.cn-north-1.amazonaws.com.cn/a", true),
+            ("https://answers.s3.us-iso-east-1.c2s.ic.gov/a", true),
+            ("https://answers.s3.us-isob-east-1.sc2s.sgov.gov/a", true),
+            ("https://answers.s3.eu-isoe-west-1.cloud.adc-e.uk/a", true),
+            ("https://answers.s3.us-isof-south-1.csp.hci.ic.gov/a", true),
+            ("https://answers.ic.gov/a", false),
             ("http://127.0.0.1:4566/answer", true),
             ("http://127.0.0.1:4567/answer", false),
             ("https://127.0.0.1:4566/answer", false),
