@@ -536,6 +536,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: An instance stops or ends.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -553,6 +554,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: EC2 is about to reclaim a Spot instance.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -568,6 +570,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: A termination hook holds an instance.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -583,6 +586,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: An instance runs.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -600,6 +604,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: Auto Scaling has launched an instance.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -615,6 +620,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: A Spot request gets its instance.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -630,6 +636,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: One of targetsync's tags changes on an instance.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -653,6 +660,7 @@ Resources:
     Condition: WithSelectKeys
     Properties:
       Description: A tag by which groups may select changes on an instance.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -673,6 +681,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: One of targetsync's tags changes on a target group.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -702,6 +711,7 @@ Resources:
     Condition: WithClassic
     Properties:
       Description: One of targetsync's tags changes on a Classic Load Balancer.
+      State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
@@ -730,6 +740,7 @@ Resources:
     Type: AWS::Events::Rule
     Properties:
       Description: Repairs what lost events and manual changes have left.
+      State: ENABLED
       ScheduleExpression: !Ref SweepSchedule
       Targets:
         - Id: Sweep

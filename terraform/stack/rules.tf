@@ -81,6 +81,7 @@ resource "aws_cloudwatch_event_rule" "this" {
   region        = var.region
   name          = "${var.name}-${each.key}"
   description   = each.value.description
+  state         = "ENABLED" # If it were left out, an apply would not turn a disabled rule back on.
   event_pattern = jsonencode(merge(local.from_here, each.value.pattern))
   tags          = var.tags
 }

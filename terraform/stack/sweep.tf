@@ -4,6 +4,7 @@ resource "aws_cloudwatch_event_rule" "sweep" {
   region              = var.region
   name                = "${var.name}-SweepRule"
   description         = "Repairs what lost events and manual changes have left."
+  state               = "ENABLED"
   schedule_expression = var.sweep_schedule
   tags                = var.tags
 }

@@ -72,6 +72,7 @@ def mapping(key, name, p):
 def rule(key, name, p):
     label, (target,) = "sweep" if key == "SweepRule" else f'this["{key}"]', p.pop("Targets")
     attributes = {"name": name} | same(p, "Description", "EventPattern", "ScheduleExpression")
+    attributes["state"] = p.pop("State")
     yield f"aws_cloudwatch_event_rule.{label}", attributes
     attributes = {"rule": name, "target_id": target.pop("Id")} | same(target, "Arn")
     attributes |= block(target, "DeadLetterConfig", "Arn")
