@@ -315,6 +315,10 @@ Resources:
           TARGETSYNC_VERSION: 0.3.0
           # A forged event passes no floor, so the right to invoke the gate must not cover events.
           TARGETSYNC_EVENTS: "false"
+      # CloudFormation's requests are asynchronous. A throttled Delete must not drain a live instance hours later.
+      EventInvokeConfig:
+        MaximumRetryAttempts: 2
+        MaximumEventAgeInSeconds: 300
 
   GateRole:
     Type: AWS::IAM::Role

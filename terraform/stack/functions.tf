@@ -83,6 +83,14 @@ resource "aws_lambda_function" "this" {
   }
 }
 
+# CloudFormation's requests are asynchronous. A throttled Delete must not drain a live instance hours later.
+resource "aws_lambda_function_event_invoke_config" "gate" {
+  region                       = var.region
+  function_name                = aws_lambda_function.this["GateFunction"].function_name
+  maximum_retry_attempts       = 2
+  maximum_event_age_in_seconds = 300
+}
+
 resource "aws_cloudwatch_log_group" "this" {
   region            = var.region
   name              = "/aws/lambda/${var.name}"

@@ -119,12 +119,15 @@ def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template)
     }
 
 
-def test_the_gate_has_the_functions_settings_and_no_alarm(template):
+def test_the_gate_has_the_functions_settings_no_alarm_and_takes_no_old_request(template):
     resources = template["Resources"]
     function, gate = (resources[name]["Properties"] for name in ("Function", "GateFunction"))
     settings = function["Environment"]["Variables"] | {"TARGETSYNC_EVENTS": "false"}
     assert (gate["Timeout"], gate["Environment"]["Variables"]) == (900, settings)
-    assert [name for name, each in resources.items() if '"GateFunction"' in json.dumps(each["Properties"])] == []
+    (limits,) = (
+        each["Properties"] for each in resources.values() if '"GateFunction"' in json.dumps(each["Properties"])
+    )
+    assert limits["MaximumEventAgeInSeconds"] == 300
 
 
 def test_the_role_writes_only_to_groups_that_opted_in(template):

@@ -88,7 +88,7 @@ def permission(key, name, p):
 def invoke_config(key, name, p):
     assert (p.pop("Qualifier"), p.pop("DestinationConfig", {})) == ("$LATEST", {})
     attributes = same(p, "FunctionName", "MaximumRetryAttempts", "MaximumEventAgeInSeconds")
-    yield "aws_lambda_function_event_invoke_config.sweep", attributes
+    yield f"aws_lambda_function_event_invoke_config.{'gate' if key.startswith('Gate') else 'sweep'}", attributes
 
 
 def dimensions(p):
