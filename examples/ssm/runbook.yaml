@@ -136,15 +136,15 @@ Resources:
             inputs:
               Duration: PT1S
 
+          # Automation has no step that only fails. This assertion always does, and unlike a script it needs no role.
           - name: Fail
-            action: aws:executeScript
+            action: aws:assertAwsResourceProperty
             isEnd: true
             inputs:
-              Runtime: python3.11
-              Handler: fail
-              Script: |
-                def fail(event, context):
-                    raise RuntimeError("The gate did not open. The last Drain or Ready step has its reason, in Payload.")
+              Service: sts
+              Api: GetCallerIdentity
+              PropertySelector: $.Account
+              DesiredValues: ["The gate did not open. The last Drain or Ready step has its reason, in Payload."]
 
 Outputs:
   RunbookName:

@@ -59,3 +59,7 @@ def test_each_call_ends_before_its_step_does_and_each_step_within_automations_li
     calls = [inner for step in RUNBOOK["mainSteps"] for inner in step["inputs"].get("Steps", [])]
     wait = int(RUNBOOK["parameters"]["CallSeconds"]["default"])
     assert len(calls) == 2 and all(wait + 30 < step["timeoutSeconds"] < 300 for step in calls)
+
+
+def test_no_step_needs_a_role_that_the_default_lacks():
+    assert "aws:executeScript" not in str(RUNBOOK["mainSteps"])

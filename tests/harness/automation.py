@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import boto3
+from botocore import xform_name
 
 from harness.local import REGION
 from harness.relay import Relay
@@ -48,8 +49,10 @@ class Automation:
                         break
             case "aws:invokeLambdaFunction":
                 self.invoke(step, self.filled(inputs))
-            case "aws:executeScript":
-                raise StepFailed(step["name"])
+            case "aws:assertAwsResourceProperty":
+                reply = getattr(self.relay.account.client(inputs["Service"]), xform_name(inputs["Api"]))()
+                if reply[inputs["PropertySelector"].removeprefix("$.")] not in inputs["DesiredValues"]:
+                    raise StepFailed(step["name"])
             case "aws:runCommand" | "aws:executeAwsApi":
                 self.relay.before({"Action": step["name"], "InstanceId.1": self.filled(inputs)["InstanceIds"][0]})
         return None
