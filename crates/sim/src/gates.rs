@@ -11,7 +11,7 @@ use super::story::Story;
 use super::world::DRAIN_TIME;
 use targetsync_core::judge::{DrainRequest, Lasts};
 use targetsync_core::model::{FLOOR_KEY, InstanceId, State};
-use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError, ReadyRequest, Stop};
 
 /// The gate function's timeout.
 const GATE_TIME: Duration = Duration::from_secs(900);
@@ -47,6 +47,9 @@ impl Story {
         assert!(began.elapsed() <= GATE_TIME, "the gate outlasted its deadline");
         self.consult(|oracle, world| match &answer {
             Ok(_) => oracle.check_answer(world, &told.borrow(), word, id),
+            Err(GateError { stop: Stop::Refused(why), .. }) => {
+                oracle.tally.count(format_args!("no answer: refused, {}", <&str>::from(&**why)));
+            }
             Err(error) => oracle.tally.count(format_args!("no answer: {}", error.code())),
         });
         answer.map(drop)

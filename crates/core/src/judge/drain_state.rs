@@ -12,6 +12,8 @@ use crate::plan::LONGEST_DELAY;
 const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
 /// The same for a roll, which renews its drain. Half of it allows for a clock that is wrong.
 pub const ROLL_DRAIN_LASTS: Duration = Duration::from_secs(30 * 60);
+/// A destroy asks for the last drains of a whole fleet at once.
+const OTHER_DRAINS_SHOW_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub struct DrainRequest<'a> {
@@ -63,13 +65,20 @@ pub struct DrainState<'a> {
     pub request: DrainRequest<'a>,
     /// A last drain waits for a floor until then.
     patient_until: SystemTime,
+    first_held: Option<SystemTime>,
     turn: Turn,
     pub tags: DrainTags,
 }
 
 impl<'a> DrainState<'a> {
     pub fn new(request: DrainRequest<'a>, patient_until: SystemTime) -> Self {
-        Self { request, patient_until, turn: Turn::Asking, tags: DrainTags::new(request.note, request.is_for_a_roll) }
+        Self {
+            request,
+            patient_until,
+            first_held: None,
+            turn: Turn::Asking,
+            tags: DrainTags::new(request.note, request.is_for_a_roll),
+        }
     }
 
     /// A preview reads no deregistration delay, and waits for no floor.
@@ -92,7 +101,11 @@ impl<'a> DrainState<'a> {
         let DrainRequest { is_last, is_for_a_roll, until, searches_other_groups, note, notes_members, .. } =
             self.request;
         let kind = match (is_last, is_for_a_roll) {
-            (true, _) => DrainKind::Last { is_patient: now < self.patient_until },
+            (true, true) => DrainKind::Failed,
+            (true, false) => DrainKind::Last {
+                is_patient: now < self.patient_until,
+                is_new: self.first_held.is_none_or(|then| now < then + OTHER_DRAINS_SHOW_WITHIN),
+            },
             (false, true) => DrainKind::Roll,
             (false, false) => DrainKind::Plain,
         };
@@ -113,6 +126,7 @@ impl<'a> DrainState<'a> {
 
     /// The step to take after a look that says to wait.
     pub fn next(&mut self, verdict: &Verdict, now: SystemTime) -> Step {
+        self.first_held = self.first_held.or(verdict.waits().any(Wait::is_a_hold).then_some(now));
         let step;
         (step, self.turn) = self.turn.next(verdict.waits(), now);
         step

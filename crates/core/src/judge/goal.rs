@@ -107,8 +107,15 @@ pub enum DrainKind {
     Plain,
     /// The same, but each instance gets the roll's mark, even if no group lists it.
     Roll,
-    /// The instance is about to be ended in any case. While it is patient, it waits for a floor that may yet spare it.
-    Last { is_patient: bool },
+    /// The instance is about to be ended in any case.
+    Last {
+        /// It still waits for a floor that may yet spare it.
+        is_patient: bool,
+        /// The last drains of other members, asked for at the same moment, may not show yet.
+        is_new: bool,
+    },
+    /// A roll has failed on the instance, which leaves every group that can spare it now.
+    Failed,
     /// Auto Scaling is ending the instance, which therefore needs no tag.
     Hook,
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::{DrainKind, Missing, Proof, Verdict, Wait};
-use crate::model::Fault;
+use super::{DrainKind, Look, Missing, Proof, Refusal, Verdict, Wait};
+use crate::model::{Drain, InstanceId};
+use crate::plan::claim::WantedTargets;
 use crate::plan::successor::{is_starting, is_warming_up};
 use crate::plan::{
     Candidate, Change, Decision, FloorSource, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Ruling,
@@ -25,34 +26,55 @@ pub fn judge(
     if let Some(member) = queue.unknown_member {
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
-    Ok(match kind {
+    let DrainKind::Last { is_patient, is_new } = kind else {
+        return Ok(if kind == DrainKind::Failed { let_through() } else { wait(queue.has_turn) });
+    };
+    Ok(match &hold.kind {
         // Only a floor that was judged on good reads lets a last drain pass.
-        DrainKind::Last { .. } if let Some(fault) = unread_setting(&hold) => {
-            wait(queue.has_turn).and(Missing::Failed(hold.group.clone(), fault.clone()))
+        ProblemKind::Held(Hold::Floor { source: FloorSource::CrossZoneUnread(fault), .. }) => {
+            wait(queue.has_turn).and(Missing::Failed(hold.group.clone(), (**fault).clone()))
         }
-        DrainKind::Plain | DrainKind::Roll | DrainKind::Hook => wait(queue.has_turn),
-        DrainKind::Last { is_patient: false } => let_through(),
-        DrainKind::Last { .. } if queue.may_get_shorter => wait(queue.has_turn),
-        DrainKind::Last { .. } => match members_on_their_way(group, projection)? {
-            Some(arrivals) => Verdict { due: arrivals, ..wait(queue.has_turn) },
-            None => let_through(),
+        _ if is_patient && queue.may_get_shorter => wait(queue.has_turn),
+        _ if is_patient && let Some(arrivals) = members_on_their_way(group, projection)? => {
+            Verdict { due: arrivals, ..wait(queue.has_turn) }
+        }
+        ProblemKind::Held(Hold::Floor { staying: 0, zone: None, .. }) => match survivors(group, projection)? {
+            survivors if survivors.is_empty() || survivors.iter().any(|id| is_kept_serving(id, group)) => let_through(),
+            _ if is_patient && is_new => wait(queue.has_turn),
+            survivors => Verdict::refuse(Refusal::NoSurvivorServes { hold: hold.clone(), survivors }),
         },
+        _ => let_through(),
     })
 }
 
-fn unread_setting(hold: &Problem) -> Option<&Fault> {
-    match &hold.kind {
-        ProblemKind::Held(Hold::Floor { source: FloorSource::CrossZoneUnread(fault), .. }) => Some(fault),
-        _ => None,
-    }
+/// The other members that are meant to stay. One that has a drain tag may be being destroyed as well.
+fn survivors(group: &ProjectedGroup, projection: &Projection) -> Result<Vec<InstanceId>, Missing> {
+    let (Projection { look, own, .. }, read) = (projection, group.read);
+    knows_every_member(group, look)?;
+    let is_meant_to_stay = |each: &&&Candidate| {
+        let wanted = WantedTargets::new(each, &read.group, &look.directory);
+        let is_member = wanted.is_admitted && !wanted.targets.is_empty();
+        is_member && !own.contains_key(each.id()) && !each.is_departing() && each.drain() == Drain::Off
+    };
+    Ok(group.everyone.iter().filter(is_meant_to_stay).map(|each| each.id().clone()).collect())
+}
+
+/// One whose maintenance is due does not count as staying. But the floor holds it, so it does serve.
+fn is_kept_serving(id: &InstanceId, group: &ProjectedGroup) -> bool {
+    group.decisions_about(id).any(|each| matches!(each.ruling, Ruling::Problem(ProblemKind::Held(Hold::Floor { .. }))))
+}
+
+fn knows_every_member(ProjectedGroup { read, .. }: &ProjectedGroup, look: &Look) -> Result<(), Missing> {
+    look.read(&read.group.id, &[Need::Fleet])?;
+    // No write rests on a listing of the fleet.
+    let to_confirm = read.need_to_confirm(read.candidates.iter().map(|each| each.id().clone()));
+    look.read(&read.group.id, to_confirm.as_slice()).map(drop)
 }
 
 /// `None` if there is none. Otherwise those that are to be registered now, since only ELB can tell whether it takes them.
 fn members_on_their_way(group: &ProjectedGroup, projection: &Projection) -> Result<Option<BTreeSet<Change>>, Missing> {
     let (Projection { look, own, .. }, read) = (projection, group.read);
-    look.read(&read.group.id, &[Need::Fleet])?;
-    // No write rests on a listing of the fleet.
-    look.read(&read.group.id, read.need_to_confirm(read.candidates.iter().map(|each| each.id().clone())).as_slice())?;
+    knows_every_member(group, look)?;
 
     let is_taken = |change: &Change| look.memory.refusal_by_elb(&change.group, &change.target.endpoint).is_none();
     let changes = group.decisions().iter().filter_map(|decision| group.change(decision));

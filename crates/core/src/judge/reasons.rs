@@ -82,7 +82,7 @@ pub enum TargetWait {
 }
 
 /// Why waiting cannot help.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Refusal {
     Failed(Fault),
     Departing(InstanceId, Departure),
@@ -102,6 +102,11 @@ pub enum Refusal {
     Stays(Problem),
     /// Another manager's group sends it traffic.
     OtherGroup(Problem),
+    /// The floor holds a last drain, and of the members that are meant to stay none serves.
+    NoSurvivorServes {
+        hold: Problem,
+        survivors: Vec<InstanceId>,
+    },
     /// Only force ends a roll's drain.
     InRoll(InstanceId, DrainNote),
     /// Targets that a roll has seen ready fail their health checks.

@@ -40,7 +40,7 @@ fn shown(candidate: &Candidate, terms: &DrainTerms) -> Option<Drain> {
     match terms.kind {
         _ if anothers_mark(candidate, terms).is_some() => None,
         DrainKind::Hook => None,
-        DrainKind::Plain | DrainKind::Last { .. } if candidate.instance.state.is_down() => None,
+        DrainKind::Plain | DrainKind::Last { .. } | DrainKind::Failed if candidate.instance.state.is_down() => None,
         // The next roll takes such a drain over.
         DrainKind::Roll if candidate.failed_mark().is_some() => Some(Drain::Off),
         _ => Some(candidate.tagging.drain.clone().unwrap_or(Drain::Off)),

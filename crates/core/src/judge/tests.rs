@@ -15,7 +15,7 @@ use crate::plan::{Candidate, Facts, GroupRead, Lookup, Problem, ProblemKind};
 const NOW: u64 = 10_000;
 const TAG: &str = "1970-01-01T04:00:00Z";
 const HEALTHY: Option<Health> = Some(Health::Healthy);
-const LAST: DrainKind = DrainKind::Last { is_patient: true };
+const LAST: DrainKind = DrainKind::Last { is_patient: true, is_new: false };
 
 /// Instance 1 is the one that is asked about. It and instance 2 name `web`, and serve in it.
 #[derive(Clone)]
@@ -363,7 +363,7 @@ fn only_a_floor_with_nothing_on_its_way_lets_a_last_drain_through() {
     }
     let mut look = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]).member(3, None)).look();
     expect(drained(&look, DrainKind::Plain), held);
-    expect(drained(&look, DrainKind::Last { is_patient: false }), through);
+    expect(drained(&look, DrainKind::Last { is_patient: false, is_new: false }), through);
     let change = drained(&look, LAST).due.pop_first().unwrap();
     let refusal = Problem::new(ProblemKind::TargetRefused("no".into())).within(&change.group);
     look.memory.note_refusals([Problem { endpoint: Some(change.target.endpoint), ..refusal }]);

@@ -5,8 +5,10 @@ use std::fmt;
 use humantime::format_duration;
 
 use super::{InstanceWait, Missing, Refusal, TargetWait, Wait};
-use crate::model::{DRAIN_KEY, Endpoint, GroupId, Health, Host, InstanceId, Lifecycle, READY_KEY};
+use crate::model::{DRAIN_KEY, Endpoint, FLOOR_KEY, GroupId, Health, Host, InstanceId, Lifecycle, READY_KEY};
 use crate::plan::Problem;
+
+const NAMED_AT_MOST: usize = 5;
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -103,6 +105,17 @@ impl fmt::Display for Refusal {
                     write!(f, "{} is another manager's target in {}, and ", target_words(endpoint, id), group.name())?;
                 }
                 f.write_str("work on it would drop that group's requests: have that manager take it out, or move the group to tags; to go on all the same, pass --allow-other-groups, or allow_other_groups to the gate")
+            }
+            Self::NoSurvivorServes { hold, survivors } => {
+                if let (Some(id), Some(group)) = (&hold.instance, &hold.group) {
+                    write!(f, "{id} still serves {}, and ", group.name())?;
+                }
+                let more = if survivors.len() > NAMED_AT_MOST { " and more" } else { "" };
+                let named = Vec::from_iter(survivors.iter().take(NAMED_AT_MOST).map(ToString::to_string)).join(", ");
+                write!(
+                    f,
+                    "no member that would be left does ({named}{more}), so to end it would be an outage: mend those, or end them first; to go on all the same, set {FLOOR_KEY} to 0 on the group"
+                )
             }
             Self::InRoll(id, mark) => write!(
                 f,

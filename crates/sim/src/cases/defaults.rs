@@ -1,7 +1,11 @@
 //! With no option set, the safe thing happens.
 
+use std::time::Duration;
+
+use futures_util::future::join;
 use targetsync_core::judge::DrainRequest;
 use targetsync_core::model::{EventKind, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
+use tokio::time::{Instant, sleep};
 
 use super::codes;
 use super::gate::{PLAIN, gate};
@@ -67,4 +71,38 @@ async fn a_last_drain_does_not_pass_on_a_floor_that_a_failed_read_has_set() {
         sim.world().weather.broken = fault.map(|kind| (Action::Attributes, None, kind));
         assert_eq!(gate(&sim).drain(&fleet[..1], LAST).await.is_ok(), fault.is_none(), "{fault:?}");
     }
+}
+
+/// The second instance fails its health checks.
+fn with_a_broken_member() -> (Sim, Vec<InstanceId>) {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 2, "web");
+    sim.world().edit(&fleet[1]).sick = true;
+    (sim, fleet)
+}
+
+fn writes(sim: &Sim) -> [usize; 2] {
+    [Action::Write, Action::TagWrite].map(|action| sim.world().count(action))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_in_onto_a_broken_survivor_fails_soon_and_writes_nothing() {
+    let ((sim, fleet), start) = (with_a_broken_member(), Instant::now());
+    let error = gate(&sim).drain(&fleet[..1], LAST).await.unwrap_err().to_string();
+    assert!(error.contains(&fleet[1].to_string()) && error.contains("outage"), "{error}");
+    assert_eq!((writes(&sim), start.elapsed().as_secs() < 30), ([0, 0], true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_member_blocks_no_destroy_of_the_whole_fleet() {
+    let (sim, fleet) = with_a_broken_member();
+    gate(&sim).drain(&fleet, LAST).await.unwrap();
+
+    let (sim, fleet) = with_a_broken_member();
+    let a_moment_later = async {
+        sleep(Duration::from_secs(4)).await;
+        gate(&sim.cold()).drain(&fleet[1..], LAST).await.unwrap();
+    };
+    join(gate(&sim).drain(&fleet[..1], LAST), a_moment_later).await.0.unwrap();
 }

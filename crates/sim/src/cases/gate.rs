@@ -253,7 +253,8 @@ async fn a_last_drain_does_not_wait_for_a_member_that_elb_refuses() {
     let (sim, _, fleet) = service(1, "1");
     let refused = sim.world().instance("web");
     sim.world().edit(&refused).unsupported = true;
-    timeout(Duration::from_secs(5), gate(&sim).drain(&fleet, DESTROY)).await.unwrap().unwrap();
+    let answer = timeout(Duration::from_secs(30), gate(&sim).drain(&fleet, DESTROY)).await.unwrap();
+    assert_eq!(answer.unwrap_err().code(), "GateRefused");
 }
 
 #[tokio::test(start_paused = true)]
@@ -321,7 +322,7 @@ async fn a_last_drain_registers_a_newcomer_that_elb_lags_and_cancels_no_drain_fo
         let take_out =
             move |world: &mut World| is_taken_out.then(|| world.seat(&group, &new, None).drained = Some(draining));
         sim.world().weather.before = Some((Action::Requests, Box::new(move |world| _ = take_out(world))));
-        gate(&sim).drain(&fleet, DESTROY).await.unwrap();
+        assert_eq!(gate(&sim).drain(&fleet, DESTROY).await.is_err(), is_taken_out);
         assert_eq!(sim.world().members(&web) == fleet, is_taken_out);
     }
 }

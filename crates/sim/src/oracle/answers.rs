@@ -122,6 +122,11 @@ impl View<'_> {
             Word::Drained { .. } if !is_asked_for && !has_our_key && !instance.has_lost_a_label() => None,
             Word::Drained { .. } if is_untagged => Some(Rule::StillListed),
             _ if self.is_another_managers(instance) => None,
+            Word::LastDrain { .. }
+                if self.floor_keeps(instance) && self.with_a_timed_drain(instance.id).is_dark_without(instance.id) =>
+            {
+                Some(Rule::NoSurvivorServes)
+            }
             Word::LastDrain { had_time_to_wait } if self.floor_keeps(instance) => {
                 let is_starting = |(listed, fate): &(&Registration, Fate)| {
                     listed.health == Health::Initial && *fate == Fate::Stays(Rule::Member)

@@ -97,8 +97,14 @@ impl<C: Operator, W: Worker> Roll<'_, C, W> {
         self.reconciler.persist(deadline, write).await.map_err(|fault| GateError::from(Stop::Failed(fault)))?;
         // A little shorter, so that the mark will do.
         let lasts = Lasts::For(LONGEST_DRAIN - Duration::from_secs(3600));
-        let request =
-            DrainRequest { lasts, is_last: true, until: Until::Written, note: Some(&mark), ..DrainRequest::PLAIN };
+        let request = DrainRequest {
+            lasts,
+            is_last: true,
+            is_for_a_roll: true,
+            until: Until::Written,
+            note: Some(&mark),
+            ..DrainRequest::PLAIN
+        };
         Ok(gate.see_through(&current, &mut DrainState::new(request, UNIX_EPOCH)).await.map(drop)?)
     }
 
