@@ -31,6 +31,11 @@ Resources:
             type: String
             default: "240"
             description: How long one call of the gate waits. Automation gives a function 300 seconds at most.
+          AllowOtherGroups:
+            type: String
+            default: "false"
+            allowedValues: ["false", "true"]
+            description: Go on though another manager's group lists the instance, and will drop requests.
           AutomationAssumeRole:
             type: String
             default: ""
@@ -57,6 +62,7 @@ Resources:
                       action: drain
                       instances: ["{{ InstanceId }}"]
                       for: "{{ DrainSeconds }}"
+                      allow_other_groups: "{{ AllowOtherGroups }}"
                       timeout: "{{ CallSeconds }}"
 
           - name: CheckDrained

@@ -4,7 +4,7 @@ import pytest
 from samtranslator.yaml_helper import yaml_parse
 
 from harness.automation import Automation, StepFailed
-from harness.balancer import Balancer
+from harness.balancer import Balancer, Registration
 from harness.local import ROOT
 
 RUNBOOK = yaml_parse((ROOT / "examples/ssm/runbook.yaml").read_text())["Resources"]["Runbook"]["Properties"]["Content"]
@@ -46,6 +46,15 @@ def test_a_refused_drain_patches_nothing(account, balancer, run):
     with pytest.raises(StepFailed):
         run(instance, done)
     assert done == []
+
+
+def test_a_host_in_another_managers_group_is_patched_only_if_that_is_allowed(account, balancer, run):
+    member, _, done = account.instance("web"), account.instance("web"), []
+    account.say("sync")
+    balancer.registrations[member, 8080] = Registration(account.group("legacy", mode=""), since=0)
+    with pytest.raises(StepFailed):
+        run(member, done)
+    assert done == [] and run(member, done, AllowOtherGroups="true") == [("Patch", None)]
 
 
 def test_an_instance_that_cannot_serve_fails_the_run(account, run):

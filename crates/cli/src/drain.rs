@@ -28,7 +28,8 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
     }
     let (lasts, until) =
         (args.lasts.map_or(Lasts::Indefinitely, Lasts::For), if wait { Until::Settled } else { Until::Written });
-    let request = DrainRequest { lasts, until, searches_other_groups: true, ..DrainRequest::PLAIN };
+    let request =
+        DrainRequest { lasts, until, searches_other_groups: true, allows_other_groups: true, ..DrainRequest::PLAIN };
     let drained =
         if args.dry_run { gate.preview_drain(&ids, request).await } else { gate.drain(&ids, request).await.map(drop) };
     Ok(conclude(&gate.report, drained.err().map(Error::from), wait.then(|| how_far_out(ids.len(), &gate.report))))

@@ -16,7 +16,8 @@ use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
 use targetsync_engine::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
-const FIELDS: [&str; 8] = ["action", "instances", "groups", "timeout", "for", "allow_no_group", "dry_run", "tf"];
+const FIELDS: [&str; 9] =
+    ["action", "instances", "groups", "timeout", "for", "allow_no_group", "allow_other_groups", "dry_run", "tf"];
 
 /// The first instances are made ready, and only then are the others drained.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub struct GateRequest {
     pub lasts: Option<Duration>,
     pub timeout: Option<Duration>,
     pub allows_no_group: bool,
+    pub allows_other_groups: bool,
     pub dry_run: bool,
 }
 
@@ -39,6 +41,7 @@ struct Fields {
     #[serde(rename = "for")]
     lasts: Option<Seconds>,
     allow_no_group: Option<Switch>,
+    allow_other_groups: Option<Switch>,
     tf: Option<Terraform>,
 }
 
@@ -56,7 +59,7 @@ pub fn read(action: &str, payload: &Value, dry_run: bool) -> Result<GateRequest,
     if let Some(unknown) = names.find(|name| !FIELDS.contains(&name.as_str())) {
         return Err(format!("{unknown:?} is not a field of this payload, which has {}", FIELDS.join(", ")));
     }
-    let Fields { instances, groups, timeout, lasts, allow_no_group, tf } = read_fields(payload)?;
+    let Fields { instances, groups, timeout, lasts, allow_no_group, allow_other_groups, tf } = read_fields(payload)?;
     let (InstanceList(named), tf) =
         (instances.ok_or("instances must be a list of instance IDs")?, tf.unwrap_or_default());
     let (ready, drain) = match (action, tf.action.as_deref()) {
@@ -85,6 +88,7 @@ pub fn read(action: &str, payload: &Value, dry_run: bool) -> Result<GateRequest,
         lasts: lasts.map(|seconds| seconds.0),
         timeout: timeout.map(|seconds| seconds.0),
         allows_no_group: allow_no_group.is_some_and(|switch| switch.0),
+        allows_other_groups: allow_other_groups.is_some_and(|switch| switch.0),
         dry_run,
     })
 }
@@ -101,7 +105,12 @@ pub async fn run<C: Operator>(
 
 async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
     let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
-    let drain = DrainRequest { lasts, is_last: request.is_last_drain, ..DrainRequest::PLAIN };
+    let drain = DrainRequest {
+        lasts,
+        is_last: request.is_last_drain,
+        allows_other_groups: request.allows_other_groups,
+        ..DrainRequest::PLAIN
+    };
     let ready =
         ReadyRequest { allows_no_group: request.allows_no_group, groups: &request.groups, ..ReadyRequest::GATE };
     match (&request.ready[..], request.dry_run) {

@@ -36,7 +36,10 @@ impl Story {
         let (answer, word) = match ask {
             Ask::Ready => (gate.ready(ids, ReadyRequest::GATE).await, Word::Ready),
             Ask::Drain(lasts) => {
-                (gate.drain(ids, drain(lasts, false)).await, Word::Drained { allows_others: true, searches_all: false })
+                let allows_others = self.chance(0.5);
+                let request = DrainRequest { allows_other_groups: allows_others, ..drain(lasts, false) };
+                // A story has few groups.
+                (gate.drain(ids, request).await, Word::Drained { allows_others, searches_all: !allows_others })
             }
             Ask::LastDrain => {
                 let answer = gate.drain(ids, drain(Lasts::LongEnough, true)).await;

@@ -45,7 +45,7 @@ impl DrainRequest<'_> {
         is_last: false,
         until: Until::Settled,
         searches_other_groups: false,
-        allows_other_groups: true,
+        allows_other_groups: false,
         note: None,
         is_for_a_roll: false,
         notes_members: false,

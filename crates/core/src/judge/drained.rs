@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::search::{is_near, is_ours, search_time};
+use super::search::{is_near, is_ours, search_time, seeks_another_manager};
 use super::{
     DrainKind, DrainTerms, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Until, Verdict, Wait, held, tag,
 };
@@ -63,7 +63,9 @@ impl Judge<'_> {
             .groups()
             .filter(|group| !its_own.contains(&group.id))
             .partition(|group| is_ours(group, candidate, self.look));
-        others.retain(|group| self.terms.searches_other_groups && is_near(group, &candidate.instance));
+        others.retain(|group| is_near(group, &candidate.instance));
+        let near = others.len();
+        others.retain(|group| seeks_another_manager(group, near, candidate, self.terms));
 
         let searched = ours.len() + others.len();
         let is_due = |group: &&Group| !self.was_searched(group, candidate.id(), searched);

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::Look;
+use super::{DrainKind, DrainTerms, Look};
 use crate::model::{Group, Instance, Selector};
 use crate::plan::Candidate;
+
+/// Five seconds of reads.
+const FEW_GROUPS: usize = 25;
 
 /// What a search of this many groups may take, and so for how long its findings hold. Each group gets fifteen times
 /// what it takes alone, since thirty gates may be sharing ELB's rate.
@@ -15,6 +18,15 @@ pub fn search_time(groups: usize) -> Duration {
 /// Whether the group could hold the instance, and is in its VPC.
 pub fn is_near(group: &Group, instance: &Instance) -> bool {
     group.could_hold(instance) && group.vpc == instance.vpc
+}
+
+/// Whether a drain searches a group that is near and has no key of ours. There are `among` such groups.
+///
+/// The command line searches them all. A gate's plain drain has little time and shares ELB's rate with its like, so it
+/// searches them if they are few, and otherwise those that the instance's Auto Scaling group fills.
+pub fn seeks_another_manager(group: &Group, among: usize, candidate: &Candidate, terms: &DrainTerms) -> bool {
+    let is_cheap = among <= FEW_GROUPS || candidate.is_attached_to(group) != Some(false);
+    terms.searches_other_groups || (terms.kind == DrainKind::Plain && !terms.allows_other_groups && is_cheap)
 }
 
 /// Whether the instance must be out of the group before it is drained. It may be on its way out of one that it does not

@@ -106,3 +106,20 @@ async fn a_broken_member_blocks_no_destroy_of_the_whole_fleet() {
     };
     join(gate(&sim).drain(&fleet[..1], LAST), a_moment_later).await.0.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_is_refused_while_another_manager_sends_traffic_unless_that_is_allowed() {
+    for (mode, is_attached, unrelated_groups) in [("shared", true, 0), ("", false, 0), ("", true, 40)] {
+        let (sim, _, fleet) = lopsided(true);
+        (0..unrelated_groups).for_each(|number| _ = sim.world().group(&format!("other-{number}"), ""));
+        let theirs = sim.world().group("theirs", mode);
+        sim.world().seat(&theirs, &fleet[0], None);
+        if is_attached {
+            sim.world().scale(&fleet[0], "InService");
+            sim.world().attached = Some(theirs);
+        }
+        let error = gate(&sim).drain(&fleet[..1], PLAIN).await.unwrap_err().to_string();
+        assert!(error.contains("theirs") && writes(&sim) == [0, 0], "{error}");
+        gate(&sim).drain(&fleet[..1], DrainRequest { allows_other_groups: true, ..PLAIN }).await.unwrap();
+    }
+}
