@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types::Tag;
 
 use super::{Aws, presigned, zones};
-use targetsync_core::model::{CallResult, DRAIN_KEY, Group, InstanceId, TagWrite};
+use targetsync_core::model::{CallResult, DRAIN_KEY, Fault, FaultKind, Group, InstanceId, TagWrite};
 use targetsync_engine::cloud::Operator;
 
 impl Operator for Aws {
@@ -16,6 +16,12 @@ impl Operator for Aws {
         } else {
             self.answer("ec2:DeleteTags", self.ec2().delete_tags().set_resources(ids).tags(tag).send().await).map(drop)
         }
+    }
+
+    async fn caller(&self) -> CallResult<String> {
+        let request = aws_sdk_sts::Client::new(&self.config).get_caller_identity();
+        let arn = self.answer("sts:GetCallerIdentity", request.send().await)?.arn;
+        arn.ok_or(Fault::new(FaultKind::Passing, "BadResponse", "STS names no caller"))
     }
 
     fn is_aws_url(&self, url: &str) -> bool {

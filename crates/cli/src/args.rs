@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use targetsync_core::model::{Mode, Selector, Team};
+use targetsync_core::model::{DrainNote, Mode, Selector, Team};
 use targetsync_engine::gate::LONGEST_DRAIN;
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
@@ -152,9 +152,18 @@ impl From<OptIn> for Mode {
 pub struct DrainArgs {
     #[command(flatten)]
     pub common: CommonDrainArgs,
-    /// Drain only for this long, such as 30m, and only once min-healthy allows it
+    /// Drain only for this long, such as 30m, and wait until the floors allow it
     #[arg(long = "for", value_name = "DURATION", value_parser = drain_length)]
     pub lasts: Option<Duration>,
+    /// Say in the tag who you are, and why
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    pub reason: Option<String>,
+    /// Drain even if too few targets would go on serving
+    #[arg(long, conflicts_with = "lasts")]
+    pub force: bool,
+    /// Go on though another manager's group lists an instance, and sends it requests
+    #[arg(long)]
+    pub allow_other_groups: bool,
     /// Show what would be deregistered, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -245,6 +254,14 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 fn group(text: &str) -> Result<GroupArg, String> {
     let text = text.trim();
     Ok(GroupArg { text: text.to_owned(), selector: text.parse().map_err(|why| format!("{why}"))? })
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    match (1..=DrainNote::LONGEST_REASON).contains(&text.chars().count()) {
+        true => Ok(text.to_owned()),
+        false => Err(format!("it has 1 to {} characters, so that it fits in a tag", DrainNote::LONGEST_REASON)),
+    }
 }
 
 fn team(text: &str) -> Result<Team, &'static str> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use targetsync_core::judge::{DrainRequest, Ends, Lasts, Proof, Until};
-use targetsync_core::model::InstanceId;
+use targetsync_core::model::{DrainNote, InstanceId};
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::gate::{Gate, ReadyRequest, time_for_writes};
 use targetsync_engine::reconcile::Report;
@@ -26,13 +26,25 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
     if args.dry_run || (!wait && args.lasts.is_none()) {
         gate.set_timeout(time_for_writes(context.reconciler));
     }
-    let (lasts, until) =
-        (args.lasts.map_or(Lasts::Indefinitely, Lasts::For), if wait { Until::Settled } else { Until::Written });
-    let request =
-        DrainRequest { lasts, until, searches_other_groups: true, allows_other_groups: true, ..DrainRequest::PLAIN };
+    let note = note(context, args.reason.as_deref()).await?;
+    let request = DrainRequest {
+        lasts: args.lasts.map_or(Lasts::Indefinitely { is_forced: args.force }, Lasts::For),
+        until: if wait { Until::Settled } else { Until::Written },
+        searches_other_groups: true,
+        allows_other_groups: args.allow_other_groups,
+        note: note.as_ref(),
+        ..DrainRequest::PLAIN
+    };
     let drained =
         if args.dry_run { gate.preview_drain(&ids, request).await } else { gate.drain(&ids, request).await.map(drop) };
     Ok(conclude(&gate.report, drained.err().map(Error::from), wait.then(|| how_far_out(ids.len(), &gate.report))))
+}
+
+async fn note<C: Operator>(context: &Context<'_, C>, reason: Option<&str>) -> Result<Option<DrainNote>, Error> {
+    let Some(reason) = reason else { return Ok(None) };
+    context.stack.check_reads_notes()?;
+    let caller = context.inspector.unpaced(|| context.reconciler.cloud.caller()).await?;
+    Ok(Some(DrainNote::of_caller(&caller, reason)))
 }
 
 async fn refuse_in_a_roll<C: Operator>(context: &Context<'_, C>, ids: &[InstanceId]) -> Result<(), Error> {

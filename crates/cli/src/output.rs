@@ -86,7 +86,11 @@ impl From<GateError> for Error {
             Stop::Refused(why)
                 if matches!(
                     **why,
-                    Refusal::Stays(_) | Refusal::Untagged(..) | Refusal::OtherGroup(_) | Refusal::InRoll(..)
+                    Refusal::Stays(_)
+                        | Refusal::Untagged(..)
+                        | Refusal::OtherGroup(_)
+                        | Refusal::InRoll(..)
+                        | Refusal::BreaksFloor(_)
                 ) =>
             {
                 Self::refused(error.to_string())

@@ -151,6 +151,9 @@ async fn drain_and_undrain() {
         "undrain i-1",
         "undrain i-7 --wait",
         "drain i-5 --wait",
+        "drain i-2 --wait --force",
+        "drain i-2 --wait --allow-other-groups --reason disk",
+        "explain i-2",
         "undrain i-4 --wait",
     ];
     golden(&account(), "drain", &lines).await;
@@ -162,7 +165,9 @@ async fn a_timed_drain_and_a_dry_run() {
     let web = sim.world().group("web", "shared");
     sim.world().serving(&web, 2, "web");
     let lines = [
+        "drain i-2 i-3",
         "drain i-2 i-3 --dry-run",
+        "drain i-2 i-3 --dry-run --force",
         "drain i-2 i-3 --for 30m --dry-run",
         "drain i-2 --for 30m",
         "drain i-3 --for 30m --timeout 20s",
@@ -310,7 +315,7 @@ async fn a_drain_names_a_shared_group_that_keeps_the_instance_as_a_stranger() {
     sim.world().tag_group(&groups[0], "targetsync:select", "Role=web");
     sim.world().retag(&id, "Role", "web");
     groups.iter().for_each(|group| _ = sim.world().seat(group, &id, None));
-    let said = command(&sim, &format!("drain {id} --wait")).await.text;
+    let said = command(&sim, &format!("drain {id} --wait --force --allow-other-groups")).await.text;
     assert!(said.ends_with("1 instance drained, but traffic can still come from other.\n"), "{said}");
 }
 

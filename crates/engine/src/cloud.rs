@@ -85,6 +85,8 @@ pub trait Cloud {
 /// The calls that only the gate and the command line make. The role that events and sweeps run under lacks them.
 pub trait Operator: Cloud {
     async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()>;
+    /// The ARN of whoever makes the calls.
+    async fn caller(&self) -> CallResult<String>;
 
     /// Whether a URL is one at which CloudFormation may await an answer.
     fn is_aws_url(&self, url: &str) -> bool;

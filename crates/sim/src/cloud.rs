@@ -493,6 +493,10 @@ impl Operator for Client {
         answer.await
     }
 
+    async fn caller(&self) -> CallResult<String> {
+        self.call(Action::Identity, &[], |_| Ok(format!("arn:aws:sts::{ACCOUNT}:assumed-role/Ops/on-call"))).await
+    }
+
     fn is_aws_url(&self, url: &str) -> bool {
         url.starts_with("https://")
     }

@@ -29,6 +29,8 @@ pub struct DrainRequest<'a> {
     pub is_for_a_roll: bool,
     /// As in `DrainTerms`.
     pub notes_members: bool,
+    /// As in `DrainTerms`.
+    pub is_a_claim: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +38,10 @@ pub enum Lasts {
     /// The groups' longest deregistration delay, and time for the work.
     LongEnough,
     For(Duration),
-    Indefinitely,
+    /// Force lets it break a floor.
+    Indefinitely {
+        is_forced: bool,
+    },
 }
 
 impl DrainRequest<'_> {
@@ -49,14 +54,30 @@ impl DrainRequest<'_> {
         note: None,
         is_for_a_roll: false,
         notes_members: false,
+        is_a_claim: false,
     };
+
+    /// No floor holds the tag `true`. So a drain for good first takes its turn among the timed drains, unless it is forced.
+    pub fn claim(self) -> Option<Self> {
+        let claim = Self { lasts: Lasts::For(TIME_FOR_THE_WORK), until: Until::Written, is_a_claim: true, ..self };
+        (self.lasts == Lasts::Indefinitely { is_forced: false }).then_some(claim)
+    }
+
+    /// Whether other managers' groups must be sought in a look of their own, since this drain writes before it looks.
+    pub fn needs_a_search_first(self) -> bool {
+        self.lasts == Lasts::Indefinitely { is_forced: true } && !self.allows_other_groups
+    }
+
+    fn is_for_good(self) -> bool {
+        matches!(self.lasts, Lasts::Indefinitely { .. })
+    }
 
     /// The drain to see through before this one, if any.
     ///
     /// A drain for good takes the instances out wherever it can, even if the wait is then refused. A floor holds a set of
     /// last drains as one, so those that it keeps must be found, and then each asks by itself.
     pub fn first_stage(self, instances: usize) -> Option<Self> {
-        let has_one = self.lasts == Lasts::Indefinitely || (self.is_last && instances > 1);
+        let has_one = self.is_for_good() || (self.is_last && instances > 1);
         (has_one && self.until == Until::Settled).then_some(Self { until: Until::Written, ..self })
     }
 }
@@ -90,7 +111,7 @@ impl<'a> DrainState<'a> {
 
     /// The tags to write before the first look. No floor holds a drain for good, so that waits for no turn.
     pub fn begin(&mut self, ids: &[InstanceId], now: SystemTime) -> TagWrites {
-        if self.request.lasts != Lasts::Indefinitely {
+        if !self.request.is_for_good() {
             return TagWrites::new();
         }
         self.turn = Turn::Draining { since: now };
@@ -98,8 +119,9 @@ impl<'a> DrainState<'a> {
     }
 
     pub fn terms(&self, now: SystemTime) -> DrainTerms<'_> {
-        let DrainRequest { is_last, is_for_a_roll, until, searches_other_groups, note, notes_members, .. } =
-            self.request;
+        let DrainRequest {
+            is_last, is_for_a_roll, until, searches_other_groups, note, notes_members, is_a_claim, ..
+        } = self.request;
         let kind = match (is_last, is_for_a_roll) {
             (true, true) => DrainKind::Failed,
             (true, false) => DrainKind::Last {
@@ -111,13 +133,23 @@ impl<'a> DrainState<'a> {
         };
         let (tag, claimed, allows_other_groups) =
             (self.tag(now), &self.tags.claimed, is_last || self.request.allows_other_groups);
-        DrainTerms { kind, until, tag, claimed, searches_other_groups, allows_other_groups, note, notes_members }
+        DrainTerms {
+            kind,
+            until,
+            tag,
+            claimed,
+            searches_other_groups,
+            allows_other_groups,
+            note,
+            notes_members,
+            is_a_claim,
+        }
     }
 
     /// In whole seconds, and later than any that this drain has set, so that no stale read is taken for it.
     pub fn tag(&self, now: SystemTime) -> Drain {
         let lasts = match self.request.lasts {
-            Lasts::Indefinitely => return Drain::Indefinite,
+            Lasts::Indefinitely { .. } => return Drain::Indefinite,
             Lasts::For(lasts) => lasts,
             Lasts::LongEnough => LONGEST_DELAY + self.time_for_the_work(),
         };

@@ -178,6 +178,7 @@ impl ItsTarget<'_, '_> {
         let Some(decision) = self.projected.decision_on(&self.listed.target.endpoint) else {
             return self.in_a_closed_group();
         };
+        let is_surely_its = decision.instance.as_ref() == Some(candidate.id());
         Ok(match &decision.ruling {
             Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != candidate.id()) => {
                 let (group, endpoint) = (self.group().id.clone(), self.listed.target.endpoint.clone());
@@ -195,10 +196,13 @@ impl ItsTarget<'_, '_> {
             Ruling::Problem(kind) if kind.is_hold() && terms.tag == Drain::Indefinite => {
                 self.wait_until_it_is_gone().reporting([self.problem(kind)])
             }
+            // The same, for the drain for good that follows.
+            Ruling::Problem(kind) if kind.is_hold() && terms.is_a_claim && !is_surely_its => Verdict::done(),
             Ruling::Problem(kind @ ProblemKind::Held(hold)) => match hold {
                 Hold::Floor { zone, .. } => {
-                    held::judge(self.problem(kind), zone.as_deref(), terms.kind, self.projected, projection)?
+                    held::judge(self.problem(kind), zone.as_deref(), terms, self.projected, projection)?
                 }
+                _ if terms.is_a_claim => Verdict::refuse(Refusal::BreaksFloor(self.problem(kind))),
                 Hold::UnreadableTag(_) => Verdict::refuse(Refusal::Stays(self.problem(kind))),
                 _ => Verdict::wait(Wait::Held { problem: self.problem(kind), has_turn: false }),
             }
@@ -218,7 +222,9 @@ impl ItsTarget<'_, '_> {
         ) {
             (Some(problem), _) => self.cannot_be_removed(problem.kind.clone()),
             (None, Some(change)) if change.instance.as_ref() == Some(id) => {
-                Verdict { foreseen: [change].into(), ..self.wait(TargetWait::ToDeregister) }
+                let verdict =
+                    if self.judge.terms.is_a_claim { Verdict::done() } else { self.wait(TargetWait::ToDeregister) };
+                Verdict { foreseen: [change].into(), ..verdict }
             }
             // An address that cannot be proved to be the instance's is a stranger, which a sweep removes.
             (None, _) => self.wait_until_it_is_gone().and(self.judge.is_kept_out(id)),

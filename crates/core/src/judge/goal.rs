@@ -71,6 +71,8 @@ pub struct DrainTerms<'a> {
     pub note: Option<&'a DrainNote>,
     /// Whether the look that finds them drained must also meet `Goal::Noted`.
     pub notes_members: bool,
+    /// It is done once its tag stands and no floor holds it. It deregisters nothing, and waits for no floor.
+    pub is_a_claim: bool,
 }
 
 impl DrainTerms<'_> {
@@ -83,6 +85,7 @@ impl DrainTerms<'_> {
         allows_other_groups: true,
         note: None,
         notes_members: false,
+        is_a_claim: false,
     };
 
     /// The instance as it would be with its drain tag.

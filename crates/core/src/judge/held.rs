@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::{DrainKind, Look, Missing, Proof, Refusal, Verdict, Wait};
+use super::{DrainKind, DrainTerms, Look, Missing, Proof, Refusal, Verdict, Wait};
 use crate::model::{Drain, InstanceId};
 use crate::plan::claim::WantedTargets;
 use crate::plan::successor::{is_starting, is_warming_up};
@@ -15,7 +15,7 @@ use crate::plan::{
 pub fn judge(
     hold: Problem,
     zone: Option<&str>,
-    kind: DrainKind,
+    terms: &DrainTerms,
     group: &ProjectedGroup,
     projection: &Projection,
 ) -> Result<Verdict, Missing> {
@@ -26,8 +26,11 @@ pub fn judge(
     if let Some(member) = queue.unknown_member {
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
-    let DrainKind::Last { is_patient, is_new } = kind else {
-        return Ok(if kind == DrainKind::Failed { let_through() } else { wait(queue.has_turn) });
+    let (is_patient, is_new) = match terms.kind {
+        _ if terms.is_a_claim && !queue.has_turn => return Ok(Verdict::refuse(Refusal::BreaksFloor(hold.clone()))),
+        DrainKind::Plain | DrainKind::Roll | DrainKind::Hook => return Ok(wait(queue.has_turn)),
+        DrainKind::Failed => return Ok(let_through()),
+        DrainKind::Last { is_patient, is_new } => (is_patient, is_new),
     };
     Ok(match &hold.kind {
         // Only a floor that was judged on good reads lets a last drain pass.

@@ -102,6 +102,8 @@ pub enum Refusal {
     Stays(Problem),
     /// Another manager's group sends it traffic.
     OtherGroup(Problem),
+    /// A floor holds the claim of a drain for good.
+    BreaksFloor(Problem),
     /// The floor holds a last drain, and of the members that are meant to stay none serves.
     NoSurvivorServes {
         hold: Problem,

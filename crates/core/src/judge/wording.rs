@@ -106,6 +106,7 @@ impl fmt::Display for Refusal {
                 }
                 f.write_str("work on it would drop that group's requests: have that manager take it out, or move the group to tags; to go on all the same, pass --allow-other-groups, or allow_other_groups to the gate")
             }
+            Self::BreaksFloor(hold) => write!(f, "{hold}; to drain it all the same, pass --force"),
             Self::NoSurvivorServes { hold, survivors } => {
                 if let (Some(id), Some(group)) = (&hold.instance, &hold.group) {
                     write!(f, "{id} still serves {}, and ", group.name())?;

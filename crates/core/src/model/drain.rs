@@ -35,6 +35,15 @@ const ROLL: &str = "roll-";
 const FAILED: &str = "failed";
 
 impl DrainNote {
+    /// A tag holds 256 characters, and the time and a caller's name take up to 95.
+    pub const LONGEST_REASON: usize = 160;
+
+    /// Names the user or the session at the end of a caller's ARN, in a way that is never taken for a roll's mark.
+    pub fn of_caller(arn: &str, reason: &str) -> Self {
+        let name = arn.rsplit([':', '/']).next().unwrap_or(arn);
+        Self::new(&if name.starts_with(ROLL) { format!("user/{name}") } else { name.to_owned() }, reason)
+    }
+
     pub fn new(who: &str, reason: &str) -> Self {
         Self(format!("{who}: {reason}").into())
     }
@@ -148,6 +157,14 @@ mod tests {
     fn yes_and_no_are_read_as_people_write_them() {
         assert_eq!(["True", " YES", "on", "1"].map(read_word), [const { Ok(Drain::Indefinite) }; 4]);
         assert_eq!(["False", "no ", "OFF", "0"].map(read_word), [const { Ok(Drain::Off) }; 4]);
+    }
+
+    #[test]
+    fn a_caller_is_named_shortly_and_is_never_a_roll() {
+        for (resource, who) in [("assumed-role/Ops/night", "night"), ("root", "root"), ("user/roll-1", "user/roll-1")] {
+            let note = DrainNote::of_caller(&format!("arn:aws:sts::111:{resource}"), "failed");
+            assert_eq!((note.who(), note.is_a_rolls()), (who, false));
+        }
     }
 
     #[test]

@@ -1,19 +1,30 @@
 //! `drain`: sets the drain tag once it is the instances' turn, deregisters them, and waits until that is over.
 
+use std::collections::BTreeSet;
 use std::slice;
 use std::time::{Duration, UNIX_EPOCH};
 
-use targetsync_core::judge::{DrainRequest, DrainState, Goal, Proof, Step, Verdict};
+use targetsync_core::judge::{DrainRequest, DrainState, Goal, Proof, Refusal, Step, Verdict};
 use targetsync_core::model::{CallResult, FaultKind, GroupId, InstanceId};
 
 use super::error::TagsLeft;
-use super::{Gate, GateError, Passed};
+use super::{Gate, GateError, Passed, Stop};
 use crate::cloud::Operator;
 use crate::reconcile::Inspector;
 
 impl<C: Operator> Gate<'_, C> {
     pub async fn drain(&mut self, ids: &[InstanceId], request: DrainRequest<'_>) -> Passed {
         let patient_until = self.now() + self.polling.wake_halfway();
+        if let Some(claim) = request.claim() {
+            self.see_through(ids, &mut DrainState::new(claim, patient_until)).await?;
+            // The stages that follow report those that are left.
+            self.report.problems.clear();
+        }
+        if request.needs_a_search_first()
+            && let Some(refusal @ Refusal::OtherGroup(_)) = self.foresee(ids, request).await.refusal()
+        {
+            return Err(Stop::Refused(refusal.clone().into()).into());
+        }
         if let Some(first) = request.first_stage(ids.len()) {
             let problems = self.report.problems.clone();
             let proofs = self.see_through(ids, &mut DrainState::new(first, patient_until)).await?;
@@ -27,7 +38,21 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     pub async fn preview_drain(&mut self, ids: &[InstanceId], request: DrainRequest<'_>) -> Result<(), GateError> {
-        self.preview(&Goal::Drained(ids, DrainState::for_a_preview(request).terms(self.now()))).await
+        let verdict = match request.claim() {
+            Some(claim)
+                if let verdict = self.foresee(ids, claim).await
+                    && verdict.refusal().is_some() =>
+            {
+                Verdict { foreseen: BTreeSet::new(), ..verdict }
+            }
+            _ => self.foresee(ids, request).await,
+        };
+        self.report_preview(verdict)
+    }
+
+    async fn foresee(&self, ids: &[InstanceId], request: DrainRequest<'_>) -> Verdict {
+        let drain = DrainState::for_a_preview(request);
+        self.watch.preview(&Goal::Drained(ids, drain.terms(self.now())), self.look_deadline()).await
     }
 
     pub(super) async fn see_through(&mut self, ids: &[InstanceId], drain: &mut DrainState<'_>) -> Passed {

@@ -113,9 +113,8 @@ impl<'a, C: Operator> Gate<'a, C> {
         self.watch.look(goal, self.look_deadline()).await
     }
 
-    /// Reports what the goal would take, and why it would be refused. Only a failed read is an error.
-    async fn preview(&mut self, goal: &Goal<'_>) -> Result<(), GateError> {
-        let verdict = self.watch.preview(goal, self.look_deadline()).await;
+    /// Reports what a goal would take, and why it would be refused. Only a failed read is an error.
+    fn report_preview(&mut self, verdict: Verdict) -> Result<(), GateError> {
         self.report.dry_run = true;
         if let Some(fault) = verdict.fault() {
             return Err(self.failed(fault.clone()).into());

@@ -49,7 +49,10 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Result<(), GateError> {
-        self.preview(&Goal::Ready(ids, self.ready_terms(request, &BTreeSet::new()))).await
+        let back = BTreeSet::new();
+        let verdict =
+            self.watch.preview(&Goal::Ready(ids, self.ready_terms(request, &back)), self.look_deadline()).await;
+        self.report_preview(verdict)
     }
 
     pub(super) fn ready_terms<'t>(&self, request: ReadyRequest<'t>, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use futures_util::future::join;
-use targetsync_core::judge::DrainRequest;
-use targetsync_core::model::{EventKind, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
+use futures_util::future::{join, join_all};
+use targetsync_core::judge::{DrainRequest, Lasts};
+use targetsync_core::model::{DRAIN_KEY, EventKind, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
 use tokio::time::{Instant, sleep};
 
 use super::codes;
@@ -121,5 +121,21 @@ async fn a_drain_is_refused_while_another_manager_sends_traffic_unless_that_is_a
         let error = gate(&sim).drain(&fleet[..1], PLAIN).await.unwrap_err().to_string();
         assert!(error.contains("theirs") && writes(&sim) == [0, 0], "{error}");
         gate(&sim).drain(&fleet[..1], DrainRequest { allows_other_groups: true, ..PLAIN }).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn drains_for_good_keep_the_floor_even_at_the_same_moment_unless_they_are_forced() {
+    for (is_forced, left) in [(false, 1), (true, 0)] {
+        let (sim, web, fleet) = lopsided(true);
+        let request = DrainRequest { lasts: Lasts::Indefinitely { is_forced }, ..PLAIN };
+        let drain = async |id| gate(&sim.cold()).drain(std::slice::from_ref(id), request).await.is_ok();
+        let passed = join_all(fleet.iter().map(drain)).await;
+        sim.sweep().await;
+        assert_eq!(sim.world().members(&web).len(), left);
+        for (id, has_passed) in fleet.iter().zip(passed) {
+            let tag = sim.world().machines[id].tags.get(DRAIN_KEY).cloned();
+            assert_eq!(tag.as_deref(), has_passed.then_some("true"));
+        }
     }
 }
