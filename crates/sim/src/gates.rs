@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
 use super::world::DRAIN_TIME;
-use targetsync_core::judge::{DrainRequest, Lasts};
+use targetsync_core::judge::{DrainRequest, Ends, Lasts};
 use targetsync_core::model::{FLOOR_KEY, InstanceId, State};
 use targetsync_engine::gate::{Gate, GateError, ReadyRequest, Stop};
 
@@ -21,6 +21,7 @@ pub const LONGEST_TIMED_DRAIN: Duration = DRAIN_TIME.saturating_add(Duration::fr
 #[derive(Clone, Copy, PartialEq)]
 enum Ask {
     Ready,
+    Undrain,
     Drain(Lasts),
     LastDrain,
 }
@@ -30,11 +31,18 @@ impl Story {
     async fn ask(&self, ask: Ask, id: &InstanceId, patience: Duration) -> Result<(), GateError> {
         let (sim, ids, began) = (self.environment(), slice::from_ref(id), Instant::now());
         let told = &sim.function.cloud.told;
-        told.replace(Told::for_a_gate(if ask == Ask::Ready { ids } else { &[] }, self.world.borrow().now()));
+        told.replace(Told::for_a_gate(
+            if matches!(ask, Ask::Ready | Ask::Undrain) { ids } else { &[] },
+            self.world.borrow().now(),
+        ));
         let mut gate = Gate::new(&sim.function, Some(patience), began + GATE_TIME, &|_| ());
         let drain = |lasts, is_last| DrainRequest { lasts, is_last, ..DrainRequest::PLAIN };
         let (answer, word) = match ask {
             Ask::Ready => (gate.ready(ids, ReadyRequest::GATE).await, Word::Ready),
+            Ask::Undrain => {
+                let request = ReadyRequest { ends: Ends::AnyDrain { is_forced: false }, ..ReadyRequest::GATE };
+                (gate.ready(ids, request).await, Word::Ready)
+            }
             Ask::Drain(lasts) => {
                 let allows_others = self.chance(0.5);
                 let request = DrainRequest { allows_other_groups: allows_others, ..drain(lasts, false) };
@@ -87,6 +95,24 @@ impl Story {
     pub fn ask_if_ready(&self) -> Option<()> {
         let (story, id) = (self.clone(), self.any(|each| !each.state.is_down())?);
         self.start_job(async move { story.ask(Ask::Ready, &id, story.any_patience()).await });
+        Some(())
+    }
+
+    pub fn undrain_after(&self, id: InstanceId, delay: Duration) {
+        let story = self.clone();
+        self.start_job(async move {
+            sleep(delay).await;
+            story.ask(Ask::Undrain, &id, story.any_patience()).await
+        });
+    }
+
+    /// As a person does with the command line, and with no force.
+    pub fn drain_for_good_in_parallel(&self) -> Option<()> {
+        for _ in 0..self.pick(&[1, 2]) {
+            let (story, id) = (self.clone(), self.any_running()?);
+            let ask = Ask::Drain(Lasts::Indefinitely { is_forced: false });
+            self.start_job(async move { story.ask(ask, &id, story.any_patience()).await });
+        }
         Some(())
     }
 

@@ -27,6 +27,9 @@ impl Story {
         let (starts_in, lasts) = (self.up_to(200), MAINTENANCE_LEAD + self.up_to(200));
         let has_an_end = self.chance(0.5);
         self.change(|world| world.plan_maintenance(&id, starts_in, has_an_end.then_some(lasts)));
+        if self.chance(0.3) {
+            self.undrain_after(id.clone(), self.up_to(300));
+        }
         let (story, mark) = (self.clone(), self.pick(&["[Completed] ", "[Canceled] "]));
         (!has_an_end).then(|| {
             self.spawn(async move {

@@ -28,7 +28,8 @@ pub fn judge_calling(
     look: &Look,
 ) -> Verdict {
     let as_wanted = |each: Candidate| if is_called(each.id()) { each.called_for() } else { each.awaited() };
-    let once_released = |each: &Candidate| if release(each, terms).is_some() { each.undrained() } else { each.clone() };
+    let once_released =
+        |each: &Candidate| release(each, terms).map_or_else(|| each.clone(), |write| each.released(&write));
     let read = ids.iter().filter_map(|id| look.instances.get(id));
     let own = Assumed::from_iter(read.map(|each| (each.id().clone(), as_wanted(once_released(each)))));
     let no_others = Assumed::new();
@@ -49,6 +50,10 @@ fn release(candidate: &Candidate, terms: &ReadyTerms) -> Option<TagWrite> {
     };
     match candidate.instance.tags.get(DRAIN_KEY) {
         _ if !is_ours_to_end => None,
+        _ if let (Ends::AnyDrain { .. }, Some(tag)) = (terms.ends, candidate.tag_that_ends_its_maintenance()) => {
+            Some(TagWrite::Set(tag))
+        }
+        _ if candidate.needs_its_drain_tag() => None,
         // The roll has given back what its mark had replaced, and this read may be from before that.
         Some(value) if is_in_a_roll && matches!(terms.ends, Ends::Marked(_)) => Some(TagWrite::DeleteIf(value.clone())),
         // Even a tag that drains no more is worth deleting, unless it hides the Spot request's.
@@ -61,9 +66,13 @@ fn release(candidate: &Candidate, terms: &ReadyTerms) -> Option<TagWrite> {
 /// Takes the instance as it was read.
 fn drain_has_ended(candidate: &Candidate, terms: &ReadyTerms) -> Verdict {
     let Some(write) = release(candidate, terms) else { return Verdict::done() };
-    let (id, is_in_force) = (candidate.id(), candidate.drain() != Drain::Off);
+    let (id, is_in_force) = (candidate.id(), !are_out_alike(candidate, &candidate.released(&write)));
     let verdict = if is_in_force { Verdict::wait_for(id, InstanceWait::TagNotShown) } else { Verdict::done() };
     Verdict { releases: [(id.clone(), write)].into(), ..verdict }
+}
+
+fn are_out_alike(one: &Candidate, other: &Candidate) -> bool {
+    one.drain() == other.drain() && one.maintenance().eq(other.maintenance())
 }
 
 fn serves(candidate: &Candidate, terms: &ReadyTerms, projection: &Projection) -> Verdict {
@@ -182,7 +191,7 @@ impl<'a, 'p> Pair<'a, 'p> {
             (Until::Written, _) => self.wait(&change.target.endpoint, TargetWait::ToDeregister),
         };
         // Nothing is written on an assumption: EC2 must show the end of its drain first.
-        let is_shown = self.look.instances[self.candidate.id()].drain() == self.candidate.drain();
+        let is_shown = are_out_alike(&self.look.instances[self.candidate.id()], self.candidate);
         Verdict { due: is_shown.then(|| change.clone()).into_iter().collect(), foreseen: [change].into(), ..verdict }
     }
 

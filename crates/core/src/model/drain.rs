@@ -33,6 +33,7 @@ pub struct DrainNote(Arc<str>);
 
 const ROLL: &str = "roll-";
 const FAILED: &str = "failed";
+const UNDRAIN: &str = "undrain";
 
 impl DrainNote {
     /// A tag holds 256 characters, and the time and a caller's name take up to 95.
@@ -46,6 +47,11 @@ impl DrainNote {
 
     pub fn new(who: &str, reason: &str) -> Self {
         Self(format!("{who}: {reason}").into())
+    }
+
+    /// With the present time, it says that a person has found EC2's maintenance over.
+    pub fn of_undrain() -> Self {
+        Self(UNDRAIN.into())
     }
 
     /// The mark of one roll.

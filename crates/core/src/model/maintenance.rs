@@ -1,11 +1,11 @@
 //! EC2's scheduled reboots, stops and retirements.
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds;
 
-use super::Instance;
+use super::{DRAIN_KEY, Drain, DrainNote, Instance};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ScheduledEvent {
@@ -46,6 +46,23 @@ impl Maintenance {
         self.event.is_closed()
             || self.event.not_after.is_some_and(|end| now >= end)
             || instance.launched.is_some_and(|launched| launched > self.drain_begins)
+            || self.was_ended_by_hand(instance)
+    }
+
+    /// A reboot leaves no trace, so only a person can tell that it is over. A timed drain that runs out says nothing of that.
+    pub fn was_ended_by_hand(&self, instance: &Instance) -> bool {
+        match instance.tags.get(DRAIN_KEY).map(|tag| Drain::read(tag)) {
+            Some((Ok(Drain::Until(then)), Some(note))) => {
+                note == DrainNote::of_undrain() && then >= self.event.not_before
+            }
+            _ => false,
+        }
+    }
+
+    /// The drain tag that ends it, once its window has begun. A tag holds whole seconds, and this one must not lie ahead.
+    pub fn tag_that_ends_it(&self, now: SystemTime) -> Option<String> {
+        let present = Drain::until(now - Duration::from_secs(1));
+        (present >= Drain::Until(self.event.not_before)).then(|| present.with(Some(&DrainNote::of_undrain())))
     }
 
     /// The last moment at which EC2 has said that it may act.

@@ -7,7 +7,7 @@ use super::status::{FRESH_FOR, by_its_schedule, lag, status};
 use super::{Absence, Departure, Facts, InstanceStatus, Lag, Lookup};
 use crate::model::{
     DRAIN_KEY, Directory, Drain, DrainNote, Entry, Events, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle,
-    Maintenance, Phase, Scaling, State, Tagging, Tags, TagsRead,
+    Maintenance, Phase, Scaling, State, TagWrite, Tagging, Tags, TagsRead,
 };
 
 /// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.
@@ -119,6 +119,16 @@ impl Candidate {
         undrained
     }
 
+    /// As it would be after this write, which ends its drain.
+    pub fn released(&self, write: &TagWrite) -> Self {
+        let mut written = self.clone();
+        match write {
+            TagWrite::Set(value) => written.instance.tags.insert(DRAIN_KEY.into(), value.clone()),
+            TagWrite::DeleteIf(_) => written.instance.tags.remove(DRAIN_KEY),
+        };
+        written.undrained()
+    }
+
     /// Whether another read of the instance says the same. One that departs may not have been read to the end.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let has_same_status = self.status == other.status || (self.is_departing() && other.is_departing());
@@ -200,6 +210,18 @@ impl Candidate {
 
     pub fn is_out_for_maintenance(&self) -> bool {
         self.maintenance().any(|each| each.drain_begins <= self.judged_at)
+    }
+
+    /// The drain tag that would end a maintenance whose window has begun.
+    pub fn tag_that_ends_its_maintenance(&self) -> Option<String> {
+        self.maintenance().find_map(|each| each.tag_that_ends_it(self.judged_at))
+    }
+
+    /// Whether its drain tag may be all that keeps a maintenance from taking it out again.
+    pub fn needs_its_drain_tag(&self) -> bool {
+        let has_ended_one = |all: &Vec<Maintenance>| all.iter().any(|each| each.was_ended_by_hand(&self.instance));
+        let is_marked = self.tagging.drain_note == Some(DrainNote::of_undrain());
+        is_marked && self.schedule.found().is_none_or(has_ended_one)
     }
 
     /// It shows no instance profile, so soon after its launch that EC2 may not have caught up.

@@ -52,7 +52,9 @@ impl Absence {
     pub fn fix(&self, id: &InstanceId) -> String {
         match self {
             Self::Until(..) => format!("wait, or run `targetsync undrain {id}`"),
-            Self::Maintenance(_) => "wait until that is over, or stop and start the instance".into(),
+            Self::Maintenance(_) => {
+                format!("stop and start the instance or, once EC2 has done its work, run `targetsync undrain {id}`")
+            }
         }
     }
 }

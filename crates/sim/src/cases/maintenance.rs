@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::{blamed, codes};
 use crate::world::DRAIN_TIME;
 use crate::{Action, MAINTENANCE_LEAD, Sim, World};
-use targetsync_core::judge::DrainRequest;
-use targetsync_core::model::{FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
+use targetsync_core::judge::{DrainRequest, Ends};
+use targetsync_core::model::{DRAIN_KEY, Drain, FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
 use targetsync_engine::cloud::Cloud;
 use targetsync_engine::gate::{Gate, ReadyRequest};
 use targetsync_engine::reconcile::Cause;
@@ -100,4 +100,33 @@ async fn a_hook_keeps_the_last_member_for_one_that_is_starting_though_the_schedu
     sim.world().weather.broken = Some((Action::Schedule, None, FaultKind::Passing));
     sim.sweep().await;
     assert_eq!(sim.world().members(&web), fleet);
+}
+
+#[tokio::test(start_paused = true)]
+async fn undrain_ends_it_only_once_its_window_has_begun_and_no_gate_undoes_that() {
+    let undrain = ReadyRequest { ends: Ends::AnyDrain { is_forced: false }, ..ReadyRequest::GATE };
+    let (sim, web, fleet) = service(2);
+    sim.sweep().await;
+    assert_eq!(gate(&sim).ready(&fleet[..1], undrain).await.unwrap_err().code(), "GateRefused");
+    sleep(DRAIN_TIME).await;
+    gate(&sim).ready(&fleet[..1], undrain).await.unwrap();
+    gate(&sim).ready(&fleet[..1], ReadyRequest::GATE).await.unwrap();
+    gate(&sim).ready(&fleet[..1], undrain).await.unwrap();
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), fleet);
+
+    // The next event is another one.
+    sim.world().plan_maintenance(&fleet[0], MAINTENANCE_LEAD, Some(HOUR));
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), fleet[1..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timed_drain_that_runs_out_within_the_window_does_not_end_it() {
+    let (sim, web, fleet) = service(2);
+    let end = Drain::until(sim.world().now() + 2 * MAINTENANCE_LEAD).to_string();
+    sim.world().retag(&fleet[0], DRAIN_KEY, end.as_str());
+    sleep(HOUR / 2).await;
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), fleet[1..]);
 }

@@ -244,6 +244,8 @@ impl<'a> Seen<'a> {
         self.view.schedule.get(self.id).is_some_and(|event| {
             let (now, begins) = (self.view.now, event.not_before - MAINTENANCE_LEAD);
             let has_ended = event.description.starts_with('[') || event.not_after.is_some_and(|end| end <= now);
+            let by_hand = self.machine.tags.get("targetsync:drain").filter(|tag| tag.ends_with(" by undrain"));
+            let has_ended = has_ended || by_hand.and_then(|tag| end_of_drain(tag)) >= Some(event.not_before);
             (self.machine.launched..=now).contains(&begins) && !has_ended
         })
     }
