@@ -69,3 +69,11 @@ def test_a_roll_refuses_a_stack_that_cannot_read_its_drain(account, deploy):
     deploy("targetsync", TARGETSYNC_TAG_KEY="pool")
     done = account.run("roll", "--group", "web", "--", "true")
     assert done.returncode == 1 and "upgrade" in done.stderr
+
+
+def test_only_a_command_that_reads_goes_on_without_the_stacks_settings(account, deploy, relay):
+    relay.denies_settings, instance = True, account.instance("web")
+    for words in (["sync"], ["drain", instance], ["undrain", instance], ["roll", instance, "--", "true"]):
+        done = account.run(*words)
+        assert done.returncode == 1 and "lambda:GetFunctionConfiguration" in done.stderr, words
+    assert (changes(account), account.targets("web"), relay.made("CreateTags")) == (1, set(), [])

@@ -34,6 +34,7 @@ class Relay(ThreadingHTTPServer):
         """May answer in moto's place."""
         self.refuse: Callable[[Call], str | None] = lambda call: None
         """May give the code of an error, with which the call is then refused."""
+        self.denies_settings = False
         self.spoil: Callable[[Call, bytes], bytes] = lambda call, reply: reply
 
     def made(self, action: str) -> list[Call]:
@@ -69,6 +70,8 @@ class Relayed(BaseHTTPRequestHandler):
 
     def pass_on(self, body: bytes) -> tuple[int, bytes, dict[str, str]]:
         call = dict(parse_qsl(body.decode(errors="replace")))
+        if self.command == "GET" and self.path.endswith("/configuration") and self.server.denies_settings:
+            return 403, b"{}", {"x-amzn-ErrorType": "AccessDeniedException"}
         self.server.calls.append(call)
         self.server.connections.append(self.client_address[1])
         self.server.before(call)

@@ -113,6 +113,23 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Sync | Self::Undrain(_) => true,
+            Self::Drain(DrainArgs { dry_run, .. })
+            | Self::Roll(RollArgs { dry_run, .. })
+            | Self::Invoke(InvokeArgs { dry_run, .. }) => !dry_run,
+            Self::Plan(_)
+            | Self::Status { .. }
+            | Self::Explain { .. }
+            | Self::Wait { .. }
+            | Self::Adopt { .. }
+            | Self::Completions { .. } => false,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct PlanArgs {
     /// Only these groups: names, ARNs or @labels

@@ -109,10 +109,10 @@ async fn start<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Outp
 
 async fn connect<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<(Reconciler<C>, Stack), Error> {
     // A wrong local setting is refused before anyone is asked for credentials.
-    Settings::from_env().map_err(Error::bad_setup)?;
+    let writes = !Settings::from_env().map_err(Error::bad_setup)?.dry_run && cli.command.writes();
     let cloud = sign_in(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
     let named = cli.stack.clone().or_else(|| std::env::var("TARGETSYNC_STACK").ok());
-    let (settings, stack) = stack::settings(&cloud, named.as_deref()).await?;
+    let (settings, stack) = stack::settings(&cloud, named.as_deref(), writes).await?;
     Ok((Reconciler::new(cloud.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
 }
 

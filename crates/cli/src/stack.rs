@@ -6,6 +6,7 @@ use targetsync_engine::cloud::Connection;
 use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, VERSION, environment};
 
 const DEFAULT_STACK: &str = "targetsync";
+const NO_SUCH_FUNCTION: &str = "ResourceNotFoundException";
 
 /// What commands say about the deployed stack. It is empty if none could be read.
 #[derive(Default)]
@@ -33,7 +34,7 @@ impl Stack {
 }
 
 /// A setting in the local environment wins. The stack's dry run is only reported, since `sync` is a person's own act.
-pub async fn settings(cloud: &impl Connection, named: Option<&str>) -> Result<(Settings, Stack), Error> {
+pub async fn settings(cloud: &impl Connection, named: Option<&str>, writes: bool) -> Result<(Settings, Stack), Error> {
     let named = named.map(str::trim).filter(|name| !name.is_empty());
     let name = named.unwrap_or(DEFAULT_STACK);
     let function = format!("{name}-gate");
@@ -42,6 +43,10 @@ pub async fn settings(cloud: &impl Connection, named: Option<&str>) -> Result<(S
         Err(fault) if named.is_some() => {
             let advice = "check --stack, --region and --profile, and that the stack is up to date";
             return Err(Error::new(&fault.code, format!("cannot read the function {function} ({fault}): {advice}")));
+        }
+        Err(fault) if writes && fault.code != NO_SUCH_FUNCTION => {
+            let risk = "so this command could write by other settings than the stack's";
+            return Err(Error::with_fix(&format!("the function {function} cannot be read, {risk}: {fault}"), &fault));
         }
         Err(fault) => {
             let note = format!(
