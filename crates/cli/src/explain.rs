@@ -8,7 +8,7 @@ use super::membership::{Membership, health_note, maintenance_notes, note, status
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::trail::Trail;
 use targetsync_core::judge::is_near;
-use targetsync_core::model::{Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
+use targetsync_core::model::{DRAIN_KEY, Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
 use targetsync_core::plan::{
     Candidate, Decision, Need, Owners, Problem, ProblemKind, Ruling, audit_entry, closed, is_searchable,
     unreadable_rules,
@@ -28,6 +28,8 @@ struct Explanation<'a> {
     tagged: bool,
     /// Whether its list of groups is its Spot request's.
     inherited: bool,
+    /// Its own, whether or not that drains it now.
+    drain_tag: Option<&'a str>,
     /// False if there were too many groups to look for it in those that it does not name, or a lender was not read.
     searched_all_groups: bool,
     notes: Vec<Note>,
@@ -93,6 +95,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
         lifecycle_state: candidate.scaling.lifecycle().map(|state| state.0.as_str()),
         tagged: candidate.tagging.tagged,
         inherited: candidate.tagging.entries_inherited,
+        drain_tag: candidate.instance.tags.get(DRAIN_KEY).map(String::as_str),
         searched_all_groups: left_out.is_empty() && directory.unread_lenders().next().is_none(),
         notes: instance_notes(candidate, &directory, &reconciler.settings.keys),
         entries,
@@ -250,6 +253,7 @@ fn render(explanation: &Explanation) -> String {
         text += &format!(" It is{state} in the Auto Scaling group {}.", inert(group));
     }
     text += if explanation.inherited { " Its groups come from the tags of its Spot request.\n" } else { "\n" };
+    text.extend(explanation.drain_tag.map(|tag| format!("Its tag {DRAIN_KEY} is {}.\n", inert(&format!("{tag:?}")))));
     let cells = |row: &Row| {
         let lent =
             row.group.as_ref().zip(row.account.as_ref()).map(|(group, account)| format!("{group} (account {account})"));

@@ -34,6 +34,8 @@ impl Trail {
     pub fn render(&self) -> String {
         let log = self.log_group.as_deref().map_or("the function's log".into(), inert);
         let (cloudtrail, query) = (inert(&self.cloudtrail), &self.log_query);
-        format!("\nWho changed it:\n  {cloudtrail}\nWhat targetsync did, in Logs Insights on {log}:\n  {query}\n")
+        format!(
+            "\nWho changed its tags or its state:\n  {cloudtrail}\nWhat the deployed functions did, in Logs Insights on {log} (commands log nothing there):\n  {query}\n"
+        )
     }
 }
