@@ -436,3 +436,15 @@ async fn a_name_with_a_comma_is_one_instance_and_a_list_is_several() {
     sim.world().retag(&fleet[3], "Name", "blue");
     assert_eq!(drained("web,blue").await, Err("Ambiguous".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn status_counts_only_the_targets_that_get_traffic() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 4, "web");
+    sim.world().scale(&fleet[0], "Terminating:Wait");
+    fleet[1..].iter().for_each(|id| sim.world().edit(id).sick = true);
+    assert!(command(&sim, "status").await.text.contains("Serving: 1 in us-east-1a"));
+    sim.world().edit(&fleet[0]).sick = true;
+    assert!(command(&sim, "status").await.text.contains("Serving: 4 in us-east-1a"), "ELB then sends to all");
+}

@@ -55,6 +55,11 @@ impl<'a> Serving<'a> {
         Self { with_the_leaving: targets.iter().filter(counts).count(), surely, perhaps }
     }
 
+    /// Those that get traffic at this moment. A departure that is held, or not yet written, is among them.
+    pub fn for_now(targets: &'a [Registration], weights: &[Weight]) -> Self {
+        Self::among(targets, &Vec::from_iter(weights.iter().map(|weight| Weight { departs: false, ..*weight })))
+    }
+
     pub fn contains(&self, endpoint: &Endpoint) -> bool {
         self.surely.contains(endpoint)
     }

@@ -53,7 +53,8 @@ pub fn turns_on_cross_zone(snapshot: Snapshot, decisions: &[Decision]) -> bool {
 /// The problem of a group that sets a floor, and has fewer serving targets.
 pub fn below_floor(snapshot: Snapshot) -> Option<ProblemKind> {
     let floor = snapshot.directory.policy(&snapshot.group.id)?.floor.clone()?.ok()?;
-    let serving = Rules::new(snapshot)?.serving.count();
+    let rules = Rules::new(snapshot)?;
+    let serving = rules.serving.count().min(Serving::for_now(snapshot.targets, &rules.weights).count());
     let more_are_starting = snapshot.targets.iter().any(|listed| listed.health == Health::Initial);
     (serving < floor).then_some(ProblemKind::BelowFloor { serving, floor, more_are_starting })
 }
@@ -71,7 +72,7 @@ pub fn those_that_stay<'a>(snapshot: Snapshot<'a>) -> Vec<(Option<InstanceId>, O
 
 /// It is empty for a group that must not be written.
 pub fn spread(snapshot: Snapshot) -> Spread {
-    Rules::new(snapshot).map(|rules| Spread::new(snapshot, &rules.weights, &rules.serving)).unwrap_or_default()
+    Rules::new(snapshot).map(|rules| Spread::new(snapshot, &rules.weights)).unwrap_or_default()
 }
 
 struct Rules<'a> {

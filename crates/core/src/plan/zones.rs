@@ -21,8 +21,9 @@ pub struct Zone {
 }
 
 impl Spread {
-    pub(super) fn new(snapshot: Snapshot, weights: &[Weight], serving: &Serving) -> Self {
+    pub(super) fn new(snapshot: Snapshot, weights: &[Weight]) -> Self {
         let Snapshot { directory, group, targets, candidates, .. } = snapshot;
+        let serving = Serving::for_now(targets, weights);
         let serves = |listed: &Registration| serving.contains(&listed.target.endpoint);
         let mut zones: BTreeMap<String, Zone> = BTreeMap::new();
         for (listed, weight) in targets.iter().zip(weights) {
