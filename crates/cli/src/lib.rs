@@ -1,6 +1,7 @@
 //! The command line. It prints the planner's reasons and decides nothing again.
 
 mod adopt;
+mod advice;
 mod args;
 mod drain;
 mod explain;

@@ -2,23 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Context;
 use super::args::GroupArg;
 use super::lookup::{check_accounts, check_team, distinct, find_groups};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
+use super::{Context, advice};
 use targetsync_core::model::{Directory, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
 use targetsync_core::plan::{Candidate, Decision, Floors, Ruling, audit_group, closed};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::View;
-
-const SPOT_WARNING: Duration = Duration::from_secs(120);
 
 #[derive(Serialize)]
 struct Status {
@@ -89,10 +86,7 @@ pub async fn run<C: Operator>(
                 continue;
             }
         }
-        if has_spot_members(&view) {
-            let delay = view.read.attributes.found().map(|found| found.deregistration_delay);
-            status.notes.extend(delay.filter(|delay| *delay > SPOT_WARNING).map(slow_drain));
-        }
+        status.notes.extend(advice::about_draining(&view));
         let zones = zones::of(context, &view).await?;
         status.zones = zones.rows;
         status.notes.extend(zones.notes);
@@ -118,21 +112,6 @@ fn keep_the_rows_of(team: &Team, view: &View, rows: &mut Vec<Row>) {
     let members = view.read.candidates.iter().filter(|each| each.tagging.team.as_ref() == Some(team));
     let members: BTreeSet<&InstanceId> = members.map(|each| each.id()).collect();
     rows.retain(|row| row.instance.as_ref().is_some_and(|id| members.contains(id)));
-}
-
-fn has_spot_members(view: &View) -> bool {
-    let spot = view.read.candidates.iter().filter(|candidate| candidate.instance.spot);
-    let spot: BTreeSet<&InstanceId> = spot.map(|candidate| candidate.id()).collect();
-    let members = view.decisions.iter().filter(|decision| decision.ruling == Ruling::Member);
-    members.flat_map(|decision| &decision.instance).any(|id| spot.contains(id))
-}
-
-fn slow_drain(delay: Duration) -> Note {
-    let reason = format!(
-        "it has Spot members, and its deregistration delay of {} s outlasts their two-minute warning",
-        delay.as_secs()
-    );
-    Note::new("delay_outlasts_spot_warning", reason, "set the delay to 90 s or less")
 }
 
 fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {

@@ -448,3 +448,16 @@ async fn status_counts_only_the_targets_that_get_traffic() {
     sim.world().edit(&fleet[0]).sick = true;
     assert!(command(&sim, "status").await.text.contains("Serving: 4 in us-east-1a"), "ELB then sends to all");
 }
+
+#[tokio::test(start_paused = true)]
+async fn status_advises_a_short_delay_for_spot_only_where_that_helps() {
+    for (kind, advice) in [("app", "90 s or less"), ("net", "whatever the delay")] {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        sim.world().pool(&web).group.balancer = Some(format!("arn:loadbalancer/{kind}/front/1").into());
+        let id = sim.world().serving(&web, 1, "web").remove(0);
+        sim.world().edit(&id).request = Request::fulfilled(&[]);
+        let said = command(&sim, "status").await.text;
+        assert!(said.contains(advice) && said.contains("90 s") == (kind == "app"), "{said}");
+    }
+}
