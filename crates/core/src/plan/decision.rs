@@ -1,9 +1,12 @@
 //! What the planner decides about a target, and why.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{Candidate, Hold, Problem, ProblemKind, Snapshot, Whose};
 use crate::model::{DrainNote, Endpoint, GroupId, Health, InstanceId, Lifecycle, Maintenance, State, Target, Write};
+
+/// For this long after its launch, ELB may not see an instance running.
+const ELB_LAGS_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
@@ -157,14 +160,21 @@ impl Decision {
     }
 
     /// `candidate` is its instance, if it has one.
-    pub fn change(&self, Snapshot { directory, group, .. }: Snapshot, candidate: Option<&Candidate>) -> Option<Change> {
+    pub fn change(
+        &self,
+        Snapshot { directory, group, is_retagged, .. }: Snapshot,
+        candidate: Option<&Candidate>,
+    ) -> Option<Change> {
         let (reason, target) = (self.ruling.reason()?, self.target.clone()?);
         let arriving = candidate.filter(|_| matches!(reason, Reason::Arrival(_)));
         let may_need_its_zone = target.is_outside_vpc() && group.shares_our_zone_names();
+        // The instance's own event may have been handled just before the group came to want it.
+        let may_lag =
+            |each: &Candidate| each.has_just_started() || (is_retagged && each.was_launched_within(ELB_LAGS_FOR));
         Some(Change {
             group: group.id.clone(),
             instance: self.instance.clone(),
-            elb_may_lag: arriving.is_some_and(Candidate::has_just_started),
+            elb_may_lag: arriving.is_some_and(may_lag),
             own_zone: arriving.filter(|_| may_need_its_zone).and_then(|each| each.instance.zone.clone()),
             whose: Whose::new(directory, Some(&group.id), candidate),
             target,

@@ -322,3 +322,15 @@ async fn a_drain_goes_on_watching_an_address_that_is_a_twins_at_first() {
     let outcome = gate(&sim).drain(&[leaver], PLAIN).await;
     assert!(outcome.is_err() || sim.world().pool(&web).seats.is_empty(), "drained while its address is listed");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_group_waits_for_elb_to_see_an_instance_that_has_just_started() {
+    let sim = Sim::new();
+    let id = sim.world().instance("web");
+    let now = sim.world().stamp();
+    sim.world().edit(&id).launched = now;
+    sim.world().weather.elb_lag = Duration::from_secs(4);
+    let web = sim.world().group("web", "shared");
+    sim.run(&[Trigger::Group { id: web.clone(), has_tags: true, time: Some(now) }]).await;
+    assert_eq!(sim.world().members(&web), [id]);
+}
