@@ -30,13 +30,16 @@ impl Story {
         self.clear_failed_marks();
         // However its gate or its roll ended, no instance is out for good.
         sleep(DRAIN_TIME + LONGEST_TIMED_DRAIN).await;
+        self.check_two_sweeps().await;
+        // Draining targets count towards the half that may be out, so the end of these drains can free further removals.
+        sleep(DRAIN_TIME).await;
         let sim = self.check_two_sweeps().await;
 
         sleep(DRAIN_TIME).await;
         sim.world().calls.clear();
         let report = sim.sweep().await;
         let wrote = sim.world().calls.iter().any(|call| call.action == Action::Write && call.fault.is_none());
-        assert!(!wrote, "stability: a third sweep made {:?}", report.changes);
+        assert!(!wrote, "stability: a last sweep made {:?}", report.changes);
         self.consult(|oracle, world| oracle.check_nothing_is_left_waiting(world));
     }
 
