@@ -1,4 +1,7 @@
 terraform {
+  # Before 1.6, `try` makes an instance's ID unknown as soon as any of its attributes is.
+  required_version = ">= 1.6"
+
   required_providers {
     # Before 5.10, an invocation cannot take an input that is unknown at plan time, as a new instance's ID is.
     aws = { source = "hashicorp/aws", version = ">= 5.10" }
@@ -6,9 +9,20 @@ terraform {
 }
 
 variable "instances" {
-  description = "Instance IDs, each under a key that stays the same when the instance is replaced."
-  type        = map(string)
+  description = "A list or map of aws_instance objects. A map of IDs works too, but then no plan is guarded."
+  type        = any
   nullable    = false
+
+  validation {
+    condition     = try(alltrue([for vm in var.instances : can(tostring(vm)) || can([vm.id, vm.instance_type, vm.tags_all][0])]), false)
+    error_message = "Pass a list or map of aws_instance objects, or a map of IDs. For a single instance, write [aws_instance.NAME]."
+  }
+}
+
+variable "after" {
+  description = "What must be in place before the gates, such as a listener's ARN. Use it instead of depends_on, which turns the guard off."
+  type        = any
+  default     = null
 }
 
 variable "groups" {

@@ -15,7 +15,9 @@ def test_a_new_name_a_moved_key_and_taking_the_gates_off_drain_nothing(account, 
     main = example.folder / "main.tf"
     original = main.read_text()
     module = re.search(r'module "gate" \{.*?\n\}\n', original, re.S)[0]
-    renamed = module.replace("key => vm.id", '(key == 0 ? "blue" : key) => vm.id')
+    renamed = module.replace(
+        "aws_instance.web", '{ for key, vm in aws_instance.web : (key == 0 ? "blue" : key) => vm }'
+    )
     for replacement in (module.replace("{\n", '{\n  function_name = "other-gate"\n', 1), renamed + MOVED, REMOVED):
         main.write_text(original.replace(module, replacement))
         example.apply()

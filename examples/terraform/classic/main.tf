@@ -38,5 +38,5 @@ resource "aws_instance" "site" {
 # Each new instance serves before the old one drains and ends.
 module "gate" {
   source    = "../../../terraform/gate"
-  instances = { for key, vm in aws_instance.site : key => vm.id }
+  instances = aws_instance.site
 }

@@ -62,10 +62,10 @@ resource "aws_lb_listener" "web" {
 
 module "gate" {
   source    = "../../../terraform/gate"
-  instances = { for key, vm in aws_instance.web : key => vm.id }
+  instances = aws_instance.web
   groups    = [for group in aws_lb_target_group.web : group.arn]
 
-  depends_on = [aws_lb_listener.web]
+  after = aws_lb_listener.web.arn
 }
 
 resource "aws_lb_listener_rule" "traffic" {

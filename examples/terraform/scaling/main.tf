@@ -28,7 +28,7 @@ resource "aws_instance" "web" {
 # Terraform waits until a new instance serves, and until an old one has drained.
 module "gate" {
   source    = "../../../terraform/gate"
-  instances = { for key, vm in aws_instance.web : key => vm.id }
+  instances = aws_instance.web
 }
 
 output "instance_ids" {

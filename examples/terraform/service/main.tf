@@ -16,10 +16,10 @@ module "targetsync" {
 module "gate" {
   source        = "../../../terraform/gate"
   function_name = module.targetsync.gate_function_name
-  instances     = { for key, vm in aws_instance.web : key => vm.id }
+  instances     = aws_instance.web
 
   # A group with no listener has no health checks for the gate to wait on.
-  depends_on = [aws_lb_listener.web]
+  after = aws_lb_listener.web.arn
 }
 
 resource "aws_instance" "web" {
@@ -30,7 +30,7 @@ resource "aws_instance" "web" {
   subnet_id              = element(var.subnet_ids, count.index)
   vpc_security_group_ids = [aws_security_group.web.id]
 
-  # Without the second line, Terraform would restart the instance in place, which passes no gate.
+  # Without the second line, a change would restart the instance in place, and so need a roll.
   user_data                   = "#!/bin/sh\nsystemd-run python3 -m http.server ${var.server_port} --directory /srv\n"
   user_data_replace_on_change = true
 

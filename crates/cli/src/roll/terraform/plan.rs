@@ -9,6 +9,7 @@ use targetsync_core::model::InstanceId;
 
 use super::values::Value;
 
+const GATE: &str = "aws_lambda_invocation";
 /// A change to these alone interrupts nothing.
 const TAGS: [&str; 3] = ["tags", "tags_all", "volume_tags"];
 
@@ -61,6 +62,21 @@ struct Document<'a> {
     configuration: Configuration,
     #[serde(default)]
     errored: bool,
+    #[serde(default)]
+    checks: Vec<Check>,
+}
+
+/// The conditions of one block.
+#[derive(Deserialize)]
+struct Check {
+    address: CheckedBlock,
+    status: String,
+}
+
+#[derive(Deserialize)]
+struct CheckedBlock {
+    #[serde(rename = "type")]
+    kind: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -156,8 +172,19 @@ fn checked(text: &str) -> Result<Document<'_>, String> {
         Some(version) if !["0.", "1."].iter().any(|major| version.starts_with(major)) => {
             Err(format!("has the format {version:?}, and only 1.x is known"))
         }
-        Some(_) if document.errored => Err("is a plan that ended in an error, so it may lack changes".into()),
+        Some(_) if document.errored && !document.was_stopped_by_gates_alone() => {
+            Err("is a plan that ended in an error, so it may lack changes".into())
+        }
         Some(_) => Ok(document),
+    }
+}
+
+impl Document<'_> {
+    /// The gate module fails a plan that needs a roll. Its instances have been planned by then.
+    fn was_stopped_by_gates_alone(&self) -> bool {
+        let mut failed =
+            self.checks.iter().filter(|check| ["fail", "error"].contains(&check.status.as_str())).peekable();
+        failed.peek().is_some() && failed.all(|check| check.address.kind.as_deref() == Some(GATE))
     }
 }
 
@@ -179,7 +206,7 @@ impl Resource {
     }
 
     pub fn is_a_gate(&self) -> bool {
-        self.kind == "aws_lambda_invocation"
+        self.kind == GATE
     }
 
     pub fn is_an_instance(&self) -> bool {

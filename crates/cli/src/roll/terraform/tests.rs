@@ -214,3 +214,18 @@ fn what_is_no_plan_is_told_for_what_it_is() {
     }
     assert!(Plan::parse(r#"{"format_version": "1.2", "planned_values": {}}"#).unwrap().resources.is_empty());
 }
+
+#[test]
+fn a_plan_that_has_failed_is_taken_only_if_gates_alone_have_failed_it() {
+    let (gate, other) = ("aws_lambda_invocation", "aws_instance");
+    for (checks, is_taken) in [
+        (&[(gate, "fail"), (other, "pass")][..], true),
+        (&[(gate, "fail"), (other, "fail")], false),
+        (&[(gate, "unknown")], false),
+    ] {
+        let checks =
+            Vec::from_iter(checks.iter().map(|(kind, status)| json!({"address": {"type": kind}, "status": status})));
+        let plan = json!({"format_version": "1.2", "planned_values": {}, "errored": true, "checks": checks});
+        assert_eq!(Plan::parse(&plan.to_string()).is_ok(), is_taken, "{plan}");
+    }
+}
