@@ -86,13 +86,13 @@ class Account:
         tags = tag_list({"targetsync:mode": "shared"})
         self.elb.create_load_balancer(LoadBalancerName=name, Listeners=[listener], Subnets=self.subnets, Tags=tags)
 
-    def instance(self, groups: str | None, name: str = "host", key: str = GROUPS) -> str:
+    def instance(self, groups: str | None, name: str = "host", key: str = GROUPS, subnet: str = "") -> str:
         tags = tag_list({"Name": name} | ({} if groups is None else {key: groups}))
         made = self.ec2.run_instances(
             ImageId=IMAGE,
             MinCount=1,
             MaxCount=1,
-            SubnetId=self.subnets[0],
+            SubnetId=subnet or self.subnets[0],
             TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
         )
         return str(made["Instances"][0]["InstanceId"])

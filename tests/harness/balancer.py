@@ -44,6 +44,8 @@ class Balancer:
         """If set, a group's health checks begin only once a listener uses it."""
         self.weights: dict[str, int] | None = None
         """If set, only these groups get traffic."""
+        self.zones: dict[str, str] | None = None
+        """If set, each instance's zone. Requests then reach the zones in turn, and none crosses to another."""
         self.broken: set[str] = set()
         """The instances that never pass a health check."""
         self.fewest_healthy = inf
@@ -75,6 +77,10 @@ class Balancer:
                 shares = [group for group, weight in self.weights.items() for _ in range(weight)]
                 group = shares[turn * STRIDE % len(shares)]
                 targets = [target for target in targets if self.registrations[target].group == group]
+            if self.zones is not None:
+                names = sorted(set(self.zones.values()))
+                turn, place = divmod(turn, len(names))
+                targets = [target for target in targets if self.zones[target[0]] == names[place]]
         return targets[turn % len(targets)] if targets else None
 
     def restart(self, instance: str) -> None:

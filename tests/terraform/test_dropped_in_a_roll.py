@@ -1,6 +1,7 @@
 """Counts the requests that fail in the changes that cannot make the new before they end the old."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,25 @@ def test_a_change_in_place_and_a_replacement_with_no_room_to_double(change, regi
     assert len(region.balancer.restarted) == 3 and region.balancer.ended == {}
     apply("A replacement", ami=NEXT_IMAGE)
     assert len(region.balancer.ended) == 3
+
+
+@pytest.mark.parametrize("passed", ["objects", "IDs"])
+def test_a_plain_apply_of_a_change_in_place_is_stopped_only_by_the_guard(terraform, network, region, passed, capsys):
+    fleet = terraform(SERVICE)
+    if passed == "IDs":
+        main = fleet.folder / "main.tf"
+        main.write_text(main.read_text().replace("= aws_instance.web\n", "= aws_instance.web[*].id\n"))
+    fleet.apply(**network, way="roll", deregistration_delay=DELAY, warm_up=WARM_UP)
+    region.settle(3)
+    outcome = pytest.raises(RuntimeError, match="targetsync roll") if passed == "objects" else nullcontext()
+    with traffic(region.balancer) as count:
+        time.sleep(3)
+        with outcome:
+            fleet.apply(instance_type="t3.small")
+        region.settle(3)
+    with capsys.disabled():
+        print(f"\nA change in place with no roll, {passed}: {count}")
+    assert count.sent > 50 and (count.dropped == 0) == (region.balancer.restarted == {}) == (passed == "objects")
 
 
 @every_way

@@ -40,7 +40,7 @@ resource "aws_lb_target_group" "web" {
   vpc_id               = var.vpc_id
   deregistration_delay = var.deregistration_delay
 
-  tags = local.tagged ? { "targetsync:mode" = "exclusive", "targetsync:min-healthy" = "2" } : {}
+  tags = local.tagged ? { "targetsync:mode" = "exclusive" } : {}
 }
 
 resource "aws_instance" "web" {
@@ -93,5 +93,5 @@ resource "time_sleep" "warm_up" {
 module "gate" {
   source = "../../../terraform/gate"
 
-  instances = { for key, vm in aws_instance.web : key => vm.id }
+  instances = aws_instance.web
 }

@@ -33,7 +33,7 @@ resource "aws_lb_target_group" "web" {
   vpc_id               = var.vpc_id
   deregistration_delay = var.deregistration_delay
 
-  tags = local.tagged ? { "targetsync:mode" = "exclusive", "targetsync:min-healthy" = "2" } : {}
+  tags = local.tagged ? { "targetsync:mode" = "exclusive" } : {}
 }
 
 resource "aws_instance" "web" {
@@ -88,6 +88,6 @@ resource "time_sleep" "warm_up" {
 module "gate" {
   source = "../../../terraform/gate"
 
-  instances = { for key, vm in aws_instance.web : key => vm.id if var.way == "gate" }
+  instances = { for key, vm in aws_instance.web : key => vm if var.way == "gate" }
   timeout   = var.warm_up + 25
 }
