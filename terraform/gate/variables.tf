@@ -1,6 +1,6 @@
 terraform {
-  # Before 1.6, `try` makes an instance's ID unknown as soon as any of its attributes is.
-  required_version = ">= 1.6"
+  # In older releases, `try` makes an instance's ID unknown as soon as any of its attributes is.
+  required_version = ">= 1.7"
 
   required_providers {
     # Before 5.10, an invocation cannot take an input that is unknown at plan time, as a new instance's ID is.
