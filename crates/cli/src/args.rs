@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use targetsync_core::model::{DrainNote, Mode, Selector, Team};
+use targetsync_core::roll::BatchSizes;
 use targetsync_engine::gate::LONGEST_DRAIN;
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
@@ -221,9 +222,9 @@ pub struct RollArgs {
     /// Take the instances that this approved plan would change. It is saved, or as `show -json` prints it; - is standard input.
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
-    /// How many instances to take at a time
-    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1000))]
-    pub batch: u16,
+    /// How many instances each batch takes, such as 2 or 1,25%. The last size repeats.
+    #[arg(long, value_name = "SIZES", default_value = "1")]
+    pub batch: BatchSizes,
     /// How long to wait for a batch to drain, and again for it to serve. The command has no limit.
     #[arg(long, default_value = "15m", value_parser = timeout)]
     pub timeout: Duration,

@@ -68,7 +68,7 @@ impl Batches {
             serves: serving.contains(id),
             stage: stages.get(id).copied().unwrap_or_default(),
         };
-        let batches = batches(&Vec::from_iter(ids.iter().map(to_roll)), args.batch.into(), !args.instances.is_empty());
+        let batches = batches(&Vec::from_iter(ids.iter().map(to_roll)), &args.batch, !args.instances.is_empty());
         let left_out = planned.len().saturating_sub(ids.len());
         let addresses = planned.into_iter().map(|each| (each.id, each.address)).collect();
         Ok(Self { candidates, batches, addresses, left_out, notes, views })

@@ -2,6 +2,7 @@
 
 mod guard;
 mod order;
+mod sizes;
 mod spare;
 mod state;
 #[cfg(test)]
@@ -9,5 +10,6 @@ mod tests;
 
 pub use self::guard::{TagCheck, traffic_seen};
 pub use self::order::{ToRoll, batches};
+pub use self::sizes::BatchSizes;
 pub use self::spare::first_batch_held;
 pub use self::state::{Outcome, RollState, RollStep, Stage};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::BatchSizes;
 use crate::model::InstanceId;
 use crate::plan::Candidate;
 
@@ -28,7 +29,7 @@ enum Urgency {
 
 /// Instances that a person has named keep their order, but for one on which an earlier roll has failed. Any others go
 /// with their zones in turn, so that a batch takes as few as it can from each.
-pub fn batches(to_roll: &[ToRoll], size: usize, are_named: bool) -> Vec<Vec<InstanceId>> {
+pub fn batches(to_roll: &[ToRoll], sizes: &BatchSizes, are_named: bool) -> Vec<Vec<InstanceId>> {
     let mut taken: BTreeMap<_, usize> = BTreeMap::new();
     let mut ranked = Vec::new();
     for &ToRoll { id, candidate, serves, stage } in to_roll {
@@ -44,5 +45,5 @@ pub fn batches(to_roll: &[ToRoll], size: usize, are_named: bool) -> Vec<Vec<Inst
         ranked.push((if are_named { (0, urgency, 0) } else { (stage, urgency, *place_in_zone) }, id));
     }
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.chunks(size).map(|batch| batch.iter().map(|(_, id)| (*id).clone()).collect()).collect()
+    sizes.cut(&Vec::from_iter(ranked.into_iter().map(|(_, id)| id.clone())))
 }

@@ -1,0 +1,81 @@
+//! How many instances each batch of a roll takes, as in `1,25%`.
+
+use std::fmt;
+use std::str::FromStr;
+
+const LARGEST_BATCH: usize = 1000;
+
+/// There is at least one, and the last one repeats.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchSizes(Vec<Size>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Size {
+    Count(usize),
+    /// Of all the roll's instances.
+    Percent(usize),
+}
+
+impl BatchSizes {
+    pub fn cut<T: Clone>(&self, all: &[T]) -> Vec<Vec<T>> {
+        let (mut batches, mut left) = (Vec::new(), all);
+        while !left.is_empty() {
+            let size = match self.0[batches.len().min(self.0.len() - 1)] {
+                Size::Count(count) => count,
+                Size::Percent(percent) => (all.len() * percent / 100).clamp(1, LARGEST_BATCH),
+            };
+            let (batch, rest) = left.split_at(size.min(left.len()));
+            batches.push(batch.to_vec());
+            left = rest;
+        }
+        batches
+    }
+}
+
+impl FromStr for BatchSizes {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let read = |text: &str| match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse().ok().filter(|n| (1..=100).contains(n)).map(Size::Percent),
+            None => text.trim().parse().ok().filter(|n| (1..=LARGEST_BATCH).contains(n)).map(Size::Count),
+        };
+        let sizes: Option<Vec<Size>> = list.split(',').map(read).collect();
+        sizes
+            .map(Self)
+            .ok_or(format!("each size is a whole number from 1 to {LARGEST_BATCH}, or 1% to 100%, as in 1,25%"))
+    }
+}
+
+impl fmt::Display for BatchSizes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let word = |size: &Size| match size {
+            Size::Count(count) => count.to_string(),
+            Size::Percent(percent) => format!("{percent}%"),
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(word)).join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_rounded_down_to_at_least_one_and_the_last_size_repeats() {
+        for (list, fleet, expected) in [
+            ("2", 5, &[2, 2, 1][..]),
+            ("1,40%", 9, &[1, 3, 3, 2]),
+            (" 1 , 2, 50 % ", 10, &[1, 2, 5, 2]),
+            ("10%", 3, &[1, 1, 1]),
+            ("5,100%", 3, &[3]),
+            ("1", 0, &[]),
+        ] {
+            let batches = list.parse::<BatchSizes>().unwrap().cut(&vec![(); fleet]);
+            assert_eq!(Vec::from_iter(batches.iter().map(Vec::len)), expected, "{list}");
+        }
+        for list in ["", "0", "0%", "101%", "1001", "1,,2", "1.5", "-1", "%", "one"] {
+            assert!(list.parse::<BatchSizes>().is_err(), "{list}");
+        }
+    }
+}
