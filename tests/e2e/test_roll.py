@@ -45,6 +45,16 @@ def test_the_commands_output_passes_through_and_stays_out_of_the_json(account, f
     assert outcomes(done.stdout) == ["done"] and "\nnoise\n" in done.stderr
 
 
+def test_each_line_of_a_batchs_output_begins_with_its_instances_name(account, fleet):
+    account.ec2.create_tags(Resources=fleet[:1], Tags=[{"Key": "Name", "Value": "web\x1b[2J"}])
+    script = 'printf a; sleep 0.2; printf "%s\\nlast" {ip}; echo oops >&2; cat'
+    done = account.run("roll", *fleet[:2], "--batch", "2", "--", "sh", "-c", script, stdin="not for them")
+    for label, instance in zip(("web\\u{1b}[2J", f"host ({fleet[1]})"), fleet[:2], strict=True):
+        lines = [line for line in done.stdout.splitlines() if line.startswith(label)]
+        assert lines == [f"{label}: a{account.address(instance)}", f"{label}: last"]
+        assert f"{label}: oops\n" in done.stderr
+
+
 def test_after_a_failure_a_second_roll_begins_with_the_instance_that_is_out(account, fleet, balancer):
     done = account.run("roll", "--group", "web", "--json", "--", "test", "{}", "!=", fleet[1])
     report = json.loads(done.stdout)

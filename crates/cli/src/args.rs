@@ -234,7 +234,7 @@ pub struct RollArgs {
     /// Show the batches and their commands, check the first batch's plan, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Runs for each instance, with {} as its ID. With --plan it is an `apply`, which is planned and run for each batch.
+    /// Runs for each instance, with {} as its ID, and {name}, {ip} and {zone}. With --plan it is an `apply`, which is planned and run for each batch.
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }

@@ -461,3 +461,24 @@ async fn status_advises_a_short_delay_for_spot_only_where_that_helps() {
         assert!(said.contains(advice) && said.contains("90 s") == (kind == "app"), "{said}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_fills_in_its_host_and_keeps_a_name_as_text() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 6, "web");
+    for (id, name) in fleet.iter().zip([Some("{ip}; $(id)"), Some(" -oProxyCommand=x"), None, Some("host-6")]) {
+        sim.world().retag(id, "Name", name);
+    }
+    let lines = [
+        "roll i-2 --dry-run -- echo {name} ec2-user@{ip} {zone}/{}/{zone} ${ip}${name}",
+        "roll i-2 -- echo --limit={name}",
+        "roll i-2 -- {name}",
+        "roll i-2 i-3 -- echo {name}",
+        "roll i-2 i-4 -- echo {name}",
+        "roll i-2 i-5 -- echo {name}",
+        "roll --plan Cargo.toml -- true apply -var=host={ip}",
+    ];
+    golden(&sim, "roll-placeholders", &lines).await;
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+}

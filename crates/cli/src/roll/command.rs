@@ -9,11 +9,10 @@ use targetsync_engine::cloud::Operator;
 use targetsync_engine::gate::{Gate, News, WorkError, Worker};
 
 use super::fleet::Batches;
+use super::placeholders;
 use super::process::{Runner, quoted};
 use super::terraform::{Plan, Terraform};
 use crate::{Context, far_deadline};
-
-pub const PLACEHOLDER: &str = "{}";
 
 pub struct Command<'a, C> {
     pub context: &'a Context<'a, C>,
@@ -25,8 +24,25 @@ pub struct Command<'a, C> {
 
 impl<C: Operator> Command<'_, C> {
     pub fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
-        self.terraform
-            .map_or_else(|| batch.iter().map(|id| self.line_for(id)).collect(), |terraform| terraform.lines(batch))
+        let of_each = || batch.iter().filter_map(|id| self.line_for(id).ok()).collect();
+        self.terraform.map_or_else(of_each, |terraform| terraform.lines(batch))
+    }
+
+    /// Refuses a command that cannot be filled in for every instance, or that would reach more than its own.
+    pub fn check_placeholders(&self) -> Result<(), String> {
+        if self.terraform.is_some() {
+            return Ok(());
+        }
+        for candidate in self.fleet.candidates.values().filter(|each| !each.is_ending()) {
+            let id = candidate.id();
+            self.line_for(id)?;
+            if let Some(other) = self.fleet.namesake_of(id).filter(|_| placeholders::uses_the_name(self.words)) {
+                return Err(format!(
+                    "{id} and {other} have the same Name tag, so a command for one could reach the other while it serves: rename one, or use {{}} or {{ip}}"
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub fn printed(&self, batch: &[InstanceId]) -> Vec<String> {
@@ -39,11 +55,13 @@ impl<C: Operator> Command<'_, C> {
         ))
     }
 
-    fn line_for(&self, id: &InstanceId) -> Vec<OsString> {
-        let filled = |word: &OsString| {
-            word.to_str().map_or(word.clone(), |text| text.replace(PLACEHOLDER, &id.to_string()).into())
-        };
-        self.words.iter().map(filled).collect()
+    fn line_for(&self, id: &InstanceId) -> Result<Vec<OsString>, String> {
+        placeholders::fill(self.words, &self.fleet.candidates[id].instance)
+    }
+
+    async fn run_for(&self, id: &InstanceId, has_company: bool) -> Result<(), WorkError> {
+        let label = has_company.then(|| self.fleet.label(id));
+        self.runner.run(&self.line_for(id).map_err(WorkError::NotStarted)?, label.as_deref()).await
     }
 
     /// `-target` takes along whatever its targets refer to, and objects that earlier applies have left behind.
@@ -93,7 +111,7 @@ impl<C: Operator> Worker for Command<'_, C> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
         match self.terraform {
             Some(terraform) => vec![terraform.apply(batch).await; batch.len()],
-            None => join_all(self.lines(batch).iter().map(|line| self.runner.run(line))).await,
+            None => join_all(batch.iter().map(|id| self.run_for(id, batch.len() > 1))).await,
         }
     }
 

@@ -29,6 +29,8 @@ pub struct Batches {
     pub notes: Vec<Note>,
     /// Their groups.
     views: Vec<View>,
+    /// They, and the other instances of their groups.
+    by_name: BTreeMap<String, BTreeSet<InstanceId>>,
 }
 
 impl Batches {
@@ -71,7 +73,8 @@ impl Batches {
         let batches = batches(&Vec::from_iter(ids.iter().map(to_roll)), &args.batch, !args.instances.is_empty());
         let left_out = planned.len().saturating_sub(ids.len());
         let addresses = planned.into_iter().map(|each| (each.id, each.address)).collect();
-        Ok(Self { candidates, batches, addresses, left_out, notes, views })
+        let by_name = by_name(candidates.values().chain(views.iter().flat_map(|view| &view.read.candidates)));
+        Ok(Self { candidates, batches, addresses, left_out, notes, views, by_name })
     }
 
     /// Refuses a batch that would wait for a floor, or for a deregistration delay, until its time ran out.
@@ -111,6 +114,20 @@ impl Batches {
         self.candidates.get(id).and_then(|each| each.instance.name()).or(self.addresses.get(id).map(String::as_str))
     }
 
+    /// Another instance of the roll, or of its groups, that has the same `Name` tag.
+    pub fn namesake_of(&self, id: &InstanceId) -> Option<&InstanceId> {
+        self.by_name.get(self.candidates.get(id)?.instance.name()?)?.iter().find(|other| *other != id)
+    }
+
+    /// What each line of its command's output begins with.
+    pub fn label(&self, id: &InstanceId) -> String {
+        match self.name(id) {
+            Some(name) if self.namesake_of(id).is_none() => name.to_owned(),
+            Some(name) => format!("{name} ({id})"),
+            None => id.to_string(),
+        }
+    }
+
     pub fn in_words(&self, ids: &[InstanceId]) -> String {
         let one = |id: &InstanceId| {
             let names = [
@@ -129,6 +146,14 @@ impl Batches {
         let names = Vec::from_iter(BTreeSet::from_iter(ids.filter_map(|id| self.name(&id))));
         if names.is_empty() { line.to_owned() } else { format!("{}: {line}", names.join(", ")) }
     }
+}
+
+fn by_name<'a>(candidates: impl Iterator<Item = &'a Rc<Candidate>>) -> BTreeMap<String, BTreeSet<InstanceId>> {
+    let mut found = BTreeMap::<_, BTreeSet<_>>::new();
+    for each in candidates.filter(|each| !each.is_terminated()) {
+        each.instance.name().inspect(|name| _ = found.entry(name.to_string()).or_default().insert(each.id().clone()));
+    }
+    found
 }
 
 /// The instances that have a target, and none that is out or unhealthy.

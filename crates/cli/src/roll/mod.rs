@@ -2,6 +2,7 @@
 
 mod command;
 mod fleet;
+mod placeholders;
 mod planned;
 mod print;
 mod process;
@@ -19,7 +20,7 @@ use targetsync_engine::cloud::Operator;
 use targetsync_engine::gate::{Gate, Halt, Roll, RollOptions, Worker};
 use tokio::sync::watch;
 
-use self::command::{Command, PLACEHOLDER};
+use self::command::Command;
 use self::fleet::Batches;
 use self::print::Standing;
 use self::process::{Runner, check_exists};
@@ -78,8 +79,9 @@ fn check_setup<C: Operator>(context: &Context<'_, C>, args: &RollArgs) -> Result
         refuse_in_a_dry_run(&context.reconciler.settings)?;
     }
     context.stack.check_reads_notes()?;
-    if args.plan.is_some() && args.command.iter().any(|word| word == PLACEHOLDER) {
-        let message = "with --plan the command runs once for a whole batch, so {} stands for nothing: leave it out";
+    if let Some(found) = placeholders::first_in(&args.command).filter(|_| args.plan.is_some()) {
+        let message =
+            format!("with --plan the command runs once for a whole batch, so {found} stands for nothing: leave it out");
         return Err(Error::new("BadUsage", message));
     }
     Ok(())
@@ -107,6 +109,7 @@ async fn rehearse<C: Operator>(
     options: &RollOptions,
 ) -> Result<BTreeSet<Problem>, Error> {
     let Command { context, fleet, .. } = command;
+    command.check_placeholders().map_err(Error::refused)?;
     let gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &|_| ());
     let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options).await?;
     fleet.check_groups(context, args).await?;

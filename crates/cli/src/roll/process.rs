@@ -1,11 +1,12 @@
 //! Runs the user's programs. No shell reads them.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{IsTerminal, Read, Write};
+use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
 use targetsync_core::model::DRAIN_KEY;
+use targetsync_core::text::inert;
 use targetsync_engine::gate::WorkError;
 use tokio::process::Command;
 use tokio::sync::oneshot;
@@ -17,6 +18,8 @@ use crate::progress::Progress;
 const IGNORED_TAGS: &str = "TF_AWS_IGNORE_TAGS_KEYS";
 /// A program can leave another behind that keeps its output open.
 const OUTPUT_ENDS_WITHIN: Duration = Duration::from_secs(2);
+/// A longer one is labelled in parts.
+const LONGEST_LINE: u64 = 1 << 20;
 
 pub struct Runner {
     /// Standard output is kept for our own JSON.
@@ -25,14 +28,23 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub async fn run(&self, line: &[OsString]) -> Result<(), WorkError> {
+    /// Commands that run side by side each have a label, and no input: they would take it from each other.
+    pub async fn run(&self, line: &[OsString], label: Option<&str>) -> Result<(), WorkError> {
         self.progress.say(&format!("running: {}", quoted(line)));
-        let not_started = |error| WorkError::NotStarted(format!("cannot run {:?}: {error}", line[0]));
+        self.wait_for(command(line), label).await
+    }
+
+    async fn wait_for(&self, mut command: Command, label: Option<&str>) -> Result<(), WorkError> {
+        let program = command.as_std().get_program().to_owned();
+        let not_started = |error| WorkError::NotStarted(format!("cannot run {program:?}: {error}"));
         let (stdout, stdout_ended) =
-            if self.prints_to_stderr { pass_to(std::io::stderr()) } else { pass_to(std::io::stdout()) }
+            if self.prints_to_stderr { pass_to(std::io::stderr(), label) } else { pass_to(std::io::stdout(), label) }
                 .map_err(not_started)?;
-        let (stderr, stderr_ended) = pass_to(std::io::stderr()).map_err(not_started)?;
-        let mut child = command(line).stdout(stdout).stderr(stderr).spawn().map_err(not_started)?;
+        let (stderr, stderr_ended) = pass_to(std::io::stderr(), label).map_err(not_started)?;
+        let stdin = if label.is_some() { Stdio::null() } else { Stdio::inherit() };
+        let mut child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn().map_err(not_started)?;
+        // It holds the pipes open.
+        drop(command);
         let status = child.wait().await;
         _ = tokio::time::timeout(OUTPUT_ENDS_WITHIN, async { tokio::join!(stdout_ended, stderr_ended) }).await;
         match status {
@@ -75,22 +87,40 @@ fn command(line: &[OsString]) -> Command {
     command
 }
 
-/// A program writes to a terminal itself. Any other stream can be closed, which would kill it halfway through its work, so
+/// A program with no label writes to a terminal itself. Any other stream can be closed, which would kill it halfway through its work, so
 /// a thread passes its output on. The receiver is woken when that output has ended.
 fn pass_to(
     mut stream: impl Write + IsTerminal + Into<Stdio> + Send + 'static,
+    label: Option<&str>,
 ) -> std::io::Result<(Stdio, oneshot::Receiver<()>)> {
     let (end, ended) = oneshot::channel();
-    if stream.is_terminal() {
+    if stream.is_terminal() && label.is_none() {
         return Ok((stream.into(), ended));
     }
-    let (mut reader, writer) = std::io::pipe()?;
+    let ((reader, writer), label) = (std::io::pipe()?, label.map(inert));
     std::thread::Builder::new().spawn(move || {
-        let mut buffer = [0; 8192];
-        while let Ok(length @ 1..) = reader.read(&mut buffer) {
-            _ = stream.write_all(&buffer[..length]).and_then(|()| stream.flush());
+        let pass_on = |bytes: &[u8]| _ = stream.write_all(bytes).and_then(|()| stream.flush());
+        match label {
+            Some(label) => by_lines(reader, &label, pass_on),
+            None => as_it_comes(reader, pass_on),
         }
         drop(end);
     })?;
     Ok((writer.into(), ended))
+}
+
+fn as_it_comes(mut reader: impl Read, mut pass_on: impl FnMut(&[u8])) {
+    let mut buffer = [0; 8192];
+    while let Ok(length @ 1..) = reader.read(&mut buffer) {
+        pass_on(&buffer[..length]);
+    }
+}
+
+/// Each line is one write, so that no other command's output gets into it.
+fn by_lines(reader: impl Read, label: &str, mut pass_on: impl FnMut(&[u8])) {
+    let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+    while let Ok(1..) = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        pass_on(&[label.as_bytes(), b": ", line.strip_suffix(b"\n").unwrap_or(&line), b"\n"].concat());
+        line.clear();
+    }
 }

@@ -99,7 +99,7 @@ impl<'a> Terraform<'a> {
     /// Applies the plan that `prepare` has made.
     pub async fn apply(&self, batch: &[InstanceId]) -> Result<(), WorkError> {
         let Planner { program, runner, .. } = &self.planner;
-        runner.run(&program.apply(&self.planner.file())).await?;
+        runner.run(&program.apply(&self.planner.file()), None).await?;
         self.applied.borrow_mut().extend(self.planned.take());
         // No instance's tags tell what to wait for at an address that was empty.
         let was_empty = |address: &&str| self.current.borrow().get(*address) == Some(&None);
