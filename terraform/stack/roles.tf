@@ -12,8 +12,8 @@ locals {
   rights = {
     Role        = concat(["read_with_hooks"], local.membership, ["complete_hooks", "receive"], local.logging)
     GateRole    = concat(["read"], local.membership, ["write_drain_tag"], local.logging)
-    read_only   = concat(["read"], local.classic_reads, local.schedule_reads, ["read_zones", "read_settings"])
-    operator    = concat(["read_with_hooks"], local.membership, ["complete_hooks", "read_zones", "write_drain_tag", "read_settings"])
+    read_only   = concat(["read"], local.classic_reads, local.schedule_reads, ["read_zones", "read_alarms", "read_settings"])
+    operator    = concat(["read_with_hooks"], local.membership, ["complete_hooks", "read_zones", "read_alarms", "write_drain_tag", "read_settings"])
     gate_caller = ["call_gate"]
   }
 

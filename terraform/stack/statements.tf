@@ -86,6 +86,9 @@ locals {
 
     read_zones = { Sid = "ReadZones", Action = ["elasticloadbalancing:DescribeLoadBalancers"], Resource = "*" }
 
+    # A composite alarm shows only to those who may read every alarm.
+    read_alarms = { Sid = "ReadAlarms", Action = ["cloudwatch:DescribeAlarms"], Resource = "*" }
+
     write_drain_tag = {
       Sid      = "WriteTheDrainTag"
       Action   = ["ec2:CreateTags", "ec2:DeleteTags"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -53,6 +54,18 @@ def test_each_line_of_a_batchs_output_begins_with_its_instances_name(account, fl
         lines = [line for line in done.stdout.splitlines() if line.startswith(label)]
         assert lines == [f"{label}: a{account.address(instance)}", f"{label}: last"]
         assert f"{label}: oops\n" in done.stderr
+
+
+def test_a_check_that_fails_or_hangs_after_the_canary_takes_it_out(account, fleet, balancer, tmp_path):
+    for instance, verdict in zip(fleet, ("exit 1", "exec sleep 600"), strict=False):
+        changed = tmp_path / instance
+        check = f"sh -c 'if test -e {changed}; then {verdict}; fi'"
+        words = ["--bake", "1s", "--timeout", "3s", "--check", check, "--json", "--", "touch", changed]
+        done = account.run("roll", instance, fleet[2], *words)
+        report = json.loads(done.stdout)
+        assert (outcomes(done.stdout), report["error"]["code"]) == (["failed", "untouched"], "CheckFailed")
+        assert "bakes for another 1s" in done.stderr and (instance, 80) not in balancer.healthy()
+        assert shlex.split(shlex.split(report["resume"])[-4]) == shlex.split(check)
 
 
 def test_after_a_failure_a_second_roll_begins_with_the_instance_that_is_out(account, fleet, balancer):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 def actions_in(path: Path) -> set[str]:
     code = path.read_text().split("#[cfg(test)]")[0]
-    named = re.findall(r'"((?:autoscaling|ec2|elasticloadbalancing|lambda|sts):[A-Z][a-z][A-Za-z]+)"', code)
+    named = re.findall(
+        r'"((?:autoscaling|cloudwatch|ec2|elasticloadbalancing|events|lambda|sts):[A-Z][a-z][A-Za-z]+)"', code
+    )
     # IAM allows this one to everybody.
     return set(named) - {"sts:GetCallerIdentity"}

@@ -11,6 +11,8 @@ mod faults;
 mod lenders;
 mod maintenance;
 mod operator;
+#[cfg(feature = "person")]
+mod person;
 mod presigned;
 mod transport;
 mod whole_reply;

@@ -76,7 +76,7 @@ pub enum Command {
     Undrain(UndrainArgs),
     /// Change instances a batch at a time: drain them, run a command, and wait until they serve again
     #[command(
-        after_help = "Examples:\n  targetsync roll --group web --batch 2 -- ./patch.sh {}\n  terraform plan -out=plan && targetsync roll --plan plan -- terraform apply"
+        after_help = "Examples:\n  targetsync roll --group web --batch 1,25% --bake 5m --alarm web-5xx -- ./patch.sh {name}\n  terraform plan -out=plan; targetsync roll --plan plan -- terraform apply"
     )]
     Roll(RollArgs),
     /// Wait until a group, or every group with a label, has enough healthy targets
@@ -225,7 +225,16 @@ pub struct RollArgs {
     /// How many instances each batch takes, such as 2 or 1,25%. The last size repeats.
     #[arg(long, value_name = "SIZES", default_value = "1")]
     pub batch: BatchSizes,
-    /// How long to wait for a batch to drain, and again for it to serve. The command has no limit.
+    /// How long to wait once a batch is back, such as 5m
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    pub bake: Option<Duration>,
+    /// A CloudWatch alarm that stops the roll if it rings, and takes the last batch out. It can be repeated.
+    #[arg(long = "alarm", value_name = "NAME", value_parser = alarm)]
+    pub alarms: Vec<String>,
+    /// A program and its arguments, which must succeed before the first batch and after each. It can be repeated.
+    #[arg(long = "check", value_name = "'PROGRAM ARGS'", value_parser = check)]
+    pub checks: Vec<Check>,
+    /// How long to wait for a batch to drain, again for it to serve, and for a check. The command has no limit.
     #[arg(long, default_value = "15m", value_parser = timeout)]
     pub timeout: Duration,
     /// Go on though another manager's group lists an instance, and will drop requests
@@ -259,6 +268,10 @@ pub enum Format {
     Aws,
 }
 
+/// At least a program.
+#[derive(Clone)]
+pub struct Check(pub Vec<OsString>);
+
 #[derive(Clone)]
 pub struct GroupArg {
     pub text: String,
@@ -272,6 +285,26 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 fn group(text: &str) -> Result<GroupArg, String> {
     let text = text.trim();
     Ok(GroupArg { text: text.to_owned(), selector: text.parse().map_err(|why| format!("{why}"))? })
+}
+
+/// The console shows an alarm's ARN as readily as its name.
+fn alarm(text: &str) -> Result<String, &'static str> {
+    let name = text
+        .trim()
+        .strip_prefix("arn:")
+        .and_then(|arn| arn.split_once(":alarm:"))
+        .map_or(text.trim(), |(_, name)| name);
+    if (1..=255).contains(&name.chars().count()) { Ok(name.to_owned()) } else { Err("it has 1 to 255 characters") }
+}
+
+fn check(text: &str) -> Result<Check, String> {
+    let words = shlex::split(text).ok_or("a quote is not closed")?;
+    // As arguments these would be ignored, and the check could pass without having asked.
+    match words.iter().find(|word| ["|", "||", "&&", ";", ">", "<"].contains(&word.as_str())) {
+        Some(word) => Err(format!("no shell reads it, so {word} would be an argument: write \"sh -c '...'\"")),
+        None if words.is_empty() => Err("it names no program".into()),
+        None => Ok(Check(words.into_iter().map(OsString::from).collect())),
+    }
 }
 
 fn reason(text: &str) -> Result<String, String> {

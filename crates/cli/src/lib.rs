@@ -32,7 +32,7 @@ use self::args::{Cli, Command, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint, to_stderr};
 use self::stack::Stack;
 use targetsync_core::text::inert;
-use targetsync_engine::cloud::{Connection, Operator};
+use targetsync_engine::cloud::{Connection, Monitor, Operator};
 use targetsync_engine::reconcile::{Inspector, Reconciler};
 use targetsync_engine::settings::Settings;
 
@@ -48,7 +48,7 @@ struct Context<'a, C> {
 pub trait SignIn<C>: AsyncFnOnce(Option<String>, Option<String>) -> Result<C, String> {}
 impl<C, F: AsyncFnOnce(Option<String>, Option<String>) -> Result<C, String>> SignIn<C> for F {}
 
-pub async fn main<C: Connection>(sign_in: impl SignIn<C>) -> ExitCode {
+pub async fn main<C: Connection + Monitor>(sign_in: impl SignIn<C>) -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage(&harmless(&error, std::env::args_os())),
@@ -83,7 +83,7 @@ fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(u8::from(error.print().is_err() || error.use_stderr()))
 }
 
-async fn start<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Output, Error> {
+async fn start<C: Connection + Monitor>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Output, Error> {
     match &cli.command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -117,7 +117,7 @@ async fn connect<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<(R
     Ok((Reconciler::new(cloud.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
 }
 
-async fn run<C: Operator>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {
+async fn run<C: Monitor>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {
     let command = async |inspector: &Inspector<'_, C>| {
         let context = &Context { reconciler, inspector, stack, profile: cli.profile.as_deref() };
         match &cli.command {

@@ -482,3 +482,28 @@ async fn a_roll_fills_in_its_host_and_keeps_a_name_as_text() {
     golden(&sim, "roll-placeholders", &lines).await;
     assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_shows_its_brakes_and_is_refused_by_one_that_could_not_work() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    sim.world().serving(&web, 5, "web");
+    sim.world().alarms.insert("web-5xx".into(), None);
+    let line = "roll --group web --batch 1,40% --bake 5m --alarm web-5xx --dry-run -- sh patch.sh {name}";
+    golden(&sim, "roll-brakes", &[line]).await;
+    sim.world().ring("web-5xx");
+    let lines = [
+        "roll i-2 --alarm web-5xx --check true -- true",
+        "roll i-2 --alarm arn:aws:cloudwatch:us-east-1:123456789012:alarm:wbe-5xx --dry-run -- true",
+        "roll i-2 --check ./no-such-check -- true",
+        "roll i-2 --check {ip} -- true",
+    ];
+    golden(&sim, "roll-brakes-refused", &lines).await;
+    assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
+    for check in ["", "echo 'a", "curl -s x | grep ok"] {
+        assert!(
+            Cli::try_parse_from(["targetsync", "roll", "web-1", "--check", check, "--", "true"]).is_err(),
+            "{check}"
+        );
+    }
+}

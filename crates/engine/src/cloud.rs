@@ -1,12 +1,12 @@
 //! What the reconciler needs from AWS. Each method is one API call, so that the caller can pace and retry it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::SystemTime;
 
 use targetsync_core::model::{
-    Account, Attributes, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration, ScalingGroup,
-    ScheduledEvent, SpotRequest, TagWrite, Tags, Target, Write,
+    Account, Alarm, Attributes, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration,
+    ScalingGroup, ScheduledEvent, SpotRequest, TagWrite, Tags, Target, Write,
 };
 
 /// EC2 refuses more filter values in one call.
@@ -17,6 +17,8 @@ pub const SCALING_IDS_PER_CALL: usize = 50;
 pub const GROUPS_PER_CALL: usize = 20;
 /// ELB states no limit; AWS's own controller sends this many.
 pub const TARGETS_PER_CALL: usize = 200;
+/// CloudWatch refuses more names in one call.
+pub const ALARMS_PER_CALL: usize = 100;
 
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -95,6 +97,18 @@ pub trait Operator: Cloud {
 
     /// The zones in which the group's load balancer takes requests.
     async fn balancer_zones(&self, group: &Group) -> CallResult<Vec<String>>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Alarms<'a> {
+    /// At most `ALARMS_PER_CALL`. An unknown name is left out.
+    Named(&'a BTreeSet<String>),
+    WithPrefix(&'a str),
+}
+
+/// CloudWatch, which only the command line reads. The function is built without its client.
+pub trait Monitor: Operator {
+    async fn alarms(&self, which: Alarms<'_>, page: Option<String>) -> CallResult<Page<Alarm>>;
 }
 
 pub struct DeployedFunction {

@@ -48,7 +48,7 @@ impl Client {
         sleep(delay).await;
     }
 
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         action: Action,
         groups: &[GroupId],

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::new_without_default)]
 
 mod accounts;
+mod alarms;
 #[cfg(test)]
 mod cases;
 mod cloud;

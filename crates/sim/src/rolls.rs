@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use targetsync_core::model::{DRAIN_KEY, DrainNote, Family, InstanceId, Kind, State};
 use targetsync_core::roll::Outcome;
-use targetsync_engine::gate::{News, Roll, RollOptions, WorkError, Worker};
+use targetsync_engine::gate::{Brakes, Halt, News, Roll, RollOptions, WorkError, Worker};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Sim;
-use super::oracle::{Oracle, RollRecord, STALEST, Told, could_be_patched};
+use super::oracle::{BrakeRecord, Oracle, RollRecord, STALEST, Told, could_be_patched};
 use super::story::Story;
 use super::world::{DRAIN_TIME, World};
 
@@ -19,10 +19,11 @@ struct Workers<'a> {
     story: &'a Story,
     sim: &'a Sim,
     record: RefCell<RollRecord>,
+    brakes: RefCell<BrakeRecord>,
 }
 
 impl Workers<'_> {
-    fn check(&self, what: &str, check: impl FnOnce(&mut RollRecord, &mut Oracle, &World, &Told)) {
+    fn judge(&self, what: &str, check: impl FnOnce(&mut RollRecord, &mut Oracle, &World, &Told)) {
         self.story.world.borrow().say(format_args!("the roll{} says: {what}", self.record.borrow().mark));
         let told = self.sim.function.cloud.told.borrow();
         self.story.consult(|oracle, world| check(&mut self.record.borrow_mut(), oracle, world, &told));
@@ -72,27 +73,40 @@ impl Workers<'_> {
 
 impl Worker for Workers<'_> {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
+        self.brakes.borrow().goes_on(&self.story.world.borrow());
         for id in batch {
-            self.check(&format!("{id} is drained"), |record, oracle, world, told| {
+            self.judge(&format!("{id} is drained"), |record, oracle, world, told| {
                 record.command_begins(oracle, world, told, id)
             });
         }
         join_all(batch.iter().map(|id| self.work_on(id))).await
     }
 
+    async fn check(&self) -> Result<(), String> {
+        let (began, passes) = (Instant::now(), self.story.chance(0.85));
+        sleep(self.story.up_to(20)).await;
+        self.brakes.borrow_mut().check_has_run(began, passes);
+        if passes { Ok(()) } else { Err("simulated".into()) }
+    }
+
     fn hear(&self, news: News) {
         match news {
             News::Batch { .. } => self.record.borrow_mut().batch_begins(&self.story.world.borrow()),
-            News::Worked(id) => self.check(&format!("{id} stayed out"), |record, oracle, world, told| {
+            News::Worked(id) => self.judge(&format!("{id} stayed out"), |record, oracle, world, told| {
                 record.check_worked(oracle, world, told, id)
             }),
+            News::Passed(_) => {
+                self.brakes.borrow_mut().has_passed(&self.story.world.borrow());
+                self.story.consult(|oracle, _| oracle.tally.count("brakes: a batch passed"));
+            }
             News::Back { id, now, stays_out } => {
-                self.check(&format!("{id} is back as {now}"), |record, oracle, world, told| {
+                self.brakes.borrow_mut().is_back();
+                self.judge(&format!("{id} is back as {now}"), |record, oracle, world, told| {
                     record.check_back(oracle, world, told, [id, now], stays_out);
                 })
             }
             News::Warning(_) => self.story.consult(|oracle, _| oracle.tally.count("roll: a warning")),
-            News::Waiting(_) => {}
+            News::Waiting(_) | News::Baking(_) => {}
         }
     }
 }
@@ -135,6 +149,18 @@ impl Story {
         })
     }
 
+    /// Half of the rolls have none. An alarm may ring from the start, later, or never.
+    fn any_brakes(&self, alarm: &str) -> BrakeRecord {
+        if self.chance(0.5) {
+            return BrakeRecord::new(Duration::ZERO, None, false);
+        }
+        let rings_after =
+            self.pick(&[None, None, None, Some(Duration::ZERO), Some(self.up_to(200)), Some(self.up_to(600))]);
+        self.change(|world| world.alarms.insert(alarm.into(), rings_after.map(|delay| Instant::now() + delay)));
+        let bake = Duration::from_secs(self.pick(&[0, 30, 90]));
+        BrakeRecord::new(bake, self.chance(0.7).then(|| alarm.into()), self.chance(0.4))
+    }
+
     /// Some are interrupted, and some killed. Tells whether it has succeeded.
     async fn roll_once(&self, fleet: &[InstanceId]) -> bool {
         let (stop_after, size) = (self.up_to(self.pick(&[2, 2, 20, 200, 600])), self.pick(&[1, 1, 2]));
@@ -143,14 +169,22 @@ impl Story {
         sim.function.cloud.told.replace(Told::for_a_gate(fleet, self.world.borrow().now()));
         sim.function.cloud.told.borrow_mut().is_a_roll = true;
         let mark = DrainNote::of_roll(self.change(|world| world.random.u32(..)));
+        let brakes = self.any_brakes(mark.who());
         let options = RollOptions {
             timeout: Duration::from_secs(self.pick(&[15, 100, 100, 400])),
             allows_other_groups: self.chance(0.5),
+            brakes: Brakes {
+                bake: brakes.bake,
+                alarms: brakes.alarm.iter().cloned().collect(),
+                has_checks: brakes.has_checks,
+            },
             mark,
         };
         let record = RollRecord::new(options.mark.who(), options.allows_other_groups).into();
-        let (workers, batches) =
-            (Workers { story: self, sim: &sim, record }, Vec::from_iter(fleet.chunks(size).map(Vec::from)));
+        let (workers, batches) = (
+            Workers { story: self, sim: &sim, record, brakes: brakes.into() },
+            Vec::from_iter(fleet.chunks(size).map(Vec::from)),
+        );
         let mut roll = Roll::new(&sim.function, &workers, &options, &batches, interrupt.subscribe());
         let interrupts = async {
             sleep(stop_after).await;
@@ -158,13 +192,18 @@ impl Story {
         };
         let life = if ending == "killed" { stop_after } else { Duration::from_secs(24 * 3600) };
         let run = async {
-            let end = timeout(life, roll.run()).await.map(|end| end.map_err(|halt| halt.to_string()));
+            let end = timeout(life, roll.run()).await;
+            if let Ok(Err(Halt::Brake(_))) = end {
+                self.consult(|oracle, _| oracle.tally.count("brakes: a roll stopped"));
+            }
+            let end = end.map(|end| end.map_err(|halt| halt.to_string()));
             self.world.borrow().say(format_args!("the roll of {fleet:?} ends: {end:?}"));
             let end = end.map_or("killed", |end| end.map_or("stopped", |()| "whole"));
             if end == "whole" {
+                workers.brakes.borrow().goes_on(&self.world.borrow());
                 let rolled = Vec::from_iter(fleet.iter().filter(|id| roll.state.outcome(id) != Outcome::Gone).cloned());
                 workers
-                    .check("success", |record, oracle, world, told| record.check_success(oracle, world, told, &rolled));
+                    .judge("success", |record, oracle, world, told| record.check_success(oracle, world, told, &rolled));
             }
             end
         };

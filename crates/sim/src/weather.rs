@@ -19,6 +19,7 @@ pub enum Action {
     Hook,
     Put,
     Identity,
+    Alarms,
     Groups,
     GroupTags,
     Targets,

@@ -101,6 +101,8 @@ pub struct World {
     /// The zone from which a zonal shift keeps traffic.
     pub shifted: Option<&'static str>,
     pub schedule: BTreeMap<InstanceId, ScheduledEvent>,
+    /// For each alarm, when it begins to ring, if ever. It then goes on ringing.
+    pub alarms: BTreeMap<String, Option<Instant>>,
     pub weather: Weather,
     pub calls: Vec<Call>,
     /// What CloudFormation has been told.
@@ -124,6 +126,7 @@ impl World {
             attached: None,
             shifted: None,
             schedule: BTreeMap::new(),
+            alarms: BTreeMap::new(),
             weather: Weather::default(),
             calls: Vec::new(),
             answers: Vec::new(),

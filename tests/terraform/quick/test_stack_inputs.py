@@ -79,7 +79,7 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
         json.loads(plan["output_changes"][f"{name}_policy_json"]["after"])["Statement"]
         for name in ("read_only", "operator", "gate_caller")
     )
-    called = {action for path in (ROOT / "crates/aws/src").glob("*.rs") for action in actions_in(path)}
+    called = {action for path in (ROOT / "crates/aws/src").rglob("*.rs") for action in actions_in(path)}
     # Only a sweep that writes looks for hooks.
     reads = {action for action in called if re.search(":(Describe|Get)", action) and "Hooks" not in action}
     assert {action for each in read_only for action in each["Action"]} == reads
@@ -87,7 +87,11 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
 
     roles = [each["change"]["after"] for each in plan["resource_changes"] if each["type"] == "aws_iam_role_policy"]
     of_roles = [statement for role in roles for statement in json.loads(role["policy"])["Statement"]]
-    assert [each["Sid"] for each in operator if each not in of_roles] == ["ReadZones", "ReadTheStacksSettings"]
+    assert [each["Sid"] for each in operator if each not in of_roles] == [
+        "ReadZones",
+        "ReadAlarms",
+        "ReadTheStacksSettings",
+    ]
     assert [each["Resource"] for each in of_roles if each["Action"] == ["sts:AssumeRole"]] == [ROLES[:2]] * 2
     gate = "arn:aws:lambda:us-east-1:123456789012:function:targetsync-gate"
     assert [each["Action"] for each in caller] == [["lambda:InvokeFunction"]]

@@ -2,21 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use targetsync_core::model::InstanceId;
 use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{Gate, News, WorkError, Worker};
+use targetsync_engine::gate::{Brakes, Gate, News, WorkError, Worker};
 
 use super::fleet::Batches;
 use super::placeholders;
 use super::process::{Runner, quoted};
 use super::terraform::{Plan, Terraform};
+use crate::args::{Check, RollArgs};
 use crate::{Context, far_deadline};
 
 pub struct Command<'a, C> {
     pub context: &'a Context<'a, C>,
-    pub words: &'a [OsString],
+    pub args: &'a RollArgs,
+    pub brakes: &'a Brakes,
     pub terraform: Option<&'a Terraform<'a>>,
     pub fleet: &'a Batches,
     pub runner: &'a Runner,
@@ -36,7 +39,8 @@ impl<C: Operator> Command<'_, C> {
         for candidate in self.fleet.candidates.values().filter(|each| !each.is_ending()) {
             let id = candidate.id();
             self.line_for(id)?;
-            if let Some(other) = self.fleet.namesake_of(id).filter(|_| placeholders::uses_the_name(self.words)) {
+            if let Some(other) = self.fleet.namesake_of(id).filter(|_| placeholders::uses_the_name(&self.args.command))
+            {
                 return Err(format!(
                     "{id} and {other} have the same Name tag, so a command for one could reach the other while it serves: rename one, or use {{}} or {{ip}}"
                 ));
@@ -56,7 +60,7 @@ impl<C: Operator> Command<'_, C> {
     }
 
     fn line_for(&self, id: &InstanceId) -> Result<Vec<OsString>, String> {
-        placeholders::fill(self.words, &self.fleet.candidates[id].instance)
+        placeholders::fill(&self.args.command, &self.fleet.candidates[id].instance)
     }
 
     async fn run_for(&self, id: &InstanceId, has_company: bool) -> Result<(), WorkError> {
@@ -115,6 +119,13 @@ impl<C: Operator> Worker for Command<'_, C> {
         }
     }
 
+    async fn check(&self) -> Result<(), String> {
+        for Check(line) in &self.args.checks {
+            self.runner.check(line, self.args.timeout).await?;
+        }
+        Ok(())
+    }
+
     fn replaces_the_ended(&self) -> bool {
         self.terraform.is_some()
     }
@@ -125,7 +136,10 @@ impl<C: Operator> Worker for Command<'_, C> {
 
     fn hear(&self, news: News) {
         let (progress, who) = (&self.runner.progress, |id| self.fleet.in_words(std::slice::from_ref(id)));
+        let back = if self.brakes.are_any() { "back" } else { "done" };
         match news {
+            News::Baking(left) => progress.show(&format!("the batch bakes for another {}", roughly(left))),
+            News::Passed(ids) => progress.say(&format!("done: {}", self.fleet.in_words(ids))),
             News::Batch { number, ids } => {
                 progress.say(&format!("batch {number} of {}: {}", self.fleet.batches.len(), self.fleet.in_words(ids)));
             }
@@ -133,10 +147,18 @@ impl<C: Operator> Worker for Command<'_, C> {
             News::Warning(what) => progress.say(&format!("warning: {}", self.fleet.with_names(what))),
             News::Worked(id) => progress.say(&format!("changed: {}", who(id))),
             News::Back { id, stays_out: true, .. } => {
-                progress.say(&format!("done: {}, which stays out for a cause of its own", who(id)))
+                progress.say(&format!("{back}: {}, which stays out for a cause of its own", who(id)))
             }
-            News::Back { id, now, .. } if now != id => progress.say(&format!("done: {}, succeeded by {now}", who(id))),
-            News::Back { id, .. } => progress.say(&format!("done: {}", who(id))),
+            News::Back { id, now, .. } if now != id => {
+                progress.say(&format!("{back}: {}, succeeded by {now}", who(id)))
+            }
+            News::Back { id, .. } => progress.say(&format!("{back}: {}", who(id))),
         }
     }
+}
+
+/// Rounded up, and to whole minutes if there are several, since a pipeline's log gets a line for each change.
+fn roughly(time: Duration) -> impl std::fmt::Display {
+    let seconds = time.as_millis().div_ceil(1000) as u64;
+    humantime::format_duration(Duration::from_secs(if seconds > 60 { seconds.next_multiple_of(60) } else { seconds }))
 }

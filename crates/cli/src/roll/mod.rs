@@ -15,24 +15,24 @@ use std::pin::pin;
 
 use targetsync_core::model::{Drain, DrainNote, InstanceId};
 use targetsync_core::plan::Problem;
-use targetsync_core::roll::{Outcome, RollState};
-use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{Gate, Halt, Roll, RollOptions, Worker};
+use targetsync_core::roll::{Brake, Outcome, RollState};
+use targetsync_engine::cloud::{ALARMS_PER_CALL, Monitor, Operator};
+use targetsync_engine::gate::{Brakes, Gate, Halt, Roll, RollOptions, Worker};
 use tokio::sync::watch;
 
 use self::command::Command;
 use self::fleet::Batches;
 use self::print::Standing;
-use self::process::{Runner, check_exists};
+use self::process::{Runner, check_exists, quoted};
 use self::terraform::Terraform;
-use super::args::{Cli, RollArgs};
+use super::args::{Check, Cli, RollArgs};
 use super::drain::refuse_in_a_dry_run;
 use super::output::{Error, Output};
 use super::progress::Progress;
 use super::{Context, far_deadline};
 use crate::text_file::TextFile;
 
-pub async fn run<C: Operator>(context: &Context<'_, C>, cli: &Cli, args: &RollArgs) -> Result<Output, Error> {
+pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArgs) -> Result<Output, Error> {
     check_setup(context, args)?;
     let file = args.plan.as_deref().map(terraform::read_file).transpose()?;
     let runner = Runner { prints_to_stderr: cli.json, progress: Progress::default() };
@@ -45,10 +45,15 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, cli: &Cli, args: &RollAr
         () = &mut second_interrupt => return Err(left_at_once()),
         found = Box::pin(find(context, args, file, &runner)) => found?,
     };
-    let command =
-        Command { context, words: &args.command, terraform: terraform.as_ref(), fleet: &fleet, runner: &runner };
-    let mark = DrainNote::of_roll(fastrand::u32(..));
-    let options = RollOptions { timeout: args.timeout, allows_other_groups: args.allow_other_groups, mark };
+    let options = options(args);
+    let command = Command {
+        context,
+        args,
+        brakes: &options.brakes,
+        terraform: terraform.as_ref(),
+        fleet: &fleet,
+        runner: &runner,
+    };
     let mut roll = Roll::new(context.reconciler, &command, &options, &fleet.batches, is_interrupted);
     roll.problems = tokio::select! {
         biased;
@@ -74,6 +79,16 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, cli: &Cli, args: &RollAr
     Ok(Standing { command: &command, problems, state, is_dry_run: args.dry_run, drains, resume }.output(error))
 }
 
+fn options(args: &RollArgs) -> RollOptions {
+    let (alarms, has_checks) = (args.alarms.iter().cloned().collect(), !args.checks.is_empty());
+    RollOptions {
+        timeout: args.timeout,
+        allows_other_groups: args.allow_other_groups,
+        mark: DrainNote::of_roll(fastrand::u32(..)),
+        brakes: Brakes { bake: args.bake.unwrap_or_default(), alarms, has_checks },
+    }
+}
+
 fn check_setup<C: Operator>(context: &Context<'_, C>, args: &RollArgs) -> Result<(), Error> {
     if !args.dry_run {
         refuse_in_a_dry_run(&context.reconciler.settings)?;
@@ -83,6 +98,18 @@ fn check_setup<C: Operator>(context: &Context<'_, C>, args: &RollArgs) -> Result
         let message =
             format!("with --plan the command runs once for a whole batch, so {found} stands for nothing: leave it out");
         return Err(Error::new("BadUsage", message));
+    }
+    if let Some(found) = args.checks.iter().find_map(|Check(line)| placeholders::first_in(line)) {
+        return Err(Error::new(
+            "BadUsage",
+            format!("a check runs once for a whole batch, so {found} stands for nothing"),
+        ));
+    }
+    if args.alarms.len() > ALARMS_PER_CALL {
+        return Err(Error::new(
+            "BadUsage",
+            format!("the limit is {ALARMS_PER_CALL} alarms: join them in a composite one"),
+        ));
     }
     Ok(())
 }
@@ -103,7 +130,7 @@ async fn find<'a, C: Operator>(
 }
 
 /// Refuses what can be known to fail. Returns the problems that stop nothing.
-async fn rehearse<C: Operator>(
+async fn rehearse<C: Monitor>(
     command: &Command<'_, C>,
     args: &RollArgs,
     options: &RollOptions,
@@ -114,9 +141,13 @@ async fn rehearse<C: Operator>(
     let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options).await?;
     fleet.check_groups(context, args).await?;
     let lines = fleet.batches.iter().flat_map(|batch| command.lines(batch));
+    let lines = lines.chain(args.checks.iter().map(|Check(line)| line.clone()));
     BTreeSet::from_iter(lines.map(|mut line| line.swap_remove(0)))
         .iter()
         .try_for_each(|program| check_exists(program))?;
+    if args.dry_run {
+        options.brakes.ask_alarms(context.reconciler).await?;
+    }
     if let Some(first) = fleet.batches.first().filter(|_| args.dry_run) {
         command.prepare(first).await.map_err(Error::refused)?;
     }
@@ -142,11 +173,14 @@ fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Opt
     let options = [
         ("--batch", &batch),
         ("--timeout", &timeout),
+        ("--bake", &args.bake.map(|bake| humantime::format_duration(bake).to_string())),
         ("--region", &cli.region),
         ("--profile", &cli.profile),
         ("--stack", &cli.stack),
     ];
     words.extend(options.into_iter().filter_map(|(name, value)| Some([name.into(), value.as_ref()?.into()])).flatten());
+    words.extend(args.alarms.iter().map(|name| format!("--alarm={name}").into()));
+    words.extend(args.checks.iter().flat_map(|Check(line)| ["--check".into(), quoted(line).into()]));
     words.extend(args.allow_other_groups.then(|| "--allow-other-groups".into()));
     Some([&words[..], &["--".into()], &args.command].concat())
 }
@@ -167,6 +201,15 @@ impl From<Halt> for Error {
     fn from(halt: Halt) -> Self {
         match halt {
             Halt::Gate(error) => error.into(),
+            Halt::Brake(brake) => {
+                let code = match brake {
+                    Brake::Rings(_) => "AlarmRings",
+                    Brake::CheckFailed(_) => "CheckFailed",
+                    Brake::NoSuchAlarm(_) => "NotFound",
+                    Brake::Unread(_) => "AlarmsUnread",
+                };
+                Self::new(code, brake.to_string())
+            }
             Halt::Refused(message) => Self::refused(message),
             Halt::Work(message) => Self::new("CommandFailed", message),
         }

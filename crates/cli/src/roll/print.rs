@@ -1,10 +1,13 @@
 //! Where a roll stands, as text and as JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::command::Command;
+use super::process::quoted;
+use crate::args::Check;
 use crate::output::{BAD, Error, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
 use crate::sweep::problem_lines;
 use targetsync_core::model::{Drain, InstanceId};
@@ -34,11 +37,19 @@ struct Summary<'a> {
     instances: Vec<Row<'a>>,
     /// For each batch.
     commands: Vec<Vec<String>>,
+    brakes: BrakesShown<'a>,
     problems: Vec<ProblemEntry<'a>>,
     notes: &'a [Note],
     /// With a plan, the addresses that no batch targets.
     changes_left: Option<Vec<&'a str>>,
     resume: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct BrakesShown<'a> {
+    bake_seconds: u64,
+    alarms: &'a BTreeSet<String>,
+    checks: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -68,6 +79,11 @@ impl<C: Operator> Standing<'_, C> {
         let summary = Summary {
             dry_run: self.is_dry_run,
             commands: fleet.batches.iter().map(|batch| self.command.printed(batch)).collect(),
+            brakes: BrakesShown {
+                bake_seconds: self.command.brakes.bake.as_secs(),
+                alarms: &self.command.brakes.alarms,
+                checks: self.command.args.checks.iter().map(|Check(line)| quoted(line)).collect(),
+            },
             problems: self.problems.iter().map(ProblemEntry::from).collect(),
             notes: &fleet.notes,
             changes_left: self.command.terraform.map(|terraform| terraform.left_by(&rolled)),
@@ -78,7 +94,8 @@ impl<C: Operator> Standing<'_, C> {
         notes.extend(summary.notes.iter().map(|note| note.render("")));
         notes.extend(summary.instances.iter().filter_map(|row| Some(advice(row)?.render(&row.instance.to_string()))));
         let body = if summary.dry_run { batches(&summary) } else { outcomes(&summary.instances) };
-        let parts = [body, notes, total(&summary) + &what_is_left(&summary, fleet.left_out)];
+        let brakes = if summary.dry_run { brakes(&summary.brakes) } else { String::new() };
+        let parts = [body, brakes, notes, total(&summary) + &what_is_left(&summary, fleet.left_out)];
         Output::with_error(
             Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"),
             &summary,
@@ -117,6 +134,16 @@ fn batches(summary: &Summary) -> String {
     summary.instances.chunk_by(|a, b| a.batch == b.batch).zip(&summary.commands).map(batch).collect()
 }
 
+fn brakes(shown: &BrakesShown) -> String {
+    let bake = humantime::format_duration(Duration::from_secs(shown.bake_seconds));
+    let bake = (shown.bake_seconds > 0).then(|| format!("wait {bake}"));
+    let alarms = shown.alarms.iter().map(|name| format!("stop if the alarm {name:?} rings"));
+    let checks = shown.checks.iter().map(|line| format!("stop unless this succeeds: {line}"));
+    let lines: String =
+        bake.into_iter().chain(alarms).chain(checks).map(|line| format!("  {}\n", inert(&line))).collect();
+    if lines.is_empty() { lines } else { format!("After each batch:\n{lines}") }
+}
+
 fn outcomes(rows: &[Row]) -> String {
     let cells = |row: &Row| {
         let style = match row.outcome {
@@ -141,9 +168,11 @@ fn advice(row: &Row) -> Option<Note> {
             format!("mend it, and roll again or {undrain}"),
         ),
         (Outcome::Failed(why), None) => Note::new("failed", why, "mend the cause, and roll again"),
-        (Outcome::Unconfirmed, _) => {
-            Note::new("unconfirmed", "its command succeeded, and it was not seen to serve", undrain)
-        }
+        (Outcome::Unconfirmed, _) => Note::new(
+            "unconfirmed",
+            "its command succeeded, and it was not seen to serve, or to pass the brakes",
+            undrain,
+        ),
         (Outcome::Untouched, Some(end)) => {
             Note::new("untouched", format!("a roll has drained it until {end}"), "roll again, or `undrain --force` it")
         }

@@ -34,6 +34,19 @@ impl Runner {
         self.wait_for(command(line), label).await
     }
 
+    /// Fails with words that name the check. It is ended if it outlasts the limit.
+    pub async fn check(&self, line: &[OsString], limit: Duration) -> Result<(), String> {
+        self.progress.say(&format!("checking: {}", quoted(line)));
+        let mut check = command(line);
+        check.kill_on_drop(true);
+        let why = match tokio::time::timeout(limit, self.wait_for(check, None)).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(WorkError::NotStarted(why) | WorkError::Failed(why))) => why,
+            Err(_) => format!("it did not end within {}", humantime::format_duration(limit)),
+        };
+        Err(format!("the check `{}` did not pass: {why}", quoted(line)))
+    }
+
     async fn wait_for(&self, mut command: Command, label: Option<&str>) -> Result<(), WorkError> {
         let program = command.as_std().get_program().to_owned();
         let not_started = |error| WorkError::NotStarted(format!("cannot run {program:?}: {error}"));

@@ -1,5 +1,6 @@
 //! Instances, groups, targets and the tag grammar.
 
+mod alarm;
 mod directory;
 mod drain;
 mod entry;
@@ -17,6 +18,7 @@ mod tagging;
 mod target;
 mod team;
 
+pub use alarm::{Alarm, AlarmState};
 pub use directory::{Directory, LenderRead, Unresolved};
 pub use drain::{Drain, DrainNote, TagWrite};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};

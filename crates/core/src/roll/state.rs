@@ -17,6 +17,8 @@ pub enum Stage {
     Working,
     /// Its command has succeeded.
     Worked,
+    /// It is back, and the brakes have yet to pass its batch.
+    Baking,
     /// It gets no command after all, and may have the roll's drain.
     Spared,
     /// It, or its successor, is yet to be kept out.
@@ -30,7 +32,7 @@ pub enum Outcome {
     Untouched,
     /// It had ended before its turn.
     Gone,
-    /// Its command succeeded, and the roll stopped before the instance was seen to be ready.
+    /// Its command succeeded, and the roll stopped before the instance was seen to be ready, or to pass the brakes.
     Unconfirmed,
     Done,
     Failed(String),
@@ -38,6 +40,8 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RollStep {
+    /// Ask the alarms and the checks, before anything is touched.
+    AskBrakes,
     /// Find out what the batch needs. The number counts from 1.
     Prepare(usize, Vec<InstanceId>),
     /// See that these instances, or the successors of those that were done, are still ready.
@@ -48,6 +52,8 @@ pub enum RollStep {
     Work(Vec<InstanceId>),
     /// End their drains, and wait until they are back.
     Return(Vec<InstanceId>),
+    /// Wait, and ask the alarms and the checks.
+    Bake(Vec<InstanceId>),
     /// End their drains, and wait for no health check.
     LetIn(Vec<InstanceId>),
     /// Leave their tags as they were.
@@ -71,12 +77,14 @@ pub struct RollState {
     /// Those that were done, and that a look back has found to have fallen over.
     fallen: BTreeSet<InstanceId>,
     has_looked_back: bool,
+    has_brakes: bool,
+    pub has_asked_brakes: bool,
     pub is_stopping: bool,
     pub is_interrupted: bool,
 }
 
 impl RollState {
-    pub fn new(batches: &[Vec<InstanceId>]) -> Self {
+    pub fn new(batches: &[Vec<InstanceId>], has_brakes: bool) -> Self {
         let stages = batches.iter().flatten().map(|id| (id.clone(), Stage::Queued)).collect();
         let (before, groups, successors, likely_successors, fallen) = Default::default();
         let (batches, has_looked_back, is_stopping, is_interrupted) = (batches.to_vec(), true, false, false);
@@ -90,6 +98,8 @@ impl RollState {
             likely_successors,
             fallen,
             has_looked_back,
+            has_brakes,
+            has_asked_brakes: false,
             is_stopping,
             is_interrupted,
         }
@@ -113,9 +123,11 @@ impl RollState {
                 false => RollStep::Return(ids),
             },
             _ if is_over => RollStep::End,
+            _ if self.has_brakes && !self.has_asked_brakes => RollStep::AskBrakes,
             _ if let Some(ids) = at(Stage::Drained) => RollStep::Work(ids),
             _ if let Some(ids) = at(Stage::Changed) => RollStep::Note(ids),
             _ if let Some(ids) = at(Stage::Due).filter(|_| self.has_looked_back) => RollStep::Drain(ids),
+            _ if let Some(ids) = at(Stage::Baking).filter(|_| at(Stage::Due).is_none()) => RollStep::Bake(ids),
             Some(batch) if at(Stage::Due).is_none() => RollStep::Prepare(self.begun + 1, batch.clone()),
             _ if !self.has_looked_back => RollStep::LookBack(self.done().map(|id| self.current(id).clone()).collect()),
             _ => RollStep::End,
@@ -126,13 +138,14 @@ impl RollState {
         self.begun += 1;
     }
 
+    /// They, or their successors, have been seen to be ready.
+    pub fn are_back(&mut self, ids: &[InstanceId]) {
+        self.successors.extend(ids.iter().filter_map(|id| self.likely_successors.remove_entry(id)));
+        self.set(ids, if self.has_brakes { &Stage::Baking } else { &Stage::Over(Outcome::Done) });
+    }
+
     pub fn set(&mut self, ids: &[InstanceId], stage: &Stage) {
-        for id in ids {
-            self.stages.insert(id.clone(), stage.clone());
-            if *stage == Stage::Over(Outcome::Done) {
-                self.successors.extend(self.likely_successors.remove_entry(id));
-            }
-        }
+        self.stages.extend(ids.iter().map(|id| (id.clone(), stage.clone())));
         // To find an instance gone can take as long as a drain, so the last look back is too old then as well.
         if !ids.is_empty() && matches!(stage, Stage::Over(Outcome::Done | Outcome::Gone)) {
             let is_none_done = self.done().next().is_none();
@@ -188,7 +201,7 @@ impl RollState {
         match &self.stages[id] {
             Stage::Queued | Stage::Changed | Stage::Due | Stage::Drained | Stage::Spared => Outcome::Untouched,
             Stage::Working => Outcome::Failed("the roll ended before its command did".into()),
-            Stage::Worked => Outcome::Unconfirmed,
+            Stage::Worked | Stage::Baking => Outcome::Unconfirmed,
             Stage::Failing(why) => Outcome::Failed(why.clone()),
             Stage::Over(outcome) => outcome.clone(),
         }

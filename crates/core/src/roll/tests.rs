@@ -1,7 +1,7 @@
 //! The steps of a roll, as tables.
 
 use super::*;
-use crate::model::InstanceId;
+use crate::model::{Alarm, AlarmState, InstanceId};
 use crate::plan::tests::instance;
 
 fn ids(numbers: &[u8]) -> Vec<InstanceId> {
@@ -10,7 +10,7 @@ fn ids(numbers: &[u8]) -> Vec<InstanceId> {
 
 /// Instances 1 and 2 are the batch that has begun, and 3 is the next.
 fn state(first: &Stage, second: &Stage) -> RollState {
-    let mut state = RollState::new(&[ids(&[1, 2]), ids(&[3])]);
+    let mut state = RollState::new(&[ids(&[1, 2]), ids(&[3])], false);
     state.begin_batch();
     state.set(&ids(&[1]), first);
     state.set(&ids(&[2]), second);
@@ -82,4 +82,34 @@ fn it_looks_back_at_successors_before_each_drain_and_at_the_end() {
     assert_eq!(state.next(), RollStep::LookBack(ids(&[9, 2, 3])));
     state.looked_back(&[(ids(&[9]).remove(0), "it is unhealthy".into())]);
     assert_eq!(state.next(), RollStep::KeepOut(ids(&[1])));
+}
+
+#[test]
+fn brakes_are_asked_first_and_once_a_whole_batch_is_back() {
+    let mut state = RollState::new(&[ids(&[1, 2]), ids(&[3])], true);
+    assert_eq!(state.next(), RollStep::AskBrakes);
+    state.has_asked_brakes = true;
+    state.begin_batch();
+    state.are_back(&ids(&[1]));
+    state.set(&ids(&[2]), &Stage::Due);
+    assert_eq!((state.next(), state.outcome(&ids(&[1])[0])), (RollStep::Drain(ids(&[2])), Outcome::Unconfirmed));
+    state.are_back(&ids(&[2]));
+    assert_eq!(state.next(), RollStep::Bake(ids(&[1, 2])));
+    state.is_interrupted = true;
+    assert_eq!(state.next(), RollStep::End);
+}
+
+#[test]
+fn only_an_alarm_that_is_seen_to_be_quiet_lets_a_roll_go_on() {
+    let names = ["a", "b"].map(String::from).into();
+    let alarm = |name: &str, state| Alarm { name: name.into(), state, ..Alarm::default() };
+    for (found, expected) in [
+        (vec![alarm("a", AlarmState::Ok), alarm("b", AlarmState::TooLittleData)], Ok(())),
+        (vec![alarm("b", AlarmState::Rings)], Err(Brake::Rings("b".into()))),
+        (vec![alarm("a", AlarmState::Ok), alarm("B", AlarmState::Ok)], Err(Brake::NoSuchAlarm("b".into()))),
+        (vec![], Err(Brake::NoSuchAlarm("a".into()))),
+    ] {
+        assert_eq!(all_are_quiet(&names, &found), expected);
+    }
+    assert!(all_are_quiet(&names, &[alarm("a", AlarmState::Ok), alarm("b", AlarmState::Unknown)]).is_err());
 }

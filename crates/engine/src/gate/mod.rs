@@ -21,7 +21,7 @@ pub use self::error::{GateError, Stop};
 pub use self::polling::Interrupt;
 use self::polling::Polling;
 pub use self::ready::ReadyRequest;
-pub use self::roll::{Halt, News, Roll, RollOptions, WorkError, Worker};
+pub use self::roll::{Brakes, Halt, News, Roll, RollOptions, WorkError, Worker};
 use crate::cloud::Operator;
 use crate::reconcile::{Cause, Failure, Reconciler, Report, Watch, log_problem};
 

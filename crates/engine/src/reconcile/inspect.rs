@@ -1,6 +1,7 @@
 //! The same reads and the same planner, for commands that only look.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::rc::Rc;
 use std::slice;
 
@@ -12,7 +13,7 @@ use targetsync_core::plan::{
 
 use super::caller::Api;
 use super::read::Reader;
-use crate::cloud::{Cloud, Instances};
+use crate::cloud::{Cloud, Instances, Page};
 
 /// Reads at a sweep's pace. It lists the groups and the fleet once, and reads everything else each time.
 pub struct Inspector<'a, C> {
@@ -114,6 +115,15 @@ impl<C: Cloud> Inspector<'_, C> {
     /// Makes a call of the caller's own that is not to ELB, with the usual retries.
     pub async fn unpaced<T, F: Future<Output = CallResult<T>>>(&self, call: impl Fn() -> F) -> CallResult<T> {
         self.reader.caller.call(Api::Ec2, call).await
+    }
+
+    /// The same for a listing, whose pages it joins.
+    pub async fn pages<T, F: Future<Output = CallResult<Page<T>>>>(
+        &self,
+        action: &str,
+        call: impl Fn(Option<String>) -> F,
+    ) -> CallResult<Vec<T>> {
+        self.reader.caller.pages(Api::Ec2, action, call, identity).await
     }
 
     /// Makes a read of the caller's own about a group, with the usual retries.

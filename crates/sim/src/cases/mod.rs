@@ -1,5 +1,6 @@
 //! The reconciler against the in-memory cloud, one named behaviour at a time.
 
+mod brakes;
 mod defaults;
 mod edges;
 mod gate;

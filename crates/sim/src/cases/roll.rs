@@ -71,7 +71,8 @@ impl Service {
     async fn roll(&self, size: usize, work: impl AsyncFn(&InstanceId) -> Worked) -> (String, String) {
         let worker = Script { service: self, work, worked_on: RefCell::default() };
         let mark = DrainNote::of_roll(self.sim.world().random.u32(..));
-        let options = RollOptions { timeout: 15 * MINUTE, allows_other_groups: false, mark };
+        let options =
+            RollOptions { timeout: 15 * MINUTE, allows_other_groups: false, mark, brakes: Default::default() };
         let batches = Vec::from_iter(self.fleet.chunks(size).map(Vec::from));
         let mut roll = Roll::new(&self.sim.function, &worker, &options, &batches, self.interrupt.subscribe());
         let end = roll.run().await;

@@ -1,6 +1,7 @@
 //! Judges every write, and how a story ends, from the world's true state.
 
 mod answers;
+mod brakes;
 mod causes;
 mod excuse;
 mod roll;
@@ -12,6 +13,7 @@ mod tests;
 mod view;
 
 pub use self::answers::{Word, could_be_patched};
+pub use self::brakes::BrakeRecord;
 use self::causes::Causes;
 use self::excuse::Excuse;
 pub use self::excuse::{Read, Told};

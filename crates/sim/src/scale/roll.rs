@@ -81,8 +81,12 @@ pub async fn measure(groups: usize, opted_in: usize) -> Cost {
 
     let (worker, interrupt) =
         (Timekeeper { sim: &sim, web: &web, overslept: RefCell::default() }, watch::Sender::new(false));
-    let options =
-        RollOptions { timeout: Duration::from_secs(900), allows_other_groups: false, mark: DrainNote::of_roll(1) };
+    let options = RollOptions {
+        timeout: Duration::from_secs(900),
+        allows_other_groups: false,
+        mark: DrainNote::of_roll(1),
+        brakes: Default::default(),
+    };
     let (batches, start) = (Vec::from_iter(fleet.chunks(BATCH).map(Vec::from)), Instant::now());
     let mut roll = Roll::new(&sim.function, &worker, &options, &batches, interrupt.subscribe());
     let Either::Left((end, _)) = select(Box::pin(roll.run()), Box::pin(handle_events)).await;

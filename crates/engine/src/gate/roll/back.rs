@@ -11,14 +11,14 @@ use targetsync_core::model::{Drain, InstanceId};
 use targetsync_core::roll::{Outcome, Stage};
 
 use super::{Halt, News, READY, Roll, Worker};
-use crate::cloud::Operator;
+use crate::cloud::Monitor;
 use crate::gate::{Gate, GateError, LONGEST_DRAIN, Passed, ReadyRequest, Stop, time_for_writes};
 use crate::reconcile::Inspector;
 
 /// EC2's reads show a start well within this time.
 const READS_LAG_FOR: Duration = Duration::from_secs(15);
 
-impl<C: Operator, W: Worker> Roll<'_, C, W> {
+impl<C: Monitor, W: Worker> Roll<'_, C, W> {
     /// If the batch fails as a whole, each instance gets the time that is left by itself.
     pub(super) async fn wait_until_back(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), Halt> {
         if let Err(error) = self.give_back(gate, ids).await {
@@ -41,7 +41,7 @@ impl<C: Operator, W: Worker> Roll<'_, C, W> {
 
     async fn confirm(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), GateError> {
         let proofs = self.bring_back(gate, ids, Until::Settled).await?;
-        self.state.set(ids, &Stage::Over(Outcome::Done));
+        self.state.are_back(ids);
         for (id, now) in ids.iter().map(|id| (id, self.state.current(id))) {
             self.worker.hear(News::Back { id, now, stays_out: proofs.contains(&Proof::StaysOut(now.clone())) });
         }

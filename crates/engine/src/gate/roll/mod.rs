@@ -1,6 +1,7 @@
 //! A roll: carries out the steps that its state asks for, and records how each went.
 
 mod back;
+mod brakes;
 mod guard;
 mod rehearsal;
 mod worker;
@@ -12,13 +13,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use targetsync_core::judge::{Before, DrainRequest, DrainState, Goal};
 use targetsync_core::model::{DrainNote, InstanceId};
 use targetsync_core::plan::Problem;
-use targetsync_core::roll::{Outcome, RollState, RollStep, Stage};
+use targetsync_core::roll::{Brake, Outcome, RollState, RollStep, Stage};
 use tokio::time::Instant;
 
+pub use self::brakes::Brakes;
 use self::guard::Guard;
 pub use self::worker::{News, WorkError, Worker};
 use super::{Gate, GateError, Interrupt, LONGEST_DRAIN, ReadyRequest, Stop};
-use crate::cloud::Operator;
+use crate::cloud::Monitor;
 use crate::reconcile::Reconciler;
 
 const READY: ReadyRequest = ReadyRequest { allows_no_group: true, ..ReadyRequest::GATE };
@@ -33,6 +35,7 @@ pub struct RollOptions {
     pub timeout: Duration,
     pub allows_other_groups: bool,
     pub mark: DrainNote,
+    pub brakes: Brakes,
 }
 
 impl RollOptions {
@@ -51,6 +54,8 @@ impl RollOptions {
 pub enum Halt {
     #[error(transparent)]
     Gate(#[from] GateError),
+    #[error(transparent)]
+    Brake(#[from] Brake),
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -71,7 +76,7 @@ pub struct Roll<'a, C, W> {
     work_ended: Option<Instant>,
 }
 
-impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
+impl<'a, C: Monitor, W: Worker> Roll<'a, C, W> {
     pub fn new(
         reconciler: &'a Reconciler<C>,
         worker: &'a W,
@@ -79,7 +84,8 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
         batches: &[Vec<InstanceId>],
         interrupt: Interrupt,
     ) -> Self {
-        let (state, drain) = (RollState::new(batches), DrainState::new(options.drain_request(), UNIX_EPOCH));
+        let (state, drain) =
+            (RollState::new(batches, options.brakes.are_any()), DrainState::new(options.drain_request(), UNIX_EPOCH));
         Self {
             reconciler,
             worker,
@@ -113,6 +119,8 @@ impl<'a, C: Operator, W: Worker> Roll<'a, C, W> {
                     gate = new_gate();
                     prepared
                 }
+                RollStep::AskBrakes => Box::pin(self.ask_brakes_first()).await,
+                RollStep::Bake(ids) => Box::pin(self.bake(&ids)).await,
                 RollStep::LookBack(ids) => Box::pin(self.look_back(&mut gate, &ids)).await,
                 RollStep::Note(ids) => Box::pin(self.note(&mut gate, &ids)).await,
                 RollStep::Drain(ids) => Box::pin(self.drain(&mut gate, &ids)).await,

@@ -1,6 +1,7 @@
 //! Whoever makes a roll's change, and what it hears of the roll.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use targetsync_core::model::InstanceId;
 
@@ -12,6 +13,11 @@ pub trait Worker {
 
     /// Takes drained instances, and returns one result for each.
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>>;
+
+    /// Runs the user's checks. An error says which has failed, and how.
+    async fn check(&self) -> Result<(), String> {
+        Err("there is no check to run".into())
+    }
 
     /// Whether an instance that has ended still has its work to come, as when Terraform must launch its successor.
     fn replaces_the_ended(&self) -> bool {
@@ -50,4 +56,8 @@ pub enum News<'a> {
         now: &'a InstanceId,
         stays_out: bool,
     },
+    /// With the time that is left.
+    Baking(Duration),
+    /// The brakes have passed these instances' batch.
+    Passed(&'a [InstanceId]),
 }
