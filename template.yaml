@@ -313,6 +313,8 @@ Resources:
           TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
           TARGETSYNC_GROUP_ROLES: !Ref GroupRoles
           TARGETSYNC_VERSION: 0.4.0
+          # For `targetsync check`, which knows only the gate's name.
+          TARGETSYNC_FUNCTION: !Ref Function
           # A forged event passes no floor, so the right to invoke the gate must not cover events.
           TARGETSYNC_EVENTS: "false"
       # CloudFormation's requests are asynchronous. A throttled Delete must not drain a live instance hours later.

@@ -1,6 +1,7 @@
 """Builds and deploys the stack. An upgrade keeps every parameter that is not named."""
 
 import argparse
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -51,6 +52,11 @@ def deploy(stack: str, named: dict[str, str]) -> None:
             subprocess.run(["sam", *words, *where], cwd=ROOT, check=True)
     if parameters.get("DryRun") == "true":
         print("The stack is in a dry run, and writes nothing. Deploy with DryRun=false to end that.")
+    elsewhere = [] if stack == "targetsync" else ["--stack", stack]
+    print(
+        "To see whether it works, run:",
+        shlex.join(["targetsync", "check", *elsewhere, "--region", session.region_name]),
+    )
 
 
 if __name__ == "__main__":

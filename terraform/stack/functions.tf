@@ -15,8 +15,12 @@ locals {
       description = "Waits until instances serve, or have drained."
       role        = "GateRole"
       timeout     = 900
-      # A forged event passes no floor, so the right to invoke the gate must not cover events.
-      settings = { TARGETSYNC_EVENTS = false }
+      settings = {
+        # For `targetsync check`, which knows only the gate's name.
+        TARGETSYNC_FUNCTION = var.name
+        # A forged event passes no floor, so the right to invoke the gate must not cover events.
+        TARGETSYNC_EVENTS = false
+      }
     }
   }
 

@@ -49,7 +49,7 @@ output "dead_letter_queue_url" {
 }
 
 output "read_only_policy_json" {
-  description = "An IAM policy for the commands that write nothing: plan, status, explain, wait and adopt."
+  description = "An IAM policy for the commands that write nothing: check, plan, status, explain, wait and adopt."
   value       = local.policies.read_only
 }
 

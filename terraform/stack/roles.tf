@@ -7,13 +7,15 @@ locals {
   # A lender's role can write, so the read-only policy lacks this.
   borrowing  = length(var.group_roles) > 0 ? ["assume_roles"] : []
   membership = concat(["read_for_elb", "write_groups"], local.classic_reads, local.classic_writes, local.schedule_reads, local.borrowing)
-  logging    = var.log_kms_key_arn == "" ? ["log"] : ["log", "log_key"]
+  # `check` looks for scheduled events also where the stack does not.
+  for_commands = ["read_zones", "read_alarms", "read_wiring", "read_settings", "read_schedule"]
+  logging      = var.log_kms_key_arn == "" ? ["log"] : ["log", "log_key"]
 
   rights = {
     Role        = concat(["read_with_hooks"], local.membership, ["complete_hooks", "receive"], local.logging)
     GateRole    = concat(["read"], local.membership, ["write_drain_tag"], local.logging)
-    read_only   = concat(["read"], local.classic_reads, local.schedule_reads, ["read_zones", "read_alarms", "read_settings"])
-    operator    = concat(["read_with_hooks"], local.membership, ["complete_hooks", "read_zones", "read_alarms", "write_drain_tag", "read_settings"])
+    read_only   = concat(["read_with_hooks"], local.classic_reads, local.for_commands)
+    operator    = distinct(concat(["read_with_hooks"], local.membership, ["complete_hooks", "write_drain_tag"], local.for_commands, ["call_function"]))
     gate_caller = ["call_gate"]
   }
 

@@ -22,6 +22,8 @@ locals {
   # Terraform calls with the qualifier $LATEST, which a policy on the bare ARN denies.
   gate_arns = [for qualifier in ["", ":$LATEST"] : "${local.arn.lambda}:function:${local.functions.GateFunction.name}${qualifier}"]
 
+  function_arn = "${local.arn.lambda}:function:${local.functions.Function.name}"
+
   # Actions that begin with Describe cannot be limited to resources.
   statements = {
     read = { Sid = "Read", Action = local.read_actions, Resource = "*" }
@@ -120,7 +122,16 @@ locals {
       Condition = { StringEquals = { "kms:ViaService" = "logs.${local.region}.amazonaws.com" } }
     }
 
-    read_settings = { Sid = "ReadTheStacksSettings", Action = ["lambda:GetFunctionConfiguration"], Resource = local.gate_arns }
+    read_wiring = {
+      Sid      = "ReadTheStacksWiring"
+      Action   = ["events:DescribeRule", "events:ListRuleNamesByTarget", "lambda:GetAccountSettings", "lambda:ListEventSourceMappings"]
+      Resource = "*"
+    }
+
+    # `check` asks it for a plan. The same right can forge a departure, so only operators get it.
+    call_function = { Sid = "CallTheFunction", Action = ["lambda:InvokeFunction"], Resource = [local.function_arn] }
+
+    read_settings = { Sid = "ReadTheStacksSettings", Action = ["lambda:GetFunctionConfiguration"], Resource = concat(local.gate_arns, [local.function_arn]) }
     call_gate     = { Sid = "CallTheGate", Action = ["lambda:InvokeFunction"], Resource = local.gate_arns }
   }
 }

@@ -76,6 +76,10 @@ def test_the_read_only_policy_allows_the_commands_that_write_nothing(account, st
     assert eventually(lambda: account.targets("read"))
     for words in (["plan"], ["status"], ["explain", instance], ["wait", "read", "--healthy", "1"], ["adopt", "read"]):
         assert "error" not in json.loads(account.say(*words, "--json", "--stack", "targetsync", **keys))
+    (unasked,) = stack.unasked(keys)
+    assert (unasked["question"], unasked["status"]) == ("function", "warn") and "lambda:InvokeFunction" in unasked[
+        "reason"
+    ]
     assert allowed(keys) == READS | {SETTINGS}
 
 
@@ -90,7 +94,8 @@ def test_the_operators_policy_allows_every_command(account, stack, allowed):
         ["roll", instance, "--", "true"],
     ):
         account.say("--stack", "targetsync", *words, **keys)
-    assert allowed(keys) == READS | WRITES | DRAINS | {SETTINGS}
+    assert stack.unasked(keys) == []
+    assert allowed(keys) == READS | WRITES | DRAINS | {SETTINGS, "invoke the function"}
 
 
 def test_the_callers_policy_lets_terraform_call_the_gate(account, stack, allowed, tmp_path):

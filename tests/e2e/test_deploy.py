@@ -46,7 +46,8 @@ def test_an_upgrade_builds_for_the_deployed_architecture_and_resets_no_parameter
 
 
 def test_a_first_deploy_passes_on_what_is_named(deploy):
-    build, upload = calls(deploy("--stack-name", "staging", "SweepSchedule=rate(5 minutes)"))
+    build, upload = calls(done := deploy("--stack-name", "staging", "SweepSchedule=rate(5 minutes)"))
+    assert done.stdout.endswith("targetsync check --stack staging --region us-east-1\n")
     assert build[-1] == 'Architecture="x86_64"' and "staging" in upload
     assert upload[-2:] == ["--parameter-overrides", 'SweepSchedule="rate(5 minutes)"']
 

@@ -122,7 +122,10 @@ def test_the_gates_role_adds_the_operators_calls_and_may_write_one_tag(template)
 def test_the_gate_has_the_functions_settings_no_alarm_and_takes_no_old_request(template):
     resources = template["Resources"]
     function, gate = (resources[name]["Properties"] for name in ("Function", "GateFunction"))
-    settings = function["Environment"]["Variables"] | {"TARGETSYNC_EVENTS": "false"}
+    settings = function["Environment"]["Variables"] | {
+        "TARGETSYNC_EVENTS": "false",
+        "TARGETSYNC_FUNCTION": {"Ref": "Function"},
+    }
     assert (gate["Timeout"], gate["Environment"]["Variables"]) == (900, settings)
     (limits,) = (
         each["Properties"] for each in resources.values() if '"GateFunction"' in json.dumps(each["Properties"])

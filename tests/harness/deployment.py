@@ -86,3 +86,12 @@ class Deployment:
         return json.load(
             self.functions.invoke(FunctionName=self.outputs["GateFunctionName"], Payload=payload)["Payload"]
         )
+
+    def check(self, *words: str, **env: str) -> tuple[int, list[Any]]:
+        """The exit status of `targetsync check`, and its answers."""
+        done = self.account.run("check", "--json", *words, **env)
+        answers = json.loads(done.stdout)
+        return done.returncode, answers["stack"] + answers["groups"]
+
+    def unasked(self, keys: dict[str, str]) -> list[Any]:
+        return [each for each in self.check(**keys)[1] if each["reason"].startswith(("not checked", "cannot tell"))]

@@ -1,5 +1,7 @@
 //! Auto Scaling: lifecycle states, and the one hook that targetsync completes.
 
+use std::time::Duration;
+
 use aws_sdk_autoscaling::types as sdk;
 
 use super::Aws;
@@ -27,11 +29,13 @@ pub async fn instances(
     Ok(Page { items: items.collect(), next: reply.next_token })
 }
 
-pub async fn has_drain_hook(aws: &Aws, group: &str) -> CallResult<bool> {
+pub async fn drain_hook(aws: &Aws, group: &str) -> CallResult<Option<Duration>> {
     let request = aws.autoscaling().describe_lifecycle_hooks().auto_scaling_group_name(group);
     let reply = aws.answer("autoscaling:DescribeLifecycleHooks", request.send().await)?;
     let ours = (Some(DRAIN_HOOK), Some("autoscaling:EC2_INSTANCE_TERMINATING"));
-    Ok(reply.lifecycle_hooks().iter().any(|hook| (hook.lifecycle_hook_name(), hook.lifecycle_transition()) == ours))
+    let hook =
+        reply.lifecycle_hooks().iter().find(|hook| (hook.lifecycle_hook_name(), hook.lifecycle_transition()) == ours);
+    Ok(hook.map(|hook| Duration::from_secs(hook.heartbeat_timeout.unwrap_or_default().unsigned_abs().into())))
 }
 
 pub async fn complete_drain_hook(aws: &Aws, group: &str, id: &InstanceId) -> CallResult<bool> {

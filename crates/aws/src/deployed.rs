@@ -28,6 +28,7 @@ impl Connection for Aws {
         let reply = self.answer("lambda:GetFunctionConfiguration", request.send().await)?;
         let unreadable = || Fault::new(FaultKind::Other, "NoSettings", "it shows no environment variables");
         Ok(DeployedFunction {
+            arn: reply.function_arn.unwrap_or_default(),
             variables: reply.environment.and_then(|each| each.variables).ok_or_else(unreadable)?.into_iter().collect(),
             log_group: reply.logging_config.and_then(|logging| logging.log_group),
         })

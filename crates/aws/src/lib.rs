@@ -20,7 +20,7 @@ mod zones;
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
@@ -134,8 +134,8 @@ impl Cloud for Aws {
         autoscaling::instances(self, ids, page).await
     }
 
-    async fn has_drain_hook(&self, scaling_group: &str) -> CallResult<bool> {
-        autoscaling::has_drain_hook(self, scaling_group).await
+    async fn drain_hook(&self, scaling_group: &str) -> CallResult<Option<Duration>> {
+        autoscaling::drain_hook(self, scaling_group).await
     }
 
     async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> CallResult<bool> {

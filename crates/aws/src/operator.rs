@@ -3,8 +3,8 @@
 use aws_sdk_ec2::types::Tag;
 
 use super::{Aws, presigned, zones};
-use targetsync_core::model::{CallResult, DRAIN_KEY, Fault, FaultKind, Group, InstanceId, TagWrite};
-use targetsync_engine::cloud::Operator;
+use targetsync_core::model::{CallResult, DRAIN_KEY, Fault, FaultKind, InstanceId, TagWrite};
+use targetsync_engine::cloud::{BalancerZones, Operator};
 
 impl Operator for Aws {
     async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
@@ -32,7 +32,7 @@ impl Operator for Aws {
         presigned::put(presigned_url, body).await
     }
 
-    async fn balancer_zones(&self, group: &Group) -> CallResult<Vec<String>> {
-        zones::of_balancer(self, group).await
+    async fn balancer_zones(&self, balancers: &[&str], are_classic: bool) -> CallResult<BalancerZones> {
+        zones::of_balancers(self, balancers, are_classic).await
     }
 }

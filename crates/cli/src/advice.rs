@@ -25,7 +25,18 @@ pub fn about_draining(view: &View) -> Vec<Note> {
         Some(delay) if has_spot && delay > SPOT_WARNING => notes.push(slow_drain(delay)),
         _ => {}
     }
+    if group.is_behind_an_nlb() && attributes.is_some_and(|found| !found.closes_connections) {
+        notes.push(open_connections());
+    }
     notes
+}
+
+fn open_connections() -> Note {
+    Note::new(
+        "connections_stay_open",
+        "its Network Load Balancer leaves a busy connection open after a drain, until the instance ends under it",
+        "turn on the group's attribute deregistration_delay.connection_termination.enabled",
+    )
 }
 
 pub fn members(view: &View) -> impl Iterator<Item = &Candidate> {

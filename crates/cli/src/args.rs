@@ -16,6 +16,7 @@ use targetsync_engine::gate::LONGEST_DRAIN;
     version,
     after_help = "\
 Examples:
+  targetsync check                             Is the stack alive?
   targetsync plan                              What would change, and what needs a person
   targetsync explain i-0123456789abcdef0       Why is this instance not serving?
   targetsync drain i-0123456789abcdef0 --wait  Take it out gracefully
@@ -41,6 +42,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Check that the deployed stack is alive, and look for what would drop requests
+    #[command(
+        after_help = "It writes nothing, and exits with 3 if a check fails.\n\nExample:\n  targetsync check --region eu-west-1"
+    )]
+    Check,
     /// Show what a sweep would change, and write nothing
     #[command(
         after_help = "Examples:\n  targetsync plan\n  targetsync plan web --as exclusive\n  targetsync plan --strict --detailed-exitcode --json"
@@ -121,7 +127,8 @@ impl Command {
             Self::Drain(DrainArgs { dry_run, .. })
             | Self::Roll(RollArgs { dry_run, .. })
             | Self::Invoke(InvokeArgs { dry_run, .. }) => !dry_run,
-            Self::Plan(_)
+            Self::Check
+            | Self::Plan(_)
             | Self::Status { .. }
             | Self::Explain { .. }
             | Self::Wait { .. }

@@ -3,6 +3,7 @@
 mod adopt;
 mod advice;
 mod args;
+mod check;
 mod drain;
 mod explain;
 mod invoke;
@@ -33,6 +34,7 @@ use self::output::{BAD, Error, Output, paint, to_stderr};
 use self::stack::Stack;
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::{Connection, Monitor, Operator};
+use targetsync_engine::installation::Installation;
 use targetsync_engine::reconcile::{Inspector, Reconciler};
 use targetsync_engine::settings::Settings;
 
@@ -48,7 +50,7 @@ struct Context<'a, C> {
 pub trait SignIn<C>: AsyncFnOnce(Option<String>, Option<String>) -> Result<C, String> {}
 impl<C, F: AsyncFnOnce(Option<String>, Option<String>) -> Result<C, String>> SignIn<C> for F {}
 
-pub async fn main<C: Connection + Monitor>(sign_in: impl SignIn<C>) -> ExitCode {
+pub async fn main<C: Installation>(sign_in: impl SignIn<C>) -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return usage(&harmless(&error, std::env::args_os())),
@@ -83,12 +85,17 @@ fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(u8::from(error.print().is_err() || error.use_stderr()))
 }
 
-async fn start<C: Connection + Monitor>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Output, Error> {
+async fn start<C: Installation>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Output, Error> {
     match &cli.command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "targetsync", &mut script);
             Ok(Output::text(String::from_utf8_lossy(&script).into_owned()))
+        }
+        Command::Check => {
+            let cloud = sign_in(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
+            let named = stack::named(cli.stack.as_deref());
+            Box::pin(check::run(cloud, named.as_deref().unwrap_or(stack::DEFAULT_STACK))).await
         }
         Command::Invoke(args) => {
             let mut payload = invoke::read_payload(args)?;
@@ -112,7 +119,7 @@ async fn connect<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<(R
     // A wrong local setting is refused before anyone is asked for credentials.
     let writes = !Settings::from_env().map_err(Error::bad_setup)?.dry_run && cli.command.writes();
     let cloud = sign_in(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
-    let named = cli.stack.clone().or_else(|| std::env::var("TARGETSYNC_STACK").ok());
+    let named = stack::named(cli.stack.as_deref());
     let (settings, stack) = stack::settings(&cloud, named.as_deref(), writes).await?;
     Ok((Reconciler::new(cloud.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
 }
@@ -130,7 +137,7 @@ async fn run<C: Monitor>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -
             Command::Roll(args) => Box::pin(roll::run(context, cli, args)).await,
             Command::Wait { group, healthy, timeout } => wait::run(context, group, *healthy, *timeout).await,
             Command::Adopt { groups, format } => adopt::run(context, groups, *format).await,
-            Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),
+            Command::Check | Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),
         }
     };
     reconciler.inspect(far_deadline(), command).await

@@ -41,6 +41,11 @@ pub fn find_all_groups<'a>(directory: &'a Directory, asked: &[GroupArg]) -> Resu
     Ok(distinct(found?.into_iter().flatten()))
 }
 
+/// Those that a sweep takes.
+pub fn opted_in(directory: &Directory) -> Vec<&Group> {
+    distinct(directory.groups().filter(|group| directory.is_in_reach(group) && !directory.is_left_alone(group)))
+}
+
 pub fn distinct<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<&'a Group> {
     let mut groups: Vec<&Group> = groups.into_iter().collect();
     groups.sort_by_key(|group| (group.name(), &group.id));

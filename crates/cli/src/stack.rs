@@ -2,11 +2,11 @@
 
 use super::output::{Error, WARN, paint, to_stderr};
 use targetsync_core::text::inert;
-use targetsync_engine::cloud::Connection;
+use targetsync_engine::cloud::{Connection, DeployedFunction};
 use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, VERSION, environment};
 
-const DEFAULT_STACK: &str = "targetsync";
-const NO_SUCH_FUNCTION: &str = "ResourceNotFoundException";
+pub const DEFAULT_STACK: &str = "targetsync";
+pub const NO_SUCH_FUNCTION: &str = "ResourceNotFoundException";
 
 /// What commands say about the deployed stack. It is empty if none could be read.
 #[derive(Default)]
@@ -33,11 +33,27 @@ impl Stack {
     }
 }
 
+/// The stack that `--stack` or the environment names.
+pub fn named(flag: Option<&str>) -> Option<String> {
+    let name = flag.map(String::from).or_else(|| std::env::var("TARGETSYNC_STACK").ok())?;
+    Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+}
+
+pub fn gate_of(stack: &str) -> String {
+    format!("{stack}-gate")
+}
+
 /// A setting in the local environment wins. The stack's dry run is only reported, since `sync` is a person's own act.
+pub fn inherit(gate: Option<&DeployedFunction>) -> Result<Settings, Error> {
+    let variables = gate.into_iter().flat_map(|gate| gate.variables.clone());
+    let inherited = variables.filter(|(name, _)| name != DRY_RUN && name != EVENTS);
+    Settings::read(inherited.chain(environment())).map_err(Error::bad_setup)
+}
+
+/// Only a command that `writes` nothing goes on if the default stack cannot be read.
 pub async fn settings(cloud: &impl Connection, named: Option<&str>, writes: bool) -> Result<(Settings, Stack), Error> {
-    let named = named.map(str::trim).filter(|name| !name.is_empty());
     let name = named.unwrap_or(DEFAULT_STACK);
-    let function = format!("{name}-gate");
+    let function = gate_of(name);
     let deployed = match cloud.deployed_function(&function).await {
         Ok(deployed) => deployed,
         Err(fault) if named.is_some() => {
@@ -54,13 +70,11 @@ pub async fn settings(cloud: &impl Connection, named: Option<&str>, writes: bool
                 fault.code
             );
             to_stderr(&format!("{} {}", paint(WARN, "note:"), inert(&note)));
-            return Ok((Settings::from_env().map_err(Error::bad_setup)?, Stack::default()));
+            return Ok((inherit(None)?, Stack::default()));
         }
     };
     let in_the_stack = |why| Error::bad_setup(format!("in the function {function}, {why}"));
     let dry_run = Settings::read(deployed.variables.clone()).map_err(in_the_stack)?.dry_run;
-    let is_before_notes = !deployed.variables.contains_key(VERSION);
-    let inherited = deployed.variables.into_iter().filter(|(name, _)| name != DRY_RUN && name != EVENTS);
-    let settings = Settings::read(inherited.chain(environment())).map_err(Error::bad_setup)?;
+    let (settings, is_before_notes) = (inherit(Some(&deployed))?, !deployed.variables.contains_key(VERSION));
     Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group, is_before_notes }))
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::args::GroupArg;
-use super::lookup::{check_accounts, check_team, distinct, find_groups};
+use super::lookup::{check_accounts, check_team, distinct, find_groups, opted_in};
 use super::membership::{Membership, health_note, no_balancer, note, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
@@ -66,19 +66,15 @@ pub async fn run<C: Operator>(
     let directory = inspector.directory().await?;
     let mut groups = match group {
         Some(group) => distinct(find_groups(&directory, group)?),
-        None => distinct(
-            directory
-                .groups()
-                .filter(|group| directory.is_in_reach(group))
-                .filter(|group| !directory.is_left_alone(group)),
-        ),
+        None => opted_in(&directory),
     };
     if let Some(team) = team {
         check_team(inspector, team).await?;
         groups.retain(|group| directory.team_of(&group.id).is_none_or(|own| own == team));
     }
-    let mut statuses = Vec::new();
-    for view in inspector.whole_views(&groups).await? {
+    let (views, mut statuses) = (inspector.whole_views(&groups).await?, Vec::new());
+    let enabled_zones = zones::enabled(reconciler, inspector, &views).await?;
+    for view in views {
         let Some(mut status) = describe(&view, &directory) else { continue };
         if let (Some(team), None) = (team, &status.team) {
             keep_the_rows_of(team, &view, &mut status.targets);
@@ -87,7 +83,7 @@ pub async fn run<C: Operator>(
             }
         }
         status.notes.extend(advice::about_draining(&view));
-        let zones = zones::of(context, &view).await?;
+        let zones = zones::of(&view, &enabled_zones);
         status.zones = zones.rows;
         status.notes.extend(zones.notes);
         statuses.push(status);

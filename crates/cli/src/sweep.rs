@@ -87,10 +87,15 @@ fn change_row(change: &Change) -> Vec<String> {
 }
 
 pub fn problem_lines(problem: &Problem) -> String {
+    Note::from(&problem.kind).render(&subject_of(problem))
+}
+
+/// Its target or instance, its group and its team.
+pub fn subject_of(problem: &Problem) -> String {
     let who = problem.endpoint.as_ref().map(ToString::to_string).or(problem.instance.as_ref().map(ToString::to_string));
     let name = problem.whose.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let group = problem.group.as_ref().map(|id| id.name().to_owned());
     let about: Vec<String> = who.map(|who| who + &name).into_iter().chain(group).collect();
     let team = problem.whose.team.as_ref().map(|team| format!(", team {}", team.name())).unwrap_or_default();
-    Note::from(&problem.kind).render(&(about.join(" in ") + &team))
+    about.join(" in ") + &team
 }

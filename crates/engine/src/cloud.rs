@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use targetsync_core::model::{
     Account, Alarm, Attributes, CallResult, Group, GroupId, Instance, InstanceId, Keys, Lifecycle, Registration,
@@ -19,6 +19,9 @@ pub const GROUPS_PER_CALL: usize = 20;
 pub const TARGETS_PER_CALL: usize = 200;
 /// CloudWatch refuses more names in one call.
 pub const ALARMS_PER_CALL: usize = 100;
+
+/// By the load balancer's ARN, or a Classic one's name.
+pub type BalancerZones = BTreeMap<String, Vec<String>>;
 
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -67,7 +70,8 @@ pub trait Cloud {
         ids: &[InstanceId],
         page: Option<String>,
     ) -> CallResult<Page<(InstanceId, Lifecycle)>>;
-    async fn has_drain_hook(&self, scaling_group: &str) -> CallResult<bool>;
+    /// For how long our hook holds an instance at most. `None` if the group has no such hook.
+    async fn drain_hook(&self, scaling_group: &str) -> CallResult<Option<Duration>>;
     /// Returns false if the hook did not hold the instance.
     async fn complete_drain_hook(&self, scaling_group: &str, id: &InstanceId) -> CallResult<bool>;
 
@@ -95,8 +99,8 @@ pub trait Operator: Cloud {
     /// No fault quotes the URL, which carries its own signature.
     async fn put(&self, presigned_url: &str, body: &str) -> CallResult<()>;
 
-    /// The zones in which the group's load balancer takes requests.
-    async fn balancer_zones(&self, group: &Group) -> CallResult<Vec<String>>;
+    /// The zones in which each load balancer takes requests. They are at most `GROUPS_PER_CALL`, and all Classic or none.
+    async fn balancer_zones(&self, balancers: &[&str], are_classic: bool) -> CallResult<BalancerZones>;
 }
 
 #[derive(Clone, Copy)]
@@ -112,6 +116,7 @@ pub trait Monitor: Operator {
 }
 
 pub struct DeployedFunction {
+    pub arn: String,
     pub variables: BTreeMap<String, String>,
     pub log_group: Option<String>,
 }

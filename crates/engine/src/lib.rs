@@ -2,5 +2,6 @@
 
 pub mod cloud;
 pub mod gate;
+pub mod installation;
 pub mod reconcile;
 pub mod settings;

@@ -14,6 +14,8 @@ pub const GROUP_ROLES: &str = "TARGETSYNC_GROUP_ROLES";
 pub const EVENTS: &str = "TARGETSYNC_EVENTS";
 /// The stack's release. Only the command line reads it, and no stack before 0.3.0 has it.
 pub const VERSION: &str = "TARGETSYNC_VERSION";
+/// In the gate, the name of the function that takes the events. Only the command line reads it.
+pub const FUNCTION: &str = "TARGETSYNC_FUNCTION";
 const ALL: [&str; 7] = [DRY_RUN, TAG_KEY, CLASSIC, SELECT_KEYS, MAINTENANCE_LEAD, GROUP_ROLES, EVENTS];
 
 /// EC2's limit.

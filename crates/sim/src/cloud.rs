@@ -15,7 +15,7 @@ use targetsync_core::model::{
     Account, Attributes, CallResult, DRAIN_KEY, Fault, FaultKind, Group, GroupId, Instance, InstanceId, Interface,
     Kind, Lifecycle, Registration, ScalingGroup, ScheduledEvent, SpotRequest, State, TagWrite, Tags, Target, Write,
 };
-use targetsync_engine::cloud::{Cloud, Instances, Operator, Page, Requests};
+use targetsync_engine::cloud::{BalancerZones, Cloud, Instances, Operator, Page, Requests};
 
 /// One execution environment's connection to the world.
 pub struct Client {
@@ -398,9 +398,9 @@ impl Cloud for Client {
             .await
     }
 
-    async fn has_drain_hook(&self, _: &str) -> CallResult<bool> {
+    async fn drain_hook(&self, _: &str) -> CallResult<Option<Duration>> {
         self.told.borrow_mut().has_sought_hooks = true;
-        self.call(Action::Scaling, &[], |_| Ok(true)).await
+        self.call(Action::Scaling, &[], |world| Ok(world.hook_timeout)).await
     }
 
     async fn complete_drain_hook(&self, _: &str, id: &InstanceId) -> CallResult<bool> {
@@ -509,7 +509,9 @@ impl Operator for Client {
         self.call(Action::Put, &[], record).await
     }
 
-    async fn balancer_zones(&self, _: &Group) -> CallResult<Vec<String>> {
-        self.call(Action::Groups, &[], |_| Ok(ZONES.map(String::from).into())).await
+    async fn balancer_zones(&self, balancers: &[&str], _: bool) -> CallResult<BalancerZones> {
+        assert!((1..=20).contains(&balancers.len()));
+        let zones = balancers.iter().map(|name| (name.to_string(), ZONES.map(String::from).into()));
+        self.call(Action::Groups, &[], |_| Ok(zones.collect())).await
     }
 }

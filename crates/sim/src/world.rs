@@ -98,6 +98,8 @@ pub struct World {
     pub pools: BTreeMap<GroupId, Pool>,
     /// The group that the Auto Scaling group fills by itself.
     pub attached: Option<GroupId>,
+    /// That of the Auto Scaling group's hook, if it has one.
+    pub hook_timeout: Option<Duration>,
     /// The zone from which a zonal shift keeps traffic.
     pub shifted: Option<&'static str>,
     pub schedule: BTreeMap<InstanceId, ScheduledEvent>,
@@ -124,6 +126,7 @@ impl World {
             past: BTreeMap::new(),
             pools: BTreeMap::new(),
             attached: None,
+            hook_timeout: Some(Duration::from_secs(3600)),
             shifted: None,
             schedule: BTreeMap::new(),
             alarms: BTreeMap::new(),

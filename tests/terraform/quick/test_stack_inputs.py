@@ -80,8 +80,7 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
         for name in ("read_only", "operator", "gate_caller")
     )
     called = {action for path in (ROOT / "crates/aws/src").rglob("*.rs") for action in actions_in(path)}
-    # Only a sweep that writes looks for hooks.
-    reads = {action for action in called if re.search(":(Describe|Get)", action) and "Hooks" not in action}
+    reads = {action for action in called if re.search(":(Describe|Get|List)", action)}
     assert {action for each in read_only for action in each["Action"]} == reads
     assert {action for each in operator if "Elb" not in each["Sid"] for action in each["Action"]} == called
 
@@ -90,10 +89,13 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
     assert [each["Sid"] for each in operator if each not in of_roles] == [
         "ReadZones",
         "ReadAlarms",
+        "ReadTheStacksWiring",
         "ReadTheStacksSettings",
+        "CallTheFunction",
     ]
     assert [each["Resource"] for each in of_roles if each["Action"] == ["sts:AssumeRole"]] == [ROLES[:2]] * 2
     gate = "arn:aws:lambda:us-east-1:123456789012:function:targetsync-gate"
     assert [each["Action"] for each in caller] == [["lambda:InvokeFunction"]]
     on_functions = [each for each in read_only + operator + caller if each["Action"][0].startswith("lambda:")]
-    assert [each["Resource"] for each in on_functions] == [[gate, f"{gate}:$LATEST"]] * 3
+    gates, function = [gate, f"{gate}:$LATEST"], gate.removesuffix("-gate")
+    assert [each["Resource"] for each in on_functions] == [[*gates, function]] * 2 + [[function], gates]

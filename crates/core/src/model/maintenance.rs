@@ -20,9 +20,10 @@ impl ScheduledEvent {
     pub const CODES: [&str; 5] =
         ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"];
 
-    /// An event has no state, and stays listed for a week. Only its description tells.
-    fn is_closed(&self) -> bool {
+    /// An event has no state, and stays listed for a week. Only its description and its window tell.
+    pub fn has_ended(&self, now: SystemTime) -> bool {
         ["[Completed]", "[Canceled]"].iter().any(|mark| self.description.starts_with(mark))
+            || self.not_after.is_some_and(|end| now >= end)
     }
 }
 
@@ -43,8 +44,7 @@ pub struct Maintenance {
 impl Maintenance {
     /// A stop and a start move an instance to other hardware, well before EC2 closes the event.
     pub fn is_over(&self, instance: &Instance, now: SystemTime) -> bool {
-        self.event.is_closed()
-            || self.event.not_after.is_some_and(|end| now >= end)
+        self.event.has_ended(now)
             || instance.launched.is_some_and(|launched| launched > self.drain_begins)
             || self.was_ended_by_hand(instance)
     }

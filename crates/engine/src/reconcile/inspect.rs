@@ -8,7 +8,8 @@ use std::slice;
 use futures_util::future::{join_all, try_join};
 use targetsync_core::model::{CallResult, DRAIN_KEY, Directory, Group, GroupId, Instance, InstanceId};
 use targetsync_core::plan::{
-    Candidate, Decision, GroupRead, Need, ProblemKind, Spread, below_floor, decide, spread, turns_on_cross_zone,
+    Candidate, Decision, GroupRead, Need, Problem, ProblemKind, Spread, below_floor, decide, spread,
+    turns_on_cross_zone,
 };
 
 use super::caller::Api;
@@ -28,6 +29,15 @@ pub struct View {
     /// Says that it is below its floor.
     pub shortfall: Option<ProblemKind>,
     pub spread: Spread,
+}
+
+impl View {
+    /// Those of its targets, and its shortfall.
+    pub fn problems(&self) -> impl Iterator<Item = Problem> {
+        let id = &self.read.group.id;
+        let shortfall = self.shortfall.clone().map(|kind| Problem::new(kind).within(id));
+        self.decisions.iter().filter_map(|decision| decision.problem(id)).chain(shortfall)
+    }
 }
 
 impl<C: Cloud> Inspector<'_, C> {

@@ -97,11 +97,11 @@ async fn held_by_our_hook<C: Cloud>(fleet: &Fleet, reader: Reader<'_, C>, journa
         }
     }
     let (caller, mut ids) = (reader.caller, Vec::new());
-    let reads = by_group.keys().map(|group| caller.call(Api::AutoScaling, || caller.cloud.has_drain_hook(group)));
+    let reads = by_group.keys().map(|group| caller.call(Api::AutoScaling, || caller.cloud.drain_hook(group)));
     for (answer, waiting) in join_all(reads).await.into_iter().zip(by_group.values()) {
         match answer {
-            Ok(true) => ids.extend_from_slice(waiting),
-            Ok(false) => {}
+            Ok(Some(_)) => ids.extend_from_slice(waiting),
+            Ok(None) => {}
             Err(fault) => journal.failure(None, fault, [Cause::Sweep]),
         }
     }
