@@ -507,3 +507,17 @@ async fn a_roll_shows_its_brakes_and_is_refused_by_one_that_could_not_work() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_shows_what_the_safe_defaults_hold_and_drain() {
+    let sim = Sim::new();
+    let [web, nlb] = ["web", "nlb"].map(|name| sim.world().group(name, "shared"));
+    sim.world().pool(&nlb).is_cross_zone = false;
+    for (group, list, size) in [(&web, "web", 1), (&web, "", 3), (&nlb, "nlb", 2), (&nlb, "", 1)] {
+        sim.world().serving(group, size, list);
+    }
+    let ids = Vec::from_iter(sim.world().machines.keys().cloned());
+    sim.world().retag(&ids[4], DRAIN_KEY, "yes");
+    sim.world().edit(&ids[6]).zone = ZONES[1];
+    golden(&sim, "plan-defaults", &["plan"]).await;
+}
