@@ -1,7 +1,10 @@
 """Tells targetsync's story with the real binary, against moto on loopback."""
 
 import json
+import shlex
 import sys
+import threading
+import time
 from pathlib import Path
 
 from harness.account import Account, moto
@@ -28,9 +31,13 @@ class Stage:
                 f"     {sign} {change['group']} {self.names[change['instance']]}:{change['port']}: {change['reason']}"
             )
 
-    def command(self, *words: str) -> None:
-        print("   $ targetsync", *words)
-        print(*(f"   {line}".rstrip() for line in self.account.say(*words).splitlines()), sep="\n")
+    def command(self, *words: str, status: int = 0) -> None:
+        print("   $ targetsync", shlex.join(words))
+        done = self.account.run(*words)
+        if done.returncode != status:
+            sys.exit(f"it exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        errors = [line for line in done.stderr.splitlines() if line.startswith("error:")]
+        print(*(f"   {line}".rstrip() for line in done.stdout.splitlines() + errors), sep="\n")
 
     def show(self, **expected: str) -> None:
         """Reads the groups back from moto, and stops if they are not as the story says."""
@@ -39,6 +46,14 @@ class Stage:
             print(f"   {group:<6} [ {found} ]")
             if found != expected[group]:
                 sys.exit(f"expected [ {expected[group]} ]")
+
+
+def ring_once_it_is_back(account: Account, alarm: str, instance: str) -> None:
+    """Does the part of CloudWatch, for an instance that a roll takes out and puts back with a faulty release."""
+    for is_listed in (False, True):
+        while ((instance, 80) in account.targets("web")) != is_listed:
+            time.sleep(0.1)
+    account.alarm(alarm, "ALARM")
 
 
 def tell(account: Account) -> None:
@@ -88,10 +103,19 @@ def tell(account: Account) -> None:
     print("\n7. A roll patches the fleet, one instance at a time. Each is out of its groups while its command runs.")
     fourth = stage.launch("app-4", "web, admin:8443")
     stage.event("running", fourth)
-    stage.command("roll", "app-3", "app-4", "--", "echo", "patching", "{}")
+    stage.command("roll", "app-3", "app-4", "--", "echo", "patching", "{name}")
     stage.show(web="app-3:80 app-4:80", admin="app-3:8443 app-4:8443")
 
-    print('\n8. An instance is tagged "wbe", and does not serve. Why not?')
+    print("\n8. The next release passes its health check, and answers with errors. An alarm stops it at the canary.")
+    account.alarm("web-5xx", "OK")
+    threading.Thread(target=ring_once_it_is_back, args=(account, "web-5xx", replacement), daemon=True).start()
+    brakes = ["--batch", "1,50%", "--bake", "1m", "--alarm", "web-5xx"]
+    stage.command(
+        "roll", "app-3", "app-4", *brakes, "--", "sh", "-c", 'echo "releasing on $1"; sleep 1', "sh", "{name}", status=1
+    )
+    stage.show(web="app-4:80", admin="app-4:8443")
+
+    print('\n9. An instance is tagged "wbe", and does not serve. Why not?')
     stage.command("explain", stage.launch("app-5", "wbe"))
 
 

@@ -107,6 +107,13 @@ class Account:
         found = self.ec2.describe_spot_instance_requests(SpotInstanceRequestIds=ids)
         return str(found["SpotInstanceRequests"][0]["InstanceId"])
 
+    def alarm(self, name: str, state: str) -> None:
+        """Makes a CloudWatch alarm, or sets its state."""
+        alarms, metric = self.client("cloudwatch"), {"Namespace": "web", "MetricName": "Errors", "Statistic": "Sum"}
+        limit = {"Period": 60, "EvaluationPeriods": 1, "Threshold": 0, "ComparisonOperator": "GreaterThanThreshold"}
+        alarms.put_metric_alarm(AlarmName=name, **metric, **limit)
+        alarms.set_alarm_state(AlarmName=name, StateValue=state, StateReason="set by hand")
+
     def address(self, instance: str) -> str:
         found = self.ec2.describe_instances(InstanceIds=[instance])
         return str(found["Reservations"][0]["Instances"][0]["PrivateIpAddress"])
