@@ -41,7 +41,7 @@ def package_file(tmp_path):
 
 
 @pytest.fixture
-def readme(request, tmp_path):
+def readme(request, tmp_path, account):
     """A folder with the README's Terraform block, pointed at an archive of the modules."""
     archive = request.config.getoption("--archive")
     if not archive:
@@ -49,6 +49,8 @@ def readme(request, tmp_path):
         (archive,) = tmp_path.glob("dist/*-terraform.zip")
     (block,) = blocks(README, "hcl")
     (folder := tmp_path / "readme").mkdir()
+    account.client("iam").create_instance_profile(InstanceProfileName="web")
+    (folder / "profile.auto.tfvars").write_text('profile = "web"\n')
     (folder / "main.tf").write_text(block.replace(f'"/opt/{archive.name}', f'"{archive.resolve()}'))
     return folder
 

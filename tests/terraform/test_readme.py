@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from harness.balancer import Balancer
 from harness.terraform import PROGRAM
 
@@ -20,6 +22,10 @@ def test_it_deploys_everything_and_replaces_the_fleet(account, terraform, networ
     (group,) = json.loads(account.say("status", "--json", "--stack", "targetsync"))["groups"]
     assert len(old) == 3 and [target["standing"] for target in group["targets"]] == ["member"] * 3
     service.expect_empty_plan()
+
+    with pytest.raises(RuntimeError, match="targetsync roll"):
+        (main := service.folder / "main.tf").write_text(main.read_text().replace("t3.micro", "t3.small"))
+        service.plan()
 
     service.apply(ami=NEXT_IMAGE)
     assert len(set(balancer.healthy()) - old) == 3 and balancer.fewest_healthy >= 3
