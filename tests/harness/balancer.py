@@ -48,6 +48,9 @@ class Balancer:
         """If set, each instance's zone. Requests then reach the zones in turn, and none crosses to another."""
         self.broken: set[str] = set()
         """The instances that never pass a health check."""
+        self.faulty: set[str] = set()
+        """Those that pass it, and answer every request with an error."""
+        self.first_error = inf
         self.fewest_healthy = inf
         self.lock = threading.RLock()
         relay.answer = self.answer

@@ -10,7 +10,7 @@ from harness.balancer import Balancer
 from harness.relay import Call, Relay
 
 WARM_UP, DELAY, EVENT_DELAY = 20, 5, 1
-NEXT_IMAGE, BAD_IMAGE = "ami-1812c061", "ami-1e749f67"
+NEXT_IMAGE, BAD_IMAGE, FAULTY_IMAGE = "ami-1812c061", "ami-1e749f67", "ami-1ecc1e67"
 
 
 class Region:
@@ -28,6 +28,7 @@ class Region:
             case "RunInstances":
                 instance = re.findall(r"<instanceId>(i-[0-9a-f]{17})", reply.decode())[0]
                 balancer.broken |= {instance} if call["ImageId"] == BAD_IMAGE else set()
+                balancer.faulty |= {instance} if call["ImageId"] == FAULTY_IMAGE else set()
                 self.instances += 1
                 self.most_instances = max(self.most_instances, self.instances)
                 self.raise_event("running", instance)

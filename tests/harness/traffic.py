@@ -26,10 +26,13 @@ class Listener(ThreadingHTTPServer):
         self.balancer, self.turns = balancer, itertools.count()
 
     def route(self, seconds: float) -> int:
-        """A request fails if no target takes it, or if its instance ends before it is answered."""
+        """A request fails if no target takes it, if its instance is faulty, or if its instance ends before it is answered."""
         if not (target := self.balancer.next_target(next(self.turns))):
             return 503
         instance, began = target[0], time.monotonic()
+        if instance in self.balancer.faulty:
+            self.balancer.first_error = min(self.balancer.first_error, began)
+            return 500
         time.sleep(seconds)
         return 502 if instance in self.balancer.ended or self.balancer.restarted.get(instance, 0) > began else 200
 
