@@ -138,6 +138,16 @@ pub fn check(seeds: std::ops::Range<u64>) {
     ] {
         assert!(tally.total(sign) > count / 60, "the stories have gone quiet about {sign}");
     }
+    for sign in [
+        "hold: held_over_half",
+        "reported: a default floor of a zone",
+        "no answer: refused, NoSurvivorServes",
+        "no answer: refused, OtherGroup",
+        "brakes: a batch passed",
+        "brakes: a roll stopped",
+    ] {
+        assert!(tally.total(sign) > count / 600, "the stories have gone quiet about {sign}");
+    }
     assert!(tally.total("false answer") * 1000 <= answers * 6);
     assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 3);
     assert!(tally.total("left to the sweep") * 4 <= tally.total("story: events alone"));
