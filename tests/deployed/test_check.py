@@ -1,4 +1,4 @@
-"""`targetsync check` on a sound stack, and with each of its faults made for real. These run first, in an empty account."""
+"""`targetsync check` on a sound stack, and with each fault made for real. These run first, in an empty account."""
 
 import json
 from contextlib import contextmanager

@@ -26,7 +26,7 @@ class Listener(ThreadingHTTPServer):
         self.balancer, self.turns = balancer, itertools.count()
 
     def route(self, seconds: float) -> int:
-        """A request fails if no target takes it, if its instance is faulty, or if its instance ends before it is answered."""
+        """A request fails if no target takes it, or if its instance is faulty or ends before it is answered."""
         if not (target := self.balancer.next_target(next(self.turns))):
             return 503
         instance, began = target[0], time.monotonic()

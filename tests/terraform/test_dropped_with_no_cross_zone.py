@@ -1,4 +1,4 @@
-"""Counts the requests that fail behind a balancer with cross-zone off, while two hosts of one zone are patched at once."""
+"""Counts the requests that fail with cross-zone balancing off, while two hosts of one zone are patched at once."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -166,8 +166,9 @@ impl View<'_> {
         let is_member = |row: &Row| row.owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
         let members = rows.iter().filter(|row| serves(row) && self.stays(row) && is_member(row)).count();
         let strangers = rows.iter().filter(|row| serves(row) && !is_member(row)).count();
-        let kept = rows.iter().filter(|row| serves(row) && self.stays(row)).count();
-        let is_out = |row: &&Row| !(serves(row) && self.stays(row)) && !row.listed.is_shifted;
+        let is_kept = |row: &Row| serves(row) && self.stays(row);
+        let kept = rows.iter().filter(|row| is_kept(row)).count();
+        let is_out = |row: &&Row| !is_kept(row) && !row.listed.is_shifted;
         let draining = self.targets.iter().filter(|listed| listed.health == Health::Draining && !listed.is_shifted);
         let leaving = rows.iter().filter(is_out).filter(|row| serves(row) || row.listed.health == Health::Healthy);
         let out = draining.count() + leaving.count();
