@@ -52,7 +52,6 @@ impl Workers<'_> {
                 story.pass(id.clone(), State::ShuttingDown, State::Terminated);
                 if kind == "replace" {
                     changed = story.launch_like(id);
-                    self.sim.function.cloud.told.borrow_mut().add_successor(&changed);
                 }
             }
             _ => {}

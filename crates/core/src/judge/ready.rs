@@ -20,7 +20,7 @@ pub fn judge(ids: &[InstanceId], terms: &ReadyTerms, look: &Look) -> Verdict {
     judge_calling(ids, |_| true, terms, look)
 }
 
-/// Only an instance that `is_called` has a drain cancelled that may be a reclaim or a scale-in.
+/// Only an instance that `is_called` is put back after what may be a reclaim, a scale-in or another tool's work.
 pub fn judge_calling(
     ids: &[InstanceId],
     is_called: impl Fn(&InstanceId) -> bool,

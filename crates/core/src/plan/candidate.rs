@@ -18,10 +18,10 @@ const PROFILE_SHOWS_WITHIN: Duration = Duration::from_secs(2 * 60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Call {
     Nothing,
-    /// That puts it back even in a group that rejoins manually.
-    NewEvent,
     /// Someone waits for it to serve, who has neither drained it nor asked for it by name.
     Awaited,
+    /// That puts it back even in a group that rejoins manually.
+    NewEvent,
     /// It has just started, or someone asks for it to serve.
     Start,
 }
@@ -86,7 +86,7 @@ impl Candidate {
         Self { call: Call::Start, ..self.clone() }
     }
 
-    /// The same, but a drain that may be AWS's own doing is left to end.
+    /// The same, but a removal that may be AWS's own doing, or another tool's, is left alone.
     pub fn awaited(&self) -> Self {
         Self { call: Call::Awaited, ..self.clone() }
     }
@@ -183,7 +183,7 @@ impl Candidate {
 
     /// ELB may not see it running yet.
     pub fn has_just_started(&self) -> bool {
-        self.call >= Call::Awaited
+        matches!(self.call, Call::Awaited | Call::Start)
     }
 
     pub fn is_called_for(&self) -> bool {

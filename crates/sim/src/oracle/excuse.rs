@@ -89,11 +89,6 @@ impl Told {
         Self { called: called.to_vec(), ..Self::new(&[], began) }
     }
 
-    /// A roll waits for the instance that its command launched as it does for one that it was given.
-    pub fn add_successor(&mut self, id: &InstanceId) {
-        self.called.push(id.clone());
-    }
-
     /// From now on, only a new read of the instance's tags is an excuse.
     pub fn forget_tags_of(&mut self, id: &InstanceId) {
         self.last_reads.retain(|read| !matches!(&read.fact, Fact::Tags(each, _) if each == id));

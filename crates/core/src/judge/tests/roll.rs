@@ -69,6 +69,20 @@ fn a_successors_drain_that_may_be_a_scale_in_is_not_cancelled() {
 }
 
 #[test]
+fn a_group_that_rejoins_manually_gets_back_only_what_the_roll_has_drained_or_launched() {
+    let manual = || Account::with(|a| _ = a.group("web", &[(REJOIN_KEY, "manual")]));
+    let (before, left_out) = (before(|_| (), &[id(1)]), "wait: targetsync undrain");
+    let verdict = |account: &mut Account| back(&[id(1)], &before, &account.look(), false);
+    expect(verdict(manual().seat("web", 1, None)), "wait: i-00000001:80 is to be registered");
+    expect(verdict(ends(&mut manual()).member(4, None)), left_out);
+
+    let mut launched = manual();
+    ends(&mut launched).member(4, None).host(4).launched = Some(at(NOW - 60));
+    expect(verdict(&mut launched), "wait: i-00000004:80 is to be registered");
+    expect(verdict(launched.seat("web", 4, Some(Health::Draining))), left_out);
+}
+
+#[test]
 fn one_new_member_succeeds_one_instance() {
     let both = [id(1), id(2)];
     let mut account =
