@@ -1,5 +1,6 @@
 //! A roll's brakes, against the in-memory cloud.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join;
@@ -13,11 +14,17 @@ use crate::{Action, Sim, World};
 const MINUTE: Duration = Duration::from_secs(60);
 const ALARM: &str = "web-5xx";
 
-struct Patch;
+/// Its check passes this many times, and then fails.
+struct Patch(Cell<usize>);
 
 impl Worker for Patch {
     async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
         vec![Ok(()); batch.len()]
+    }
+
+    async fn check(&self) -> Result<(), String> {
+        self.0.set(self.0.get().checked_sub(1).ok_or("the check failed")?);
+        Ok(())
     }
 
     fn hear(&self, _: News) {}
@@ -26,14 +33,18 @@ impl Worker for Patch {
 /// Rolls three instances with a bake of ten minutes. `meanwhile` begins two minutes into the first bake, or so.
 /// Returns the outcomes, how many are in the group afterwards, and the error or else nothing.
 async fn roll(meanwhile: impl AsyncFnOnce(&Sim, &watch::Sender<bool>)) -> (String, usize, String) {
+    roll_with(Patch(usize::MAX.into()), meanwhile).await
+}
+
+async fn roll_with(patch: Patch, meanwhile: impl AsyncFnOnce(&Sim, &watch::Sender<bool>)) -> (String, usize, String) {
     let (sim, interrupt) = (Sim::new(), watch::Sender::new(false));
     let web = sim.world().group("web", "shared");
     sim.world().pool(&web).delay = Duration::ZERO;
     sim.world().alarms.insert(ALARM.into(), None);
     let batches = Vec::from_iter(sim.world().serving(&web, 3, "web").chunks(1).map(Vec::from));
-    let brakes = Brakes { bake: 10 * MINUTE, alarms: [ALARM.into()].into(), has_checks: false };
+    let brakes = Brakes { bake: 10 * MINUTE, alarms: [ALARM.into()].into(), has_checks: true };
     let options = RollOptions { timeout: 15 * MINUTE, allows_other_groups: false, mark: DrainNote::of_roll(1), brakes };
-    let mut roll = Roll::new(&sim.function, &Patch, &options, &batches, interrupt.subscribe());
+    let mut roll = Roll::new(&sim.function, &patch, &options, &batches, interrupt.subscribe());
     let later = async {
         sleep(3 * MINUTE).await;
         meanwhile(&sim, &interrupt).await;
@@ -74,6 +85,16 @@ async fn an_alarm_that_cannot_be_read_is_waited_for_and_is_never_taken_for_quiet
             sim.world().weather.broken = None;
         };
         assert_eq!(roll(outage_past_the_bake).await.0, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_check_fails_the_batch_that_came_last_and_at_the_start_none() {
+    for (passes, outcomes, members) in
+        [(0, "untouched untouched untouched", 3), (1, "failed untouched untouched", 2), (3, "done done failed", 2)]
+    {
+        let stopped = roll_with(Patch(passes.into()), async |_, _| ()).await;
+        assert_eq!(stopped, (outcomes.into(), members, "the check failed".into()));
     }
 }
 
