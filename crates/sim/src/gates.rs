@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
-use super::world::DRAIN_TIME;
+use super::world::{DRAIN_TIME, VPC};
 use targetsync_core::judge::{DrainRequest, Ends, Lasts};
 use targetsync_core::model::{FLOOR_KEY, InstanceId, State};
 use targetsync_engine::gate::{Gate, GateError, ReadyRequest, Stop};
@@ -83,6 +83,17 @@ impl Story {
             let lasts = self.pick(&[Lasts::LongEnough, Lasts::LongEnough, Lasts::For(Duration::from_secs(40))]);
             self.start_job(async move { story.patch(&id, lasts, story.any_patience()).await });
         }
+        Some(())
+    }
+
+    /// A group with no tag of ours lists the instance too.
+    pub fn patch_another_managers_target(&self) -> Option<()> {
+        let (story, id) = (self.clone(), self.any(|each| each.state == State::Running && each.vpc == VPC)?);
+        self.change(|world| {
+            let theirs = world.group(&format!("theirs-{}", world.pools.len()), "");
+            world.seat(&theirs, &id, None);
+        });
+        self.start_job(async move { story.patch(&id, Lasts::LongEnough, story.any_patience()).await });
         Some(())
     }
 

@@ -65,7 +65,7 @@ const STEPS_WITH_EVENTS: [(usize, Step); 22] = [
     (1, |story| story.retag(&story.any_running()?, ROLE, story.pick(&[Some("web"), Some("db"), None]))),
 ];
 
-const STEPS_WITHOUT_EVENTS: [(usize, Step); 15] = [
+const STEPS_WITHOUT_EVENTS: [(usize, Step); 16] = [
     (1, Story::deregister_by_hand),
     (1, Story::register_by_hand),
     (1, Story::misspell_key),
@@ -76,6 +76,7 @@ const STEPS_WITHOUT_EVENTS: [(usize, Step); 15] = [
     (1, Story::roll),
     (1, Story::stand_by),
     (1, Story::patch_in_parallel),
+    (1, Story::patch_another_managers_target),
     (1, Story::drain_for_good_in_parallel),
     (1, Story::ask_if_ready),
     (1, Story::replace_instance),
