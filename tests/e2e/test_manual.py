@@ -50,11 +50,11 @@ def test_every_command_parses(page, program):
 
 
 def test_the_readme_has_no_other_commands_and_its_questions_are_answered(account):
-    assert {line.split()[0] for line in lines_of(README)} == {"make", "cargo"}
+    assert {line.split()[0] for line in lines_of(README)} == {"make"}
     account.group("web")
     instance = account.instance("web", name="web-1")
-    answers = [account.say(*words) for _, *words in commands(README, "targetsync")]
-    assert len(answers) == 2 and all(instance in answer for answer in answers)
+    check, *answers = (account.run(*words).stdout for _, *words in commands(README, "targetsync"))
+    assert "there is no stack" in check and len(answers) == 2 and all(instance in answer for answer in answers)
 
 
 @every_page
@@ -62,3 +62,10 @@ def test_sample_output_is_real_and_file_names_have_this_version(page):
     golden = "".join(path.read_text() for path in ROOT.glob("tests/golden/*.txt"))
     assert [block for block in blocks(page, "console") if block not in golden] == []
     assert set(re.findall(r"targetsync-(\d[\d.]+)-", page.read_text())) <= {VERSION}
+
+
+def test_every_code_of_a_note_is_listed():
+    source = "".join(path.read_text() for path in ROOT.glob("crates/cli/src/**/*.rs"))
+    manual = (ROOT / "docs/reference/codes.md").read_text() + (ROOT / "docs/rolls.md").read_text()
+    codes = re.findall(r'Note::new\(\s*"(\w+)"', source)
+    assert len(codes) > 15 and [code for code in codes if f"`{code}`" not in manual] == []

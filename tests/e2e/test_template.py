@@ -167,5 +167,5 @@ def test_the_dashboard_is_json_and_each_alarm_has_its_page(template):
     alarms = [name for name, each in template["Resources"].items() if each["Type"] == "AWS::CloudWatch::Alarm"]
     assert [name for name in alarms if f"`{name}`" not in (ROOT / "docs/operations.md").read_text()] == []
     assert [
-        name for name in template["Parameters"] if f"`{name}`" not in (ROOT / "docs/deploying.md").read_text()
+        name for name in template["Parameters"] if f"`{name}`" not in (ROOT / "docs/reference/stack.md").read_text()
     ] == []

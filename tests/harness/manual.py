@@ -9,9 +9,10 @@ README = ROOT / "README.md"
 PAGES = [
     README,
     ROOT / "CHANGELOG.md",
-    *ROOT.glob("docs/*.md"),
+    ROOT / "CONTRIBUTING.md",
+    *ROOT.glob("docs/**/*.md"),
     *ROOT.glob("terraform/*/README.md"),
-    ROOT / "examples/terraform/README.md",
+    *ROOT.glob("examples/**/README.md"),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Counts the requests that fail while real Terraform changes a fleet, for docs/no-dropped-requests.md."""
+"""Counts the requests that fail while real Terraform changes a fleet, for docs/choosing.md."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The two examples of docs/first-deploy.md."""
+"""The example of docs/first-deploy.md, and the probes."""
 
 import json
 import os
@@ -55,7 +55,7 @@ def test_the_probes_answer_each_question_of_the_page(account, terraform, network
     assert done.returncode == 0, done.stderr
 
     answers = {line[:50].strip(): line[51:] for line in done.stdout.splitlines()}
-    assert list(answers) == re.findall(r"^\| (\d+\. .*?) \|", (ROOT / "docs/first-deploy.md").read_text(), re.M)
+    assert list(answers) == re.findall(r"^\| (\d+\. .*?) \|", (EXAMPLES / "probes/README.md").read_text(), re.M)
     assert answers["4. A group's name in capitals"] == "TargetGroupNotFound"
     assert answers["5. A deleted group, under a tag condition"] == "TargetGroupNotFound"
     assert answers["10. The event for tags given at launch"] == '"version": 1'

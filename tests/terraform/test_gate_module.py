@@ -1,4 +1,4 @@
-"""What terraform/gate/README.md says about a fleet that must stay as it is."""
+"""What docs/gate.md says about a fleet that must stay as it is."""
 
 import re
 
@@ -6,7 +6,7 @@ from harness.local import ROOT
 from harness.manual import blocks
 
 EXAMPLE = ROOT / "examples/terraform/scaling"
-_, MOVED, REMOVED = blocks(ROOT / "terraform/gate/README.md", "hcl")
+_, MOVED, REMOVED = blocks(ROOT / "docs/gate.md", "hcl")
 
 
 def test_a_new_name_a_moved_key_and_taking_the_gates_off_drain_nothing(account, terraform, network, relay):

@@ -47,6 +47,19 @@ def test_no_target_leaves_at_any_step(account, terraform, network, relay, key):
     service.expect_empty_plan()
 
 
+def test_attachments_that_cannot_be_edited_are_taken_out_of_the_state(account, terraform, network, relay):
+    service = terraform(SERVICE)
+    fleet, attachments = service.apply(**network)["instance_ids"], service.folder / "attachments.tf"
+    for has_applied_in_between in (True, False):
+        service.run("state", "rm", "aws_lb_target_group_attachment.web")
+        if has_applied_in_between:
+            service.apply()
+    # As the module's inputs would.
+    attachments.write_text(attachments.read_text().replace("count = 2", "count = 0"))
+    service.expect_empty_plan()
+    assert account.targets("web") == {(fleet[0], 80), (fleet[1], 8080)} and relay.made("DeregisterTargets") == []
+
+
 def test_simply_deleting_the_attachments_would_deregister(account, terraform, network):
     service = terraform(SERVICE)
     service.apply(**network)

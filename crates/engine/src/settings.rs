@@ -214,7 +214,7 @@ mod tests {
     fn the_template_and_the_docs_have_every_setting() {
         for name in ALL {
             assert!(include_str!("../../../template.yaml").contains(name), "{name}");
-            assert!(include_str!("../../../docs/deploying.md").contains(name), "{name}");
+            assert!(include_str!("../../../docs/reference/stack.md").contains(name), "{name}");
         }
     }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Asks AWS what its documentation leaves open. docs/first-deploy.md says what each answer means.
+# Asks AWS what its documentation leaves open. README.md says what each answer means.
 #
 # Run it once after an apply. It ends the probe instance, and touches nothing but the probes.
 set -euo pipefail

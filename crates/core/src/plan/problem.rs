@@ -198,14 +198,14 @@ mod tests {
     use crate::plan::{Absence, Arrival, Departure, Removal};
 
     #[test]
-    fn the_operations_page_lists_exactly_the_codes_that_exist() {
+    fn the_manual_lists_exactly_the_codes_that_exist() {
         let problems = [ProblemKind::VARIANTS, Hold::VARIANTS, Unfit::VARIANTS];
         let changes = [Arrival::VARIANTS, Departure::VARIANTS, Removal::VARIANTS, Absence::VARIANTS];
         let codes = problems.into_iter().chain(changes).flatten().copied();
         let codes: BTreeSet<&str> = codes.filter(|code| !["held", "unfit"].contains(code)).collect();
-        let rows = include_str!("../../../../docs/operations.md").lines();
+        let rows = include_str!("../../../../docs/reference/codes.md").lines().take_while(|line| *line != "## Notes");
         let cells = rows.filter_map(|row| Some(row.strip_prefix("| `")?.split_once("` |")?.0));
-        let documented: BTreeSet<&str> = cells.filter(|cell| cell.starts_with(char::is_lowercase)).collect();
+        let documented: BTreeSet<&str> = cells.flat_map(|cell| cell.split("`, `")).collect();
         assert_eq!(documented, codes);
     }
 }

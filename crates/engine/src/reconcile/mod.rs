@@ -1,4 +1,4 @@
-//! Read, plan, apply: the one path that every trigger takes. docs/architecture.md walks through it.
+//! Read, plan, apply: the one path that every trigger takes. docs/contributing/architecture.md walks through it.
 //!
 //! Each module imports only from those above it in this list.
 
