@@ -14,6 +14,8 @@ use super::{Action, Sim};
 use targetsync_core::model::{DRAIN_KEY, FaultKind, GroupId, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
+/// A few hundred seeds show some things only a handful of times, so that chance alone would pass or fail their counts.
+const SEEDS_FOR_RARE_COUNTS: u64 = 10_000;
 
 impl Story {
     pub async fn check_two_sweeps(&self) -> Sim {
@@ -114,43 +116,41 @@ fn play_all(seeds: std::ops::Range<u64>) -> Tally {
 pub fn check(seeds: std::ops::Range<u64>) {
     let (count, tally) = (seeds.end - seeds.start, play_all(seeds.clone()));
     println!("seeds {seeds:?} are clean:\n{tally}");
-    if count < SEEDS_IN_EVERY_TEST_RUN {
-        return;
+    if count >= SEEDS_IN_EVERY_TEST_RUN {
+        check_common_counts(&tally, count as usize);
     }
-    let (writes, count) = (tally.total("write"), count as usize);
-    assert!(writes > 10 * count && tally.total("hold") > count / 3, "the stories have gone quiet");
+    if count >= SEEDS_FOR_RARE_COUNTS {
+        check_rare_counts(&tally, count as usize);
+    }
+}
+
+fn check_common_counts(tally: &Tally, seeds: usize) {
+    let (writes, answers) = (tally.total("write"), tally.total("answer"));
+    assert!(writes > 10 * seeds && tally.total("hold") > seeds / 3, "the stories have gone quiet");
+    assert!(answers > 5 * seeds && tally.total("story: a whole replacement") > seeds / 20, "the gates have gone quiet");
+    let of_changes = ["rolled: done", "roll: killed", "maintenance: a drain", "no answer: refused, OtherGroup"];
+    expect_at_least(tally, seeds / 30, &of_changes);
+    expect_at_least(tally, seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
+    expect_at_least(tally, seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
     assert!(tally.total("excused") * 1000 <= writes * 25);
     assert!(tally.total("excused: race") * 1000 <= writes * 9);
-    assert!(tally.total("excused: overtaken") * 10_000 <= writes * 5);
-    let answers = tally.total("answer");
-    assert!(answers > 5 * count && tally.total("story: a whole replacement") > count / 20, "the gates have gone quiet");
-    for sign in ["rolled: done", "roll: killed", "maintenance: a drain", "reported: a zone", "reported: a hold"] {
-        assert!(tally.total(sign) > count / 30, "the stories have gone quiet about {sign}");
-    }
-    for sign in [
-        "roll: a warning",
-        "rolled: a successor",
-        "lender: a write",
-        "lender: a loan",
-        "lender: down",
-        "lender: a removal",
-    ] {
-        assert!(tally.total(sign) > count / 60, "the stories have gone quiet about {sign}");
-    }
-    for sign in [
-        "hold: held_over_half",
-        "reported: a default floor of a zone",
-        "no answer: refused, NoSurvivorServes",
-        "no answer: refused, OtherGroup",
-        "brakes: a batch passed",
-        "brakes: a roll stopped",
-    ] {
-        assert!(tally.total(sign) > count / 600, "the stories have gone quiet about {sign}");
-    }
     assert!(tally.total("false answer") * 1000 <= answers * 6);
     assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 3);
     assert!(tally.total("left to the sweep") * 4 <= tally.total("story: events alone"));
+}
+
+fn check_rare_counts(tally: &Tally, seeds: usize) {
+    expect_at_least(tally, seeds / 100, &["roll: a warning", "rolled: a successor", "reported: a default floor"]);
+    expect_at_least(tally, seeds / 100, &["brakes: a batch passed", "brakes: a roll stopped"]);
+    expect_at_least(tally, seeds / 300, &["no answer: refused, NoSurvivorServes"]);
+    assert!(tally.total("excused: overtaken") * 10_000 <= tally.total("write") * 5);
+}
+
+fn expect_at_least(tally: &Tally, least: usize, signs: &[&str]) {
+    for sign in signs {
+        assert!(tally.total(sign) >= least, "the stories have gone quiet about {sign}");
+    }
 }
 
 #[test]
