@@ -208,7 +208,10 @@ impl ItsTarget<'_, '_> {
             }
             .reporting([self.problem(kind)]),
             Ruling::Waiting | Ruling::Problem(ProblemKind::AutoScalingDenied(_)) => {
-                self.once_settled(Verdict::wait_until_it_is_up(candidate))
+                // No floor has judged this target, and none would hold the drain for good that follows a claim.
+                let may_serve = !matches!(self.listed.health, Health::Initial | Health::Unused | Health::Unreached);
+                let wait = Verdict::wait_until_it_is_up(candidate);
+                if terms.is_a_claim && may_serve { wait } else { self.once_settled(wait) }
             }
             _ => self.wait_until_it_is_gone(),
         })

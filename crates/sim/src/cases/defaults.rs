@@ -125,6 +125,23 @@ async fn a_drain_is_refused_while_another_manager_sends_traffic_unless_that_is_a
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_drain_for_good_does_not_begin_while_its_floor_cannot_be_judged() {
+    let request = DrainRequest { lasts: Lasts::Indefinitely { is_forced: false }, ..PLAIN };
+    for (state, fault) in
+        [("InService", Some(FaultKind::Passing)), ("InService", Some(FaultKind::Denied)), ("Pending:Wait", None)]
+    {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let last = sim.world().serving(&web, 1, "web");
+        sim.world().scale(&last[0], state);
+        sim.world().weather.broken = fault.map(|kind| (Action::Scaling, None, kind));
+        gate(&sim).drain(&last, request).await.unwrap_err();
+        assert!(sim.world().machines[&last[0]].tags.get(DRAIN_KEY).is_none_or(|tag| tag != "true"), "{state}");
+        assert_eq!(sim.world().members(&web).len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn drains_for_good_keep_the_floor_even_at_the_same_moment_unless_they_are_forced() {
     for (is_forced, left) in [(false, 1), (true, 0)] {
         let (sim, web, fleet) = lopsided(true);
