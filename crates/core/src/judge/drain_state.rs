@@ -87,6 +87,7 @@ pub struct DrainState<'a> {
     /// A last drain waits for a floor until then.
     patient_until: SystemTime,
     first_held: Option<SystemTime>,
+    has_lost_a_tag: bool,
     turn: Turn,
     pub tags: DrainTags,
 }
@@ -97,6 +98,7 @@ impl<'a> DrainState<'a> {
             request,
             patient_until,
             first_held: None,
+            has_lost_a_tag: false,
             turn: Turn::Asking,
             tags: DrainTags::new(request.note, request.is_for_a_roll),
         }
@@ -143,6 +145,7 @@ impl<'a> DrainState<'a> {
             note,
             notes_members,
             is_a_claim,
+            has_lost_a_tag: self.has_lost_a_tag,
         }
     }
 
@@ -159,8 +162,13 @@ impl<'a> DrainState<'a> {
     /// The step to take after a look that says to wait.
     pub fn next(&mut self, verdict: &Verdict, now: SystemTime) -> Step {
         self.first_held = self.first_held.or(verdict.waits().any(Wait::is_a_hold).then_some(now));
-        let step;
-        (step, self.turn) = self.turn.next(verdict.waits(), now);
+        let (step, turn) = self.turn.next(verdict.waits(), now);
+        // The instance may serve again by now, and no floor would hold a new tag `true`.
+        if step == Step::TakeBack && self.request.claim().is_some() {
+            self.has_lost_a_tag = true;
+            return Step::Pause;
+        }
+        self.turn = turn;
         step
     }
 

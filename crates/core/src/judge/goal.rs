@@ -73,6 +73,8 @@ pub struct DrainTerms<'a> {
     pub notes_members: bool,
     /// It is done once its tag stands and no floor holds it. It deregisters nothing, and waits for no floor.
     pub is_a_claim: bool,
+    /// A tag that it has set has stayed away for longer than reads lag, and must not be set again.
+    pub has_lost_a_tag: bool,
 }
 
 impl DrainTerms<'_> {
@@ -86,6 +88,7 @@ impl DrainTerms<'_> {
         note: None,
         notes_members: false,
         is_a_claim: false,
+        has_lost_a_tag: false,
     };
 
     /// The instance as it would be with its drain tag.

@@ -116,6 +116,8 @@ pub enum Refusal {
     /// Nothing would put it back.
     Untagged(InstanceId, GroupId),
     RanOut(Drain),
+    /// Someone has ended a drain for good while it was waited for.
+    TagLost(InstanceId),
     /// The group wants its targets healthy for longer than the request may wait.
     TooLittleTime {
         group: GroupId,

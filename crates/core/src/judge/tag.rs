@@ -18,7 +18,10 @@ pub fn is_as_set(candidate: &Candidate, terms: &DrainTerms, now: SystemTime) -> 
         (Some(_), _) if candidate.is_request_unseen() && !needs_no_request => {
             Verdict::wait_for(id, InstanceWait::SpotRequest)
         }
-        (Some(shown), Some(claimed)) if shown < *claimed => Verdict::wait_for(id, InstanceWait::TagNotShown),
+        (Some(shown), Some(claimed)) if shown < *claimed => match terms.has_lost_a_tag {
+            true => Verdict::refuse(Refusal::TagLost(id.clone())),
+            false => Verdict::wait_for(id, InstanceWait::TagNotShown),
+        },
         (Some(shown), Some(_)) if shown.at(now) == Drain::Off => Verdict::refuse(Refusal::RanOut(shown)),
         _ if terms.kind == DrainKind::Roll => keeps_out(candidate, terms),
         _ => Verdict::done(),

@@ -135,6 +135,10 @@ impl fmt::Display for Refusal {
                 group.name()
             ),
             Self::RanOut(end) => write!(f, "{DRAIN_KEY} ran out at {end}, before the drain was over: drain for longer"),
+            Self::TagLost(id) => write!(
+                f,
+                "someone has changed or removed {DRAIN_KEY} on {id}, so it may serve again: find out who, and drain it anew"
+            ),
             Self::TooLittleTime { group, instance, wanted } => write!(
                 f,
                 "{instance} must stay healthy in {} for {}, and the wait is not that long: give it a longer timeout, or lower {READY_KEY}",

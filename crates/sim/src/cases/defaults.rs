@@ -142,6 +142,22 @@ async fn a_drain_for_good_does_not_begin_while_its_floor_cannot_be_judged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_drain_for_good_that_someone_has_ended_fails_and_empties_no_group() {
+    let (sim, web, fleet) = lopsided(true);
+    let request = DrainRequest { lasts: Lasts::Indefinitely { is_forced: false }, ..PLAIN };
+    let swap = async {
+        sleep(Duration::from_secs(30)).await;
+        sim.world().retag(&fleet[0], DRAIN_KEY, None);
+        fleet[1..].iter().for_each(|id| _ = sim.world().retag(id, DRAIN_KEY, "true"));
+        sim.cold().sweep().await;
+    };
+    let error = join(gate(&sim).drain(&fleet[..1], request), swap).await.0.unwrap_err().to_string();
+    assert!(error.contains("someone has changed or removed"), "{error}");
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn drains_for_good_keep_the_floor_even_at_the_same_moment_unless_they_are_forced() {
     for (is_forced, left) in [(false, 1), (true, 0)] {
         let (sim, web, fleet) = lopsided(true);
