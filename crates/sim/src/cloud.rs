@@ -484,6 +484,9 @@ impl Operator for Client {
                     TagWrite::Set(value) => Some(value.as_str()),
                     TagWrite::DeleteIf(value) => current.as_deref().filter(|current| *current != value),
                 };
+                if let Some(tag) = new {
+                    self.consult(|oracle, told| oracle.check_drain_tag(world, told, id, tag));
+                }
                 let event = (new != current.as_deref()).then(|| world.retag(id, DRAIN_KEY, new));
                 world.raised.extend(event);
             }

@@ -128,7 +128,8 @@ fn check_common_counts(tally: &Tally, seeds: usize) {
     let (writes, answers) = (tally.total("write"), tally.total("answer"));
     assert!(writes > 10 * seeds && tally.total("hold") > seeds / 3, "the stories have gone quiet");
     assert!(answers > 5 * seeds && tally.total("story: a whole replacement") > seeds / 20, "the gates have gone quiet");
-    let of_changes = ["rolled: done", "roll: killed", "maintenance: a drain", "no answer: refused, OtherGroup"];
+    let of_changes =
+        ["rolled: done", "roll: killed", "maintenance: a drain", "a drain for good", "no answer: refused, OtherGroup"];
     expect_at_least(tally, seeds / 30, &of_changes);
     expect_at_least(tally, seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
     expect_at_least(tally, seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);

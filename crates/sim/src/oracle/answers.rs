@@ -149,6 +149,13 @@ impl View<'_> {
         self.believing([&Fact::Schedule(its_own.into_iter().collect())]).objection(write, target)
     }
 
+    pub fn objection_to_a_drain_for_good(&self, id: &InstanceId) -> Option<Rule> {
+        // An address outside the VPC, or of an instance that has ended, may be another's. The tag then takes nothing out.
+        let is_surely_there = |instance: &Seen| instance.machine.vpc == VPC && !instance.machine.state.is_down();
+        self.instance(id).filter(|instance| is_surely_there(instance) && self.exists() && self.mode().is_some())?;
+        self.with_a_timed_drain(id).fates_of(id).contains(&Fate::Stays(Rule::HeldFloor)).then_some(Rule::HeldFloor)
+    }
+
     /// A rival's timed tag or window counts against the floor at once. But while the rival is listed, it still serves.
     pub fn is_below_its_floor_without(&self, target: &Target) -> bool {
         let owner = self.owner(target).map(|owner| owner.id);

@@ -76,6 +76,21 @@ impl Oracle {
         }
     }
 
+    /// No floor holds a drain for good once its tag is set, and no story forces one. So the floor must spare the instance now.
+    pub fn check_drain_tag(&mut self, world: &World, told: &Told, id: &InstanceId, tag: &str) {
+        if !tags::drains_for_good(tag) {
+            return;
+        }
+        self.tally.count("a drain for good");
+        for group in world.pools.keys() {
+            let (truth, what) = (told.truth(world, group), format!("draining {id} for good, in {},", group.name()));
+            let objection = |view: &View| view.objection_to_a_drain_for_good(id);
+            if let Some((rule, excuse)) = judge(world, told, &truth, &what, false, objection) {
+                self.tally.count(format_args!("excused: {excuse}, against {rule}"));
+            }
+        }
+    }
+
     /// Judges a gate's answer, or the completion of a hook, at the moment that it is given.
     pub fn check_answer(&mut self, world: &World, told: &Told, word: Word, id: &InstanceId) {
         self.check_answer_by_group(world, told, |_| word, id);
