@@ -6,6 +6,7 @@ from typing import Any
 from moto.awslambda.models import LambdaFunction
 from moto.ec2.models.instances import Instance
 from moto.ec2.utils import filter_dict_attribute_mapping
+from moto.elbv2.models import ELBv2Backend
 from moto.server import main
 from moto.sqs.models import Queue
 
@@ -48,10 +49,26 @@ def release_addresses() -> None:
     Instance.terminate = terminate_and_release  # type: ignore[method-assign]
 
 
+def name_network_balancers() -> None:
+    """moto gives every load balancer the ARN of an Application Load Balancer."""
+    create = ELBv2Backend.create_load_balancer
+
+    def create_and_rename(self: Any, *more: Any, **named: Any) -> Any:
+        made = create(self, *more, **named)
+        if named.get("loadbalancer_type") == "network":
+            del self.load_balancers[made.arn]
+            made.arn = made.arn.replace(":loadbalancer/app/", ":loadbalancer/net/")
+            self.load_balancers[made.arn] = made
+        return made
+
+    ELBv2Backend.create_load_balancer = create_and_rename  # type: ignore[method-assign]
+
+
 if __name__ == "__main__":
     # moto's instances have one address each.
     filter_dict_attribute_mapping["network-interface.addresses.private-ip-address"] = "private_ip"
     keep_logging_config()
     compact_redrive_policy()
     release_addresses()
+    name_network_balancers()
     main()
