@@ -45,7 +45,8 @@ def test_drain_and_undrain_keep_the_other_tags(account):
     account.group("web")
     instance = account.instance("web")
     account.say("sync")
-    account.say("drain", instance, "--wait")
+    assert "--force" in account.run("drain", instance, "--wait").stderr and len(account.targets("web")) == 1
+    account.say("drain", instance, "--wait", "--force")
     account.say("sync")
     assert account.targets("web") == set()
     account.say("undrain", instance, "--wait")
@@ -137,9 +138,9 @@ def test_status_finds_the_empty_zone_of_a_network_load_balancer(account):
     account.elbv2.create_listener(LoadBalancerArn=arn, Protocol="TCP", Port=80, DefaultActions=forward)
     account.instance("web")
     account.say("sync")
-    for crosses, notes in (("false", ["empty_zone"]), ("true", [])):
+    for crosses, notes in (("false", ["connections_stay_open", "empty_zone"]), ("true", ["connections_stay_open"])):
         setting = [{"Key": "load_balancing.cross_zone.enabled", "Value": crosses}]
         account.elbv2.modify_load_balancer_attributes(LoadBalancerArn=arn, Attributes=setting)
         (status,) = json.loads(account.say("status", "--json"))["groups"]
         assert [note["code"] for note in status["notes"]] == notes
-        assert [zone["serving"] for zone in status["zones"]] == [1, 0][: 1 + len(notes)]
+        assert [zone["serving"] for zone in status["zones"]] == ([1, 0] if "empty_zone" in notes else [1])

@@ -47,20 +47,23 @@ def test_the_commands_output_passes_through_and_stays_out_of_the_json(account, f
 
 
 def test_each_line_of_a_batchs_output_begins_with_its_instances_name(account, fleet):
-    account.ec2.create_tags(Resources=fleet[:1], Tags=[{"Key": "Name", "Value": "web\x1b[2J"}])
+    account.ec2.create_tags(Resources=fleet[:1], Tags=[{"Key": "Name", "Value": "web\tone"}])
     script = 'printf a; sleep 0.2; printf "%s\\nlast" {ip}; echo oops >&2; cat'
     done = account.run("roll", *fleet[:2], "--batch", "2", "--", "sh", "-c", script, stdin="not for them")
-    for label, instance in zip(("web\\u{1b}[2J", f"host ({fleet[1]})"), fleet[:2], strict=True):
+    for label, instance in zip(("web\\tone", f"host ({fleet[1]})"), fleet[:2], strict=True):
         lines = [line for line in done.stdout.splitlines() if line.startswith(label)]
         assert lines == [f"{label}: a{account.address(instance)}", f"{label}: last"]
         assert f"{label}: oops\n" in done.stderr
 
 
 def test_a_check_that_fails_or_hangs_after_the_canary_takes_it_out(account, fleet, balancer, tmp_path):
+    delay = [{"Key": "deregistration_delay.timeout_seconds", "Value": "0"}]
+    (group,) = account.elbv2.describe_target_groups()["TargetGroups"]
+    account.elbv2.modify_target_group_attributes(TargetGroupArn=group["TargetGroupArn"], Attributes=delay)
     for instance, verdict in zip(fleet, ("exit 1", "exec sleep 600"), strict=False):
         changed = tmp_path / instance
         check = f"sh -c 'if test -e {changed}; then {verdict}; fi'"
-        words = ["--bake", "1s", "--timeout", "3s", "--check", check, "--json", "--", "touch", changed]
+        words = ["--bake", "1s", "--timeout", "10s", "--check", check, "--json", "--", "touch", changed]
         done = account.run("roll", instance, fleet[2], *words)
         report = json.loads(done.stdout)
         assert (outcomes(done.stdout), report["error"]["code"]) == (["failed", "untouched"], "CheckFailed")

@@ -13,7 +13,7 @@ from harness.relay import relayed
 
 def spoil_once(relay, action, spoil):
     spoils = [spoil]
-    relay.spoil = lambda call, reply: spoils.pop()(reply) if spoils and call["Action"] == action else reply
+    relay.spoil = lambda call, reply: spoils.pop()(reply) if spoils and call.get("Action") == action else reply
     return spoils
 
 
