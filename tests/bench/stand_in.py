@@ -117,7 +117,9 @@ class Requests(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if "/runtime/" in self.path:
-            self.server.replies.put("" if self.path.endswith("/response") else body.decode())
+            # A sweep that its deadline cuts off succeeds too, but its time is not that of the work.
+            finished = self.path.endswith("/response") and b'"sweep_incomplete"' not in body
+            self.server.replies.put("" if finished else body.decode())
             self.answer(202, b"", {})
         else:
             (key,) = re.findall(r"Credential=(\w+)", self.headers["Authorization"])
