@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 import demo
+from dist import VERSION
 from harness.account import GROUPS, sample
 from harness.local import ROOT, free_port
 
@@ -124,6 +125,10 @@ def test_colour_needs_a_terminal_that_wants_it(account, env, coloured):
 def test_with_json_an_error_is_json_too(account, words):
     done = account.run("plan", "--json", *words)
     assert done.returncode == 1 and words[-1] in json.loads(done.stdout)["error"]["message"]
+
+
+def test_the_version_names_the_command_and_its_release(account):
+    assert account.say("--version") == f"targetsync {VERSION}\n"
 
 
 def test_completions_need_no_aws(account):

@@ -13,6 +13,7 @@ use targetsync_engine::gate::LONGEST_DRAIN;
 /// Keeps tagged EC2 instances in their load balancer target groups.
 #[derive(Parser)]
 #[command(
+    name = "targetsync",
     version,
     after_help = "\
 Examples:
