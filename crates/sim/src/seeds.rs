@@ -14,8 +14,16 @@ use super::{Action, Sim};
 use targetsync_core::model::{DRAIN_KEY, FaultKind, GroupId, REJOIN_KEY};
 
 const SEEDS_IN_EVERY_TEST_RUN: u64 = 300;
-/// A few hundred seeds show some things only a handful of times, so that chance alone would pass or fail their counts.
+/// A few hundred seeds show some things only a handful of times, so that chance alone would pass or fail their rates.
 const SEEDS_FOR_RARE_COUNTS: u64 = 10_000;
+const RARE_SIGNS: [&str; 5] = [
+    "roll: a warning",
+    "rolled: a successor",
+    "reported: a default floor",
+    "brakes: a batch passed",
+    "brakes: a roll stopped",
+];
+const RAREST_SIGN: &str = "no answer: refused, NoSurvivorServes";
 
 impl Story {
     pub async fn check_two_sweeps(&self) -> Sim {
@@ -130,9 +138,11 @@ fn check_common_counts(tally: &Tally, seeds: usize) {
     assert!(answers > 5 * seeds && tally.total("story: a whole replacement") > seeds / 20, "the gates have gone quiet");
     let of_changes =
         ["rolled: done", "roll: killed", "maintenance: a drain", "a drain for good", "no answer: refused, OtherGroup"];
-    expect_at_least(tally, seeds / 30, &of_changes);
-    expect_at_least(tally, seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
-    expect_at_least(tally, seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);
+    expect_more_than(tally, seeds / 30, &of_changes);
+    expect_more_than(tally, seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
+    expect_more_than(tally, seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);
+    expect_more_than(tally, seeds / 600, &RARE_SIGNS);
+    expect_more_than(tally, seeds / 600, &["hold: held_over_half", RAREST_SIGN]);
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
     assert!(tally.total("excused") * 1000 <= writes * 25);
     assert!(tally.total("excused: race") * 1000 <= writes * 9);
@@ -142,15 +152,14 @@ fn check_common_counts(tally: &Tally, seeds: usize) {
 }
 
 fn check_rare_counts(tally: &Tally, seeds: usize) {
-    expect_at_least(tally, seeds / 100, &["roll: a warning", "rolled: a successor", "reported: a default floor"]);
-    expect_at_least(tally, seeds / 100, &["brakes: a batch passed", "brakes: a roll stopped"]);
-    expect_at_least(tally, seeds / 300, &["no answer: refused, NoSurvivorServes"]);
+    expect_more_than(tally, seeds / 60, &RARE_SIGNS);
+    expect_more_than(tally, seeds / 300, &[RAREST_SIGN]);
     assert!(tally.total("excused: overtaken") * 10_000 <= tally.total("write") * 5);
 }
 
-fn expect_at_least(tally: &Tally, least: usize, signs: &[&str]) {
+fn expect_more_than(tally: &Tally, count: usize, signs: &[&str]) {
     for sign in signs {
-        assert!(tally.total(sign) >= least, "the stories have gone quiet about {sign}");
+        assert!(tally.total(sign) > count, "the stories have gone quiet about {sign}");
     }
 }
 
