@@ -24,9 +24,9 @@ def test_the_readmes_block_plans_from_the_archive(terraform, network, readme):
 
 
 def test_each_input_and_output_of_the_modules_is_in_the_manual():
-    in_snake_case = snake((ROOT / "docs/reference/stack.md").read_text()).lower()
-    for module in ("stack", "gate", "lender"):
-        text = (ROOT / f"terraform/{module}/README.md").read_text() + in_snake_case * (module == "stack")
+    parameters = snake((ROOT / "docs/reference/stack.md").read_text())
+    for module, elsewhere in (("stack", parameters), ("gate", ""), ("lender", "")):
+        text = (ROOT / f"terraform/{module}/README.md").read_text() + elsewhere
         lines = [line for path in ROOT.glob(f"terraform/{module}/*.tf") for line in path.read_text().splitlines()]
         names = [line.split('"')[1] for line in lines if line.startswith(("variable ", "output "))]
         assert names and [name for name in names if f"`{name}`" not in text] == []
