@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::held::Queue;
 use super::{Look, Missing};
-use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration, State};
+use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration};
 use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide, turns_on_cross_zone};
 
 /// The goal's instances, with those tags.
@@ -94,14 +94,14 @@ fn with_two_reads_that_differ(look: &Look) -> BTreeSet<&InstanceId> {
         .collect()
 }
 
-/// An instance that was read as running, and that a search for its listed address has not found.
+/// An instance that the group lists, and that the later read of its members has not found.
 fn left_out_of_the_members<'a>(read: &GroupRead, look: &'a Look) -> Option<&'a InstanceId> {
-    if !read.group.holds_addresses() || !read.met.contains(&Need::Members) {
+    if !read.met.contains(&Need::Members) {
         return None;
     }
     let found = BTreeSet::from_iter(read.candidates.iter().map(|each| each.id()));
-    let mut missing = look.instances.values().filter(|each| !found.contains(each.id()));
-    missing.find(|each| each.instance.state == State::Running && read.lists_an_address_of(each)).map(|each| each.id())
+    let mut missing = look.instances.values().filter(|each| !found.contains(each.id()) && !each.is_terminated());
+    missing.find(|each| read.targets_at(each).next().is_some()).map(|each| each.id())
 }
 
 impl<'a> ProjectedGroup<'a> {

@@ -402,11 +402,19 @@ fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
 }
 
 #[test]
-fn an_instance_that_a_search_for_its_address_leaves_out_is_not_ready() {
-    let mut look = Account::with(|a| _ = a.twins("all", &[1]).fleet.remove(&2)).look();
-    expect(ready(&look), "done:");
-    look.groups.values_mut().for_each(|read| read.candidates.clear());
-    expect(ready(&look), "wait: two reads of i-00000001 differ");
+fn nothing_is_written_for_an_instance_that_the_later_read_of_the_members_leaves_out() {
+    let rows: [Edit; _] = [
+        |a| _ = a.twins("all", &[1]).fleet.remove(&2),
+        |a| a.twins("a", &[1]).host(1).state = State::ShuttingDown,
+        |a| _ = a.tag(1, GROUPS_KEY, "web:81"),
+    ];
+    for edit in rows {
+        let mut look = Account::with(edit).look();
+        look.groups.values_mut().for_each(|read| read.candidates.clear());
+        let verdict = judge(&Goal::Ready(&[id(1)], ReadyTerms { until: Until::Written, ..ready_terms() }), &look);
+        assert!(verdict.due.is_empty());
+        expect(verdict, "wait: two reads of i-00000001 differ");
+    }
 }
 
 #[test]

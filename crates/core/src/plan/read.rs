@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::{Candidate, Lookup, Snapshot};
-use crate::model::{Account, Attributes, Directory, Group, Host, InstanceId, Registration};
+use crate::model::{Account, Attributes, Directory, Group, InstanceId, Registration};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -71,8 +71,13 @@ impl GroupRead {
     }
 
     pub fn lists_an_address_of(&self, candidate: &Candidate) -> bool {
-        let is_listed = |address| self.targets.iter().any(|each| each.target.endpoint.host == Host::Address(address));
-        self.group.holds_addresses() && candidate.instance.addresses().any(is_listed)
+        self.group.holds_addresses() && self.targets_at(candidate).next().is_some()
+    }
+
+    /// The targets at the instance's ID or at one of its addresses. An address may be a twin's in another VPC.
+    pub fn targets_at(&self, candidate: &Candidate) -> impl Iterator<Item = &Registration> {
+        let hosts = self.group.hosts_of(&candidate.instance);
+        self.targets.iter().filter(move |listed| hosts.iter().any(|(host, _)| *host == listed.target.endpoint.host))
     }
 
     pub(crate) fn need_to_confirm(&self, ids: impl Iterator<Item = InstanceId>) -> Option<Need> {
