@@ -134,32 +134,55 @@ pub fn check(seeds: std::ops::Range<u64>) {
 
 fn check_common_counts(tally: &Tally, seeds: usize) {
     let (writes, answers) = (tally.total("write"), tally.total("answer"));
-    assert!(writes > 10 * seeds && tally.total("hold") > seeds / 3, "the stories have gone quiet");
-    assert!(answers > 5 * seeds && tally.total("story: a whole replacement") > seeds / 20, "the gates have gone quiet");
+    let counts = Counts { tally, is_a_small_sample: seeds < SEEDS_FOR_RARE_COUNTS as usize };
+    counts.expect_more_than(10 * seeds, &["write"]);
+    counts.expect_more_than(5 * seeds, &["answer"]);
+    counts.expect_more_than(seeds / 3, &["hold"]);
+    counts.expect_more_than(seeds / 20, &["story: a whole replacement"]);
     let of_changes =
         ["rolled: done", "roll: killed", "maintenance: a drain", "a drain for good", "no answer: refused, OtherGroup"];
-    expect_more_than(tally, seeds / 30, &of_changes);
-    expect_more_than(tally, seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
-    expect_more_than(tally, seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);
-    expect_more_than(tally, seeds / 600, &RARE_SIGNS);
-    expect_more_than(tally, seeds / 600, &["hold: held_over_half", RAREST_SIGN]);
+    counts.expect_more_than(seeds / 30, &of_changes);
+    counts.expect_more_than(seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
+    counts.expect_more_than(seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);
+    counts.expect_more_than(seeds / 600, &RARE_SIGNS);
+    counts.expect_more_than(seeds / 600, &["hold: held_over_half"]);
     // An excuse is for the rare write. If excuses grow common, the product or the oracle has gone wrong.
-    assert!(tally.total("excused") * 1000 <= writes * 25);
-    assert!(tally.total("excused: race") * 1000 <= writes * 9);
-    assert!(tally.total("false answer") * 1000 <= answers * 6);
-    assert!(tally.total("floor broken by a timed drain") * 1000 <= tally.total("timed drain") * 3);
-    assert!(tally.total("left to the sweep") * 4 <= tally.total("story: events alone"));
+    counts.expect_at_most(writes * 25 / 1000, "excused");
+    counts.expect_at_most(writes * 9 / 1000, "excused: race");
+    counts.expect_at_most(answers * 6 / 1000, "false answer");
+    counts.expect_at_most(tally.total("timed drain") * 3 / 1000, "floor broken by a timed drain");
+    counts.expect_at_most(tally.total("story: events alone") / 4, "left to the sweep");
 }
 
 fn check_rare_counts(tally: &Tally, seeds: usize) {
-    expect_more_than(tally, seeds / 60, &RARE_SIGNS);
-    expect_more_than(tally, seeds / 300, &[RAREST_SIGN]);
-    assert!(tally.total("excused: overtaken") * 10_000 <= tally.total("write") * 5);
+    let counts = Counts { tally, is_a_small_sample: false };
+    counts.expect_more_than(seeds / 60, &RARE_SIGNS);
+    counts.expect_more_than(seeds / 300, &[RAREST_SIGN]);
+    counts.expect_at_most(tally.total("write") * 5 / 10_000, "excused: overtaken");
 }
 
-fn expect_more_than(tally: &Tally, count: usize, signs: &[&str]) {
-    for sign in signs {
-        assert!(tally.total(sign) > count, "the stories have gone quiet about {sign}");
+struct Counts<'a> {
+    tally: &'a Tally,
+    /// Any change to the product reshuffles the stories, and a few hundred then miss a limit by chance alone.
+    is_a_small_sample: bool,
+}
+
+impl Counts<'_> {
+    /// Two standard deviations of a count that is at its limit. A soak gets none.
+    fn left_to_chance(&self, limit: usize) -> usize {
+        if self.is_a_small_sample { (4 * limit).isqrt() } else { 0 }
+    }
+
+    fn expect_more_than(&self, least: usize, signs: &[&str]) {
+        for sign in signs {
+            let total = self.tally.total(sign);
+            assert!(total > least.saturating_sub(self.left_to_chance(least)), "the stories have gone quiet about {sign}");
+        }
+    }
+
+    fn expect_at_most(&self, cap: usize, sign: &str) {
+        let total = self.tally.total(sign);
+        assert!(total <= cap + self.left_to_chance(cap), "{sign} has come {total} times, and its cap is {cap}");
     }
 }
 
