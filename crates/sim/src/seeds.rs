@@ -176,7 +176,10 @@ impl Counts<'_> {
     fn expect_more_than(&self, least: usize, signs: &[&str]) {
         for sign in signs {
             let total = self.tally.total(sign);
-            assert!(total > least.saturating_sub(self.left_to_chance(least)), "the stories have gone quiet about {sign}");
+            assert!(
+                total > least.saturating_sub(self.left_to_chance(least)),
+                "the stories have gone quiet about {sign}"
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Decision, FloorSource, Hold, Lookup, ProblemKind, Reason, Removal, Ruling, Snapshot};
-use crate::model::{Endpoint, FLOOR_KEY, Health, Kind, Policy, Registration, ZONE_FLOOR_KEY};
+use crate::model::{Endpoint, FLOOR_KEY, Health, Kind, Policy, Registration, Target, ZONE_FLOOR_KEY};
 
 /// A group of three can lose two with no floor set, since so few are no sign of a mistake.
 const ALWAYS_SPARED: usize = 2;
@@ -23,6 +23,15 @@ pub struct Weight<'a> {
     pub is_dead: bool,
     /// `None` for an address outside the VPC that is no instance's. No zone's floor covers that.
     pub zone: Option<&'a str>,
+    /// It is registered with the zone `all`.
+    pub serves_every_zone: bool,
+}
+
+impl<'a> Weight<'a> {
+    /// The zone whose requests it takes, as the floors count it.
+    pub fn zone_served(&self) -> Option<&'a str> {
+        if self.serves_every_zone { Some(Target::ANY_ZONE) } else { self.zone }
+    }
 }
 
 /// The targets that get traffic once the departures have gone.
@@ -90,6 +99,8 @@ impl<'a> Staying<'a> {
     }
 
     /// The floor that keeps a serving target in this zone from leaving. The group's own comes first.
+    ///
+    /// A target that serves every zone counts for the floor of each, and is held by none of them.
     pub fn hold(&self, floors: &Floors, zone: Option<&str>) -> Option<Hold> {
         match floors {
             Floors::Unreadable(key) => Some(Hold::UnreadableTag(key.clone())),
@@ -97,7 +108,9 @@ impl<'a> Staying<'a> {
                 Some(Hold::Floor { staying: self.total, floor, zone: None, source: FloorSource::Tags })
             }
             Floors::Read { of_zone, zone_source, .. } => {
-                let (staying, floor) = (self.by_zone.get(zone?).copied().unwrap_or_default(), *of_zone);
+                let own = zone.filter(|zone| *zone != Target::ANY_ZONE)?;
+                let staying = [own, Target::ANY_ZONE].iter().filter_map(|zone| self.by_zone.get(zone)).sum();
+                let floor = *of_zone;
                 let hold = || Hold::Floor { staying, floor, zone: zone.map(String::from), source: zone_source.clone() };
                 (staying < floor).then(hold)
             }
@@ -164,7 +177,7 @@ pub fn enforce(policy: &Policy, floors: &Floors, serving: &Serving, weights: &[W
             // The next run that can read everything may remove it.
             Ruling::Problem(ProblemKind::Held(_)) if weight.entry_in_doubt => {}
             _ if can_stay && !weight.in_doubt => {
-                staying.add(weight.zone);
+                staying.add(weight.zone_served());
                 members += usize::from(!weight.is_stranger);
             }
             _ => {}
@@ -180,14 +193,14 @@ pub fn enforce(policy: &Policy, floors: &Floors, serving: &Serving, weights: &[W
     // The removals that are held do stay, so they count for a timed drain.
     let mut with_the_held = staying.clone();
     for (ruling, weight, can_stay) in removals {
-        let Some(hold) = of_all.clone().or_else(|| staying.hold(floors, weight.zone)) else { continue };
+        let Some(hold) = of_all.clone().or_else(|| staying.hold(floors, weight.zone_served())) else { continue };
         *ruling = Ruling::held(hold);
         if can_stay {
-            with_the_held.add(weight.zone);
+            with_the_held.add(weight.zone_served());
         }
     }
     for (ruling, weight) in timed_drains {
-        if let Some(hold) = with_the_held.hold(floors, weight.zone) {
+        if let Some(hold) = with_the_held.hold(floors, weight.zone_served()) {
             *ruling = Ruling::held(hold);
         }
     }

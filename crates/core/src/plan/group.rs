@@ -67,7 +67,7 @@ pub fn those_that_stay<'a>(snapshot: Snapshot<'a>) -> Vec<(Option<InstanceId>, O
         serves && !weight.is_dead && decision.ruling.reason().is_none()
     };
     let listed = decide(snapshot).into_iter().zip(&rules.weights);
-    listed.filter(stays).map(|(decision, weight)| (decision.instance, weight.zone)).collect()
+    listed.filter(stays).map(|(decision, weight)| (decision.instance, weight.zone_served())).collect()
 }
 
 /// It is empty for a group that must not be written.
@@ -287,7 +287,8 @@ fn contradicts_its_event(candidate: &Candidate, ruling: &Ruling) -> bool {
 
 fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snapshot) -> Weight<'a> {
     let Snapshot { directory, group, .. } = snapshot;
-    let listed_zone = listed.target.zone.as_deref().filter(|_| !listed.target.is_outside_vpc());
+    let serves_every_zone = listed.target.is_outside_vpc();
+    let listed_zone = listed.target.zone.as_deref().filter(|_| !serves_every_zone);
     let Some(Owner { candidate, ownership }) = owner else {
         let is_dead = group.holds_addresses();
         return Weight {
@@ -298,6 +299,7 @@ fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snap
             is_stranger: true,
             is_dead,
             zone: listed_zone,
+            serves_every_zone,
         };
     };
     let is_surely_tagged =
@@ -310,5 +312,6 @@ fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snap
         is_stranger: !is_surely_tagged && candidate.is_attached_to(group) != Some(true),
         is_dead: group.holds_addresses() && candidate.instance.state != State::Running,
         zone: candidate.instance.zone.as_deref().or(listed_zone),
+        serves_every_zone,
     }
 }

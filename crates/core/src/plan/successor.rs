@@ -54,13 +54,13 @@ pub fn wait_for_one(snapshot: Snapshot, floors: &Floors, weights: &[Weight], dec
             Ruling::Change(Reason::Departure(_)) if weight.can_wait => departing.push((decision, weight)),
             Ruling::Change(_) => {}
             _ if weight.can_wait || weight.is_dead || weight.in_doubt => {}
-            _ => staying.add(weight.zone),
+            _ => staying.add(weight.zone_served()),
         }
     }
     for (decision, weight) in departing {
         // Whether the others stay shows only in a read of the whole group.
         decision.is_conclusive = false;
-        match (staying.hold(floors, weight.zone), is_awaited) {
+        match (staying.hold(floors, weight.zone_served()), is_awaited) {
             (Some(_), true) => decision.ruling = Ruling::held(Hold::ForSuccessor),
             (Some(_), false) => decision.would_wait_for_a_newcomer = true,
             (None, _) => {}

@@ -173,6 +173,25 @@ fn a_zones_floor_holds_the_removals_in_that_zone_alone() {
 }
 
 #[test]
+fn a_target_with_the_zone_all_counts_for_every_zones_floor_and_none_holds_it() {
+    for (leaving, health_of_the_far_one, expected) in [
+        (1, HEALTHY, "-not_named member member"),
+        (1, Health::Unhealthy, "held_floor member member"),
+        (3, HEALTHY, "member member -timed_drain"),
+    ] {
+        let mut instances = Vec::from_iter((1..=3).map(|number| instance(number, Some("web"))));
+        let mut targets = [1, 2, 3].map(|number| listed(&format!("10.0.0.{number}"), 80, HEALTHY));
+        (instances[1].zone, instances[2].zone) = (Some("b".into()), Some("c".into()));
+        instances[2].interfaces[0].vpc = "far".into();
+        (targets[2].target.zone, targets[2].health) = (Some("all".into()), health_of_the_far_one);
+        let edit = if leaving == 1 { (GROUPS_KEY, "") } else { (DRAIN_KEY, "2027-01-05T10:00:00Z") };
+        instances[leaving - 1].tags.extend(tags(&[edit]));
+        let group_tags = [(MODE_KEY, "exclusive"), CROSS_ZONE_OFF];
+        assert_eq!(words(&decide(Kind::Ip(Family::V4), &group_tags, instances, &targets)), expected);
+    }
+}
+
+#[test]
 fn a_shifted_target_counts_for_no_floor_and_none_holds_it() {
     assert_eq!(outcome_by_zone(&[], "ad bs bs"), "held_floor member member");
     assert_eq!(outcome_by_zone(&[(ZONE_FLOOR_KEY, "1")], "a bsd"), "member -timed_drain");

@@ -64,8 +64,8 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn zone(&self) -> Option<&'a str> {
-        let listed = self.listed.target.zone.as_deref().filter(|zone| *zone != "all");
-        self.owner.map(|owner| owner.machine.zone).or(listed)
+        let listed = self.listed.target.zone.as_deref();
+        if listed == Some("all") { listed } else { self.owner.map(|owner| owner.machine.zone).or(listed) }
     }
 }
 
@@ -221,7 +221,8 @@ impl View<'_> {
         let drops_a_zones_share = !self.is_cross_zone && self.group.id.arn().is_some();
         let by_default = drops_a_zones_share && self.tag("targetsync:min-healthy") != Some("0");
         let floor: usize = self.tag("targetsync:min-healthy-per-zone").or(by_default.then_some("1"))?.parse().ok()?;
-        (zone.is_some() && staying.iter().filter(|each| **each == zone).count() < floor).then_some(Rule::HeldFloor)
+        let left = staying.iter().filter(|each| [zone, Some("all")].contains(each)).count();
+        (zone.is_some_and(|zone| zone != "all") && left < floor).then_some(Rule::HeldFloor)
     }
 
     fn fate(&self, listed: &Registration, owner: Option<Seen>, serving: &BTreeSet<&Endpoint>) -> Fate {
