@@ -88,10 +88,10 @@ pub async fn undrain<C: Operator>(
 }
 
 fn how_far_in(ids: &[InstanceId], proof: &[Proof]) -> String {
-    let (idle, serving): (Vec<_>, Vec<_>) = ids.iter().partition(|id| proof.contains(&Proof::NoGroup((*id).clone())));
+    let (idle, ready): (Vec<_>, Vec<_>) = ids.iter().partition(|id| proof.contains(&Proof::NoGroup((*id).clone())));
     let mut text: String = idle.iter().map(|id| format!("{id} is in no group, since its list is empty.\n")).collect();
-    if !serving.is_empty() {
-        text += &format!("{} serving.\n", count(serving.len(), "instance"));
+    if !ready.is_empty() {
+        text += &format!("{} ready.\n", count(ready.len(), "instance"));
     }
     text
 }

@@ -4,13 +4,13 @@ use serde::Serialize;
 
 use super::Context;
 use super::lookup::{distinct, find_instances, identify};
-use super::membership::{Membership, health_note, maintenance_notes, note, status_note};
+use super::membership::{Membership, health_note, maintenance_notes, note, shifted, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::trail::Trail;
 use targetsync_core::judge::is_near;
-use targetsync_core::model::{DRAIN_KEY, Directory, Entry, Group, Health, InstanceId, Keys, Registration, SELECT_KEY};
+use targetsync_core::model::{DRAIN_KEY, Directory, Entry, Group, InstanceId, Keys, Registration, SELECT_KEY, serving};
 use targetsync_core::plan::{
-    Candidate, Decision, Need, Owners, Problem, ProblemKind, Ruling, audit_entry, closed, is_searchable,
+    Candidate, Decision, GroupRead, Need, Owners, Problem, ProblemKind, Ruling, audit_entry, closed, is_searchable,
     unreadable_rules,
 };
 use targetsync_core::text::inert;
@@ -74,7 +74,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     for view in &views {
         let ports = candidate.ports_in(&view.read.group, &directory);
         let unnamed = decisions(view, id).filter(|decision| !ports.iter().any(|port| answers(decision, view, *port)));
-        entries.extend(unnamed.map(|decision| decided(&view.read.group, decision)));
+        entries.extend(unnamed.map(|decision| decided(&view.read, decision)));
     }
     // These may send it traffic, though targetsync does not write them.
     let why_closed = |group: &Group| closed(group, directory.policy(&group.id)?);
@@ -83,7 +83,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     for read in inspector.read(&distinct(directory.groups().filter(is_other)), &[Need::Targets]).await? {
         let (group, owners) = (&read.group, Owners::new(&directory, &read.group, [candidate.as_ref()]));
         for listed in read.targets.iter().filter(|listed| owners.of(&listed.target).is_some()) {
-            entries.push(Row { notes: why_closed(group).iter().map(Note::from).collect(), ..unmanaged(group, listed) });
+            entries.push(Row { notes: why_closed(group).iter().map(Note::from).collect(), ..unmanaged(&read, listed) });
         }
     }
     let explanation = Explanation {
@@ -138,7 +138,7 @@ fn rows_in(
 ) -> Vec<Row> {
     let group = &view.read.group;
     let found = decisions(view, candidate.id()).filter(|decision| answers(decision, view, port));
-    let rows: Vec<Row> = found.map(|decision| decided(group, decision)).collect();
+    let rows: Vec<Row> = found.map(|decision| decided(&view.read, decision)).collect();
     if !rows.is_empty() {
         return rows;
     }
@@ -151,7 +151,7 @@ fn rows_in(
     let is_its_own =
         |listed: &&Registration| owners.of(&listed.target).is_some_and(|owner| owner.candidate.id() == candidate.id());
     vec![match view.read.targets.iter().filter(|listed| listed.target.endpoint.port == port).find(is_its_own) {
-        Some(listed) => Row { notes, ..unmanaged(group, listed) },
+        Some(listed) => Row { notes, ..unmanaged(&view.read, listed) },
         None => Row {
             group: Some(group.name().to_owned()),
             account: group.lender().map(str::to_owned),
@@ -176,7 +176,7 @@ fn absent(candidate: &Candidate) -> Row {
     }
 }
 
-fn unmanaged(group: &Group, listed: &Registration) -> Row {
+fn unmanaged(GroupRead { group, targets, .. }: &GroupRead, listed: &Registration) -> Row {
     Row {
         entry: None,
         group: Some(group.name().to_owned()),
@@ -184,12 +184,13 @@ fn unmanaged(group: &Group, listed: &Registration) -> Row {
         port: listed.target.endpoint.port,
         health: Some(listed.health.to_string()),
         standing: Membership::Unmanaged,
-        serving: listed.health == Health::Healthy,
+        serving: serving(targets).contains(&listed.target.endpoint),
         notes: Vec::new(),
     }
 }
 
-fn decided(group: &Group, decision: &Decision) -> Row {
+fn decided(GroupRead { group, targets, .. }: &GroupRead, decision: &Decision) -> Row {
+    let is_shifted = targets.iter().any(|each| each.is_shifted && Some(&each.target.endpoint) == decision.endpoint());
     let health = if decision.ruling == Ruling::Member { decision.health } else { None };
     Row {
         entry: None,
@@ -198,8 +199,11 @@ fn decided(group: &Group, decision: &Decision) -> Row {
         port: decision.target.as_ref().and_then(|target| target.endpoint.port),
         health: decision.health.map(|health| health.to_string()),
         standing: Membership::of(decision),
-        serving: decision.health == Some(Health::Healthy),
-        notes: note(decision).into_iter().chain(health.and_then(|health| health_note(group, health))).collect(),
+        serving: decision.endpoint().is_some_and(|endpoint| serving(targets).contains(endpoint)),
+        notes: [note(decision), health.and_then(|health| health_note(group, health)), is_shifted.then(shifted)]
+            .into_iter()
+            .flatten()
+            .collect(),
     }
 }
 

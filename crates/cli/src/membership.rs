@@ -81,6 +81,10 @@ pub fn no_balancer() -> Note {
     Note::new("no_load_balancer", "no load balancer uses the group", "point a listener or a rule at it")
 }
 
+pub fn shifted() -> Note {
+    Note::new("shifted", "a zonal shift keeps traffic from its zone", "end that shift, or wait until it expires")
+}
+
 /// Why a registered target gets no traffic.
 pub fn health_note(group: &Group, health: Health) -> Option<Note> {
     let (code, reason, fix) = match health {

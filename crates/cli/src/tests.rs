@@ -224,7 +224,7 @@ async fn undrain_waits_for_a_pending_instance() {
     };
     let line = format!("undrain {} --wait", fleet[0]);
     let (output, ()) = tokio::join!(command(&sim, &line), starts);
-    assert!(output.text.ends_with("1 instance serving.\n") && sim.world().members(&web) == fleet, "{output:?}");
+    assert!(output.text.ends_with("1 instance ready.\n") && sim.world().members(&web) == fleet, "{output:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -520,4 +520,18 @@ async fn a_plan_shows_what_the_safe_defaults_hold_and_drain() {
     sim.world().retag(&ids[4], DRAIN_KEY, "yes");
     sim.world().edit(&ids[6]).zone = ZONES[1];
     golden(&sim, "plan-defaults", &["plan"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn explain_calls_a_target_serving_only_if_it_gets_traffic() {
+    for (is_sick, is_shifted, expected) in [(false, false, true), (false, true, false), (true, false, true)] {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let only = sim.world().serving(&web, 1, "web").remove(0);
+        sim.world().edit(&only).sick = is_sick;
+        sim.world().shifted = is_shifted.then_some(ZONES[0]);
+        let json = command(&sim, &format!("explain {only}")).await.json.unwrap();
+        assert!(json.contains(&format!(r#""serving": {expected}"#)), "{json}");
+        assert_eq!(json.contains("zonal shift"), is_shifted);
+    }
 }

@@ -39,7 +39,7 @@ pub use self::reasons::{InstanceWait, Missing, Refusal, TargetWait, Wait};
 pub use self::search::{is_near, search_time};
 pub use self::turn::Step;
 pub use self::verdict::{Answer, Proof, Verdict};
-use crate::model::{GroupId, Health};
+use crate::model::GroupId;
 use crate::plan::Need;
 
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
@@ -57,10 +57,9 @@ pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     if look.is_paused { verdict.with_no_write() } else { verdict }.attributed(look)
 }
 
-/// A target under a zonal shift gets no traffic, however healthy it is.
 fn count_healthy(group: &GroupId, wanted: usize, look: &Look) -> Result<Verdict, Missing> {
     let targets = &look.read(group, &[Need::Targets])?.targets;
-    Ok(match targets.iter().filter(|listed| listed.health == Health::Healthy && !listed.is_shifted).count() {
+    Ok(match targets.iter().filter(|listed| listed.serves_in_good_health()).count() {
         found if found < wanted => Verdict::wait(Wait::TooFew { group: group.clone(), found, wanted }),
         count => Verdict::proved(Proof::Healthy { group: group.clone(), count }),
     })

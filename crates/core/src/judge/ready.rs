@@ -35,7 +35,7 @@ pub fn judge_calling(
     let no_others = Assumed::new();
     let projection = &Projection::new(look, &own, &no_others);
     Verdict::of_each(ids, |id| match own.get(id) {
-        Some(candidate) => drain_has_ended(&look.instances[id], terms).and(serves(candidate, terms, projection)),
+        Some(candidate) => drain_has_ended(&look.instances[id], terms).and(is_ready(candidate, terms, projection)),
         None => Verdict::wait_for(id, InstanceWait::Unseen),
     })
 }
@@ -75,13 +75,13 @@ fn are_out_alike(one: &Candidate, other: &Candidate) -> bool {
     one.drain() == other.drain() && one.maintenance().eq(other.maintenance())
 }
 
-fn serves(candidate: &Candidate, terms: &ReadyTerms, projection: &Projection) -> Verdict {
+fn is_ready(candidate: &Candidate, terms: &ReadyTerms, projection: &Projection) -> Verdict {
     let (id, look) = (candidate.id(), projection.look);
     let has_targets_to_judge = candidate.status == InstanceStatus::Running || candidate.is_departing();
     let groups = candidate.groups(&look.directory).filter(|_| has_targets_to_judge);
     let in_groups = Verdict::of_each(groups, |group| Pair::new(candidate, group, terms, projection)?.verdict());
     let verdict = Verdict::from(can_serve(candidate, terms, look)).and(in_groups);
-    let is_proved = verdict.proofs.iter().any(|proof| matches!(proof, Proof::Serves(_) | Proof::NoGroup(_)));
+    let is_proved = verdict.proofs.iter().any(|proof| matches!(proof, Proof::Ready(_) | Proof::NoGroup(_)));
     // Having found nothing to wait for is no proof.
     if verdict.is_done() && terms.until == Until::Settled && !is_proved {
         return verdict.and(Verdict::refuse(Refusal::NoGroup(id.clone(), None)));
@@ -173,8 +173,8 @@ impl<'a, 'p> Pair<'a, 'p> {
             needs.iter().try_for_each(|need| self.look.has_tried(need))?;
         }
         let written = Verdict::of_each(self.own_decisions(), |decision| self.is_written(decision));
-        let must_serve = self.terms.until == Until::Settled && self.candidate.status == InstanceStatus::Running;
-        Ok(if must_serve { written.and(self.serves()) } else { written })
+        let must_be_ready = self.terms.until == Until::Settled && self.candidate.status == InstanceStatus::Running;
+        Ok(if must_be_ready { written.and(self.is_ready()) } else { written })
     }
 
     /// Passes on a decision's problem or change.
@@ -195,7 +195,7 @@ impl<'a, 'p> Pair<'a, 'p> {
         Verdict { due: is_shown.then(|| change.clone()).into_iter().collect(), foreseen: [change].into(), ..verdict }
     }
 
-    fn serves(&self) -> Verdict {
+    fn is_ready(&self) -> Verdict {
         let (group, directory) = (self.group, &self.look.directory);
         let cannot_serve = |why| Verdict::refuse(Refusal::CannotServe(self.problem(why)));
         let Some(policy) = directory.policy(&group.id) else { return cannot_serve(ProblemKind::NotOptedIn) };
@@ -208,12 +208,12 @@ impl<'a, 'p> Pair<'a, 'p> {
         let with_no_target = self.own_decisions().filter(|decision| decision.target.is_none());
         let targets = WantedTargets::new(self.candidate, group, directory).targets;
         Verdict::of_each(with_no_target.filter_map(|decision| decision.problem(&group.id)), |each| self.despite(each))
-            .and(Verdict::of_each(&targets, |target| self.target_serves(&target.endpoint, asked)))
+            .and(Verdict::of_each(&targets, |target| self.target_is_ready(&target.endpoint, asked)))
     }
 
-    fn target_serves(&self, endpoint: &Endpoint, asked: Readiness) -> Verdict {
+    fn target_is_ready(&self, endpoint: &Endpoint, asked: Readiness) -> Verdict {
         let (group, instance) = (self.group.id.clone(), self.candidate.id().clone());
-        let serves = Verdict::proved(Proof::Serves(instance.clone()));
+        let ready = Verdict::proved(Proof::Ready(instance.clone()));
         let Some(decision) = self.projected.decision_on(endpoint) else {
             return self.wait(endpoint, TargetWait::ToRegister);
         };
@@ -223,15 +223,15 @@ impl<'a, 'p> Pair<'a, 'p> {
             return Verdict::refuse(Refusal::Twin { group, instance, endpoint: endpoint.clone(), twin });
         }
         match (&decision.ruling, decision.health) {
-            (Ruling::Member, Some(Health::Healthy)) if self.terms.has_been_ready => serves,
+            (Ruling::Member, Some(Health::Healthy)) if self.terms.has_been_ready => ready,
             (Ruling::Member, Some(Health::Healthy)) => match self.look.lacks_a_streak(&group, endpoint, asked) {
-                None => serves,
+                None => ready,
                 Some(wanted) if wanted < self.terms.timeout => self.wait(endpoint, TargetWait::ToStayHealthy(wanted)),
                 Some(wanted) => Verdict::refuse(Refusal::TooLittleTime { group, instance, wanted }),
             },
-            (Ruling::Member, _) if asked == Readiness::Registered => serves,
+            (Ruling::Member, _) if asked == Readiness::Registered => ready,
             (Ruling::Member, Some(Health::Unreached)) if !self.group.has_balancer() => {
-                serves.reporting([self.problem(ProblemKind::NoHealthChecks)])
+                ready.reporting([self.problem(ProblemKind::NoHealthChecks)])
             }
             (Ruling::Change(Reason::Arrival(_)), _) => match self.look.memory.refusal_by_elb(&group, endpoint) {
                 Some(problem) => Verdict::refuse(Refusal::CannotServe(problem.clone())),

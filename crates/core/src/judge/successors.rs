@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::back::groups_now;
 use super::{BackTerms, Look, Missing};
-use crate::model::{Group, GroupId, Health, InstanceId};
+use crate::model::{Group, GroupId, InstanceId};
 use crate::plan::{Candidate, Need, Owners};
 
 /// An instance that asks for a group, and did not when the batch began.
@@ -61,7 +61,7 @@ fn newcomers<'a>(
         let read = look.read(&group.id, &[Need::GroupTags, Need::Targets, Need::Members, Need::Newcomers])?;
         let everyone = || read.candidates.iter().map(AsRef::as_ref);
         let owners = Owners::new(&look.directory, group, everyone());
-        let healthy = read.targets.iter().filter(|listed| listed.health == Health::Healthy);
+        let healthy = read.targets.iter().filter(|listed| listed.serves_in_good_health());
         let serving = BTreeSet::from_iter(healthy.filter_map(|listed| Some(owners.of(&listed.target)?.candidate.id())));
         let is_new = |each: &&Candidate| !terms.before.members.contains(each.id()) && !taken.contains(each.id());
         for candidate in everyone().filter(is_new).filter(|each| may_serve(each, group, look)) {

@@ -16,8 +16,8 @@ pub enum Answer {
 /// Something that was seen, and that a caller or a later look goes by.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// It has a target that is as its group asks.
-    Serves(InstanceId),
+    /// It has a target that is as its group asks. That need not serve: it may be shifted, or have no load balancer.
+    Ready(InstanceId),
     /// It asks for no group, and the request allows that.
     NoGroup(InstanceId),
     NotListed(GroupId, InstanceId),

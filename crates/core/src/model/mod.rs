@@ -36,7 +36,7 @@ pub use policy::{Mode, Policy, Readiness, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use selection::{BadSelection, Selection};
 pub use tagging::Tagging;
-pub use target::{Endpoint, Health, Host, Registration, Target, Write};
+pub use target::{Endpoint, Health, Host, Registration, Target, Write, serving};
 pub use team::Team;
 
 pub type Tags = std::collections::BTreeMap<String, String>;

@@ -1,5 +1,6 @@
 //! Targets, as a load balancer lists them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -85,6 +86,23 @@ pub struct Registration {
     pub reason: Option<Box<str>>,
     /// A zonal shift keeps traffic from it, whatever its health.
     pub is_shifted: bool,
+}
+
+impl Registration {
+    /// Whether it gets traffic on its own merit, and not only because no target of its group is healthy.
+    pub fn serves_in_good_health(&self) -> bool {
+        self.health == Health::Healthy && !self.is_shifted
+    }
+}
+
+/// Those of one group's targets that get traffic. With no healthy target, a load balancer sends to all of them.
+pub fn serving<'a>(targets: impl IntoIterator<Item = &'a Registration>) -> BTreeSet<&'a Endpoint> {
+    let reached = Vec::from_iter(targets.into_iter().filter(|listed| !listed.is_shifted));
+    let states: &[Health] = match reached.iter().any(|listed| listed.serves_in_good_health()) {
+        true => &[Health::Healthy],
+        false => &[Health::Unhealthy, Health::Unavailable],
+    };
+    reached.into_iter().filter(|listed| states.contains(&listed.health)).map(|listed| &listed.target.endpoint).collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]

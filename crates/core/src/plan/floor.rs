@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Decision, FloorSource, Hold, Lookup, ProblemKind, Reason, Removal, Ruling, Snapshot};
-use crate::model::{Endpoint, FLOOR_KEY, Health, Kind, Policy, Registration, Target, ZONE_FLOOR_KEY};
+use crate::model::{Endpoint, FLOOR_KEY, Health, Kind, Policy, Registration, Target, ZONE_FLOOR_KEY, serving};
 
 /// A group of three can lose two with no floor set, since so few are no sign of a mistake.
 const ALWAYS_SPARED: usize = 2;
@@ -46,15 +46,7 @@ pub struct Serving<'a> {
 impl<'a> Serving<'a> {
     pub fn among(targets: &'a [Registration], weights: &[Weight]) -> Self {
         let without = |is_left_out: fn(&Weight) -> bool| {
-            let with = |states: &[Health]| -> BTreeSet<_> {
-                let counts = |(listed, weight): &(&Registration, &Weight)| {
-                    !is_left_out(weight) && !listed.is_shifted && states.contains(&listed.health)
-                };
-                targets.iter().zip(weights).filter(counts).map(|(listed, _)| &listed.target.endpoint).collect()
-            };
-            let healthy = with(&[Health::Healthy]);
-            // With no healthy target, a load balancer sends to all of them.
-            if healthy.is_empty() { with(&[Health::Unhealthy, Health::Unavailable]) } else { healthy }
+            serving(targets.iter().zip(weights).filter(|(_, weight)| !is_left_out(weight)).map(|(listed, _)| listed))
         };
         let (surely, perhaps) = (without(|each| each.departs), without(|each| each.departs || each.in_doubt));
         let counts = |listed: &&Registration| {
