@@ -43,12 +43,12 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
 async fn note<C: Operator>(context: &Context<'_, C>, reason: Option<&str>) -> Result<Option<DrainNote>, Error> {
     let Some(reason) = reason else { return Ok(None) };
     context.stack.check_reads_notes()?;
-    let caller = context.inspector.unpaced(|| context.reconciler.cloud.caller()).await?;
+    let caller = context.reads.unpaced(|| context.reconciler.cloud.caller()).await?;
     Ok(Some(DrainNote::of_caller(&caller, reason)))
 }
 
 async fn refuse_in_a_roll<C: Operator>(context: &Context<'_, C>, ids: &[InstanceId]) -> Result<(), Error> {
-    match context.inspector.candidates(ids).await?.iter().find_map(|each| Some((each.id(), each.roll_mark()?))) {
+    match context.reads.candidates(ids).await?.iter().find_map(|each| Some((each.id(), each.roll_mark()?))) {
         Some((id, mark)) => Err(Error::refused(format!("{id} is drained by {mark}: wait for that roll"))),
         None => Ok(()),
     }
@@ -115,15 +115,15 @@ pub fn refuse_in_a_dry_run(settings: &Settings) -> Result<(), Error> {
 }
 
 async fn tagged_instances<C: Operator>(
-    Context { reconciler, inspector, .. }: &Context<'_, C>,
+    Context { reconciler, reads, .. }: &Context<'_, C>,
     args: &CommonDrainArgs,
     only_looks: bool,
 ) -> Result<Vec<InstanceId>, Error> {
     if !only_looks {
         refuse_in_a_dry_run(&reconciler.settings)?;
     }
-    let ids = identify_all(inspector, &args.instances).await?;
-    let (candidates, directory) = (find_instances(inspector, &ids).await?, inspector.directory().await?);
+    let ids = identify_all(reads, &args.instances).await?;
+    let (candidates, directory) = (find_instances(reads, &ids).await?, reads.directory().await?);
     if let Some(candidate) = candidates.iter().find(|each| each.is_untagged(&directory)) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
         return Err(Error::refused(format!(

@@ -53,15 +53,15 @@ struct Row {
 }
 
 pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Result<Output, Error> {
-    let Context { reconciler, inspector, stack, .. } = context;
-    let id = &identify(inspector, instance).await?;
-    let candidates = find_instances(inspector, std::slice::from_ref(id)).await?;
-    let (candidate, directory) = (&candidates[0], inspector.directory().await?);
+    let Context { reconciler, reads, stack, .. } = context;
+    let id = &identify(reads, instance).await?;
+    let candidates = find_instances(reads, std::slice::from_ref(id)).await?;
+    let (candidate, directory) = (&candidates[0], reads.directory().await?);
     let (searched, left_out): (Vec<_>, Vec<_>) = directory
         .opted_in()
         .partition(|group| directory.is_in_reach(group) && is_searchable(&directory, group.lender()));
     let groups = distinct(candidate.groups(&directory).chain(searched));
-    let views = inspector.views(&groups, Some(&candidates)).await?;
+    let views = reads.views(&groups, Some(&candidates)).await?;
 
     let mut entries: Vec<Row> = Vec::new();
     for entry in &candidate.tagging.entries {
@@ -80,7 +80,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     let why_closed = |group: &Group| closed(group, directory.policy(&group.id)?);
     let is_other =
         |group: &&Group| is_near(group, &candidate.instance) && why_closed(group).is_some() && !groups.contains(group);
-    for read in inspector.read(&distinct(directory.groups().filter(is_other)), &[Need::Targets]).await? {
+    for read in reads.read(&distinct(directory.groups().filter(is_other)), &[Need::Targets]).await? {
         let (group, owners) = (&read.group, Owners::new(&directory, &read.group, [candidate.as_ref()]));
         for listed in read.targets.iter().filter(|listed| owners.of(&listed.target).is_some()) {
             entries.push(Row { notes: why_closed(group).iter().map(Note::from).collect(), ..unmanaged(&read, listed) });

@@ -62,7 +62,7 @@ pub async fn run<C: Operator>(
     instance: Option<&str>,
 ) -> Result<Output, Error> {
     if let Some(instance) = instance {
-        let id = reconciler.inspect(far_deadline(), async |inspector| identify(inspector, instance).await).await?;
+        let id = reconciler.with_reads(far_deadline(), async |reads| identify(reads, instance).await).await?;
         if !aim(&mut payload, &id, SystemTime::now()) {
             return Err(Error::bad_payload("--instance needs an event about an instance"));
         }

@@ -35,13 +35,13 @@ use self::stack::Stack;
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::{Connection, Monitor, Operator};
 use targetsync_engine::installation::Installation;
-use targetsync_engine::reconcile::{Inspector, Reconciler};
+use targetsync_engine::reconcile::{PacedReader, Reconciler};
 use targetsync_engine::settings::Settings;
 
 /// What every command works with.
 struct Context<'a, C> {
     reconciler: &'a Reconciler<C>,
-    inspector: &'a Inspector<'a, C>,
+    reads: &'a PacedReader<'a, C>,
     stack: &'a Stack,
     profile: Option<&'a str>,
 }
@@ -125,8 +125,8 @@ async fn connect<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<(R
 }
 
 async fn run<C: Monitor>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {
-    let command = async |inspector: &Inspector<'_, C>| {
-        let context = &Context { reconciler, inspector, stack, profile: cli.profile.as_deref() };
+    let command = async |reads: &PacedReader<'_, C>| {
+        let context = &Context { reconciler, reads, stack, profile: cli.profile.as_deref() };
         match &cli.command {
             Command::Plan(args) => sweep::plan(context, args).await,
             Command::Sync => Ok(sweep::sync(reconciler).await),
@@ -140,7 +140,7 @@ async fn run<C: Monitor>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -
             Command::Check | Command::Invoke(_) | Command::Completions { .. } => unreachable!("`start` handles these"),
         }
     };
-    reconciler.inspect(far_deadline(), command).await
+    reconciler.with_reads(far_deadline(), command).await
 }
 
 /// A person can interrupt, so a command's only limits are its time-out and the retries' patience.

@@ -9,7 +9,7 @@ use super::output::Error;
 use targetsync_core::model::{Directory, Group, InstanceId, Selector, State, TEAM_KEY, Team, Unresolved};
 use targetsync_core::plan::Candidate;
 use targetsync_engine::cloud::{Cloud, Instances};
-use targetsync_engine::reconcile::Inspector;
+use targetsync_engine::reconcile::PacedReader;
 
 pub fn find_groups<'a>(
     directory: &'a Directory,
@@ -54,8 +54,8 @@ pub fn distinct<'a>(groups: impl IntoIterator<Item = &'a Group>) -> Vec<&'a Grou
 }
 
 /// A mistyped team would otherwise seem to have nothing wrong.
-pub async fn check_team<C: Cloud>(inspector: &Inspector<'_, C>, team: &Team) -> Result<(), Error> {
-    let (directory, fleet) = (inspector.directory().await?, inspector.fleet().await?);
+pub async fn check_team<C: Cloud>(reads: &PacedReader<'_, C>, team: &Team) -> Result<(), Error> {
+    let (directory, fleet) = (reads.directory().await?, reads.fleet().await?);
     let of_groups = directory.groups().filter_map(|group| directory.team_of(&group.id));
     let known = BTreeSet::from_iter(of_groups.chain(fleet.iter().flat_map(|each| &each.tagging.team)).map(Team::name));
     if known.contains(team.name()) {
@@ -68,8 +68,8 @@ pub async fn check_team<C: Cloud>(inspector: &Inspector<'_, C>, team: &Team) -> 
 }
 
 /// Takes an ID, a `Name` tag, a private address or a private DNS name.
-pub async fn identify<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<InstanceId, Error> {
-    only_one(text, find_by_anything(inspector, text).await?)
+pub async fn identify<C: Cloud>(reads: &PacedReader<'_, C>, text: &str) -> Result<InstanceId, Error> {
+    only_one(text, find_by_anything(reads, text).await?)
 }
 
 /// An ID, or an instance that a search has found.
@@ -78,17 +78,17 @@ struct Match {
     state: Option<State>,
 }
 
-async fn find_by_anything<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<Vec<Match>, Error> {
+async fn find_by_anything<C: Cloud>(reads: &PacedReader<'_, C>, text: &str) -> Result<Vec<Match>, Error> {
     let plain = text.to_lowercase();
     if let Ok(id) = plain.parse() {
         return Ok(vec![Match { id, state: None }]);
     }
     // Some tools put the address or the DNS name in the Name tag, so that is always searched too.
-    let mut found = inspector.search(Instances::Named(text)).await?;
+    let mut found = reads.search(Instances::Named(text)).await?;
     if let Ok(address) = text.parse::<IpAddr>() {
-        found.extend(inspector.search(Instances::WithAddresses(&[address])).await?);
+        found.extend(reads.search(Instances::WithAddresses(&[address])).await?);
     } else if plain.contains('.') {
-        found.extend(inspector.search(Instances::WithDnsName(plain.trim_end_matches('.'))).await?);
+        found.extend(reads.search(Instances::WithDnsName(plain.trim_end_matches('.'))).await?);
     }
     let alive = found.into_iter().filter(|instance| instance.state != State::Terminated);
     let alive: BTreeMap<InstanceId, State> = alive.map(|instance| (instance.id, instance.state)).collect();
@@ -109,12 +109,12 @@ fn only_one(text: &str, matches: Vec<Match>) -> Result<InstanceId, Error> {
 }
 
 /// Each instance once, in the order in which they are named.
-pub async fn identify_all<C: Cloud>(inspector: &Inspector<'_, C>, texts: &[String]) -> Result<Vec<InstanceId>, Error> {
+pub async fn identify_all<C: Cloud>(reads: &PacedReader<'_, C>, texts: &[String]) -> Result<Vec<InstanceId>, Error> {
     let (mut ids, mut seen) = (Vec::new(), BTreeSet::new());
     for text in texts {
         match text.contains(',') {
-            true => ids.extend(identify_name_or_list(inspector, text).await?),
-            false => ids.push(identify(inspector, text).await?),
+            true => ids.extend(identify_name_or_list(reads, text).await?),
+            false => ids.push(identify(reads, text).await?),
         }
     }
     ids.retain(|id| seen.insert(id.clone()));
@@ -122,14 +122,14 @@ pub async fn identify_all<C: Cloud>(inspector: &Inspector<'_, C>, texts: &[Strin
 }
 
 /// Commas separate instances, unless the whole text is one's `Name` tag.
-async fn identify_name_or_list<C: Cloud>(inspector: &Inspector<'_, C>, text: &str) -> Result<Vec<InstanceId>, Error> {
+async fn identify_name_or_list<C: Cloud>(reads: &PacedReader<'_, C>, text: &str) -> Result<Vec<InstanceId>, Error> {
     let parts = Vec::from_iter(text.split(',').map(str::trim).filter(|part| !part.is_empty()));
     let mut listed = Vec::new();
     for part in &parts {
-        listed.push(find_by_anything(inspector, part).await?);
+        listed.push(find_by_anything(reads, part).await?);
     }
     let fits_in_a_tag = text.chars().count() <= LONGEST_NAME;
-    let named = if fits_in_a_tag { find_by_anything(inspector, text).await? } else { Vec::new() };
+    let named = if fits_in_a_tag { find_by_anything(reads, text).await? } else { Vec::new() };
     match named.first() {
         None if !parts.is_empty() => parts.iter().zip(listed).map(|(part, found)| only_one(part, found)).collect(),
         Some(one) if !parts.is_empty() && listed.iter().all(|found| !found.is_empty()) => Err(Error::ambiguous(
@@ -140,10 +140,10 @@ async fn identify_name_or_list<C: Cloud>(inspector: &Inspector<'_, C>, text: &st
 }
 
 pub async fn find_instances<C: Cloud>(
-    inspector: &Inspector<'_, C>,
+    reads: &PacedReader<'_, C>,
     ids: &[InstanceId],
 ) -> Result<Vec<Rc<Candidate>>, Error> {
-    let candidates = inspector.candidates(ids).await?;
+    let candidates = reads.candidates(ids).await?;
     let listed = BTreeSet::from_iter(candidates.iter().map(|candidate| candidate.id()));
     match ids.iter().find(|id| !listed.contains(id)) {
         Some(id) => Err(Error::not_found(format!("EC2 does not list {id}: check the ID, --region and --profile"))),

@@ -62,18 +62,18 @@ pub async fn run<C: Operator>(
     group: Option<&GroupArg>,
     team: Option<&Team>,
 ) -> Result<Output, Error> {
-    let Context { reconciler, inspector, stack, .. } = context;
-    let directory = inspector.directory().await?;
+    let Context { reconciler, reads, stack, .. } = context;
+    let directory = reads.directory().await?;
     let mut groups = match group {
         Some(group) => distinct(find_groups(&directory, group)?),
         None => opted_in(&directory),
     };
     if let Some(team) = team {
-        check_team(inspector, team).await?;
+        check_team(reads, team).await?;
         groups.retain(|group| directory.team_of(&group.id).is_none_or(|own| own == team));
     }
-    let (views, mut statuses) = (inspector.whole_views(&groups).await?, Vec::new());
-    let enabled_zones = zones::enabled(reconciler, inspector, &views).await?;
+    let (views, mut statuses) = (reads.whole_views(&groups).await?, Vec::new());
+    let enabled_zones = zones::enabled(reconciler, reads, &views).await?;
     for view in views {
         let Some(mut status) = describe(&view, &directory) else { continue };
         if let (Some(team), None) = (team, &status.team) {

@@ -12,7 +12,7 @@ use targetsync_lambda::Summary;
 
 pub async fn plan<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Output, Error> {
     if let Some(team) = &args.team {
-        check_team(context.inspector, team).await?;
+        check_team(context.reads, team).await?;
     }
     let mut report = match &args.groups[..] {
         [] => context.reconciler.run(&[Trigger::Plan], far_deadline()).await,
@@ -31,7 +31,7 @@ pub async fn plan<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result
 }
 
 async fn plan_groups<C: Cloud>(context: &Context<'_, C>, args: &PlanArgs) -> Result<Report, Error> {
-    let directory = context.inspector.directory().await?;
+    let directory = context.reads.directory().await?;
     let groups = find_all_groups(&directory, &args.groups)?;
     let focus =
         Focus { groups: groups.iter().map(|group| group.id.clone()).collect(), mode: args.mode.map(Into::into) };

@@ -15,7 +15,7 @@ use targetsync_engine::cloud::Operator;
 use targetsync_engine::gate::Gate;
 
 pub async fn run<C: Operator>(
-    Context { reconciler, inspector, .. }: &Context<'_, C>,
+    Context { reconciler, reads, .. }: &Context<'_, C>,
     group: &GroupArg,
     wanted: usize,
     timeout: Duration,
@@ -23,9 +23,9 @@ pub async fn run<C: Operator>(
     let progress = Progress::default();
     let show = |lacking: &str| progress.show(lacking);
     let mut gate = Gate::new(reconciler, Some(timeout), far_deadline(), &show);
-    let mut directory = inspector.listing().await?;
+    let mut directory = reads.listing().await?;
     if matches!(group.selector, Selector::Label(_)) || find_groups(&directory, group).is_err() {
-        directory = inspector.directory().await?;
+        directory = reads.directory().await?;
     }
     let groups = Vec::from_iter(distinct(find_groups(&directory, group)?).into_iter().map(|group| group.id.clone()));
     let proof = gate.healthy(&groups, wanted).await?;

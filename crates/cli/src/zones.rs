@@ -8,7 +8,7 @@ use super::output::Note;
 use targetsync_core::model::{CallResult, Kind};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::{BalancerZones, GROUPS_PER_CALL, Operator};
-use targetsync_engine::reconcile::{Inspector, Reconciler, View};
+use targetsync_engine::reconcile::{PacedReader, Reconciler, View};
 
 #[derive(Serialize)]
 pub struct ZoneRow {
@@ -25,7 +25,7 @@ pub struct Zones {
 /// Reads the zones of those load balancers whose traffic does not cross zones for one of these groups.
 pub async fn enabled<C: Operator>(
     reconciler: &Reconciler<C>,
-    reads: &Inspector<'_, C>,
+    reads: &PacedReader<'_, C>,
     views: &[View],
 ) -> CallResult<BalancerZones> {
     let mut found = BalancerZones::new();

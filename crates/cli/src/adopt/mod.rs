@@ -35,8 +35,8 @@ struct Retag {
 type Registered<'a> = (&'a Group, &'a Registration);
 
 pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], format: Format) -> Result<Output, Error> {
-    let Context { reconciler, inspector, .. } = context;
-    let directory = inspector.directory().await?;
+    let Context { reconciler, reads, .. } = context;
+    let directory = reads.directory().await?;
     let adopted = find_all_groups(&directory, asked)?;
     for group in &adopted {
         if let Kind::Unsupported(why) = &group.kind {
@@ -47,19 +47,19 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
     // A tagged instance leaves each opted-in group that it does not name, so those count too.
     let groups =
         Vec::from_iter(adopted.iter().copied().chain(directory.opted_in().filter(|group| !adopted.contains(group))));
-    let mut reads = inspector.read(&adopted, &[Need::Targets, Need::Members]).await?;
-    reads.extend(inspector.read(&groups[adopted.len()..], &[Need::Targets]).await?);
-    reads.iter_mut().for_each(|read| read.targets.retain(|listed| listed.health != Health::Draining));
+    let mut groups_read = reads.read(&adopted, &[Need::Targets, Need::Members]).await?;
+    groups_read.extend(reads.read(&groups[adopted.len()..], &[Need::Targets]).await?);
+    groups_read.iter_mut().for_each(|read| read.targets.retain(|listed| listed.health != Health::Draining));
     let is_listed = |read: &GroupRead, each: &Candidate| {
         let hosts = read.group.hosts_of(&each.instance);
         read.targets.iter().any(|listed| hosts.iter().any(|(host, _)| *host == listed.target.endpoint.host))
     };
-    let listed = reads.iter().flat_map(|read| read.candidates.iter().filter(|each| is_listed(read, each)));
+    let listed = groups_read.iter().flat_map(|read| read.candidates.iter().filter(|each| is_listed(read, each)));
     let candidates = BTreeMap::from_iter(listed.map(|each| (each.id(), each.as_ref())));
 
     let mut adoption = Adoption::default();
     let mut registered: BTreeMap<&InstanceId, Vec<Registered>> = BTreeMap::new();
-    for GroupRead { group, targets, .. } in &reads {
+    for GroupRead { group, targets, .. } in &groups_read {
         let owners = Owners::new(&directory, group, candidates.values().copied());
         for listed in targets {
             match owners.of(&listed.target) {

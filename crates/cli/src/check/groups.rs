@@ -6,7 +6,7 @@ use std::time::Duration;
 use targetsync_core::model::{ADMIT_KEY, CallResult, DRAIN_HOOK, Directory, Fault, InstanceId, MODE_KEY};
 use targetsync_core::plan::{Lookup, Problem, ProblemKind, audit, audit_group};
 use targetsync_engine::cloud::Operator;
-use targetsync_engine::reconcile::{Inspector, Reconciler, View};
+use targetsync_engine::reconcile::{PacedReader, Reconciler, View};
 
 use super::answer::{Answer, Question, Status};
 use crate::advice::{self, members};
@@ -25,13 +25,13 @@ const ADMIT: Question = Question("admit");
 /// A sweep completes a hook, and two may pass before one finds the drain over.
 const UNTIL_A_SWEEP_FINDS_IT: Duration = Duration::from_secs(120);
 
-pub async fn ask<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_, C>) -> Vec<Answer> {
+pub async fn ask<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>) -> Vec<Answer> {
     ask_all(reconciler, reads)
         .await
         .unwrap_or_else(|fault| vec![GROUPS.unasked("the groups and instances are sound", &fault)])
 }
 
-async fn ask_all<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_, C>) -> CallResult<Vec<Answer>> {
+async fn ask_all<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>) -> CallResult<Vec<Answer>> {
     let (directory, fleet) = (&reads.directory().await?, reads.fleet().await?);
     let views = &reads.whole_views(&opted_in(directory)).await?;
     let mut answers =
@@ -81,7 +81,7 @@ fn problem(problem: Problem) -> Answer {
     Answer { status, ..PROBLEMS.fail(reason, fix).about(subject_of(&problem)) }
 }
 
-async fn balancers<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_, C>, views: &[View]) -> Vec<Answer> {
+async fn balancers<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>, views: &[View]) -> Vec<Answer> {
     let enabled = match zones::enabled(reconciler, reads, views).await {
         Ok(enabled) => enabled,
         Err(fault) => return vec![BALANCERS.unasked("a load balancer's settings will drop requests", &fault)],
@@ -97,7 +97,7 @@ async fn balancers<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_
     BALANCERS.sum_up(findings, "no load balancer's settings will drop requests")
 }
 
-async fn hooks<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_, C>, views: &[View]) -> Vec<Answer> {
+async fn hooks<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>, views: &[View]) -> Vec<Answer> {
     let mut longest_delays: BTreeMap<&str, Duration> = BTreeMap::new();
     for view in views {
         let delay = view.read.attributes.found().map_or(Duration::ZERO, |found| found.deregistration_delay);
@@ -131,7 +131,11 @@ async fn hooks<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_, C>
     HOOKS.sum_up(findings, "no Auto Scaling group ends an instance before it has drained")
 }
 
-async fn maintenance<C: Operator>(reconciler: &Reconciler<C>, reads: &Inspector<'_, C>, views: &[View]) -> Vec<Answer> {
+async fn maintenance<C: Operator>(
+    reconciler: &Reconciler<C>,
+    reads: &PacedReader<'_, C>,
+    views: &[View],
+) -> Vec<Answer> {
     if reconciler.settings.maintenance_lead.is_some() {
         return vec![MAINTENANCE.ok("an instance is drained before EC2's scheduled events")];
     }

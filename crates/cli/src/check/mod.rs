@@ -9,7 +9,7 @@ mod tests;
 
 use serde::Serialize;
 use targetsync_engine::installation::Installation;
-use targetsync_engine::reconcile::{Inspector, Reconciler};
+use targetsync_engine::reconcile::{PacedReader, Reconciler};
 
 use self::answer::{Answer, Status};
 use self::parts::Parts;
@@ -27,14 +27,14 @@ pub async fn run<C: Installation>(cloud: C, name: &str) -> Result<Output, Error>
     let settings = super::stack::inherit(gate.as_ref().ok())?;
     let reconciler = Reconciler::new(cloud.borrowing(&settings.lenders), settings, fastrand::Rng::new());
     // One after the other, since the function's plan takes a sweep's share of ELB's rate too.
-    let ask = async |reads: &Inspector<'_, C>| {
+    let ask = async |reads: &PacedReader<'_, C>| {
         let parts = Box::pin(Parts::read(&reconciler.cloud, reads, name, gate)).await;
         Answers {
             stack: stack::judge(&parts, reconciler.cloud.now()),
             groups: Box::pin(groups::ask(&reconciler, reads)).await,
         }
     };
-    Ok(reconciler.inspect(far_deadline(), ask).await.output())
+    Ok(reconciler.with_reads(far_deadline(), ask).await.output())
 }
 
 impl Answers {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use targetsync_core::model::{Alarm, CallResult};
 use targetsync_engine::cloud::{Alarms, DeployedFunction};
 use targetsync_engine::installation::{Installation, Mapping};
-use targetsync_engine::reconcile::Inspector;
+use targetsync_engine::reconcile::PacedReader;
 use targetsync_engine::settings::FUNCTION;
 
 pub struct Parts {
@@ -31,7 +31,7 @@ pub struct Wiring {
 impl Parts {
     pub async fn read<C: Installation>(
         cloud: &C,
-        reads: &Inspector<'_, C>,
+        reads: &PacedReader<'_, C>,
         stack: &str,
         gate: CallResult<DeployedFunction>,
     ) -> Self {
@@ -46,7 +46,7 @@ impl Parts {
 }
 
 impl Wiring {
-    async fn read<C: Installation>(cloud: &C, reads: &Inspector<'_, C>, name: &str) -> CallResult<Self> {
+    async fn read<C: Installation>(cloud: &C, reads: &PacedReader<'_, C>, name: &str) -> CallResult<Self> {
         let function = cloud.deployed_function(name).await?;
         let mappings = reads.pages("ListEventSourceMappings", |page| cloud.mappings(name, page)).await;
         let rules = async {

@@ -116,7 +116,7 @@ fn sound_account(sim: &Sim) -> (GroupId, InstanceId) {
 }
 
 async fn ask_about_groups(sim: &Sim) -> Vec<Answer> {
-    sim.function.inspect(far_deadline(), async |reads| groups::ask(&sim.function, reads).await).await
+    sim.function.with_reads(far_deadline(), async |reads| groups::ask(&sim.function, reads).await).await
 }
 
 fn scale(world: &mut World, id: &InstanceId, hook_timeout: Option<u64>) {

@@ -70,14 +70,14 @@ impl<C: Operator> Command<'_, C> {
 
     /// `-target` takes along whatever its targets refer to, and objects that earlier applies have left behind.
     async fn check_bystanders(&self, planned: &Plan, batch: &[InstanceId]) -> Result<(), String> {
-        let Context { reconciler, inspector, .. } = self.context;
+        let Context { reconciler, reads, .. } = self.context;
         let interrupted = planned.changes().filter(|each| each.is_interrupted());
         for (resource, id) in
             interrupted.filter_map(|each| Some((each, each.instance.as_ref().filter(|id| !batch.contains(id))?)))
         {
             let is_in_a_group = async {
-                let directory = inspector.directory().await.map_err(|fault| fault.to_string())?;
-                let found = inspector.candidates(std::slice::from_ref(id)).await.map_err(|fault| fault.to_string())?;
+                let directory = reads.directory().await.map_err(|fault| fault.to_string())?;
+                let found = reads.candidates(std::slice::from_ref(id)).await.map_err(|fault| fault.to_string())?;
                 // One that EC2 does not list may be serving in another region.
                 let Some(candidate) = found.first() else { return Ok(true) };
                 if candidate.is_ending() || candidate.asks_for_a_group(&directory) {

@@ -8,7 +8,7 @@ use targetsync_core::model::{Directory, Health, InstanceId};
 use targetsync_core::plan::{Candidate, Lookup, Ruling};
 use targetsync_core::roll::{ToRoll, batches, first_batch_held};
 use targetsync_engine::cloud::{Cloud, Operator};
-use targetsync_engine::reconcile::{Inspector, View};
+use targetsync_engine::reconcile::{PacedReader, View};
 
 use super::planned::{self, Planned};
 use super::terraform::Terraform;
@@ -35,22 +35,22 @@ pub struct Batches {
 
 impl Batches {
     pub async fn find<C: Cloud>(
-        inspector: &Inspector<'_, C>,
+        reads: &PacedReader<'_, C>,
         args: &RollArgs,
         terraform: Option<&Terraform<'_>>,
     ) -> Result<Self, Error> {
-        let (directory, mut notes) = (inspector.directory().await?, Vec::new());
-        let mut ids = identify_all(inspector, &args.instances).await?;
+        let (directory, mut notes) = (reads.directory().await?, Vec::new());
+        let mut ids = identify_all(reads, &args.instances).await?;
         if !args.groups.is_empty() {
-            ids = members(inspector, &directory, args, &mut notes).await?;
+            ids = members(reads, &directory, args, &mut notes).await?;
         }
         let mut planned = Vec::new();
         let found = match terraform {
-            None => find_instances(inspector, &ids).await?,
+            None => find_instances(reads, &ids).await?,
             Some(terraform) => {
-                planned = planned::find(inspector, &directory, terraform, &mut notes).await?;
+                planned = planned::find(reads, &directory, terraform, &mut notes).await?;
                 ids = chosen(&planned, ids, args)?;
-                inspector.candidates(&ids).await?
+                reads.candidates(&ids).await?
             }
         };
         let candidates = BTreeMap::from_iter(found.into_iter().map(|each| (each.id().clone(), each)));
@@ -60,7 +60,7 @@ impl Batches {
             ));
         }
         let groups = distinct(candidates.values().flat_map(|candidate| candidate.groups(&directory)));
-        let views = if groups.is_empty() { Vec::new() } else { inspector.whole_views(&groups).await? };
+        let views = if groups.is_empty() { Vec::new() } else { reads.whole_views(&groups).await? };
 
         let (serving, stages) =
             (serving(&views), BTreeMap::from_iter(planned.iter().map(|each| (&each.id, each.dependencies))));
@@ -79,12 +79,12 @@ impl Batches {
 
     /// Refuses a batch that would wait for a floor, or for a deregistration delay, until its time ran out.
     pub async fn check_groups<C: Operator>(&self, context: &Context<'_, C>, args: &RollArgs) -> Result<(), Error> {
-        let directory = context.inspector.directory().await?;
+        let directory = context.reads.directory().await?;
         for View { read, decisions, .. } in &self.views {
             let (id, group) = (&read.group.id, read.group.name());
             let attributes = match &read.attributes {
                 // A lender's role may be from before it could read this, and the gate then goes on as if it were off.
-                Lookup::Failed(_) => context.inspector.elb(id, || context.reconciler.cloud.attributes(id)).await?,
+                Lookup::Failed(_) => context.reads.elb(id, || context.reconciler.cloud.attributes(id)).await?,
                 read => read.found().copied().unwrap_or_default(),
             };
             if let Some((index, hold)) = read.ask(&directory, |snapshot| first_batch_held(snapshot, &self.batches)) {
@@ -186,13 +186,13 @@ fn chosen(planned: &[Planned], asked: Vec<InstanceId>, args: &RollArgs) -> Resul
 }
 
 async fn members<C: Cloud>(
-    inspector: &Inspector<'_, C>,
+    reads: &PacedReader<'_, C>,
     directory: &Directory,
     args: &RollArgs,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<InstanceId>, Error> {
     let mut ids = BTreeSet::new();
-    for view in inspector.views(&find_all_groups(directory, &args.groups)?, None).await? {
+    for view in reads.views(&find_all_groups(directory, &args.groups)?, None).await? {
         let group = &view.read.group;
         let is_member = |each: &&Rc<Candidate>| !each.is_ending() && !each.ports_in(group, directory).is_empty();
         let members = BTreeSet::from_iter(view.read.candidates.iter().filter(is_member).map(|each| each.id().clone()));

@@ -121,10 +121,10 @@ async fn find<'a, C: Operator>(
     runner: &'a Runner,
 ) -> Result<(Batches, Option<Terraform<'a>>), Error> {
     let Some((file, path)) = file.zip(args.plan.as_deref()) else {
-        return Ok((Batches::find(context.inspector, args, None).await?, None));
+        return Ok((Batches::find(context.reads, args, None).await?, None));
     };
     let mut terraform = Terraform::open(file, path, &args.command, runner).await?;
-    let fleet = Batches::find(context.inspector, args, Some(&terraform)).await?;
+    let fleet = Batches::find(context.reads, args, Some(&terraform)).await?;
     terraform.addresses = fleet.addresses.clone();
     Ok((fleet, Some(terraform)))
 }
@@ -189,7 +189,7 @@ fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Opt
 async fn drains_left<C: Operator>(context: &Context<'_, C>, state: &RollState) -> BTreeMap<InstanceId, Drain> {
     let unfinished = state.outcomes().filter(|(_, outcome)| !matches!(outcome, Outcome::Done | Outcome::Gone));
     let ids = Vec::from_iter(unfinished.map(|(id, _)| state.current(id).clone()));
-    let read = context.reconciler.inspect(far_deadline(), async |reads| reads.candidates(&ids).await).await;
+    let read = context.reconciler.with_reads(far_deadline(), async |reads| reads.candidates(&ids).await).await;
     let marked = read
         .into_iter()
         .flatten()

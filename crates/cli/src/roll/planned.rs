@@ -6,7 +6,7 @@ use std::rc::Rc;
 use targetsync_core::model::{Directory, InstanceId};
 use targetsync_core::plan::Candidate;
 use targetsync_engine::cloud::Cloud;
-use targetsync_engine::reconcile::Inspector;
+use targetsync_engine::reconcile::PacedReader;
 
 use super::terraform::{Resource, Terraform};
 use crate::lookup::check_accounts;
@@ -21,21 +21,21 @@ pub struct Planned {
 }
 
 pub async fn find<C: Cloud>(
-    inspector: &Inspector<'_, C>,
+    reads: &PacedReader<'_, C>,
     directory: &Directory,
     terraform: &Terraform<'_>,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Planned>, Error> {
     let interrupted = terraform.approved.changes().filter(|each| each.is_interrupted());
     let interrupted = Vec::from_iter(interrupted.filter_map(|each| Some((each, each.instance.as_ref()?))));
-    let mut listed = read(inspector, interrupted.iter().map(|(_, id)| (*id).clone())).await?;
+    let mut listed = read(reads, interrupted.iter().map(|(_, id)| (*id).clone())).await?;
     let has_ended = |(each, id): &&(&Resource, &InstanceId)| {
         each.is_to_roll() && listed.get(id).is_none_or(|found| found.is_ending())
     };
     let ended = Vec::from_iter(interrupted.iter().filter(has_ended).map(|(each, _)| each.address.as_str()));
     let current = terraform.instances_at(&ended).await.map_err(Error::refused)?;
     let successors = ended.iter().filter_map(|address| current.get(*address).cloned().flatten());
-    listed.extend(read(inspector, successors).await?);
+    listed.extend(read(reads, successors).await?);
     if listed.is_empty() && !ended.is_empty() && !current.values().any(Option::is_none) {
         let message =
             "EC2 lists none of the instances that the plan changes: check --region and --profile, or make a new plan";
@@ -70,10 +70,10 @@ pub async fn find<C: Cloud>(
 }
 
 async fn read<C: Cloud>(
-    inspector: &Inspector<'_, C>,
+    reads: &PacedReader<'_, C>,
     ids: impl Iterator<Item = InstanceId>,
 ) -> Result<BTreeMap<InstanceId, Rc<Candidate>>, Error> {
-    Ok(inspector.candidates(&Vec::from_iter(ids)).await?.into_iter().map(|each| (each.id().clone(), each)).collect())
+    Ok(reads.candidates(&Vec::from_iter(ids)).await?.into_iter().map(|each| (each.id().clone(), each)).collect())
 }
 
 /// A mistake in its tags may be all that keeps an instance from naming a group which lists it.

@@ -133,13 +133,13 @@ impl<'a> DrainState<'a> {
             (false, true) => DrainKind::Roll,
             (false, false) => DrainKind::Plain,
         };
-        let (tag, claimed, allows_other_groups) =
-            (self.tag(now), &self.tags.claimed, is_last || self.request.allows_other_groups);
+        let (tag, expected, allows_other_groups) =
+            (self.tag(now), &self.tags.expected, is_last || self.request.allows_other_groups);
         DrainTerms {
             kind,
             until,
             tag,
-            claimed,
+            expected,
             searches_other_groups,
             allows_other_groups,
             note,

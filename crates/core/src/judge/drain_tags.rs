@@ -13,7 +13,7 @@ pub struct DrainTags {
     note: Option<DrainNote>,
     is_for_a_roll: bool,
     /// What each instance's tag must show: the one that was written, or the one that needed no writing.
-    pub(super) claimed: BTreeMap<InstanceId, Drain>,
+    pub(super) expected: BTreeMap<InstanceId, Drain>,
     /// The timed tags that were written, or may have been, and have not been taken back.
     standing: BTreeMap<InstanceId, Drain>,
     /// Each instance's own tag, as it was before any of these.
@@ -24,13 +24,13 @@ pub struct DrainTags {
 
 impl DrainTags {
     pub fn new(note: Option<&DrainNote>, is_for_a_roll: bool) -> Self {
-        let (claimed, standing, before, written) = Default::default();
-        Self { note: note.cloned(), is_for_a_roll, claimed, standing, before, written }
+        let (expected, standing, before, written) = Default::default();
+        Self { note: note.cloned(), is_for_a_roll, expected, standing, before, written }
     }
 
     /// Sets `true`, which is never taken back.
     pub(super) fn keep_out(&mut self, ids: &[InstanceId]) -> TagWrites {
-        self.claimed.extend(ids.iter().map(|id| (id.clone(), Drain::Indefinite)));
+        self.expected.extend(ids.iter().map(|id| (id.clone(), Drain::Indefinite)));
         ids.iter().map(|id| (id.clone(), TagWrite::Set(self.value(Drain::Indefinite)))).collect()
     }
 
@@ -42,7 +42,7 @@ impl DrainTags {
         let mut writes = TagWrites::new();
         for candidate in current {
             let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
-            self.claimed.insert(id.clone(), tag);
+            self.expected.insert(id.clone(), tag);
             if !self.may_replace(candidate, tag) {
                 continue;
             }
@@ -66,7 +66,7 @@ impl DrainTags {
 
     /// Takes back those of the instances' tags that replaced none. EC2 deletes each only where it still has our value.
     pub fn deletions(&mut self, ids: &[InstanceId]) -> TagWrites {
-        ids.iter().for_each(|id| _ = self.claimed.remove(id));
+        ids.iter().for_each(|id| _ = self.expected.remove(id));
         let first = self.standing_among(ids).into_iter().filter(|id| self.before[id].is_none());
         first.map(|id| (id.clone(), TagWrite::DeleteIf(self.value(self.standing[&id])))).collect()
     }

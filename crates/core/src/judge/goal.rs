@@ -42,7 +42,7 @@ pub struct ReadyTerms<'a> {
     /// How long the request may wait in all.
     pub timeout: Duration,
     /// The instances whose drain this request has seen end. A drain that they have now is someone else's.
-    pub back: &'a BTreeSet<InstanceId>,
+    pub released: &'a BTreeSet<InstanceId>,
 }
 
 /// The drains that a request for *ready* may end.
@@ -63,7 +63,7 @@ pub struct DrainTerms<'a> {
     /// The tag that would be set now. One that lasts at least as long will do.
     pub tag: Drain,
     /// The tags that this request has set, or has found to last long enough.
-    pub claimed: &'a BTreeMap<InstanceId, Drain>,
+    pub expected: &'a BTreeMap<InstanceId, Drain>,
     /// Whether to search the groups that have no key of ours as well.
     pub searches_other_groups: bool,
     /// Whether another manager's group may go on listing the instance.
@@ -82,7 +82,7 @@ impl DrainTerms<'_> {
         kind: DrainKind::Hook,
         until: Until::Settled,
         tag: Drain::Off,
-        claimed: &BTreeMap::new(),
+        expected: &BTreeMap::new(),
         searches_other_groups: false,
         allows_other_groups: true,
         note: None,
@@ -95,14 +95,14 @@ impl DrainTerms<'_> {
     pub(super) fn assume(&self, candidate: &Candidate) -> Candidate {
         match self.kind {
             DrainKind::Hook => candidate.clone(),
-            _ => candidate.drained(self.claimed.get(candidate.id()).copied().unwrap_or(self.tag), self.note),
+            _ => candidate.drained(self.expected.get(candidate.id()).copied().unwrap_or(self.tag), self.note),
         }
     }
 
     /// A search can take minutes. It comes first, since every floor is judged before anything is written. But no floor
     /// holds a drain for good that is under way, and a hook is asked about by every sweep.
     pub(super) fn searches_last(&self) -> bool {
-        let is_out_for_good = self.claimed.values().any(|tag| *tag == Drain::Indefinite);
+        let is_out_for_good = self.expected.values().any(|tag| *tag == Drain::Indefinite);
         self.kind == DrainKind::Hook || (is_out_for_good && self.until == Until::Written)
     }
 }

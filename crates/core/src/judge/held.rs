@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::projection::{Assumed, ProjectedGroup, Projection};
+use super::projection::{ProjectedGroup, Projection};
 use super::{DrainKind, DrainTerms, Look, Missing, Proof, Refusal, Verdict, Wait};
 use crate::model::{Drain, InstanceId};
 use crate::plan::claim::WantedTargets;
-use crate::plan::successor::{is_starting, is_warming_up};
-use crate::plan::{
-    Candidate, Change, Decision, FloorSource, Hold, InstanceStatus, Need, Problem, ProblemKind, Reason, Ruling,
-};
+use crate::plan::incoming::{is_starting, is_warming_up};
+use crate::plan::{Candidate, Change, Decision, FloorSource, Hold, Need, Problem, ProblemKind, Reason, Ruling};
 
 /// Takes the hold of one target, and the zone whose floor that is, if it is a zone's.
 pub fn judge(
@@ -21,8 +19,7 @@ pub fn judge(
 ) -> Result<Verdict, Missing> {
     let wait = |has_turn| Verdict::wait(Wait::Held { problem: hold.clone(), has_turn });
     let let_through = || Verdict::of_each(hold.instance.clone().map(Proof::KeptByFloor), Verdict::proved);
-    let mut queues = group.queues.borrow_mut();
-    let queue = queues.entry(zone.map(String::from)).or_insert_with(|| Queue::new(group, zone, projection.own));
+    let queue = group.queue(zone, projection.own);
     if let Some(member) = queue.unknown_member {
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
@@ -89,44 +86,4 @@ fn members_on_their_way(group: &ProjectedGroup, projection: &Projection) -> Resu
     let has_any =
         !arrivals.is_empty() || group.everyone.iter().any(is_coming) || group.decisions().iter().any(is_nearly_in);
     Ok(has_any.then_some(arrivals))
-}
-
-/// The serving targets whose timed drains one floor holds, in the order of their instance IDs.
-pub struct Queue {
-    /// The goal's own are among the first, as many as the floor can spare.
-    has_turn: bool,
-    /// The floor could spare the goal's own, if the other drains that have not begun were taken back.
-    may_get_shorter: bool,
-    /// One whose state was not learnt. It does not count as staying, though it probably does.
-    unknown_member: Option<usize>,
-}
-
-impl Queue {
-    fn new(group: &ProjectedGroup, held_in: Option<&str>, own: &Assumed) -> Self {
-        let (mut waiting, mut room) = (Vec::new(), 0);
-        for decision in group.decisions() {
-            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone, .. })) = &decision.ruling
-                && zone.as_deref() == held_in
-                && let Some(candidate) = group.candidate_of(decision)
-                && matches!(candidate.status, InstanceStatus::TimedDrain(_))
-                // Maintenance never steps back.
-                && (own.contains_key(candidate.id()) || !candidate.is_out_for_maintenance())
-            {
-                waiting.push(candidate.id());
-                room = (staying + waiting.len()).saturating_sub(*floor);
-            }
-        }
-        waiting.sort();
-        let own_places = Vec::from_iter((0..waiting.len()).filter(|place| own.contains_key(waiting[*place])));
-        Self {
-            has_turn: own_places.last().is_some_and(|last| *last < room),
-            may_get_shorter: (1..=room).contains(&own_places.len()),
-            unknown_member: group.everyone.iter().position(|each| is_unknown(each)),
-        }
-    }
-}
-
-fn is_unknown(member: &Candidate) -> bool {
-    let is_unlisted = matches!(member.status, InstanceStatus::NotInService(_)) && member.scaling.lifecycle().is_none();
-    is_unlisted || member.failed_read().is_some()
 }

@@ -4,10 +4,12 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::held::Queue;
 use super::{Look, Missing};
 use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration};
-use crate::plan::{Candidate, Change, Decision, GroupRead, Need, Owners, Snapshot, decide, turns_on_cross_zone};
+use crate::plan::{
+    Candidate, Change, Decision, GroupRead, Hold, InstanceStatus, Need, Owners, ProblemKind, Ruling, Snapshot, decide,
+    turns_on_cross_zone,
+};
 
 /// The goal's instances, with those tags.
 pub type Assumed = BTreeMap<InstanceId, Candidate>;
@@ -30,7 +32,7 @@ pub struct ProjectedGroup<'a> {
     by_host: OnceCell<BTreeMap<&'a Host, Vec<&'a Registration>>>,
     decisions: OnceCell<Decisions>,
     /// For each zone's floor, and with `None` for the group's.
-    pub queues: RefCell<BTreeMap<Option<String>, Queue>>,
+    queues: RefCell<BTreeMap<Option<String>, Queue>>,
 }
 
 /// With indexes, since a goal can be about every instance of a group.
@@ -147,7 +149,52 @@ impl<'a> ProjectedGroup<'a> {
         Some(self.everyone[self.everyone.binary_search_by_key(&id, |each| each.id()).ok()?])
     }
 
+    pub fn queue(&self, zone: Option<&str>, own: &Assumed) -> Queue {
+        *self.queues.borrow_mut().entry(zone.map(String::from)).or_insert_with(|| Queue::new(self, zone, own))
+    }
+
     pub fn change(&self, decision: &Decision) -> Option<Change> {
         decision.change(self.snapshot(), self.candidate_of(decision))
     }
+}
+
+/// The serving targets whose timed drains one floor holds, in the order of their instance IDs.
+#[derive(Clone, Copy)]
+pub struct Queue {
+    /// The goal's own are among the first, as many as the floor can spare.
+    pub has_turn: bool,
+    /// The floor could spare the goal's own, if the other drains that have not begun were taken back.
+    pub may_get_shorter: bool,
+    /// One whose state was not learnt. It does not count as staying, though it probably does.
+    pub unknown_member: Option<usize>,
+}
+
+impl Queue {
+    fn new(group: &ProjectedGroup, floors_zone: Option<&str>, own: &Assumed) -> Self {
+        let (mut waiting, mut room) = (Vec::new(), 0);
+        for decision in group.decisions() {
+            if let Ruling::Problem(ProblemKind::Held(Hold::Floor { staying, floor, zone, .. })) = &decision.ruling
+                && zone.as_deref() == floors_zone
+                && let Some(candidate) = group.candidate_of(decision)
+                && matches!(candidate.status, InstanceStatus::TimedDrain(_))
+                // Maintenance never steps back.
+                && (own.contains_key(candidate.id()) || !candidate.is_out_for_maintenance())
+            {
+                waiting.push(candidate.id());
+                room = (staying + waiting.len()).saturating_sub(*floor);
+            }
+        }
+        waiting.sort();
+        let own_places = Vec::from_iter((0..waiting.len()).filter(|place| own.contains_key(waiting[*place])));
+        Self {
+            has_turn: own_places.last().is_some_and(|last| *last < room),
+            may_get_shorter: (1..=room).contains(&own_places.len()),
+            unknown_member: group.everyone.iter().position(|each| is_unknown(each)),
+        }
+    }
+}
+
+fn is_unknown(member: &Candidate) -> bool {
+    let is_unlisted = matches!(member.status, InstanceStatus::NotInService(_)) && member.scaling.lifecycle().is_none();
+    is_unlisted || member.failed_read().is_some()
 }

@@ -42,10 +42,10 @@ pub fn judge_calling(
 
 /// The write that ends the instance's drain, if that is this request's to end.
 fn release(candidate: &Candidate, terms: &ReadyTerms) -> Option<TagWrite> {
-    let (is_in_a_roll, is_back) = (candidate.roll_mark().is_some(), terms.back.contains(candidate.id()));
+    let (is_in_a_roll, is_released) = (candidate.roll_mark().is_some(), terms.released.contains(candidate.id()));
     let is_ours_to_end = match terms.ends {
-        Ends::TimedDrains => !is_back && !is_in_a_roll && matches!(candidate.tagging.drain, Ok(Drain::Until(_))),
-        Ends::AnyDrain { is_forced } => !is_back && (is_forced || !is_in_a_roll),
+        Ends::TimedDrains => !is_released && !is_in_a_roll && matches!(candidate.tagging.drain, Ok(Drain::Until(_))),
+        Ends::AnyDrain { is_forced } => !is_released && (is_forced || !is_in_a_roll),
         Ends::Marked(marks) => candidate.drain_note().is_some_and(|note| marks.contains(note)),
     };
     match candidate.instance.tags.get(DRAIN_KEY) {

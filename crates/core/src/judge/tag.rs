@@ -14,11 +14,11 @@ pub fn is_as_set(candidate: &Candidate, terms: &DrainTerms, now: SystemTime) -> 
     if let (Some(mark), DrainKind::Plain | DrainKind::Roll) = (anothers_mark(candidate, terms), terms.kind) {
         return Verdict::wait_for(id, InstanceWait::InRoll(mark.clone(), candidate.drain()));
     }
-    match (shown(candidate, terms), terms.claimed.get(id)) {
+    match (shown(candidate, terms), terms.expected.get(id)) {
         (Some(_), _) if candidate.is_request_unseen() && !needs_no_request => {
             Verdict::wait_for(id, InstanceWait::SpotRequest)
         }
-        (Some(shown), Some(claimed)) if shown < *claimed => match terms.has_lost_a_tag {
+        (Some(shown), Some(expected)) if shown < *expected => match terms.has_lost_a_tag {
             true => Verdict::refuse(Refusal::TagLost(id.clone())),
             false => Verdict::wait_for(id, InstanceWait::TagNotShown),
         },
@@ -31,7 +31,7 @@ pub fn is_as_set(candidate: &Candidate, terms: &DrainTerms, now: SystemTime) -> 
 /// For an instance that a group would keep or take. Without the tag, the next sweep would put it back.
 pub fn keeps_out(candidate: &Candidate, terms: &DrainTerms) -> Verdict {
     match shown(candidate, terms) {
-        Some(shown) if shown < terms.tag && !terms.claimed.contains_key(candidate.id()) => {
+        Some(shown) if shown < terms.tag && !terms.expected.contains_key(candidate.id()) => {
             Verdict::wait_for(candidate.id(), InstanceWait::NeedsTag)
         }
         _ => Verdict::done(),

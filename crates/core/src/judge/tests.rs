@@ -131,7 +131,7 @@ fn ready_terms() -> ReadyTerms<'static> {
         groups: &[],
         has_been_ready: false,
         timeout: Duration::from_secs(600),
-        back: const { &BTreeSet::new() },
+        released: const { &BTreeSet::new() },
     }
 }
 
@@ -506,23 +506,23 @@ fn the_lowest_ids_have_the_turn_as_far_as_the_floor_can_spare_them() {
 #[test]
 fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
     let (now, long_ago) = (at(NOW), at(NOW) - Duration::from_secs(100));
-    let (claimed, draining) = (Turn::Claimed { since: now }, Turn::Draining { since: now });
+    let (tagged, draining) = (Turn::Tagged { since: now }, Turn::Draining { since: now });
     let held = |has_turn| Wait::Held { problem: Problem::new(ProblemKind::LeftOut), has_turn };
     let [needs_tag, not_shown] =
         [InstanceWait::NeedsTag, InstanceWait::TagNotShown].map(|why| Wait::Instance(id(1), why));
     let failed = Wait::Missing(Missing::Failed(None, fault(FaultKind::Passing)));
     let member = drained(&Account::with(|_| ()).look(), DrainKind::Plain).waits().last().unwrap().clone();
     for (turn, other, expected) in [
-        (Turn::Asking, vec![needs_tag.clone()], (Step::SetTag, claimed)),
+        (Turn::Asking, vec![needs_tag.clone()], (Step::SetTag, tagged)),
         (Turn::Asking, vec![needs_tag.clone(), held(true)], (Step::Pause, Turn::Asking)),
         (Turn::Asking, vec![needs_tag, failed.clone()], (Step::Pause, Turn::Asking)),
-        (claimed, vec![not_shown.clone()], (Step::Pause, claimed)),
-        (claimed, vec![failed], (Step::Pause, claimed)),
-        (claimed, vec![held(true)], (Step::Pause, claimed)),
-        (claimed, vec![held(true), held(false)], (Step::TakeBack, Turn::Asking)),
-        (claimed, vec![], (Step::Deregister, draining)),
-        (draining, vec![held(true)], (Step::Pause, claimed)),
-        (Turn::Claimed { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
+        (tagged, vec![not_shown.clone()], (Step::Pause, tagged)),
+        (tagged, vec![failed], (Step::Pause, tagged)),
+        (tagged, vec![held(true)], (Step::Pause, tagged)),
+        (tagged, vec![held(true), held(false)], (Step::TakeBack, Turn::Asking)),
+        (tagged, vec![], (Step::Deregister, draining)),
+        (draining, vec![held(true)], (Step::Pause, tagged)),
+        (Turn::Tagged { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
     ] {
         assert_eq!(turn.next(other.iter().chain([&member]), now), expected, "{turn:?} {other:?}");
     }

@@ -15,7 +15,7 @@ pub enum Turn {
     /// No tag of ours stands.
     Asking,
     /// Our tag stands, and the drain has not begun.
-    Claimed { since: SystemTime },
+    Tagged { since: SystemTime },
     /// The drain is under way.
     Draining { since: SystemTime },
 }
@@ -63,16 +63,16 @@ impl Turn {
         match (self, gravest) {
             (Self::Asking, Seen::Held | Seen::HeldWithTurn) => (Step::Pause, self),
             (_, Seen::Held) => (Step::TakeBack, Self::Asking),
-            (_, Seen::HeldWithTurn) => (Step::Pause, Self::Claimed { since: now }),
+            (_, Seen::HeldWithTurn) => (Step::Pause, Self::Tagged { since: now }),
 
-            (Self::Claimed { since } | Self::Draining { since }, Seen::TagNotShown)
+            (Self::Tagged { since } | Self::Draining { since }, Seen::TagNotShown)
                 if now > since + TAG_SHOWS_WITHIN =>
             {
                 (Step::TakeBack, Self::Asking)
             }
             (_, Seen::TagNotShown | Seen::Doubt) => (Step::Pause, self),
 
-            (_, Seen::NoTag) => (Step::SetTag, Self::Claimed { since: now }),
+            (_, Seen::NoTag) => (Step::SetTag, Self::Tagged { since: now }),
             (_, Seen::Members) => (Step::Deregister, Self::Draining { since: now }),
             (_, Seen::OnlyDraining) => (Step::Pause, Self::Draining { since: now }),
         }

@@ -173,7 +173,7 @@ impl Verdict {
     }
 
     /// Whether it shows the instance with no drain left to end, and with nothing left to register.
-    pub fn shows_back(&self, id: &InstanceId) -> bool {
+    pub fn shows_released(&self, id: &InstanceId) -> bool {
         let is_in_doubt = |wait: &Wait| wait.fault().is_some() || matches!(wait, Wait::Instance(each, _) if each == id);
         !self.waits().any(is_in_doubt)
             && !self.releases.contains_key(id)

@@ -52,7 +52,7 @@ impl Lifecycle {
     }
 
     /// Whether it was in service until a termination hook took hold of it.
-    pub fn is_held_before_its_end(&self) -> bool {
+    pub fn is_hooked_before_its_end(&self) -> bool {
         self.0 == "Terminating:Wait"
     }
 

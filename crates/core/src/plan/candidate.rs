@@ -288,16 +288,16 @@ impl Candidate {
     }
 
     /// The Auto Scaling group in which, by its state, some termination hook may hold it.
-    pub fn held_in(&self) -> Option<&str> {
+    pub fn hooked_in(&self) -> Option<&str> {
         if self.scaling.lifecycle()?.waits_on_a_hook() { self.instance.scaling_group() } else { None }
     }
 
     /// Whether a termination hook keeps it running, and nothing else takes it out. No read tells which hook that is.
-    pub fn can_wait_for_a_successor(&self) -> bool {
+    pub fn can_wait_for_an_incoming_member(&self) -> bool {
         let InstanceStatus::Departing(Departure::OutOfService(state)) = &self.status else { return false };
         // A read that shows it in service lags behind the hook's event.
-        let is_held = |state: &Lifecycle| state.is_held_before_its_end() || state.phase() == Phase::InService;
-        state.as_ref().or(self.scaling.lifecycle()).is_none_or(is_held) && self.drain() != Drain::Indefinite
+        let is_hooked = |state: &Lifecycle| state.is_hooked_before_its_end() || state.phase() == Phase::InService;
+        state.as_ref().or(self.scaling.lifecycle()).is_none_or(is_hooked) && self.drain() != Drain::Indefinite
     }
 
     pub fn is_reclaimed(&self) -> bool {

@@ -6,7 +6,7 @@ use super::claim::{Claim, interface};
 use super::floor::{self, Floors, Serving, Weight};
 use super::{
     Arrival, Candidate, Decision, Departure, Hold, InstanceStatus, Lookup, Owner, Owners, Ownership, ProblemKind,
-    Reason, Removal, Ruling, Spread, bar_to_joining, closed, denied_read, successor, unreadable_rules,
+    Reason, Removal, Ruling, Spread, bar_to_joining, closed, denied_read, incoming, unreadable_rules,
 };
 use crate::model::{
     Attributes, Directory, Endpoint, Group, Health, INTERFACE_KEY, InstanceId, Phase, Policy, Registration, State,
@@ -34,14 +34,14 @@ pub fn decide(snapshot: Snapshot) -> Vec<Decision> {
     let floors = Floors::of(snapshot, rules.policy);
     floor::enforce(rules.policy, &floors, &rules.serving, &rules.weights, &mut decisions);
     decisions.extend(rules.absentees());
-    successor::wait_for_one(snapshot, &floors, &rules.weights, &mut decisions);
+    incoming::wait_for_one(snapshot, &floors, &rules.weights, &mut decisions);
     decisions.into_iter().filter_map(|decision| rules.unless_in_doubt(decision)).collect()
 }
 
 /// Whether the group's attributes must be read: its decisions would differ if its traffic crossed zones.
 pub fn turns_on_cross_zone(snapshot: Snapshot, decisions: &[Decision]) -> bool {
     let may_rest_on_a_zone = |decision: &Decision| match decision.ruling {
-        Ruling::Problem(ProblemKind::Held(Hold::Floor { zone: Some(_), .. } | Hold::ForSuccessor)) => true,
+        Ruling::Problem(ProblemKind::Held(Hold::Floor { zone: Some(_), .. } | Hold::ForAnIncomingMember)) => true,
         _ => decision.would_wait_for_a_newcomer,
     };
     let crossing = &Some(Attributes { crosses_zones: Some(true), ..Attributes::default() }).into();
@@ -306,7 +306,7 @@ fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snap
         candidate.is_tagged_for(group, directory) && !matches!(ownership, Ownership::AddressAlone { .. });
     Weight {
         departs: candidate.is_departing(),
-        can_wait: candidate.can_wait_for_a_successor(),
+        can_wait: candidate.can_wait_for_an_incoming_member(),
         in_doubt: candidate.status == InstanceStatus::NotInService(Phase::Unknown),
         entry_in_doubt: candidate.has_an_entry_in_doubt(directory),
         is_stranger: !is_surely_tagged && candidate.is_attached_to(group) != Some(true),

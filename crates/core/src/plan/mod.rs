@@ -8,13 +8,13 @@ mod evidence;
 mod facts;
 mod floor;
 mod group;
+pub(crate) mod incoming;
 mod lenders;
 mod owner;
 mod problem;
 mod read;
 mod scope;
 mod status;
-pub(crate) mod successor;
 #[cfg(test)]
 pub(crate) mod tests;
 mod whose;

@@ -109,7 +109,8 @@ pub enum Hold {
         zone: Option<String>,
         source: FloorSource,
     },
-    ForSuccessor,
+    #[strum(serialize = "for_successor")]
+    ForAnIncomingMember,
     StrangersOutnumber {
         strangers: usize,
         members: usize,
@@ -173,7 +174,7 @@ impl ProblemKind {
                 | Self::SweepIncomplete { .. }
                 | Self::NoHealthChecks
                 | Self::OtherManager
-                | Self::Held(Hold::ForSuccessor)
+                | Self::Held(Hold::ForAnIncomingMember)
         )
     }
 

@@ -53,7 +53,7 @@ impl Candidate {
 
     /// A hook holds its instance until every group has drained it, so none is left to a later sweep.
     pub fn may_rely_on_remembered_groups(&self) -> bool {
-        self.held_in().is_none() && !matches!(self.status, InstanceStatus::Departing(Departure::OutOfService(None)))
+        self.hooked_in().is_none() && !matches!(self.status, InstanceStatus::Departing(Departure::OutOfService(None)))
     }
 
     /// The groups to visit once `met` has been read. A departure does not wait to leave the groups already known.

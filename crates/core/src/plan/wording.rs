@@ -317,7 +317,7 @@ impl Hold {
                 ),
                 format!("mend that read, add a healthy member there, or set {ZONE_FLOOR_KEY} to 0"),
             ),
-            Self::ForSuccessor => (
+            Self::ForAnIncomingMember => (
                 "Auto Scaling is ending it, the floor cannot spare it yet, and another member is on its way in".into(),
                 "wait, or find out why that member fails its health check".into(),
             ),

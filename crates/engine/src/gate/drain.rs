@@ -10,7 +10,7 @@ use targetsync_core::model::{CallResult, FaultKind, GroupId, InstanceId};
 use super::error::TagsLeft;
 use super::{Gate, GateError, Passed, Stop};
 use crate::cloud::Operator;
-use crate::reconcile::Inspector;
+use crate::reconcile::PacedReader;
 
 impl<C: Operator> Gate<'_, C> {
     pub async fn drain(&mut self, ids: &[InstanceId], request: DrainRequest<'_>) -> Passed {
@@ -52,7 +52,7 @@ impl<C: Operator> Gate<'_, C> {
 
     async fn foresee(&self, ids: &[InstanceId], request: DrainRequest<'_>) -> Verdict {
         let drain = DrainState::for_a_preview(request);
-        self.watch.preview(&Goal::Drained(ids, drain.terms(self.now())), self.look_deadline()).await
+        self.looks.preview(&Goal::Drained(ids, drain.terms(self.now())), self.look_deadline()).await
     }
 
     pub(super) async fn see_through(&mut self, ids: &[InstanceId], drain: &mut DrainState<'_>) -> Passed {
@@ -110,11 +110,11 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     async fn set_tag(&self, drain: &mut DrainState<'_>, verdict: &Verdict) -> CallResult<()> {
-        let read = async |reads: &Inspector<C>| {
+        let read = async |reads: &PacedReader<C>| {
             let delay = self.longest_delay(reads, drain.delays_to_read(verdict)).await?;
             Ok((delay, reads.candidates(&verdict.to_tag()).await?))
         };
-        let (delay, current) = self.reconciler.inspect(self.look_deadline(), read).await?;
+        let (delay, current) = self.reconciler.with_reads(self.look_deadline(), read).await?;
         drain.set_longest_delay(delay);
         let tag = drain.tag(self.now());
         self.write_tags(&drain.tags.set(&current, tag)).await
@@ -122,7 +122,7 @@ impl<C: Operator> Gate<'_, C> {
 
     async fn longest_delay(
         &self,
-        reads: &Inspector<'_, C>,
+        reads: &PacedReader<'_, C>,
         groups: impl IntoIterator<Item = &GroupId>,
     ) -> CallResult<Duration> {
         let mut longest = Duration::ZERO;

@@ -23,7 +23,7 @@ use self::polling::Polling;
 pub use self::ready::ReadyRequest;
 pub use self::roll::{Brakes, Halt, News, Roll, RollOptions, WorkError, Worker};
 use crate::cloud::Operator;
-use crate::reconcile::{Cause, Failure, Reconciler, Report, Watch, log_problem};
+use crate::reconcile::{Cause, Failure, LookSeries, Reconciler, Report, log_problem};
 
 /// How long a gate goes on past its time-out: half of this for a last look, and the rest for taking a tag back.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
@@ -39,7 +39,7 @@ pub fn time_for_writes<C: Operator>(reconciler: &Reconciler<C>) -> Duration {
 
 pub struct Gate<'a, C> {
     reconciler: &'a Reconciler<C>,
-    watch: Watch<'a, C>,
+    looks: LookSeries<'a, C>,
     polling: Polling<'a>,
     deadline: Instant,
     /// The part of `TIME_TO_FINISH` that the deadline allows.
@@ -60,7 +60,7 @@ impl<'a, C: Operator> Gate<'a, C> {
         let reserve = TIME_TO_FINISH.min(left / 3);
         let polling = Polling::new(timeout.unwrap_or(left).min(left - reserve), progress);
         let report = Report { dry_run: reconciler.settings.dry_run, ..Report::default() };
-        Self { reconciler, watch: Watch::new(reconciler), polling, deadline, reserve, report }
+        Self { reconciler, looks: LookSeries::new(reconciler), polling, deadline, reserve, report }
     }
 
     /// For a caller who learns only from its first reads how long it should wait.
@@ -104,13 +104,13 @@ impl<'a, C: Operator> Gate<'a, C> {
 
     /// Each goal gets one look at least, even after the time-out.
     fn begin_goal(&mut self) {
-        self.watch.memory.begin_goal();
+        self.looks.memory.begin_goal();
         self.polling.hurry();
         self.polling.give_up = self.polling.give_up.max(Instant::now());
     }
 
     async fn look(&mut self, goal: &Goal<'_>) -> Verdict {
-        self.watch.look(goal, self.look_deadline()).await
+        self.looks.look(goal, self.look_deadline()).await
     }
 
     /// Reports what a goal would take, and why it would be refused. Only a failed read is an error.
@@ -131,7 +131,7 @@ impl<'a, C: Operator> Gate<'a, C> {
             Box::pin(self.reconciler.apply(changes, self.look_deadline())).await;
         let is_new = !changes.is_subset(&self.report.changes);
         self.report.changes.extend(changes);
-        self.watch.memory.note_refusals(problems);
+        self.looks.memory.note_refusals(problems);
         failures.sort_by_key(|failure| failure.fault.is_worth_waiting_out());
         failures.into_iter().next().map_or(Ok(is_new), |failure| Err(failure.fault))
     }
@@ -144,7 +144,7 @@ impl<'a, C: Operator> Gate<'a, C> {
             (_, Err(fault)) if !fault.is_worth_waiting_out() => Some(Err(self.failed(fault))),
             (Answer::Done, Ok(_)) => Some(Ok(())),
             (_, wrote) => {
-                let paused = self.polling.pause(verdict, self.watch.groups_read, wrote, self.reconciler.random_share());
+                let paused = self.polling.pause(verdict, self.looks.groups_read, wrote, self.reconciler.random_share());
                 paused.await.err().map(Err)
             }
         }

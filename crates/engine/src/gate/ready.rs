@@ -22,7 +22,8 @@ impl ReadyRequest<'_> {
 
 impl<C: Operator> Gate<'_, C> {
     pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Passed {
-        self.let_in(async |gate, back| gate.look(&Goal::Ready(ids, gate.ready_terms(request, back))).await).await
+        self.let_in(async |gate, released| gate.look(&Goal::Ready(ids, gate.ready_terms(request, released))).await)
+            .await
     }
 
     /// Writes what each look finds due, until the answer is final. A look is given the instances whose drains have ended.
@@ -31,10 +32,10 @@ impl<C: Operator> Gate<'_, C> {
         mut look: impl AsyncFnMut(&mut Self, &BTreeSet<InstanceId>) -> Verdict,
     ) -> Passed {
         self.begin_goal();
-        let (mut back, mut has_tidied) = (BTreeSet::new(), false);
+        let (mut released, mut has_tidied) = (BTreeSet::new(), false);
         loop {
-            let verdict = look(self, &back).await;
-            back.extend(self.watch.instances.keys().filter(|id| verdict.shows_back(id)).cloned());
+            let verdict = look(self, &released).await;
+            released.extend(self.looks.instances.keys().filter(|id| verdict.shows_released(id)).cloned());
             // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
             let (is_done, is_tidy) = (verdict.is_done(), verdict.due.is_empty() && verdict.releases.is_empty());
             let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&verdict).await };
@@ -49,15 +50,27 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Result<(), GateError> {
-        let back = BTreeSet::new();
+        let released = BTreeSet::new();
         let verdict =
-            self.watch.preview(&Goal::Ready(ids, self.ready_terms(request, &back)), self.look_deadline()).await;
+            self.looks.preview(&Goal::Ready(ids, self.ready_terms(request, &released)), self.look_deadline()).await;
         self.report_preview(verdict)
     }
 
-    pub(super) fn ready_terms<'t>(&self, request: ReadyRequest<'t>, back: &'t BTreeSet<InstanceId>) -> ReadyTerms<'t> {
+    pub(super) fn ready_terms<'t>(
+        &self,
+        request: ReadyRequest<'t>,
+        released: &'t BTreeSet<InstanceId>,
+    ) -> ReadyTerms<'t> {
         let ReadyRequest { until, ends, allows_no_group, groups } = request;
-        ReadyTerms { until, ends, allows_no_group, groups, has_been_ready: false, timeout: self.polling.timeout, back }
+        ReadyTerms {
+            until,
+            ends,
+            allows_no_group,
+            groups,
+            has_been_ready: false,
+            timeout: self.polling.timeout,
+            released,
+        }
     }
 
     async fn put_back(&mut self, verdict: &Verdict) -> CallResult<bool> {

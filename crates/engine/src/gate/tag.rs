@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Gate;
 use crate::cloud::{IDS_PER_CALL, Operator};
-use crate::reconcile::{Inspector, Reconciler};
+use crate::reconcile::{PacedReader, Reconciler};
 
 impl<C: Operator> Gate<'_, C> {
     pub(super) async fn write_tags(&self, writes: &TagWrites) -> CallResult<()> {
@@ -17,7 +17,7 @@ impl<C: Operator> Gate<'_, C> {
 
     /// Restores what the instances' tags were.
     pub(super) async fn take_back(&self, tags: &mut DrainTags, ids: &[InstanceId]) -> CallResult<()> {
-        let take_back = async |calls: &Inspector<C>| {
+        let take_back = async |calls: &PacedReader<C>| {
             let deletions = tags.deletions(ids);
             self.reconciler.send_tags(calls, &deletions).await?;
             tags.taken_back(deletions.keys());
@@ -32,10 +32,10 @@ impl<C: Operator> Gate<'_, C> {
 
 impl<C: Operator> Reconciler<C> {
     pub(super) async fn write_tags(&self, writes: &TagWrites, deadline: Instant) -> CallResult<()> {
-        self.inspect(deadline, async |calls| self.send_tags(calls, writes).await).await
+        self.with_reads(deadline, async |calls| self.send_tags(calls, writes).await).await
     }
 
-    async fn send_tags(&self, calls: &Inspector<'_, C>, writes: &TagWrites) -> CallResult<()> {
+    async fn send_tags(&self, calls: &PacedReader<'_, C>, writes: &TagWrites) -> CallResult<()> {
         let mut alike: BTreeMap<&TagWrite, Vec<InstanceId>> = BTreeMap::new();
         writes.iter().for_each(|(id, write)| alike.entry(write).or_default().push(id.clone()));
         for (write, ids) in alike {
@@ -54,7 +54,7 @@ impl<C: Operator> Reconciler<C> {
 
     async fn delete_one_by_one(
         &self,
-        calls: &Inspector<'_, C>,
+        calls: &PacedReader<'_, C>,
         ids: &[InstanceId],
         write: &TagWrite,
     ) -> CallResult<()> {
@@ -66,7 +66,7 @@ impl<C: Operator> Reconciler<C> {
         Ok(())
     }
 
-    async fn send_tag(&self, calls: &Inspector<'_, C>, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
+    async fn send_tag(&self, calls: &PacedReader<'_, C>, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
         calls.unpaced(|| self.cloud.tag_drain(ids, write)).await
     }
 }

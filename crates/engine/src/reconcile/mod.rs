@@ -12,13 +12,13 @@ mod trigger;
 mod read;
 mod report;
 
-mod inspect;
 mod journal;
-mod looker;
+mod look_reader;
+mod paced_reader;
 mod task;
 
 mod find;
-mod watch;
+mod look_series;
 mod write;
 
 use std::cell::RefCell;
@@ -31,14 +31,14 @@ use tokio::time::{Instant, sleep};
 
 use self::caller::{Caller, Traffic};
 pub use self::entries::{ChangeEntry, ProblemEntry, log_problem};
-pub use self::inspect::{Inspector, View};
 use self::journal::Journal;
+pub use self::look_series::LookSeries;
+pub use self::paced_reader::{PacedReader, View};
 use self::read::{GroupCache, Reader, Shared};
 pub use self::report::{Cause, Failure, Report};
 use self::task::{Task, TaskResult};
 use self::trigger::Scope;
 pub use self::trigger::{Focus, Trigger};
-pub use self::watch::Watch;
 use self::write::{RefusedTargets, Writer};
 use crate::cloud::Cloud;
 use crate::settings::Settings;
@@ -150,21 +150,21 @@ impl<C: Cloud> Reconciler<C> {
     }
 
     /// Lends out the same reads, for a look that writes no target.
-    pub async fn inspect<T>(&self, deadline: Instant, look: impl AsyncFnOnce(&Inspector<C>) -> T) -> T {
+    pub async fn with_reads<T>(&self, deadline: Instant, look: impl AsyncFnOnce(&PacedReader<C>) -> T) -> T {
         let scope = Scope::of(&[], &self.settings, self.cloud.now());
         let shared = Shared::new(&scope, &self.cache, &self.unfinished_search);
         let caller = Caller::new(&self.cloud, &self.traffic, deadline).paced();
-        look(&Inspector { reader: Reader { caller, shared: &shared } }).await
+        look(&PacedReader { reader: Reader { caller, shared: &shared } }).await
     }
 
     /// For calls whose loss would leave someone waiting, or a tag behind. Tries them until the deadline.
     pub async fn persist<T>(
         &self,
         deadline: Instant,
-        mut calls: impl AsyncFnMut(&Inspector<C>) -> CallResult<T>,
+        mut calls: impl AsyncFnMut(&PacedReader<C>) -> CallResult<T>,
     ) -> CallResult<T> {
         loop {
-            match self.inspect(deadline, &mut calls).await {
+            match self.with_reads(deadline, &mut calls).await {
                 Err(fault) if fault.may_pass() && Instant::now() + BETWEEN_TRIES < deadline => {
                     sleep(BETWEEN_TRIES).await
                 }

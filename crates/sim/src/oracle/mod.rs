@@ -136,7 +136,7 @@ impl Oracle {
     pub fn note_passing_holds(&mut self, report: &Report) {
         for problem in &report.problems {
             match &problem.kind {
-                ProblemKind::Held(Hold::ForSuccessor) => self.tally.count("reported: a hold for a successor"),
+                ProblemKind::Held(Hold::ForAnIncomingMember) => self.tally.count("reported: a hold for a successor"),
                 ProblemKind::Held(Hold::UnreadLender(_)) => self.tally.count("lender: a removal was held for it"),
                 ProblemKind::Held(Hold::Floor { source: FloorSource::CrossZoneIsOff, .. }) => {
                     self.tally.count("reported: a default floor of a zone");

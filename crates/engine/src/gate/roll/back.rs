@@ -13,7 +13,7 @@ use targetsync_core::roll::{Outcome, Stage};
 use super::{Halt, News, READY, Roll, Worker};
 use crate::cloud::Monitor;
 use crate::gate::{Gate, GateError, LONGEST_DRAIN, Passed, ReadyRequest, Stop, time_for_writes};
-use crate::reconcile::Inspector;
+use crate::reconcile::PacedReader;
 
 /// EC2's reads show a start well within this time.
 const READS_LAG_FOR: Duration = Duration::from_secs(15);
@@ -88,7 +88,7 @@ impl<C: Monitor, W: Worker> Roll<'_, C, W> {
         let current = Vec::from_iter(ids.iter().map(|id| self.state.current(id).clone()));
 
         let (mark, deadline) = (self.options.mark.failed(), gate.last_moment());
-        let write = async |reads: &Inspector<C>| {
+        let write = async |reads: &PacedReader<C>| {
             let mut alive = reads.candidates(&current).await?;
             alive.retain(|each| !each.is_ending());
             let writes = DrainTags::new(Some(&mark), true).set(&alive, Drain::until(gate.now() + LONGEST_DRAIN));

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Halt, News, Roll, Worker, interrupted};
 use crate::cloud::{Alarms, Monitor};
-use crate::reconcile::{Inspector, Reconciler};
+use crate::reconcile::{PacedReader, Reconciler};
 
 /// CloudWatch judges an alarm no more often than this.
 const BETWEEN_READS: Duration = Duration::from_secs(10);
@@ -39,10 +39,10 @@ impl Brakes {
         if self.alarms.is_empty() {
             return Ok(Vec::new());
         }
-        let read = async |calls: &Inspector<C>| {
+        let read = async |calls: &PacedReader<C>| {
             calls.pages("DescribeAlarms", |page| reconciler.cloud.alarms(Alarms::Named(&self.alarms), page)).await
         };
-        reconciler.inspect(Instant::now() + READ_WITHIN, read).await
+        reconciler.with_reads(Instant::now() + READ_WITHIN, read).await
     }
 }
 

@@ -62,7 +62,7 @@ impl<C: Operator> Guard<'_, C> {
             }
         };
         let groups = async {
-            while !ends_within(BETWEEN_LOOKS * gate.watch.groups_read.clamp(1, 6) as u32).await {
+            while !ends_within(BETWEEN_LOOKS * gate.looks.groups_read.clamp(1, 6) as u32).await {
                 gate.polling.begin_again(CHECK_WITHIN, None);
                 _ = self.look(gate, request).await;
             }
@@ -88,7 +88,7 @@ impl<C: Operator> Guard<'_, C> {
     /// Renews the drains that end soon, and sets those again that were lost.
     async fn check_tags(&self, tags: &mut DrainTags) -> CallResult<()> {
         let (deadline, now) = (Instant::now() + CHECK_WITHIN, || self.reconciler.cloud.now());
-        let read = async || self.reconciler.inspect(deadline, async |reads| reads.candidates(self.ids).await).await;
+        let read = async || self.reconciler.with_reads(deadline, async |reads| reads.candidates(self.ids).await).await;
         let check = |each: &Candidate| TagCheck::of(each, self.mark, tags, now());
         let mut current = read().await?;
         if current.iter().any(|each| check(each) == TagCheck::Lost) {
@@ -109,8 +109,8 @@ impl<C: Operator> Guard<'_, C> {
     async fn look(&self, gate: &mut Gate<'_, C>, request: DrainRequest<'_>) -> Verdict {
         let (mut drain, now) = (DrainState::new(request, UNIX_EPOCH), gate.now());
         // Any drain that is in force will do.
-        let claimed = &self.ids.iter().map(|id| (id.clone(), Drain::until(now))).collect();
-        let terms = DrainTerms { claimed, searches_other_groups: false, notes_members: false, ..drain.terms(now) };
+        let expected = &self.ids.iter().map(|id| (id.clone(), Drain::until(now))).collect();
+        let terms = DrainTerms { expected, searches_other_groups: false, notes_members: false, ..drain.terms(now) };
         let verdict = gate.look(&Goal::Drained(self.ids, terms)).await;
         for (id, seen) in traffic_seen(&verdict) {
             self.note(&id, format!("it was let in despite {DRAIN_KEY}, or without it, while the command ran ({seen})"));

@@ -168,7 +168,7 @@ impl<'a, C: Monitor, W: Worker> Roll<'a, C, W> {
         // The next step takes back whatever tags the error would name.
         let drained = self.drain_and_note(gate, ids).await.map_err(|error| Halt::Gate(error.stop.into()));
         self.state.set(ids, if drained.is_ok() { &Stage::Drained } else { &Stage::Spared });
-        let has_ended = |id: &&InstanceId| gate.watch.instances.get(id).is_none_or(|each| each.is_ending());
+        let has_ended = |id: &&InstanceId| gate.looks.instances.get(id).is_none_or(|each| each.is_ending());
         if drained.is_ok() && !self.worker.replaces_the_ended() {
             let gone = Vec::from_iter(ids.iter().filter(has_ended).cloned());
             self.state.set(&gone, &Stage::Over(Outcome::Gone));
@@ -185,13 +185,13 @@ impl<'a, C: Monitor, W: Worker> Roll<'a, C, W> {
         gate.polling.begin_again(self.options.timeout, Some(self.interrupt.clone()));
         self.drain.request = DrainRequest { searches_other_groups: true, notes_members: true, ..self.drain.request };
         let proofs = gate.see_through(ids, &mut self.drain).await?;
-        self.state.note(Before::new(gate.watch.instances.clone(), &proofs));
+        self.state.note(Before::new(gate.looks.instances.clone(), &proofs));
         Ok(())
     }
 
     async fn note(&mut self, gate: &mut Gate<'_, C>, ids: &[InstanceId]) -> Result<(), Halt> {
         let proofs = gate.watch_for(&Goal::Noted(ids)).await?;
-        self.state.note(Before::new(gate.watch.instances.clone(), &proofs));
+        self.state.note(Before::new(gate.looks.instances.clone(), &proofs));
         self.state.set(ids, &Stage::Worked);
         Ok(())
     }

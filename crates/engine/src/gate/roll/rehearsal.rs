@@ -24,7 +24,7 @@ impl<C: Operator> Gate<'_, C> {
         let returning = ids(|each| !each.is_departing() && !each.is_out_for_maintenance());
         let drained = self.rehearse_drain(&ids(|_| true), options.drain_request()).await;
         let ready = self
-            .watch
+            .looks
             .preview(&Goal::Ready(&returning, self.ready_terms(READY, &BTreeSet::new())), far_deadline())
             .await;
         let mut problems = BTreeSet::new();
@@ -50,6 +50,6 @@ impl<C: Operator> Gate<'_, C> {
 
     async fn rehearse_drain(&self, ids: &[InstanceId], request: DrainRequest<'_>) -> Verdict {
         let drain = DrainState::for_a_preview(DrainRequest { searches_other_groups: true, ..request });
-        self.watch.preview(&Goal::Drained(ids, drain.terms(self.now())), far_deadline()).await
+        self.looks.preview(&Goal::Drained(ids, drain.terms(self.now())), far_deadline()).await
     }
 }

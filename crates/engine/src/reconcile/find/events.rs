@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::groups_of::reconcile_groups_of;
 use super::handoff::find_and_work;
 use super::head_start::HeadStarts;
-use super::hooks::{Held, complete_hooks};
+use super::hooks::{Hooked, complete_hooks};
 use crate::cloud::{Cloud, IDS_PER_CALL};
 use crate::reconcile::journal::Journal;
 use crate::reconcile::read::{InstanceReader, Reader};
@@ -35,7 +35,7 @@ pub async fn instance_events<'a, C: Cloud>(
         Found::Judged(candidates) => {
             reconcile_groups_of(candidates.clone(), reader, &head_starts, journal, reconcile).await;
             let held = candidates.iter().filter_map(|each| {
-                Some(Held { candidate: each, scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
+                Some(Hooked { candidate: each, scaling_group: reader.shared.scope.events(each.id()).drain_hook()? })
             });
             Box::pin(complete_hooks(held.collect(), reader, journal)).await;
         }

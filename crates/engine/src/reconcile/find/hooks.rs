@@ -12,7 +12,7 @@ use super::head_start::HeadStarts;
 use crate::cloud::Cloud;
 use crate::reconcile::caller::Api;
 use crate::reconcile::journal::Journal;
-use crate::reconcile::looker::Looker;
+use crate::reconcile::look_reader::LookReader;
 use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
@@ -24,32 +24,32 @@ use targetsync_core::plan::Candidate;
 const SEARCH_IN_AN_EVENT: Duration = Duration::from_secs(20);
 
 /// An instance, and the Auto Scaling group whose hook holds it.
-pub struct Held<'a> {
+pub struct Hooked<'a> {
     pub candidate: &'a Candidate,
     pub scaling_group: &'a str,
 }
 
 /// Takes the instances whose groups have been reconciled.
-pub async fn complete_hooks<C: Cloud>(mut held: Vec<Held<'_>>, reader: Reader<'_, C>, journal: &Journal<'_>) {
+pub async fn complete_hooks<C: Cloud>(mut hooked: Vec<Hooked<'_>>, reader: Reader<'_, C>, journal: &Journal<'_>) {
     // A drain that this run has only just begun is not worth a look.
-    held.retain(|each| !journal.has_changed(each.candidate.id()));
-    if held.is_empty() || reader.shared.scope.is_dry() {
+    hooked.retain(|each| !journal.has_changed(each.candidate.id()));
+    if hooked.is_empty() || reader.shared.scope.is_dry() {
         return;
     }
     let (ids, unfinished) =
-        (Vec::from_iter(held.iter().map(|each| each.candidate.id().clone())), reader.shared.unfinished_search);
+        (Vec::from_iter(hooked.iter().map(|each| each.candidate.id().clone())), reader.shared.unfinished_search);
     let searcher = if reader.shared.scope.sweep.is_some() { reader } else { reader.within(SEARCH_IN_AN_EVENT) };
-    let mut looker = match Looker::begin(searcher.paced(), reader.this_run(), &ids, &unfinished.take()).await {
-        Ok(looker) => looker,
+    let mut look_reader = match LookReader::begin(searcher.paced(), reader.this_run(), &ids, &unfinished.take()).await {
+        Ok(look_reader) => look_reader,
         Err(fault) => return journal.failure(None, fault, ids.into_iter().map(Cause::Instance)),
     };
     let mut drained = Vec::new();
-    for (each, id) in held.into_iter().zip(&ids) {
-        let verdict = looker.judge(&Goal::Drained(slice::from_ref(id), DrainTerms::HOOK)).await;
+    for (each, id) in hooked.into_iter().zip(&ids) {
+        let verdict = look_reader.judge(&Goal::Drained(slice::from_ref(id), DrainTerms::HOOK)).await;
         if verdict.fault().is_some_and(|fault| fault.kind == FaultKind::OutOfTime) {
-            looker.look.remember(&verdict, reader.caller.cloud.now());
-            looker.look.memory.begin_goal();
-            unfinished.replace(looker.look.memory.clone());
+            look_reader.look.remember(&verdict, reader.caller.cloud.now());
+            look_reader.look.memory.begin_goal();
+            unfinished.replace(look_reader.look.memory.clone());
         }
         match HookStep::after(&verdict, each.candidate) {
             HookStep::Complete => drained.push(each),
@@ -70,29 +70,30 @@ async fn complete<C: Cloud>(id: &InstanceId, scaling_group: &str, reader: Reader
     }
 }
 
-/// A sweep's part. It may not reach every group, so the groups of the held instances are reconciled for them here.
-pub async fn release_held<'a, C: Cloud>(
+/// A sweep's part. It may not reach every group, so the groups of the hooked instances are reconciled for them here.
+pub async fn release_hooked<'a, C: Cloud>(
     fleet: &Fleet,
     reader: Reader<'a, C>,
     journal: &Journal<'_>,
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
-    let ids = held_by_our_hook(fleet, reader, journal).await;
+    let ids = waiting_on_our_hook(fleet, reader, journal).await;
     // No write rests on the fleet's listing.
     let candidates: Vec<Rc<Candidate>> = match reader.instances().for_sweep().candidates(&ids).await {
         Ok(candidates) => candidates,
         Err(fault) => return journal.failure(None, fault, [Cause::Sweep]),
     };
     reconcile_groups_of(candidates.clone(), reader, &HeadStarts::default(), journal, reconcile).await;
-    let held = candidates.iter().filter_map(|each| Some(Held { candidate: each, scaling_group: each.held_in()? }));
-    complete_hooks(held.collect(), reader, journal).await;
+    let hooked =
+        candidates.iter().filter_map(|each| Some(Hooked { candidate: each, scaling_group: each.hooked_in()? }));
+    complete_hooks(hooked.collect(), reader, journal).await;
 }
 
 /// An Auto Scaling group whose hooks cannot be read is a failure, and holds up no other.
-async fn held_by_our_hook<C: Cloud>(fleet: &Fleet, reader: Reader<'_, C>, journal: &Journal<'_>) -> Vec<InstanceId> {
+async fn waiting_on_our_hook<C: Cloud>(fleet: &Fleet, reader: Reader<'_, C>, journal: &Journal<'_>) -> Vec<InstanceId> {
     let mut by_group: BTreeMap<&str, Vec<InstanceId>> = BTreeMap::new();
     for candidate in &fleet.candidates {
-        if let Some(group) = candidate.held_in() {
+        if let Some(group) = candidate.hooked_in() {
             by_group.entry(group).or_default().push(candidate.id().clone());
         }
     }

@@ -8,7 +8,7 @@ use futures_util::future::{join_all, join3};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::hooks::release_held;
+use super::hooks::release_hooked;
 use super::survey::{Survey, Surveyor};
 use crate::cloud::Cloud;
 use crate::reconcile::journal::Journal;
@@ -68,7 +68,7 @@ pub async fn sweep<'a, C: Cloud>(
     let hooks = async {
         let fleet = surveyor.own().await?.fleet;
         if kind == Sweep::Sync && !scope.is_dry() {
-            Box::pin(release_held(fleet, reader, journal, reconcile)).await;
+            Box::pin(release_hooked(fleet, reader, journal, reconcile)).await;
         }
         Ok(fleet)
     };

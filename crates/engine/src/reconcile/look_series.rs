@@ -9,13 +9,13 @@ use targetsync_core::model::{CallResult, InstanceId};
 use targetsync_core::plan::Candidate;
 use tokio::time::Instant;
 
-use super::looker::Looker;
+use super::look_reader::LookReader;
 use super::read::Since;
-use super::{Inspector, Reconciler};
+use super::{PacedReader, Reconciler};
 use crate::cloud::Cloud;
 
 /// Nothing that was read before it was made counts for it.
-pub struct Watch<'a, C> {
+pub struct LookSeries<'a, C> {
     reconciler: &'a Reconciler<C>,
     groups_since: Since,
     groups_listed: SystemTime,
@@ -26,7 +26,7 @@ pub struct Watch<'a, C> {
     pub groups_read: usize,
 }
 
-impl<'a, C: Cloud> Watch<'a, C> {
+impl<'a, C: Cloud> LookSeries<'a, C> {
     pub fn new(reconciler: &'a Reconciler<C>) -> Self {
         let (groups_since, groups_listed) = (reconciler.cache.henceforth(), reconciler.cloud.now());
         let (memory, instances, groups_read) = Default::default();
@@ -35,7 +35,7 @@ impl<'a, C: Cloud> Watch<'a, C> {
 
     /// Reads everything, whatever an earlier look has found, and retries a throttled call as any command does.
     pub async fn preview(&self, goal: &Goal<'_>, deadline: Instant) -> Verdict {
-        let look = async |reads: &Inspector<C>| match Looker::begin(
+        let look = async |reads: &PacedReader<C>| match LookReader::begin(
             reads.reader,
             self.groups_since,
             goal.instances(),
@@ -43,10 +43,10 @@ impl<'a, C: Cloud> Watch<'a, C> {
         )
         .await
         {
-            Ok(mut looker) => Box::pin(looker.judge(goal)).await,
+            Ok(mut look_reader) => Box::pin(look_reader.judge(goal)).await,
             Err(fault) => Missing::Failed(None, fault).into(),
         };
-        self.reconciler.inspect(deadline, look).await
+        self.reconciler.with_reads(deadline, look).await
     }
 
     pub async fn look(&mut self, goal: &Goal<'_>, deadline: Instant) -> Verdict {
@@ -73,13 +73,13 @@ impl<'a, C: Cloud> Watch<'a, C> {
     }
 
     async fn look_once(&self, goal: &Goal<'_>, deadline: Instant) -> CallResult<(Verdict, Look)> {
-        let look = async |reads: &Inspector<C>| {
-            let mut looker =
-                Looker::begin(reads.reader.yielding(), self.groups_since, goal.instances(), &self.memory).await?;
-            looker.look.is_paused = self.reconciler.settings.dry_run;
-            Ok((looker.judge(goal).await, looker.look))
+        let look = async |reads: &PacedReader<C>| {
+            let mut look_reader =
+                LookReader::begin(reads.reader.yielding(), self.groups_since, goal.instances(), &self.memory).await?;
+            look_reader.look.is_paused = self.reconciler.settings.dry_run;
+            Ok((look_reader.judge(goal).await, look_reader.look))
         };
-        Box::pin(self.reconciler.inspect(deadline, look)).await
+        Box::pin(self.reconciler.with_reads(deadline, look)).await
     }
 
     fn remember(&mut self, mut look: Look, verdict: &Verdict) {

@@ -17,7 +17,7 @@ use super::read::Reader;
 use crate::cloud::{Cloud, Instances, Page};
 
 /// Reads at a sweep's pace. It lists the groups and the fleet once, and reads everything else each time.
-pub struct Inspector<'a, C> {
+pub struct PacedReader<'a, C> {
     pub(super) reader: Reader<'a, C>,
 }
 
@@ -40,7 +40,7 @@ impl View {
     }
 }
 
-impl<C: Cloud> Inspector<'_, C> {
+impl<C: Cloud> PacedReader<'_, C> {
     /// Every group of our own, without its tags.
     pub async fn listing(&self) -> CallResult<Rc<Directory>> {
         self.reader.groups().list(self.reader.this_run()).await?;

@@ -1,4 +1,4 @@
-//! Takes one look: reads what the judge needs, and asks it again.
+//! Reads what the judge needs for one look, and asks it again.
 
 use futures_util::future::try_join;
 use targetsync_core::judge::{Goal, Look, Memory, Missing, Verdict, judge};
@@ -8,7 +8,7 @@ use targetsync_core::plan::{GroupRead, Need};
 use super::read::{Reader, Since};
 use crate::cloud::Cloud;
 
-pub struct Looker<'a, C> {
+pub struct LookReader<'a, C> {
     pub look: Look,
     reader: Reader<'a, C>,
     /// The listing of the groups, and their labels, must be newer than this.
@@ -17,7 +17,7 @@ pub struct Looker<'a, C> {
     look_began: Since,
 }
 
-impl<'a, C: Cloud> Looker<'a, C> {
+impl<'a, C: Cloud> LookReader<'a, C> {
     /// Lists the groups, and reads the instances.
     pub async fn begin(
         reader: Reader<'a, C>,

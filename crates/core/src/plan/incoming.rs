@@ -41,7 +41,7 @@ pub fn wait_for_one(snapshot: Snapshot, floors: &Floors, weights: &[Weight], dec
     if !weights.iter().any(|weight| weight.can_wait) {
         return;
     }
-    // While it stays, the load balancer does not fall back on a successor that fails its checks.
+    // While it stays, the load balancer does not fall back on a new member that fails its checks.
     let as_if_staying =
         |weight: &Weight<'_>| Weight { departs: weight.departs && !weight.can_wait, zone: None, ..*weight };
     let serving = Serving::among(snapshot.targets, &Vec::from_iter(weights.iter().map(as_if_staying)));
@@ -61,7 +61,7 @@ pub fn wait_for_one(snapshot: Snapshot, floors: &Floors, weights: &[Weight], dec
         // Whether the others stay shows only in a read of the whole group.
         decision.is_conclusive = false;
         match (staying.hold(floors, weight.zone_served()), is_awaited) {
-            (Some(_), true) => decision.ruling = Ruling::held(Hold::ForSuccessor),
+            (Some(_), true) => decision.ruling = Ruling::held(Hold::ForAnIncomingMember),
             (Some(_), false) => decision.would_wait_for_a_newcomer = true,
             (None, _) => {}
         }
