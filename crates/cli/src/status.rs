@@ -12,10 +12,13 @@ use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
 use super::{Context, advice};
 use targetsync_core::model::{Directory, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
-use targetsync_core::plan::{Candidate, Decision, Floors, Ruling, audit_group, closed};
+use targetsync_core::plan::{Candidate, Decision, FloorSource, Floors, Ruling, audit_group, closed};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::View;
+
+/// A group's attributes cost a second call, and ELB's rate lets a command make this many at once.
+const GROUPS_IN_FULL: usize = 20;
 
 #[derive(Serialize)]
 struct Status {
@@ -39,7 +42,10 @@ struct GroupStatus {
     /// An unset floor differs from 1: strangers that outnumber members hold removals, and no shortfall is reported.
     #[serde(skip)]
     sets_floor: bool,
+    /// `None` also if it rests on attributes that were not read.
     min_healthy_per_zone: Option<usize>,
+    #[serde(skip)]
+    sets_zone_floor: bool,
     zones: Vec<ZoneRow>,
     notes: Vec<Note>,
     targets: Vec<Row>,
@@ -72,7 +78,9 @@ pub async fn run<C: Operator>(
         check_team(reads, team).await?;
         groups.retain(|group| directory.team_of(&group.id).is_none_or(|own| own == team));
     }
-    let (views, mut statuses) = (reads.whole_views(&groups).await?, Vec::new());
+    let is_brief = group.is_none() && groups.len() > GROUPS_IN_FULL;
+    let views = if is_brief { reads.views(&groups, None).await? } else { reads.whole_views(&groups).await? };
+    let mut statuses = Vec::new();
     let enabled_zones = zones::enabled(reconciler, reads, &views).await?;
     for view in views {
         let Some(mut status) = describe(&view, &directory) else { continue };
@@ -88,13 +96,16 @@ pub async fn run<C: Operator>(
         status.notes.extend(zones.notes);
         statuses.push(status);
     }
-    let text = match statuses.is_empty() {
+    let mut text = match statuses.is_empty() {
         true if let Some(team) = team => {
             format!("No opted-in group has the team {:?}, or an instance of it.\n", team.name())
         }
         true => format!("No group in {} has opted in. Tag one {MODE_KEY} = shared.\n", reconciler.cloud.region()),
         false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
     };
+    if is_brief {
+        text += "\nAmong so many groups, warnings about cross-zone balancing and draining are left out. For those, name a group, or run `targetsync check`.\n";
+    }
     match check_accounts(&directory, "this may lack", |_| group.is_none()).err() {
         Some(error) if statuses.is_empty() => Err(error),
         error => {
@@ -164,9 +175,13 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
         min_healthy: policy.floor.clone().map_or(Some(Policy::DEFAULT_FLOOR), Typed::ok),
         sets_floor: policy.floor.is_some(),
         min_healthy_per_zone: match view.read.ask(directory, |snapshot| Floors::of(snapshot, policy)) {
+            Floors::Read { zone_source: FloorSource::CrossZoneIsOff, .. } if view.read.attributes.found().is_none() => {
+                None
+            }
             Floors::Read { of_zone, .. } => Some(of_zone),
             Floors::Unreadable(_) => policy.zone_floor.clone().map_or(Some(0), Typed::ok),
         },
+        sets_zone_floor: policy.zone_floor.is_some(),
         zones: Vec::new(),
         notes: kinds.map(|kind| (&kind).into()).chain((!group.has_balancer()).then(no_balancer)).collect(),
         targets,
@@ -179,7 +194,7 @@ fn render(status: &GroupStatus) -> String {
     facts.extend(status.port.map(|port| format!("port {port}")));
     let origin = if status.sets_floor { "" } else { " by default" };
     facts.push(format!("min-healthy {}{origin}", or_dash(status.min_healthy)));
-    if status.min_healthy_per_zone != Some(0) {
+    if status.min_healthy_per_zone.map_or(status.sets_zone_floor, |floor| floor > 0) {
         facts.push(format!("min-healthy-per-zone {}", or_dash(status.min_healthy_per_zone)));
     }
     if !status.labels.is_empty() {

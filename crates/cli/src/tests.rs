@@ -535,3 +535,18 @@ async fn explain_calls_a_target_serving_only_if_it_gets_traffic() {
         assert_eq!(json.contains("zonal shift"), is_shifted);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_status_of_many_groups_takes_one_call_for_each() {
+    let sim = Sim::new();
+    for number in 0..100 {
+        let (mut world, name) = (sim.world(), format!("g{number}"));
+        let group = world.group(&name, "shared");
+        world.serving(&group, 1, name.as_str());
+    }
+    let text = command(&sim, "status").await.text;
+    assert!(text.contains("are left out") && !text.contains("per-zone"), "{text}");
+    assert_eq!([Action::Targets, Action::Attributes].map(|action| sim.world().count(action)), [100, 0]);
+    assert!(!command(&sim, "status g1").await.text.contains("are left out"));
+    assert!(sim.world().count(Action::Attributes) > 0);
+}
