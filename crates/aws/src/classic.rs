@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancing::types as sdk;
 
 use super::faults::Access;
-use super::{Aws, elbv2::PAGE};
+use super::{Aws, elbv2::PAGE, seconds};
 use targetsync_core::model::{CallResult, Endpoint, Group, GroupId, Health, Kind, Registration, Tags, Target, Write};
 use targetsync_engine::cloud::Page;
 
@@ -14,7 +14,9 @@ pub async fn groups(aws: &Aws, page: Option<String>) -> CallResult<Page<Group>> 
     let reply = aws.answer("elasticloadbalancing:DescribeLoadBalancers", request.send().await)?;
     let items = reply.load_balancer_descriptions.into_iter().flatten().filter_map(|found| {
         let id = GroupId::Classic(found.load_balancer_name?.into());
+        let check = found.health_check.and_then(|check| seconds(Some(check.interval), Some(check.unhealthy_threshold)));
         Some(Group {
+            notices_a_failure_in: check.unwrap_or_default(),
             borrower: None,
             balancer: Some(id.name().into()),
             id,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use aws_sdk_elasticloadbalancingv2::{Client, types as sdk};
 
-use super::Aws;
 use super::faults::Access;
+use super::{Aws, seconds};
 use targetsync_core::model::{
     CallResult, Endpoint, Family, Group, GroupId, Health, Host, Kind, Registration, Tags, Target, Unsupported, Write,
 };
@@ -71,6 +71,8 @@ fn group(found: sdk::TargetGroup) -> Option<Group> {
         other => Kind::Unsupported(Unsupported::TargetType(other.to_owned())),
     };
     Some(Group {
+        notices_a_failure_in: seconds(found.health_check_interval_seconds, found.unhealthy_threshold_count)
+            .unwrap_or_default(),
         balancer: found.load_balancer_arns().first().map(|arn| arn.as_str().into()),
         id: GroupId::TargetGroup(found.target_group_arn?.into()),
         kind,

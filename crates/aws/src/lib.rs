@@ -93,6 +93,11 @@ impl Aws {
     }
 }
 
+/// A period in seconds, times a count.
+fn seconds(period: Option<i32>, count: Option<i32>) -> Option<std::time::Duration> {
+    u64::try_from(period?.checked_mul(count?)?).ok().map(std::time::Duration::from_secs)
+}
+
 impl Cloud for Aws {
     fn now(&self) -> SystemTime {
         SystemTime::now()

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use targetsync_core::model::Drain;
 use targetsync_core::model::{DrainNote, Mode, Selector, Team};
 use targetsync_core::roll::BatchSizes;
-use targetsync_engine::gate::LONGEST_DRAIN;
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
 #[derive(Parser)]
@@ -224,7 +224,7 @@ pub struct RollArgs {
     /// IDs, Name tags, private addresses or private DNS names, in the order in which to take them
     #[arg(value_name = "INSTANCE", value_parser = instance_or_list)]
     pub instances: Vec<String>,
-    /// Take the members of this group: a name, an ARN or an @label
+    /// Take the members of this group, but for stopped ones: a name, an ARN or an @label
     #[arg(long = "group", value_name = "GROUP", value_parser = group, value_delimiter = ',', conflicts_with = "instances")]
     pub groups: Vec<GroupArg>,
     /// Take the instances that this approved plan would change. It is saved, or as `show -json` prints it; - is standard input.
@@ -233,12 +233,12 @@ pub struct RollArgs {
     /// How many instances each batch takes, such as 2 or 1,25%. The last size repeats.
     #[arg(long, value_name = "SIZES", default_value = "1")]
     pub batch: BatchSizes,
-    /// How long to wait once a batch is back, such as 5m
+    /// How long to watch a batch once it is back, such as 5m [default: what its health checks and the alarms need to notice a failure]
     #[arg(long, value_name = "DURATION", value_parser = timeout)]
     pub bake: Option<Duration>,
     /// A CloudWatch alarm that stops the roll if it rings, and takes the last batch out. It can be repeated.
     #[arg(long = "alarm", value_name = "NAME", value_parser = alarm)]
-    pub alarms: Vec<String>,
+    pub alarms: Vec<AlarmArg>,
     /// A program and its arguments, which must succeed before the first batch and after each. It can be repeated.
     #[arg(long = "check", value_name = "'PROGRAM ARGS'", value_parser = check)]
     pub checks: Vec<Check>,
@@ -276,6 +276,13 @@ pub enum Format {
     Aws,
 }
 
+#[derive(Clone)]
+pub struct AlarmArg {
+    pub name: String,
+    /// The region and the account, if it was given by its ARN.
+    pub home: Option<(String, String)>,
+}
+
 /// At least a program.
 #[derive(Clone)]
 pub struct Check(pub Vec<OsString>);
@@ -296,20 +303,33 @@ fn group(text: &str) -> Result<GroupArg, String> {
 }
 
 /// The console shows an alarm's ARN as readily as its name.
-fn alarm(text: &str) -> Result<String, &'static str> {
-    let name = text
-        .trim()
-        .strip_prefix("arn:")
-        .and_then(|arn| arn.split_once(":alarm:"))
-        .map_or(text.trim(), |(_, name)| name);
-    if (1..=255).contains(&name.chars().count()) { Ok(name.to_owned()) } else { Err("it has 1 to 255 characters") }
+fn alarm(text: &str) -> Result<AlarmArg, &'static str> {
+    let (name, home) = match Vec::from_iter(text.trim().splitn(7, ':'))[..] {
+        ["arn", _, "cloudwatch", region, account, "alarm", name] => (name, Some((region.into(), account.into()))),
+        _ => (text.trim(), None),
+    };
+    let is_a_name = (1..=255).contains(&name.chars().count());
+    if is_a_name { Ok(AlarmArg { name: name.into(), home }) } else { Err("it has 1 to 255 characters") }
 }
 
 fn check(text: &str) -> Result<Check, String> {
     let words = shlex::split(text).ok_or("a quote is not closed")?;
+    // To a shell, the end of a line is a semicolon.
+    let line = text.trim().replace("\\\n", "").replace('\n', ";");
+    // A space in place of an operator splits the words differently, unless the operator is quoted.
+    let is_bare = |operator: &char| {
+        let spaced = shlex::split(&line).into_iter().flatten().map(|word| word.replace(*operator, " "));
+        shlex::split(&line.replace(*operator, " ")) != Some(spaced.collect())
+    };
     // As arguments these would be ignored, and the check could pass without having asked.
-    match words.iter().find(|word| ["|", "||", "&&", ";", ">", "<"].contains(&word.as_str())) {
-        Some(word) => Err(format!("no shell reads it, so {word} would be an argument: write \"sh -c '...'\"")),
+    match "|&;<>(`".chars().find(is_bare) {
+        Some(operator) => {
+            let what =
+                if operator == ';' && !text.contains(';') { "a second line".into() } else { operator.to_string() };
+            Err(format!(
+                "no shell reads it, so {what} would be an argument: write \"sh -c '...'\", or quote it if it is one"
+            ))
+        }
         None if words.is_empty() => Err("it names no program".into()),
         None => Ok(Check(words.into_iter().map(OsString::from).collect())),
     }
@@ -348,7 +368,7 @@ fn timeout(text: &str) -> Result<Duration, String> {
 
 fn drain_length(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
-    let is_allowed = (Duration::from_secs(1)..=LONGEST_DRAIN).contains(&duration);
+    let is_allowed = (Duration::from_secs(1)..=Drain::LONGEST).contains(&duration);
     if is_allowed {
         Ok(duration)
     } else {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use targetsync_core::judge::{DrainRequest, Ends, Lasts, Proof, Until};
+use targetsync_core::judge::{Asker, DrainKind, DrainRequest, Proof, ReadyTerms, Until};
 use targetsync_core::model::{DrainNote, InstanceId};
 use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{Gate, ReadyRequest, time_for_writes};
+use targetsync_engine::gate::{Gate, time_for_writes};
 use targetsync_engine::reconcile::Report;
 use targetsync_engine::settings::Settings;
 
@@ -28,12 +28,13 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
     }
     let note = note(context, args.reason.as_deref()).await?;
     let request = DrainRequest {
-        lasts: args.lasts.map_or(Lasts::Indefinitely { is_forced: args.force }, Lasts::For),
+        kind: match args.lasts {
+            None => DrainKind::ForGood { is_forced: args.force },
+            lasts => DrainKind::Timed { lasts },
+        },
         until: if wait { Until::Settled } else { Until::Written },
-        searches_other_groups: true,
         allows_other_groups: args.allow_other_groups,
         note: note.as_ref(),
-        ..DrainRequest::PLAIN
     };
     let drained =
         if args.dry_run { gate.preview_drain(&ids, request).await } else { gate.drain(&ids, request).await.map(drop) };
@@ -48,7 +49,7 @@ async fn note<C: Operator>(context: &Context<'_, C>, reason: Option<&str>) -> Re
 }
 
 async fn refuse_in_a_roll<C: Operator>(context: &Context<'_, C>, ids: &[InstanceId]) -> Result<(), Error> {
-    match context.reads.candidates(ids).await?.iter().find_map(|each| Some((each.id(), each.roll_mark()?))) {
+    match context.reads.candidates(ids).await?.iter().find_map(|each| Some((each.id(), each.roll_mark()?.roll))) {
         Some((id, mark)) => Err(Error::refused(format!("{id} is drained by {mark}: wait for that roll"))),
         None => Ok(()),
     }
@@ -80,7 +81,7 @@ pub async fn undrain<C: Operator>(
     }
     let until = if args.wait { Until::Settled } else { Until::Written };
     let request =
-        ReadyRequest { until, ends: Ends::AnyDrain { is_forced: *force }, allows_no_group: true, ..ReadyRequest::GATE };
+        ReadyTerms { until, asker: Asker::Person { is_forced: *force }, allows_no_group: true, ..ReadyTerms::GATE };
     Ok(match gate.ready(&ids, request).await {
         Ok(proof) => conclude(&gate.report, None, args.wait.then(|| how_far_in(&ids, &proof))),
         Err(error) => conclude(&gate.report, Some(error.into()), None),

@@ -7,7 +7,6 @@ use super::lookup::{distinct, find_instances, identify};
 use super::membership::{Membership, health_note, maintenance_notes, note, shifted, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::trail::Trail;
-use targetsync_core::judge::is_near;
 use targetsync_core::model::{DRAIN_KEY, Directory, Entry, Group, InstanceId, Keys, Registration, SELECT_KEY, serving};
 use targetsync_core::plan::{
     Candidate, Decision, GroupRead, Need, Owners, Problem, ProblemKind, Ruling, audit_entry, closed, is_searchable,
@@ -78,11 +77,15 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
     }
     // These may send it traffic, though targetsync does not write them.
     let why_closed = |group: &Group| closed(group, directory.policy(&group.id)?);
-    let is_other =
-        |group: &&Group| is_near(group, &candidate.instance) && why_closed(group).is_some() && !groups.contains(group);
+    let is_other = |group: &&Group| {
+        group.could_hold(&candidate.instance) && why_closed(group).is_some() && !groups.contains(group)
+    };
     for read in reads.read(&distinct(directory.groups().filter(is_other)), &[Need::Targets]).await? {
         let (group, owners) = (&read.group, Owners::new(&directory, &read.group, [candidate.as_ref()]));
-        for listed in read.targets.iter().filter(|listed| owners.of(&listed.target).is_some()) {
+        // In another VPC, an address with a real zone is most likely that of an instance there.
+        let is_in_reach =
+            |listed: &&Registration| group.vpc == candidate.instance.vpc || listed.target.is_outside_vpc();
+        for listed in read.targets.iter().filter(is_in_reach).filter(|listed| owners.of(&listed.target).is_some()) {
             entries.push(Row { notes: why_closed(group).iter().map(Note::from).collect(), ..unmanaged(&read, listed) });
         }
     }

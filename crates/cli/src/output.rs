@@ -7,10 +7,10 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use targetsync_core::judge::Refusal;
+use targetsync_core::judge::{Refusal, Stop};
 use targetsync_core::model::{Fault, FaultKind};
 use targetsync_core::text::{inert, inert_json};
-use targetsync_engine::gate::{GateError, Stop};
+use targetsync_engine::gate::GateError;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
@@ -91,6 +91,7 @@ impl From<GateError> for Error {
                         | Refusal::OtherGroup(_)
                         | Refusal::InRoll(..)
                         | Refusal::BreaksFloor(_)
+                        | Refusal::WouldNotReturn(_)
                 ) =>
             {
                 Self::refused(error.to_string())

@@ -95,7 +95,7 @@ async fn lent_groups_show_their_account_and_an_unread_lender_fails_only_what_may
         "explain i-1",
         "plan",
         "plan web",
-        "roll --group @all --dry-run -- true",
+        "roll --group @all --dry-run -- true {}",
     ];
     golden(&sim.cold(), "lent-unread", &lines).await;
 }
@@ -198,10 +198,12 @@ async fn a_roll_shows_its_batches_or_is_refused_before_anything_is_written() {
     let lines = [
         "roll i-3 i-4 i-5 --dry-run -- echo {}.internal reboot;halt",
         "roll i-3 --dry-run --json -- true",
-        "roll i-4 i-5 --batch 2 -- true",
+        "roll i-4 i-5 --batch 2 -- true {}",
+        "roll i-3 i-4 -- true site.yml",
+        "roll i-4 i-5 -- true {zone}",
         "roll --group pair -- true",
-        "roll i-2 i-8 -- true",
-        "roll --group web -- true",
+        "roll i-2 i-8 -- true {}",
+        "roll --group web -- true {}",
         "roll i-3 -- ./no-such-script",
         "roll i-3 --timeout 5m -- true",
         "roll --plan Cargo.toml -- true",
@@ -495,16 +497,32 @@ async fn a_roll_shows_its_brakes_and_is_refused_by_one_that_could_not_work() {
     let lines = [
         "roll i-2 --alarm web-5xx --check true -- true",
         "roll i-2 --alarm arn:aws:cloudwatch:us-east-1:123456789012:alarm:wbe-5xx --dry-run -- true",
+        "roll i-2 --alarm arn:aws:cloudwatch:eu-west-1:123456789012:alarm:web-5xx -- true",
+        "roll i-2 --alarm arn:aws:cloudwatch:us-east-1:555555555555:alarm:web-5xx -- true",
         "roll i-2 --check ./no-such-check -- true",
         "roll i-2 --check {ip} -- true",
     ];
     golden(&sim, "roll-brakes-refused", &lines).await;
     assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);
-    for check in ["", "echo 'a", "curl -s x | grep ok"] {
-        assert!(
-            Cli::try_parse_from(["targetsync", "roll", "web-1", "--check", check, "--", "true"]).is_err(),
-            "{check}"
-        );
+    let is_read = |check| Cli::try_parse_from(["targetsync", "roll", "web-1", "--check", check, "--", "true"]).is_ok();
+    for check in [
+        "",
+        "echo 'a",
+        "curl -s x | grep ok",
+        "a; b",
+        "a&&b",
+        "a |b",
+        "a\nb",
+        "a\r\nb",
+        "a 2>&1",
+        "a $(b)",
+        "a `b`",
+        "a &",
+    ] {
+        assert!(!is_read(check), "{check}");
+    }
+    for check in ["sh -c 'a | b; c\nd'", "curl \"x?a=1&b=(2)\"", "find -exec a \\;", "a \\\n  b\n"] {
+        assert!(is_read(check), "{check}");
     }
 }
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use targetsync_core::model::Drain;
 use targetsync_core::model::{InstanceId, Selector};
-use targetsync_engine::gate::LONGEST_DRAIN;
 
 /// A group's default quota of targets.
 const MOST_INSTANCES: usize = 1000;
@@ -78,7 +78,7 @@ impl TryFrom<Value> for Seconds {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let (number, most) = (value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()), LONGEST_DRAIN.as_secs());
+        let (number, most) = (value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()), Drain::LONGEST.as_secs());
         match number.filter(|number| (1.0..=most as f64).contains(number)) {
             Some(number) => Ok(Self(Duration::from_secs_f64(number))),
             None => Err(format!("is {value}, but it must be a number of seconds from 1 to {most}")),

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::failure;
 use super::fields::{GroupList, InstanceList, Seconds, Switch, read_field, read_fields};
-use targetsync_core::judge::{DrainRequest, Lasts};
+use targetsync_core::judge::{DrainKind, DrainRequest, ReadyTerms};
 use targetsync_core::model::{InstanceId, Selector};
 use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError};
 use targetsync_engine::reconcile::{Reconciler, Report};
 
 pub const ACTIONS: [&str; 3] = ["ready", "drain", "gate"];
@@ -104,15 +104,10 @@ pub async fn run<C: Operator>(
 }
 
 async fn pass<C: Operator>(gate: &mut Gate<'_, C>, request: &GateRequest) -> Result<(), GateError> {
-    let lasts = request.lasts.map_or(Lasts::LongEnough, Lasts::For);
-    let drain = DrainRequest {
-        lasts,
-        is_last: request.is_last_drain,
-        allows_other_groups: request.allows_other_groups,
-        ..DrainRequest::PLAIN
-    };
-    let ready =
-        ReadyRequest { allows_no_group: request.allows_no_group, groups: &request.groups, ..ReadyRequest::GATE };
+    let lasts = request.lasts;
+    let kind = if request.is_last_drain { DrainKind::Last { lasts } } else { DrainKind::Timed { lasts } };
+    let drain = DrainRequest { allows_other_groups: request.allows_other_groups, ..DrainRequest::of(kind) };
+    let ready = ReadyTerms { allows_no_group: request.allows_no_group, groups: &request.groups, ..ReadyTerms::GATE };
     match (&request.ready[..], request.dry_run) {
         ([], _) => {}
         (ids, true) => gate.preview_ready(ids, ready).await?,

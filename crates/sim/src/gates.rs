@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::oracle::{Told, Word, could_be_patched};
 use super::story::Story;
 use super::world::{DRAIN_TIME, VPC};
-use targetsync_core::judge::{DrainRequest, Ends, Lasts};
+use targetsync_core::judge::{Asker, DrainKind, DrainRequest, ReadyTerms, Stop};
 use targetsync_core::model::{FLOOR_KEY, InstanceId, State};
-use targetsync_engine::gate::{Gate, GateError, ReadyRequest, Stop};
+use targetsync_engine::gate::{Gate, GateError};
 
 /// The gate function's timeout.
 const GATE_TIME: Duration = Duration::from_secs(900);
@@ -22,7 +22,7 @@ pub const LONGEST_TIMED_DRAIN: Duration = DRAIN_TIME.saturating_add(Duration::fr
 enum Ask {
     Ready,
     Undrain,
-    Drain(Lasts),
+    Drain(DrainKind),
     LastDrain,
 }
 
@@ -36,21 +36,19 @@ impl Story {
             self.world.borrow().now(),
         ));
         let mut gate = Gate::new(&sim.function, Some(patience), began + GATE_TIME, &|_| ());
-        let drain = |lasts, is_last| DrainRequest { lasts, is_last, ..DrainRequest::PLAIN };
         let (answer, word) = match ask {
-            Ask::Ready => (gate.ready(ids, ReadyRequest::GATE).await, Word::Ready),
+            Ask::Ready => (gate.ready(ids, ReadyTerms::GATE).await, Word::Ready),
             Ask::Undrain => {
-                let request = ReadyRequest { ends: Ends::AnyDrain { is_forced: false }, ..ReadyRequest::GATE };
+                let request = ReadyTerms { asker: Asker::Person { is_forced: false }, ..ReadyTerms::GATE };
                 (gate.ready(ids, request).await, Word::Ready)
             }
-            Ask::Drain(lasts) => {
+            Ask::Drain(kind) => {
                 let allows_others = self.chance(0.5);
-                let request = DrainRequest { allows_other_groups: allows_others, ..drain(lasts, false) };
-                // A story has few groups.
-                (gate.drain(ids, request).await, Word::Drained { allows_others, searches_all: !allows_others })
+                let request = DrainRequest { allows_other_groups: allows_others, ..DrainRequest::of(kind) };
+                (gate.drain(ids, request).await, Word::Drained { allows_others, searches_all: true })
             }
             Ask::LastDrain => {
-                let answer = gate.drain(ids, drain(Lasts::LongEnough, true)).await;
+                let answer = gate.drain(ids, DrainRequest::of(DrainKind::Last { lasts: None })).await;
                 (answer, Word::LastDrain { had_time_to_wait: began.elapsed() < patience / 2 })
             }
         };
@@ -80,7 +78,7 @@ impl Story {
     pub fn patch_in_parallel(&self) -> Option<()> {
         for _ in 0..self.pick(&[1, 2, 3]) {
             let (story, id) = (self.clone(), self.any_running()?);
-            let lasts = self.pick(&[Lasts::LongEnough, Lasts::LongEnough, Lasts::For(Duration::from_secs(40))]);
+            let lasts = self.pick(&[None, None, Some(Duration::from_secs(40))]);
             self.start_job(async move { story.patch(&id, lasts, story.any_patience()).await });
         }
         Some(())
@@ -93,12 +91,12 @@ impl Story {
             let theirs = world.group(&format!("theirs-{}", world.pools.len()), "");
             world.seat(&theirs, &id, None);
         });
-        self.start_job(async move { story.patch(&id, Lasts::LongEnough, story.any_patience()).await });
+        self.start_job(async move { story.patch(&id, None, story.any_patience()).await });
         Some(())
     }
 
-    async fn patch(&self, id: &InstanceId, lasts: Lasts, patience: Duration) -> Result<(), GateError> {
-        self.ask(Ask::Drain(lasts), id, patience).await?;
+    async fn patch(&self, id: &InstanceId, lasts: Option<Duration>, patience: Duration) -> Result<(), GateError> {
+        self.ask(Ask::Drain(DrainKind::Timed { lasts }), id, patience).await?;
         sleep(self.up_to(20)).await;
         self.ask(Ask::Ready, id, patience).await
     }
@@ -121,7 +119,7 @@ impl Story {
     pub fn drain_for_good_in_parallel(&self) -> Option<()> {
         for _ in 0..self.pick(&[1, 2]) {
             let (story, id) = (self.clone(), self.any_running()?);
-            let ask = Ask::Drain(Lasts::Indefinitely { is_forced: false });
+            let ask = Ask::Drain(DrainKind::ForGood { is_forced: false });
             self.start_job(async move { story.ask(ask, &id, story.any_patience()).await });
         }
         Some(())
@@ -173,7 +171,7 @@ impl Story {
         if !left_by_the_story.is_empty() {
             fleet.push(self.pick(&left_by_the_story));
         }
-        let patch = async |id: &InstanceId| match self.patch(id, Lasts::LongEnough, GATE_TIME).await {
+        let patch = async |id: &InstanceId| match self.patch(id, None, GATE_TIME).await {
             Ok(()) => self.consult(|oracle, _| oracle.tally.count("liveness: an instance was patched")),
             Err(error) => panic!("liveness: {id} could have been patched, but: {error}"),
         };

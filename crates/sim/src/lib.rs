@@ -31,7 +31,7 @@ use tokio::time::Instant;
 pub use self::accounts::LENDER;
 pub use self::cloud::Client;
 use self::oracle::Told;
-pub use self::weather::Action;
+pub use self::weather::{Action, Mishap};
 pub use self::world::{Request, World, ZONES};
 use targetsync_core::model::{EventKind, InstanceId, Keys, State, tags};
 use targetsync_engine::reconcile::{Reconciler, Report, Trigger};

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::accounts::{ACCOUNT, lender_of};
 use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
 use super::story::Story;
-use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, WARM_UP, ZONES};
+use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, ZONES};
 use super::{MAINTENANCE_LEAD, ROLE};
 use targetsync_core::model::{
     ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,
@@ -313,7 +313,7 @@ impl Story {
 
     fn register_by_hand(&self) -> Option<()> {
         let (group, id) = (self.any_group(), self.any(|each| each.state == State::Running && each.vpc != TWIN_VPC)?);
-        self.change(|world| world.seat(&group, &id, None).checked += WARM_UP);
+        self.change(|world| world.register_by_hand(&group, &id));
         Some(())
     }
 

@@ -46,8 +46,22 @@ type Buckets = [(f64, Instant); 3];
 
 pub type Hook = Box<dyn FnOnce(&mut World)>;
 
+/// What goes wrong with one call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    Once(FaultKind),
+    /// It takes effect all the same.
+    LostReply,
+    /// So does every later call of the same action.
+    ItsLike(FaultKind),
+    /// So does every later call.
+    All(FaultKind),
+}
+
 #[derive(Default)]
 pub struct Weather {
+    /// The call is given by how many came before it.
+    pub at_call: Option<(usize, Mishap)>,
     /// A call takes from 50 ms up to this much longer.
     pub slowness: Duration,
     /// The share of calls that are throttled, fail, hang or lose their reply.
@@ -128,6 +142,14 @@ impl World {
             broken.filter(|(at, group, _)| *at == action && group.as_ref().is_none_or(|id| groups.contains(id)));
         let scripted = self.weather.script.as_mut().filter(|(at, _)| *at == action).and_then(|(_, ends)| ends.pop()?);
         let mishap = self.chance(self.weather.fault_rate).then(|| self.random.u8(..8));
+        let (scripted, mishap) = match self.weather.at_call.map(|(call, mishap)| (self.calls.get(call..), mishap)) {
+            Some((Some([]), Mishap::LostReply)) => (None, Some(u8::MAX)),
+            Some((Some([]), Mishap::Once(kind) | Mishap::ItsLike(kind)) | (Some(_), Mishap::All(kind))) => {
+                (Some(kind), None)
+            }
+            Some((Some([first, ..]), Mishap::ItsLike(kind))) if first.action == action => (Some(kind), None),
+            _ => (scripted, mishap),
+        };
         let outage = lender.and_then(|lender| self.weather.lenders_down.get(lender).copied());
         let answer = match (outage.or(broken.map(|(.., kind)| kind)).or(scripted), mishap) {
             _ if !self.weather.admits(action, lender) => Err(fault(FaultKind::Throttled)),

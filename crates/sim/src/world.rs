@@ -261,6 +261,7 @@ impl World {
             vpc: Some(VPC.into()),
             balancer: Some("balancer".into()),
             borrower: None,
+            notices_a_failure_in: Duration::ZERO,
         };
         let tags = if mode.is_empty() { Tags::new() } else { tags(&[(MODE_KEY, mode)]) };
         self.pools.insert(
@@ -305,6 +306,12 @@ impl World {
         };
         let endpoint = Endpoint { host, port: port.into().or(pool.group.port) };
         pool.seats.entry(endpoint).insert_entry(Seat { zone, checked: Instant::now(), drained: None }).into_mut()
+    }
+
+    pub fn register_by_hand(&mut self, group: &GroupId, id: &InstanceId) {
+        if self.pools.contains_key(group) && self.machines[id].vpc != TWIN_VPC {
+            self.seat(group, id, None).checked += WARM_UP;
+        }
     }
 
     /// Adds instances that already serve in a group.

@@ -1,31 +1,46 @@
 //! The roll's worker: runs the user's command for each instance or, with a plan, for each batch.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use targetsync_core::model::InstanceId;
+use targetsync_core::plan::Candidate;
+use targetsync_core::roll::{Event, Job, News, ToRoll, WorkResult};
 use targetsync_engine::cloud::Operator;
-use targetsync_engine::gate::{Brakes, Gate, News, WorkError, Worker};
+use targetsync_engine::gate::{Interrupt, Worker};
+use targetsync_engine::reconcile::PacedReader;
+use tokio::time::{Instant, sleep};
 
-use super::fleet::Batches;
+use super::fleet::Fleet;
 use super::placeholders;
+use super::planned::those_in_a_group;
 use super::process::{Runner, quoted};
 use super::terraform::{Plan, Terraform};
 use crate::args::{Check, RollArgs};
+use crate::output::Error;
 use crate::{Context, far_deadline};
+
+const BETWEEN_TRIES: Duration = Duration::from_secs(10);
 
 pub struct Command<'a, C> {
     pub context: &'a Context<'a, C>,
     pub args: &'a RollArgs,
-    pub brakes: &'a Brakes,
     pub terraform: Option<&'a Terraform<'a>>,
-    pub fleet: &'a Batches,
+    /// It grows by the members that join during the roll.
+    pub fleet: RefCell<Rc<Fleet>>,
     pub runner: &'a Runner,
+    pub interrupt: Interrupt,
 }
 
 impl<C: Operator> Command<'_, C> {
+    pub fn fleet(&self) -> Rc<Fleet> {
+        self.fleet.borrow().clone()
+    }
+
     pub fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
         let of_each = || batch.iter().filter_map(|id| self.line_for(id).ok()).collect();
         self.terraform.map_or_else(of_each, |terraform| terraform.lines(batch))
@@ -36,13 +51,17 @@ impl<C: Operator> Command<'_, C> {
         if self.terraform.is_some() {
             return Ok(());
         }
-        for candidate in self.fleet.candidates.values().filter(|each| !each.is_ending()) {
-            let id = candidate.id();
-            self.line_for(id)?;
-            if let Some(other) = self.fleet.namesake_of(id).filter(|_| placeholders::uses_the_name(&self.args.command))
-            {
+        let (fleet, mut lines) = (self.fleet(), BTreeMap::new());
+        for id in fleet.candidates.values().filter(|each| !each.is_ending()).map(|each| each.id()) {
+            let line = self.line_for(id)?;
+            if let Some(other) = fleet.namesake_of(id).filter(|_| placeholders::uses_the_name(&self.args.command)) {
                 return Err(format!(
                     "{id} and {other} have the same Name tag, so a command for one could reach the other while it serves: rename one, or use {{}} or {{ip}}"
+                ));
+            }
+            if let Some(other) = lines.insert(line, id) {
+                return Err(format!(
+                    "the command is the same for {other} and {id}, so it would work on one of them while that serves: say which it is for, with {{}}, {{name}} or {{ip}}"
                 ));
             }
         }
@@ -60,99 +79,146 @@ impl<C: Operator> Command<'_, C> {
     }
 
     fn line_for(&self, id: &InstanceId) -> Result<Vec<OsString>, String> {
-        placeholders::fill(&self.args.command, &self.fleet.candidates[id].instance)
+        placeholders::fill(&self.args.command, &self.fleet().candidates[id].instance)
     }
 
-    async fn run_for(&self, id: &InstanceId, has_company: bool) -> Result<(), WorkError> {
-        let label = has_company.then(|| self.fleet.label(id));
-        self.runner.run(&self.line_for(id).map_err(WorkError::NotStarted)?, label.as_deref()).await
+    pub async fn prepare(&self, batch: &[InstanceId]) -> Result<BTreeMap<InstanceId, InstanceId>, String> {
+        let Some(terraform) = self.terraform else { return Ok(BTreeMap::new()) };
+        self.runner.progress.say(&format!("planning: {}", self.printed(batch)[0]));
+        let (changed, planned) = terraform.prepare(batch).await?;
+        self.check_bystanders(&planned, batch).await?;
+        Ok(changed.into_iter().map(|id| (id.clone(), terraform.successor_of(&id).unwrap_or(id))).collect())
     }
 
     /// `-target` takes along whatever its targets refer to, and objects that earlier applies have left behind.
     async fn check_bystanders(&self, planned: &Plan, batch: &[InstanceId]) -> Result<(), String> {
-        let Context { reconciler, reads, .. } = self.context;
         let interrupted = planned.changes().filter(|each| each.is_interrupted());
-        for (resource, id) in
-            interrupted.filter_map(|each| Some((each, each.instance.as_ref().filter(|id| !batch.contains(id))?)))
-        {
-            let is_in_a_group = async {
-                let directory = reads.directory().await.map_err(|fault| fault.to_string())?;
-                let found = reads.candidates(std::slice::from_ref(id)).await.map_err(|fault| fault.to_string())?;
-                // One that EC2 does not list may be serving in another region.
-                let Some(candidate) = found.first() else { return Ok(true) };
-                if candidate.is_ending() || candidate.asks_for_a_group(&directory) {
-                    return Ok(!candidate.is_terminated());
-                }
-                Gate::new(reconciler, None, far_deadline(), &|_| ())
-                    .is_in_a_group(id)
-                    .await
-                    .map_err(|error| error.to_string())
-            };
-            if is_in_a_group.await? {
-                let (which, fix) = match resource.deposed {
-                    Some(_) => ("the deposed object of ", "drain and end that instance first, and make a new plan"),
-                    None => ("", "take both in one batch, or give each a resource block of its own for what ties them"),
-                };
-                let (batch, verb) = (self.fleet.in_words(batch), resource.verb());
-                return Err(format!(
-                    "the plan for {batch} would also {verb} {which}{} ({id}), which is in a group and not drained: {fix}",
-                    resource.address
-                ));
+        let bystanders =
+            interrupted.filter_map(|each| Some((each.instance.clone().filter(|id| !batch.contains(id))?, each)));
+        let mut bystanders = BTreeMap::from_iter(bystanders);
+        if bystanders.is_empty() {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(bystanders.keys().cloned());
+        let read = async |reads: &PacedReader<C>| {
+            let listed = reads.candidates(&ids).await?;
+            Ok::<_, Error>((those_in_a_group(reads, &listed).await?, listed))
+        };
+        let (in_a_group, listed) =
+            self.context.reconciler.with_reads(far_deadline(), read).await.map_err(|error| error.message)?;
+        // One that EC2 does not list may be serving in another region.
+        let is_harmless = |each: &&Rc<Candidate>| each.is_terminated() || !in_a_group.contains(each.id());
+        listed.iter().filter(is_harmless).for_each(|each| _ = bystanders.remove(each.id()));
+        let Some((id, resource)) = bystanders.pop_first() else { return Ok(()) };
+        let (which, fix) = match resource.deposed {
+            Some(_) => ("the deposed object of ", "drain and end that instance first, and make a new plan"),
+            None => ("", "take both in one batch, or give each a resource block of its own for what ties them"),
+        };
+        let (batch, verb, address) = (self.fleet().in_words(batch), resource.verb(), &resource.address);
+        Err(format!(
+            "the plan for {batch} would also {verb} {which}{address} ({id}), which is in a group and not drained: {fix}"
+        ))
+    }
+
+    async fn run_for(&self, id: &InstanceId, has_company: bool) -> WorkResult {
+        let label = has_company.then(|| self.fleet().label(id));
+        match self.line_for(id) {
+            Ok(line) => self.runner.run(&line, label.as_deref()).await,
+            Err(why) => WorkResult::NotStarted(why),
+        }
+    }
+
+    async fn apply(&self, terraform: &Terraform<'_>, batch: &[InstanceId]) -> Event {
+        let launched = terraform.to_be_launched(batch);
+        let ask = async || terraform.find_successors(&launched).await;
+        let result = match terraform.apply().await {
+            WorkResult::Succeeded => {
+                self.persist(ask).await.map_or_else(WorkResult::Unconfirmed, |()| WorkResult::Succeeded)
             }
+            // What it has launched by then must be kept out.
+            WorkResult::Failed(why) => {
+                _ = ask().await;
+                WorkResult::Failed(why)
+            }
+            other => other,
+        };
+        let successors = batch.iter().filter_map(|id| Some((id.clone(), terraform.successor_of(id)?)));
+        Event::Worked(vec![result; batch.len()], successors.collect())
+    }
+
+    /// Repeats a read that fails, until the time-out or an interrupt.
+    async fn persist<T>(&self, read: impl AsyncFn() -> Result<T, String>) -> Result<T, String> {
+        let give_up = Instant::now() + self.args.timeout;
+        loop {
+            match read().await {
+                Err(why) if Instant::now() < give_up && !*self.interrupt.borrow() => self.runner.progress.show(&why),
+                result => return result,
+            }
+            sleep(BETWEEN_TRIES.min(self.args.timeout)).await;
         }
-        Ok(())
-    }
-}
-
-impl<C: Operator> Worker for Command<'_, C> {
-    async fn prepare(&self, batch: &[InstanceId]) -> Result<BTreeSet<InstanceId>, String> {
-        let Some(terraform) = self.terraform else { return Ok(BTreeSet::new()) };
-        self.runner.progress.say(&format!("planning: {}", self.printed(batch)[0]));
-        let (changed, planned) = terraform.prepare(batch).await?;
-        self.check_bystanders(&planned, batch).await.map(|()| changed)
     }
 
-    async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
-        match self.terraform {
-            Some(terraform) => vec![terraform.apply(batch).await; batch.len()],
-            None => join_all(batch.iter().map(|id| self.run_for(id, batch.len() > 1))).await,
-        }
-    }
-
-    async fn check(&self) -> Result<(), String> {
+    async fn run_checks(&self) -> Result<(), String> {
         for Check(line) in &self.args.checks {
             self.runner.check(line, self.args.timeout).await?;
         }
         Ok(())
     }
 
-    fn replaces_the_ended(&self) -> bool {
-        self.terraform.is_some()
+    async fn new_members(&self, known: &BTreeSet<InstanceId>) -> Result<Vec<ToRoll>, String> {
+        let reconciler = self.context.reconciler;
+        let list = async |reads: &PacedReader<C>| {
+            let mut fleet = (*self.fleet()).clone();
+            let found = fleet.add_new_members(reads, self.args, known).await;
+            found
+                .map(|found| (fleet, found.to_roll))
+                .map_err(|error| format!("the members cannot be listed again: {}", error.message))
+        };
+        let (fleet, joined) = self.persist(async || reconciler.with_reads(far_deadline(), &list).await).await?;
+        let ids = Vec::from_iter(joined.iter().map(|each| each.id.clone()));
+        if !ids.is_empty() {
+            self.runner.progress.say(&format!("joined meanwhile: {}", fleet.in_words(&ids)));
+        }
+        self.fleet.replace(fleet.into());
+        let lack_it =
+            |why| format!("{} joined during the roll, and cannot be rolled: {why}", self.fleet().in_words(&ids));
+        if !ids.is_empty() {
+            self.check_placeholders().map_err(lack_it)?
+        }
+        Ok(joined)
     }
+}
 
-    fn successor_of(&self, id: &InstanceId) -> Option<InstanceId> {
-        self.terraform?.successor_of(id)
+impl<C: Operator> Worker for Command<'_, C> {
+    async fn run(&self, job: Job) -> Event {
+        match (job, self.terraform) {
+            (Job::Prepare(batch), _) => Event::Prepared(self.prepare(&batch).await),
+            (Job::Work(batch), Some(terraform)) => self.apply(terraform, &batch).await,
+            (Job::Work(batch), None) => {
+                Event::Worked(join_all(batch.iter().map(|id| self.run_for(id, batch.len() > 1))).await, BTreeMap::new())
+            }
+            (Job::Check, _) => Event::Checked(self.run_checks().await),
+            (Job::ListNewMembers(known), _) => Event::Listed(self.new_members(&known).await),
+        }
     }
 
     fn hear(&self, news: News) {
-        let (progress, who) = (&self.runner.progress, |id| self.fleet.in_words(std::slice::from_ref(id)));
-        let back = if self.brakes.are_any() { "back" } else { "done" };
+        let (progress, fleet) = (&self.runner.progress, self.fleet());
+        let who = |id: InstanceId| fleet.in_words(&[id]);
         match news {
-            News::Baking(left) => progress.show(&format!("the batch bakes for another {}", roughly(left))),
-            News::Passed(ids) => progress.say(&format!("done: {}", self.fleet.in_words(ids))),
-            News::Batch { number, ids } => {
-                progress.say(&format!("batch {number} of {}: {}", self.fleet.batches.len(), self.fleet.in_words(ids)));
+            News::Batch { number, of, ids } => {
+                progress.say(&format!("batch {number} of {of}: {}", fleet.in_words(&ids)))
             }
-            News::Waiting(lacking) => progress.show(&self.fleet.with_names(lacking)),
-            News::Warning(what) => progress.say(&format!("warning: {}", self.fleet.with_names(what))),
+            News::Waiting(lacking) => progress.show(&fleet.with_names(&lacking)),
+            News::Warning(what) => progress.say(&format!("warning: {}", fleet.with_names(&what))),
             News::Worked(id) => progress.say(&format!("changed: {}", who(id))),
             News::Back { id, stays_out: true, .. } => {
-                progress.say(&format!("{back}: {}, which stays out for a cause of its own", who(id)))
+                progress.say(&format!("back: {}, which stays out for a cause of its own", who(id)))
             }
-            News::Back { id, now, .. } if now != id => {
-                progress.say(&format!("{back}: {}, succeeded by {now}", who(id)))
-            }
-            News::Back { id, .. } => progress.say(&format!("{back}: {}", who(id))),
+            News::Back { id, now, .. } if now != id => progress.say(&format!("back: {}, succeeded by {now}", who(id))),
+            News::Back { id, .. } => progress.say(&format!("back: {}", who(id))),
+            News::Baking(left) => progress.show(&format!("the batch bakes for another {}", roughly(left))),
+            News::Done(ids) => progress.say(&format!("done: {}", fleet.in_words(&ids))),
         }
     }
 }

@@ -1,14 +1,15 @@
-//! Finds the instances that a roll is about, cuts them into batches, and refuses batches that could never get through.
+//! Finds the instances that a roll is about, and refuses batches that could never get through.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use humantime::format_duration;
-use targetsync_core::model::{Directory, Health, InstanceId};
+use targetsync_core::judge::groups_to_search;
+use targetsync_core::model::{Directory, Health, InstanceId, Registration, State};
 use targetsync_core::plan::{Candidate, Lookup, Ruling};
-use targetsync_core::roll::{ToRoll, batches, first_batch_held};
+use targetsync_core::roll::{ToRoll, first_batch_held};
 use targetsync_engine::cloud::{Cloud, Operator};
-use targetsync_engine::reconcile::{PacedReader, View};
+use targetsync_engine::reconcile::{PacedReader, View, time_to_read};
 
 use super::planned::{self, Planned};
 use super::terraform::Terraform;
@@ -17,78 +18,116 @@ use crate::args::RollArgs;
 use crate::lookup::{distinct, find_all_groups, find_instances, identify_all};
 use crate::output::{Error, Note, count};
 
-pub struct Batches {
+/// What is known of a roll's instances, for their commands and for what is printed.
+#[derive(Clone, Default)]
+pub struct Fleet {
     /// With a plan, an instance that has ended may not be among them.
     pub candidates: BTreeMap<InstanceId, Rc<Candidate>>,
-    pub batches: Vec<Vec<InstanceId>>,
+    /// The members that are stopped.
+    pub skipped: Vec<Rc<Candidate>>,
     /// With a plan, each instance's address in it.
     pub addresses: BTreeMap<InstanceId, String>,
     /// How many of the plan's instances in groups were not chosen.
     pub left_out: usize,
     /// What the roll leaves out, though its user may expect it in.
     pub notes: Vec<Note>,
-    /// Their groups.
-    views: Vec<View>,
     /// They, and the other instances of their groups.
     by_name: BTreeMap<String, BTreeSet<InstanceId>>,
 }
 
-impl Batches {
+/// Some instances that are to be rolled, and their groups.
+pub struct Found {
+    pub to_roll: Vec<ToRoll>,
+    pub views: Vec<View>,
+}
+
+impl Fleet {
     pub async fn find<C: Cloud>(
         reads: &PacedReader<'_, C>,
         args: &RollArgs,
         terraform: Option<&Terraform<'_>>,
-    ) -> Result<Self, Error> {
-        let (directory, mut notes) = (reads.directory().await?, Vec::new());
+    ) -> Result<(Self, Found), Error> {
+        let (directory, mut fleet) = (reads.directory().await?, Self::default());
         let mut ids = identify_all(reads, &args.instances).await?;
         if !args.groups.is_empty() {
-            ids = members(reads, &directory, args, &mut notes).await?;
-        }
-        let mut planned = Vec::new();
-        let found = match terraform {
-            None => find_instances(reads, &ids).await?,
-            Some(terraform) => {
-                planned = planned::find(reads, &directory, terraform, &mut notes).await?;
-                ids = chosen(&planned, ids, args)?;
-                reads.candidates(&ids).await?
+            let found = members(reads, &directory, args, &mut fleet.notes).await?;
+            ids = found.iter().filter(|each| !is_stopped(each)).map(|each| each.id().clone()).collect();
+            fleet.skipped = found.into_iter().filter(|each| is_stopped(each)).collect();
+            if ids.is_empty() {
+                return Err(Error::refused("every member is stopped, and --group leaves those out: name them"));
             }
-        };
-        let candidates = BTreeMap::from_iter(found.into_iter().map(|each| (each.id().clone(), each)));
-        if terraform.is_none() && candidates.values().all(|each| each.is_ending()) {
-            return Err(Error::refused(
-                "every instance that is named has ended: name their successors, or their --group",
-            ));
         }
-        let groups = distinct(candidates.values().flat_map(|candidate| candidate.groups(&directory)));
-        let views = if groups.is_empty() { Vec::new() } else { reads.whole_views(&groups).await? };
-
-        let (serving, stages) =
-            (serving(&views), BTreeMap::from_iter(planned.iter().map(|each| (&each.id, each.dependencies))));
-        let to_roll = |id| ToRoll {
-            id,
-            candidate: candidates.get(id).map(AsRef::as_ref),
-            serves: serving.contains(id),
-            stage: stages.get(id).copied().unwrap_or_default(),
+        let Some(terraform) = terraform else {
+            let candidates = find_instances(reads, &ids).await?;
+            if candidates.iter().all(|each| each.is_ending()) {
+                let message = "every instance that is named has ended: name their successors, or their --group";
+                return Err(Error::refused(message));
+            }
+            return fleet.add(reads, &ids, candidates).await.map(|found| (fleet, found));
         };
-        let batches = batches(&Vec::from_iter(ids.iter().map(to_roll)), &args.batch, !args.instances.is_empty());
-        let left_out = planned.len().saturating_sub(ids.len());
-        let addresses = planned.into_iter().map(|each| (each.id, each.address)).collect();
-        let by_name = by_name(candidates.values().chain(views.iter().flat_map(|view| &view.read.candidates)));
-        Ok(Self { candidates, batches, addresses, left_out, notes, views, by_name })
+
+        let planned = planned::find(reads, terraform, &mut fleet.notes).await?;
+        let ids = chosen(&planned, ids, args)?;
+        let mut found = fleet.add(reads, &ids, reads.candidates(&ids).await?).await?;
+        let ranks = BTreeMap::from_iter(planned.iter().map(|each| (&each.id, each.dependencies)));
+        found.to_roll.iter_mut().for_each(|each| each.rank = ranks[&each.id]);
+        fleet.skipped.retain(|each| ranks.contains_key(each.id()));
+        fleet.left_out = planned.len().saturating_sub(ids.len() + fleet.skipped.len());
+        fleet.addresses = planned.into_iter().map(|each| (each.id, each.address)).collect();
+        Ok((fleet, found))
+    }
+
+    /// Adds the members that run, and are not `known`.
+    pub async fn add_new_members<C: Cloud>(
+        &mut self,
+        reads: &PacedReader<'_, C>,
+        args: &RollArgs,
+        known: &BTreeSet<InstanceId>,
+    ) -> Result<Found, Error> {
+        let mut joined = members(reads, &*reads.directory().await?, args, &mut Vec::new()).await?;
+        joined.retain(|each| !is_stopped(each) && !known.contains(each.id()));
+        let ids = Vec::from_iter(joined.iter().map(|each| each.id().clone()));
+        self.skipped.retain(|each| !ids.contains(each.id()));
+        self.add(reads, &ids, joined).await
+    }
+
+    async fn add<C: Cloud>(
+        &mut self,
+        reads: &PacedReader<'_, C>,
+        ids: &[InstanceId],
+        found: Vec<Rc<Candidate>>,
+    ) -> Result<Found, Error> {
+        let directory = reads.directory().await?;
+        let groups = distinct(found.iter().flat_map(|candidate| candidate.groups(&directory)));
+        let views = if groups.is_empty() { Vec::new() } else { reads.whole_views(&groups).await? };
+        self.candidates.extend(found.into_iter().map(|each| (each.id().clone(), each)));
+        self.by_name = by_name(self.candidates.values().chain(views.iter().flat_map(|view| &view.read.candidates)));
+
+        let targets = targets_by_instance(&views);
+        let to_roll = |id| {
+            ToRoll::new(id, self.candidates.get(id).map(AsRef::as_ref), targets.get(id).map_or(&[], Vec::as_slice))
+        };
+        Ok(Found { to_roll: ids.iter().map(to_roll).collect(), views })
     }
 
     /// Refuses a batch that would wait for a floor, or for a deregistration delay, until its time ran out.
-    pub async fn check_groups<C: Operator>(&self, context: &Context<'_, C>, args: &RollArgs) -> Result<(), Error> {
+    pub async fn check_groups<C: Operator>(
+        &self,
+        context: &Context<'_, C>,
+        views: &[View],
+        batches: &[Vec<InstanceId>],
+        args: &RollArgs,
+    ) -> Result<(), Error> {
         let directory = context.reads.directory().await?;
-        for View { read, decisions, .. } in &self.views {
+        for View { read, decisions, .. } in views {
             let (id, group) = (&read.group.id, read.group.name());
             let attributes = match &read.attributes {
                 // A lender's role may be from before it could read this, and the gate then goes on as if it were off.
                 Lookup::Failed(_) => context.reads.elb(id, || context.reconciler.cloud.attributes(id)).await?,
                 read => read.found().copied().unwrap_or_default(),
             };
-            if let Some((index, hold)) = read.ask(&directory, |snapshot| first_batch_held(snapshot, &self.batches)) {
-                let smaller = if self.batches[index].len() > 1 { "use a smaller --batch, " } else { "" };
+            if let Some((index, hold)) = read.ask(&directory, |snapshot| first_batch_held(snapshot, batches)) {
+                let smaller = if batches[index].len() > 1 { "use a smaller --batch, " } else { "" };
                 let (number, (reason, fix)) = (index + 1, hold.reason_and_fix());
                 return Err(Error::refused(format!(
                     "{group} can never spare batch {number}: at best {reason}; {smaller}{fix}"
@@ -107,6 +146,20 @@ impl Batches {
             }
         }
         Ok(())
+    }
+
+    /// The same for the search of the groups, which each batch needs.
+    pub fn check_search(&self, directory: &Directory, args: &RollArgs) -> Result<(), Error> {
+        let one_of_each_vpc =
+            BTreeMap::from_iter(self.candidates.values().map(|each| (&each.instance.vpc, &each.instance)));
+        let groups = one_of_each_vpc.values().map(|each| groups_to_search(each, directory).count()).max().unwrap_or(0);
+        match time_to_read(groups) {
+            time if time > args.timeout => Err(Error::refused(format!(
+                "a drain must search {groups} groups, which takes {}: give a longer --timeout than that",
+                format_duration(time)
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Its `Name` tag, or else its address in the plan.
@@ -156,13 +209,22 @@ fn by_name<'a>(candidates: impl Iterator<Item = &'a Rc<Candidate>>) -> BTreeMap<
     found
 }
 
-/// The instances that have a target, and none that is out or unhealthy.
-fn serving(views: &[View]) -> BTreeSet<&InstanceId> {
-    let decisions = views.iter().flat_map(|view| &view.decisions).filter(|each| each.ruling != Ruling::Leaving);
-    let (healthy, others): (Vec<_>, Vec<_>) = decisions.partition(|each| each.health == Some(Health::Healthy));
-    let [healthy, others] =
-        [healthy, others].map(|some| BTreeSet::from_iter(some.into_iter().flat_map(|each| &each.instance)));
-    &healthy - &others
+/// For each instance, the targets that it asks for: as ELB lists them, or `None`.
+fn targets_by_instance(views: &[View]) -> BTreeMap<&InstanceId, Vec<Option<&Registration>>> {
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for View { read, decisions, .. } in views {
+        let listed = read.targets.iter().filter(|each| each.health != Health::Draining);
+        let listed = BTreeMap::from_iter(listed.map(|each| (&each.target.endpoint, each)));
+        for decision in decisions.iter().filter(|each| each.ruling != Ruling::Leaving) {
+            let target = decision.endpoint().and_then(|endpoint| listed.get(endpoint)).copied();
+            decision.instance.iter().for_each(|id| found.entry(id).or_default().push(target));
+        }
+    }
+    found
+}
+
+fn is_stopped(member: &Candidate) -> bool {
+    matches!(member.instance.state, State::Stopping | State::Stopped)
 }
 
 /// Names, or the members of a group, choose among a plan's instances.
@@ -190,22 +252,23 @@ async fn members<C: Cloud>(
     directory: &Directory,
     args: &RollArgs,
     notes: &mut Vec<Note>,
-) -> Result<Vec<InstanceId>, Error> {
-    let mut ids = BTreeSet::new();
+) -> Result<Vec<Rc<Candidate>>, Error> {
+    let mut all = BTreeMap::new();
     for view in reads.views(&find_all_groups(directory, &args.groups)?, None).await? {
         let group = &view.read.group;
         let is_member = |each: &&Rc<Candidate>| !each.is_ending() && !each.ports_in(group, directory).is_empty();
-        let members = BTreeSet::from_iter(view.read.candidates.iter().filter(is_member).map(|each| each.id().clone()));
+        let members = view.read.candidates.iter().filter(is_member);
+        let members = BTreeMap::from_iter(members.map(|each| (each.id().clone(), each.clone())));
         if members.is_empty() {
             return Err(Error::not_found(format!("no instance's tags name {}: see `targetsync status`", group.name())));
         }
         let listed = view.decisions.iter().filter(|each| each.health.is_some() && each.ruling != Ruling::Leaving);
-        let others = listed.filter(|each| each.instance.as_ref().is_none_or(|id| !members.contains(id))).count();
+        let others = listed.filter(|each| each.instance.as_ref().is_none_or(|id| !members.contains_key(id))).count();
         if others > 0 {
             let reason = format!("{} has {} that no member stands behind", group.name(), count(others, "target"));
             notes.push(Note::new("not_rolled", reason, "to roll those too, tag their instances (`targetsync adopt`)"));
         }
-        ids.extend(members);
+        all.extend(members);
     }
-    Ok(Vec::from_iter(ids))
+    Ok(all.into_values().collect())
 }

@@ -12,80 +12,85 @@ mod terraform;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
 
 use targetsync_core::model::{Drain, DrainNote, InstanceId};
 use targetsync_core::plan::Problem;
-use targetsync_core::roll::{Brake, Outcome, RollState};
+use targetsync_core::roll::{
+    Batches, Brake, Halt, Outcome, Roll, RollOptions, Source, Standing, all_are_quiet, bake_length,
+};
 use targetsync_engine::cloud::{ALARMS_PER_CALL, Monitor, Operator};
-use targetsync_engine::gate::{Brakes, Gate, Halt, Roll, RollOptions, Worker};
+use targetsync_engine::gate::{self, Gate, GateError, read_alarms};
+use targetsync_engine::reconcile::View;
 use tokio::sync::watch;
 
 use self::command::Command;
-use self::fleet::Batches;
-use self::print::Standing;
+use self::fleet::{Fleet, Found};
+use self::print::Report;
 use self::process::{Runner, check_exists, quoted};
 use self::terraform::Terraform;
 use super::args::{Check, Cli, RollArgs};
 use super::drain::refuse_in_a_dry_run;
 use super::output::{Error, Output};
-use super::progress::Progress;
 use super::{Context, far_deadline};
 use crate::text_file::TextFile;
 
 pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArgs) -> Result<Output, Error> {
     check_setup(context, args)?;
     let file = args.plan.as_deref().map(terraform::read_file).transpose()?;
-    let runner = Runner { prints_to_stderr: cli.json, progress: Progress::default() };
-    let (interrupt, is_interrupted) = watch::channel(false);
-    let mut second_interrupt = pin!(signals::second_interrupt(&interrupt, &runner.progress));
+    let (runner, options) = (Runner { prints_to_stderr: cli.json, progress: Default::default() }, options(args));
+    let (interrupts, interrupt) = watch::channel(false);
+    let mut second_interrupt = pin!(signals::second_interrupt(&interrupts, &runner.progress));
     let left_at_once = || Error::new("Interrupted", "interrupted twice; a command may still be running");
 
-    let (fleet, terraform) = tokio::select! {
+    let (fleet, Found { to_roll, views }, terraform) = tokio::select! {
         biased;
         () = &mut second_interrupt => return Err(left_at_once()),
         found = Box::pin(find(context, args, file, &runner)) => found?,
     };
-    let options = options(args);
-    let command = Command {
-        context,
-        args,
-        brakes: &options.brakes,
-        terraform: terraform.as_ref(),
-        fleet: &fleet,
-        runner: &runner,
-    };
-    let mut roll = Roll::new(context.reconciler, &command, &options, &fleet.batches, is_interrupted);
-    roll.problems = tokio::select! {
+    let skipped = Vec::from_iter(fleet.skipped.iter().map(|each| each.id().clone()));
+    let batches = Batches::new(to_roll, args.batch.clone(), !args.instances.is_empty());
+    let (fleet, terraform) = (Rc::new(fleet).into(), terraform.as_ref());
+    let command = Command { context, args, terraform, fleet, runner: &runner, interrupt: interrupt.clone() };
+    let foreseen = batches.all();
+    let Rehearsal { problems, bake } = tokio::select! {
         biased;
         () = &mut second_interrupt => return Err(left_at_once()),
-        problems = Box::pin(rehearse(&command, args, &options)) => problems?,
+        rehearsal = Box::pin(rehearse(&command, &foreseen, &views, &options)) => rehearsal?,
     };
 
-    let mut error = None;
+    let (mut roll, mut error) = (Roll::new(batches, &skipped, &options), None);
     if !args.dry_run {
         context.stack.dry_run_warning().lines().take(1).for_each(crate::output::to_stderr);
-        roll.problems.iter().for_each(|problem| runner.progress.say(&format!("note: {problem}")));
+        problems.iter().for_each(|problem| runner.progress.say(&format!("note: {problem}")));
         error = tokio::select! {
             biased;
             () = &mut second_interrupt => Some(left_at_once()),
-            end = roll.run() => end.err().map(Error::from),
+            () = Box::pin(gate::roll(context.reconciler, &mut roll, &options, &command, interrupt)) => None,
         };
     }
-    let (state, problems) = (&roll.state, &roll.problems);
-    let (drains, resume) = (
-        drains_left(context, state).await,
-        error.as_ref().and_then(|_| resume(cli, args, &fleet, state)).map(|line| command.print(&line)),
-    );
-    Ok(Standing { command: &command, problems, state, is_dry_run: args.dry_run, drains, resume }.output(error))
+    let mut standing = roll.standing();
+    let error = error.or(standing.halt.take().map(Error::from));
+    standing.problems.extend(problems);
+    let resume = error.as_ref().and_then(|_| resume(cli, args, &roll)).map(|line| command.print(&line));
+    standing.drains = drains_left(context, &roll).await;
+    Ok(Report { command: &command, roll: &roll, standing, bake, resume }.output(error))
 }
 
 fn options(args: &RollArgs) -> RollOptions {
-    let (alarms, has_checks) = (args.alarms.iter().cloned().collect(), !args.checks.is_empty());
     RollOptions {
         timeout: args.timeout,
         allows_other_groups: args.allow_other_groups,
         mark: DrainNote::of_roll(fastrand::u32(..)),
-        brakes: Brakes { bake: args.bake.unwrap_or_default(), alarms, has_checks },
+        bake: args.bake,
+        alarms: args.alarms.iter().map(|alarm| alarm.name.clone()).collect(),
+        has_checks: !args.checks.is_empty(),
+        source: match (&args.plan, args.groups.is_empty()) {
+            (Some(_), _) => Source::Plan,
+            (None, true) => Source::Names,
+            (None, false) => Source::Members,
+        },
     }
 }
 
@@ -119,46 +124,71 @@ async fn find<'a, C: Operator>(
     args: &'a RollArgs,
     file: Option<TextFile>,
     runner: &'a Runner,
-) -> Result<(Batches, Option<Terraform<'a>>), Error> {
-    let Some((file, path)) = file.zip(args.plan.as_deref()) else {
-        return Ok((Batches::find(context.reads, args, None).await?, None));
+) -> Result<(Fleet, Found, Option<Terraform<'a>>), Error> {
+    let mut terraform = match file.zip(args.plan.as_deref()) {
+        Some((file, path)) => Some(Terraform::open(file, path, &args.command, runner).await?),
+        None => None,
     };
-    let mut terraform = Terraform::open(file, path, &args.command, runner).await?;
-    let fleet = Batches::find(context.reads, args, Some(&terraform)).await?;
-    terraform.addresses = fleet.addresses.clone();
-    Ok((fleet, Some(terraform)))
+    let (fleet, found) = Fleet::find(context.reads, args, terraform.as_ref()).await?;
+    terraform.iter_mut().for_each(|terraform| terraform.addresses = fleet.addresses.clone());
+    Ok((fleet, found, terraform))
 }
 
-/// Refuses what can be known to fail. Returns the problems that stop nothing.
+struct Rehearsal {
+    /// Those that stop nothing.
+    problems: BTreeSet<Problem>,
+    /// The longest that any batch bakes.
+    bake: Duration,
+}
+
+/// Refuses what can be known to fail.
 async fn rehearse<C: Monitor>(
     command: &Command<'_, C>,
-    args: &RollArgs,
+    batches: &[Vec<InstanceId>],
+    views: &[View],
     options: &RollOptions,
-) -> Result<BTreeSet<Problem>, Error> {
-    let Command { context, fleet, .. } = command;
+) -> Result<Rehearsal, Error> {
+    let (Command { context, args, .. }, fleet) = (command, command.fleet());
     command.check_placeholders().map_err(Error::refused)?;
+    fleet.check_search(&*context.reads.directory().await?, args)?;
     let gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &|_| ());
-    let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options).await?;
-    fleet.check_groups(context, args).await?;
-    let lines = fleet.batches.iter().flat_map(|batch| command.lines(batch));
+    let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options.drain_request()).await?;
+    fleet.check_groups(context, views, batches, args).await?;
+    let lines = batches.iter().flat_map(|batch| command.lines(batch));
     let lines = lines.chain(args.checks.iter().map(|Check(line)| line.clone()));
     BTreeSet::from_iter(lines.map(|mut line| line.swap_remove(0)))
         .iter()
         .try_for_each(|program| check_exists(program))?;
-    if args.dry_run {
-        options.brakes.ask_alarms(context.reconciler).await?;
-    }
-    if let Some(first) = fleet.batches.first().filter(|_| args.dry_run) {
+
+    check_homes_of_alarms(context, args).await?;
+    let alarms = read_alarms(context.reconciler, &options.alarms).await;
+    let alarms = alarms.map_err(|fault| Halt::from(Brake::Unread(fault.to_string())))?;
+    all_are_quiet(&options.alarms, &alarms).map_err(Halt::from)?;
+    if let Some(first) = batches.first().filter(|_| args.dry_run) {
         command.prepare(first).await.map_err(Error::refused)?;
     }
-    Ok(problems)
+    Ok(Rehearsal { problems, bake: bake_length(args.bake, views.iter().map(|view| &view.read.group), &alarms) })
+}
+
+/// CloudWatch finds an alarm by its name alone, so a namesake here would be watched in its place.
+async fn check_homes_of_alarms<C: Operator>(context: &Context<'_, C>, args: &RollArgs) -> Result<(), Error> {
+    let cloud = &context.reconciler.cloud;
+    for (name, (region, account)) in args.alarms.iter().filter_map(|each| Some((&each.name, each.home.as_ref()?))) {
+        if region != cloud.region() || *account != *context.reads.unpaced(|| cloud.account()).await? {
+            return Err(Error::refused(format!(
+                "the alarm {name:?} is in {region} of account {account}, and a roll reads only the alarms beside its instances: ask that one with a --check"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The command for what is left. With a plan it is the same one, since what has the change already is done.
-fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Option<Vec<OsString>> {
-    let is_left = |id: &&InstanceId| matches!(state.outcome(id), Outcome::Untouched | Outcome::Failed(_));
-    let left =
-        Vec::from_iter(fleet.batches.iter().flatten().filter(is_left).map(|id| state.current(id).to_string().into()));
+fn resume(cli: &Cli, args: &RollArgs, roll: &Roll) -> Option<Vec<OsString>> {
+    let Standing { batches, outcomes, .. } = roll.standing();
+    let is_left = |id: &InstanceId| matches!(outcomes[id], Outcome::Untouched | Outcome::Failed(_));
+    let left = batches.into_iter().flatten().filter(is_left);
+    let left = Vec::from_iter(left.map(|id| roll.current(&id).to_string().into()));
     let mut words: Vec<OsString> = vec!["targetsync".into(), "roll".into()];
     match &args.plan {
         Some(plan) => {
@@ -179,28 +209,33 @@ fn resume(cli: &Cli, args: &RollArgs, fleet: &Batches, state: &RollState) -> Opt
         ("--stack", &cli.stack),
     ];
     words.extend(options.into_iter().filter_map(|(name, value)| Some([name.into(), value.as_ref()?.into()])).flatten());
-    words.extend(args.alarms.iter().map(|name| format!("--alarm={name}").into()));
+    words.extend(args.alarms.iter().map(|alarm| format!("--alarm={}", alarm.name).into()));
     words.extend(args.checks.iter().flat_map(|Check(line)| ["--check".into(), quoted(line).into()]));
     words.extend(args.allow_other_groups.then(|| "--allow-other-groups".into()));
     Some([&words[..], &["--".into()], &args.command].concat())
 }
 
-/// If this read fails, the outcomes are still worth printing.
-async fn drains_left<C: Operator>(context: &Context<'_, C>, state: &RollState) -> BTreeMap<InstanceId, Drain> {
-    let unfinished = state.outcomes().filter(|(_, outcome)| !matches!(outcome, Outcome::Done | Outcome::Gone));
-    let ids = Vec::from_iter(unfinished.map(|(id, _)| state.current(id).clone()));
+/// Those that this roll may have left, and those of other rolls, if they can be read.
+async fn drains_left<C: Operator>(context: &Context<'_, C>, roll: &Roll<'_>) -> BTreeMap<InstanceId, Drain> {
+    let Standing { outcomes, mut drains, .. } = roll.standing();
+    let unfinished = outcomes.iter().filter(|(_, outcome)| !matches!(outcome, Outcome::Done | Outcome::Gone));
+    let ids = Vec::from_iter(unfinished.map(|(id, _)| roll.current(id).clone()));
     let read = context.reconciler.with_reads(far_deadline(), async |reads| reads.candidates(&ids).await).await;
-    let marked = read
-        .into_iter()
-        .flatten()
-        .filter(|each| !each.is_ending() && each.roll_mark().or(each.failed_mark()).is_some());
-    marked.map(|each| (each.id().clone(), each.drain())).collect()
+    for each in read.into_iter().flatten() {
+        if each.is_ending() || (each.has_anothers_drain() && each.roll_mark().is_none()) {
+            drains.remove(each.id());
+        } else if each.roll_mark().is_some() || each.failed_mark().is_some() {
+            drains.insert(each.id().clone(), each.roll_mark().map_or(each.drain(), |mark| mark.lasts));
+        }
+    }
+    drains
 }
 
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Self {
         match halt {
-            Halt::Gate(error) => error.into(),
+            Halt::Stop(stop) => GateError::from(stop).into(),
+            Halt::NotReady(message) => Self::new("GateRefused", message),
             Halt::Brake(brake) => {
                 let code = match brake {
                     Brake::Rings(_) => "AlarmRings",

@@ -1,15 +1,17 @@
 //! The instances of a plan that a roll takes: those in a group that it would interrupt, as they are now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use targetsync_core::model::{Directory, InstanceId};
-use targetsync_core::plan::Candidate;
+use targetsync_core::judge::groups_to_search;
+use targetsync_core::model::InstanceId;
+use targetsync_core::plan::{Candidate, Need};
+use targetsync_core::roll::is_in_a_group;
 use targetsync_engine::cloud::Cloud;
 use targetsync_engine::reconcile::PacedReader;
 
 use super::terraform::{Resource, Terraform};
-use crate::lookup::check_accounts;
+use crate::lookup::{check_accounts, distinct};
 use crate::output::{Error, Note};
 
 pub struct Planned {
@@ -22,7 +24,6 @@ pub struct Planned {
 
 pub async fn find<C: Cloud>(
     reads: &PacedReader<'_, C>,
-    directory: &Directory,
     terraform: &Terraform<'_>,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Planned>, Error> {
@@ -42,13 +43,14 @@ pub async fn find<C: Cloud>(
         return Err(Error::not_found(message.into()));
     }
 
-    let mut found = Vec::new();
+    let (in_a_group, mut found) =
+        (those_in_a_group(reads, &Vec::from_iter(listed.values().cloned())).await?, Vec::new());
     for (resource, approved_id) in interrupted {
         let (address, is_alive) = (&resource.address, listed.get(approved_id).is_some_and(|each| !each.is_ending()));
         let now = current.get(address).filter(|_| resource.is_to_roll() && !is_alive);
         let id = now.and_then(Option::as_ref).unwrap_or(approved_id);
         let (reason, fix) = match listed.get(id) {
-            Some(each) if !each.is_ending() && !may_be_in_a_group(each, directory)? => continue,
+            Some(each) if !each.is_ending() && !in_a_group.contains(id) => continue,
             Some(each) if !resource.is_to_roll() && each.is_ending() => continue,
             Some(_) if !resource.is_to_roll() => (
                 format!("the plan would only destroy {address} ({id}), which is in a group"),
@@ -76,13 +78,19 @@ async fn read<C: Cloud>(
     Ok(reads.candidates(&Vec::from_iter(ids)).await?.into_iter().map(|each| (each.id().clone(), each)).collect())
 }
 
-/// A mistake in its tags may be all that keeps an instance from naming a group which lists it.
-fn may_be_in_a_group(candidate: &Candidate, directory: &Directory) -> Result<bool, Error> {
-    if candidate.asks_for_a_group(directory) {
-        return Ok(true);
-    }
-    check_accounts(directory, &format!("{} may be in", candidate.id()), |lender| {
-        candidate.may_ask_more_of(lender, directory)
-    })?;
-    Ok(candidate.is_request_unseen() || candidate.mistake(directory).is_some())
+/// ELB is asked only about those whose tags do not say so.
+pub async fn those_in_a_group<C: Cloud>(
+    reads: &PacedReader<'_, C>,
+    all: &[Rc<Candidate>],
+) -> Result<BTreeSet<InstanceId>, Error> {
+    let directory = reads.directory().await?;
+    let to_seek =
+        Vec::from_iter(all.iter().filter(|each| !each.is_terminated() && !is_in_a_group(each, &directory, &[])));
+    to_seek.first().map_or(Ok(()), |one| check_accounts(&directory, &format!("{} may be in", one.id()), |_| true))?;
+    let groups = distinct(to_seek.iter().flat_map(|each| groups_to_search(&each.instance, &directory)));
+    let mut listing = reads.read(&groups, &[Need::Targets]).await?;
+    listing.retain(|read| to_seek.iter().any(|each| read.targets_at(each).next().is_some()));
+    let listing =
+        reads.read(&Vec::from_iter(listing.iter().map(|read| &read.group)), &[Need::Targets, Need::Members]).await?;
+    Ok(all.iter().filter(|each| is_in_a_group(each, &directory, &listing)).map(|each| each.id().clone()).collect())
 }

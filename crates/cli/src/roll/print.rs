@@ -1,18 +1,20 @@
 //! Where a roll stands, as text and as JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::command::Command;
+use super::fleet::Fleet;
 use super::process::quoted;
 use crate::args::Check;
 use crate::output::{BAD, Error, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
 use crate::sweep::problem_lines;
-use targetsync_core::model::{Drain, InstanceId};
-use targetsync_core::plan::Problem;
-use targetsync_core::roll::{Outcome, RollState};
+use targetsync_core::model::InstanceId;
+use targetsync_core::plan::Candidate;
+use targetsync_core::roll::{Outcome, Roll, Standing};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::ProblemEntry;
@@ -20,13 +22,11 @@ use targetsync_engine::reconcile::ProblemEntry;
 /// The JSON has them all.
 const ADDRESSES_SHOWN: usize = 10;
 
-pub struct Standing<'a, C> {
+pub struct Report<'a, C> {
     pub command: &'a Command<'a, C>,
-    pub problems: &'a BTreeSet<Problem>,
-    pub state: &'a RollState,
-    pub is_dry_run: bool,
-    /// The drains of rolls that are in force now.
-    pub drains: BTreeMap<InstanceId, Drain>,
+    pub standing: Standing,
+    pub roll: &'a Roll<'a>,
+    pub bake: Duration,
     /// The command for what is left, after a stop.
     pub resume: Option<String>,
 }
@@ -48,13 +48,14 @@ struct Summary<'a> {
 #[derive(Serialize)]
 struct BrakesShown<'a> {
     bake_seconds: u64,
-    alarms: &'a BTreeSet<String>,
+    alarms: BTreeSet<&'a str>,
     checks: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Row<'a> {
-    batch: usize,
+    /// `None` for one that is skipped.
+    batch: Option<usize>,
     instance: &'a InstanceId,
     name: Option<&'a str>,
     address: Option<&'a str>,
@@ -69,28 +70,27 @@ fn as_a_word<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S
     serializer.collect_str(outcome)
 }
 
-impl<C: Operator> Standing<'_, C> {
+impl<C: Operator> Report<'_, C> {
     pub fn output(&self, error: Option<Error>) -> Output {
-        let instances = self.rows();
-        let (fleet, is_rolled) =
-            (self.command.fleet, |id: &&InstanceId| self.is_dry_run || self.state.outcome(id) == Outcome::Done);
-        let rolled =
-            Vec::from_iter(fleet.batches.iter().map(|batch| Vec::from_iter(batch.iter().filter(is_rolled).cloned())));
+        let (Command { args, terraform, .. }, fleet, all) =
+            (self.command, self.command.fleet(), &self.standing.batches);
+        let is_rolled = |id: &&InstanceId| args.dry_run || self.standing.outcomes[*id] == Outcome::Done;
+        let rolled = Vec::from_iter(all.iter().map(|batch| Vec::from_iter(batch.iter().filter(is_rolled).cloned())));
         let summary = Summary {
-            dry_run: self.is_dry_run,
-            commands: fleet.batches.iter().map(|batch| self.command.printed(batch)).collect(),
+            dry_run: args.dry_run,
+            instances: self.rows(all, &fleet),
+            commands: all.iter().map(|batch| self.command.printed(batch)).collect(),
             brakes: BrakesShown {
-                bake_seconds: self.command.brakes.bake.as_secs(),
-                alarms: &self.command.brakes.alarms,
-                checks: self.command.args.checks.iter().map(|Check(line)| quoted(line)).collect(),
+                bake_seconds: self.bake.as_secs(),
+                alarms: args.alarms.iter().map(|alarm| alarm.name.as_str()).collect(),
+                checks: args.checks.iter().map(|Check(line)| quoted(line)).collect(),
             },
-            problems: self.problems.iter().map(ProblemEntry::from).collect(),
+            problems: self.standing.problems.iter().map(ProblemEntry::from).collect(),
             notes: &fleet.notes,
-            changes_left: self.command.terraform.map(|terraform| terraform.left_by(&rolled)),
+            changes_left: terraform.map(|terraform| terraform.left_by(&rolled)),
             resume: self.resume.as_deref(),
-            instances,
         };
-        let mut notes: String = self.problems.iter().map(problem_lines).collect();
+        let mut notes: String = self.standing.problems.iter().map(problem_lines).collect();
         notes.extend(summary.notes.iter().map(|note| note.render("")));
         notes.extend(summary.instances.iter().filter_map(|row| Some(advice(row)?.render(&row.instance.to_string()))));
         let body = if summary.dry_run { batches(&summary) } else { outcomes(&summary.instances) };
@@ -103,23 +103,24 @@ impl<C: Operator> Standing<'_, C> {
         )
     }
 
-    fn rows(&self) -> Vec<Row<'_>> {
-        let fleet = self.command.fleet;
-        let numbered = (1..).zip(&fleet.batches).flat_map(|(batch, ids)| ids.iter().map(move |id| (batch, id)));
-        let row = |(batch, instance)| {
-            let (outcome, current) = (self.state.outcome(instance), self.state.current(instance));
+    fn rows<'r>(&'r self, batches: &'r [Vec<InstanceId>], fleet: &'r Fleet) -> Vec<Row<'r>> {
+        let numbered = (1..).zip(batches).flat_map(|(batch, ids)| ids.iter().map(move |id| (Some(batch), id)));
+        let rolled = numbered.map(|(batch, id)| (batch, id, fleet.candidates.get(id)));
+        let skipped = fleet.skipped.iter().map(|each| (None, each.id(), Some(each)));
+        let row = |(batch, instance, candidate): (_, &'r InstanceId, Option<&'r Rc<Candidate>>)| {
+            let (outcome, current) = (self.standing.outcomes[instance].clone(), self.roll.current(instance));
             Row {
                 batch,
                 instance,
-                name: fleet.candidates.get(instance).and_then(|each| each.instance.name()),
+                name: candidate.and_then(|each| each.instance.name()),
                 address: fleet.addresses.get(instance).map(String::as_str),
                 successor: Some(current).filter(|current| *current != instance),
                 reason: if let Outcome::Failed(why) = &outcome { Some(why.clone()) } else { None },
-                drained_until: self.drains.get(current).map(ToString::to_string),
+                drained_until: self.standing.drains.get(current).map(ToString::to_string),
                 outcome,
             }
         };
-        numbered.map(row).collect()
+        rolled.chain(skipped).map(row).collect()
     }
 }
 
@@ -129,14 +130,18 @@ fn batches(summary: &Summary) -> String {
             format!("{}{}", row.instance, row.name.map(|name| format!(" ({})", inert(name))).unwrap_or_default())
         };
         let lines: String = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();
-        format!("Batch {}: {}\n{lines}", rows[0].batch, Vec::from_iter(rows.iter().map(who)).join(", "))
+        format!(
+            "Batch {}: {}\n{lines}",
+            rows[0].batch.unwrap_or_default(),
+            Vec::from_iter(rows.iter().map(who)).join(", ")
+        )
     };
     summary.instances.chunk_by(|a, b| a.batch == b.batch).zip(&summary.commands).map(batch).collect()
 }
 
 fn brakes(shown: &BrakesShown) -> String {
     let bake = humantime::format_duration(Duration::from_secs(shown.bake_seconds));
-    let bake = (shown.bake_seconds > 0).then(|| format!("wait {bake}"));
+    let bake = (shown.bake_seconds > 0).then(|| format!("watch the fleet for {bake}"));
     let alarms = shown.alarms.iter().map(|name| format!("stop if the alarm {name:?} rings"));
     let checks = shown.checks.iter().map(|line| format!("stop unless this succeeds: {line}"));
     let lines: String =
@@ -150,7 +155,7 @@ fn outcomes(rows: &[Row]) -> String {
             Outcome::Done => GOOD,
             Outcome::Failed(_) => BAD,
             Outcome::Unconfirmed => WARN,
-            Outcome::Untouched | Outcome::Gone => PLAIN,
+            Outcome::Untouched | Outcome::Skipped | Outcome::Gone => PLAIN,
         };
         let outcome =
             row.successor.map_or(row.outcome.to_string(), |new| format!("{}, succeeded by {new}", row.outcome));
@@ -160,7 +165,8 @@ fn outcomes(rows: &[Row]) -> String {
 }
 
 fn advice(row: &Row) -> Option<Note> {
-    let undrain = format!("run `targetsync undrain {} --wait`", row.successor.unwrap_or(row.instance));
+    let id = row.successor.unwrap_or(row.instance);
+    let undrain = format!("run `targetsync undrain {id} --wait`");
     Some(match (&row.outcome, &row.drained_until) {
         (Outcome::Failed(why), Some(end)) => Note::new(
             "failed",
@@ -168,14 +174,21 @@ fn advice(row: &Row) -> Option<Note> {
             format!("mend it, and roll again or {undrain}"),
         ),
         (Outcome::Failed(why), None) => Note::new("failed", why, "mend the cause, and roll again"),
-        (Outcome::Unconfirmed, _) => Note::new(
+        (Outcome::Unconfirmed, None) => Note::new(
             "unconfirmed",
             "its command succeeded, and it was not seen to serve, or to pass the brakes",
             undrain,
         ),
-        (Outcome::Untouched, Some(end)) => {
-            Note::new("untouched", format!("a roll has drained it until {end}"), "roll again, or `undrain --force` it")
-        }
+        (Outcome::Skipped, _) => Note::new(
+            "skipped",
+            "it is stopped, so it lacks the change",
+            "roll it by its ID or name, if it is to run again",
+        ),
+        (_, Some(end)) => Note::new(
+            if row.outcome == Outcome::Untouched { "untouched" } else { "unconfirmed" },
+            format!("a roll's drain may keep it out until {end}"),
+            format!("run `targetsync undrain {id} --force --wait`, unless another roll is at work on it"),
+        ),
         _ => return None,
     })
 }
@@ -189,7 +202,7 @@ fn total(summary: &Summary) -> String {
         let batches = summary.commands.len();
         return format!(
             "Would roll {} in {batches} batch{}.\n",
-            count(rows.len(), "instance"),
+            count(rows.iter().filter(|row| row.batch.is_some()).count(), "instance"),
             if batches == 1 { "" } else { "es" }
         );
     }

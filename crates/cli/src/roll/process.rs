@@ -6,8 +6,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use targetsync_core::model::DRAIN_KEY;
+use targetsync_core::roll::WorkResult;
 use targetsync_core::text::inert;
-use targetsync_engine::gate::WorkError;
 use tokio::process::Command;
 use tokio::sync::oneshot;
 
@@ -29,7 +29,7 @@ pub struct Runner {
 
 impl Runner {
     /// Commands that run side by side each have a label, and no input: they would take it from each other.
-    pub async fn run(&self, line: &[OsString], label: Option<&str>) -> Result<(), WorkError> {
+    pub async fn run(&self, line: &[OsString], label: Option<&str>) -> WorkResult {
         self.progress.say(&format!("running: {}", quoted(line)));
         self.wait_for(command(line), label).await
     }
@@ -40,16 +40,20 @@ impl Runner {
         let mut check = command(line);
         check.kill_on_drop(true);
         let why = match tokio::time::timeout(limit, self.wait_for(check, None)).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(WorkError::NotStarted(why) | WorkError::Failed(why))) => why,
+            Ok(WorkResult::Succeeded) => return Ok(()),
+            Ok(WorkResult::NotStarted(why) | WorkResult::Failed(why) | WorkResult::Unconfirmed(why)) => why,
             Err(_) => format!("it did not end within {}", humantime::format_duration(limit)),
         };
         Err(format!("the check `{}` did not pass: {why}", quoted(line)))
     }
 
-    async fn wait_for(&self, mut command: Command, label: Option<&str>) -> Result<(), WorkError> {
+    async fn wait_for(&self, command: Command, label: Option<&str>) -> WorkResult {
+        self.start_and_wait(command, label).await.err().unwrap_or(WorkResult::Succeeded)
+    }
+
+    async fn start_and_wait(&self, mut command: Command, label: Option<&str>) -> Result<(), WorkResult> {
         let program = command.as_std().get_program().to_owned();
-        let not_started = |error| WorkError::NotStarted(format!("cannot run {program:?}: {error}"));
+        let not_started = |error| WorkResult::NotStarted(format!("cannot run {program:?}: {error}"));
         let (stdout, stdout_ended) =
             if self.prints_to_stderr { pass_to(std::io::stderr(), label) } else { pass_to(std::io::stdout(), label) }
                 .map_err(not_started)?;
@@ -62,8 +66,8 @@ impl Runner {
         _ = tokio::time::timeout(OUTPUT_ENDS_WITHIN, async { tokio::join!(stdout_ended, stderr_ended) }).await;
         match status {
             Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(WorkError::Failed(format!("the command failed ({status})"))),
-            Err(error) => Err(WorkError::Failed(format!("the command was lost: {error}"))),
+            Ok(status) => Err(WorkResult::Failed(format!("the command failed ({status})"))),
+            Err(error) => Err(WorkResult::Failed(format!("the command was lost: {error}"))),
         }
     }
 

@@ -1,74 +1,81 @@
 //! The tags of one drain: which writes set them, and which take them back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::model::{DRAIN_KEY, Drain, DrainNote, InstanceId, TagWrite};
+use crate::model::{DRAIN_KEY, Drain, DrainNote, InstanceId, Mark, TagWrite};
 use crate::plan::Candidate;
 
 pub type TagWrites = BTreeMap<InstanceId, TagWrite>;
 
 pub struct DrainTags {
     note: Option<DrainNote>,
-    is_for_a_roll: bool,
-    /// What each instance's tag must show: the one that was written, or the one that needed no writing.
+    /// What each instance's tag must show: the one that was first written, or the one that needed no writing.
     pub(super) expected: BTreeMap<InstanceId, Drain>,
-    /// The timed tags that were written, or may have been, and have not been taken back.
-    standing: BTreeMap<InstanceId, Drain>,
+    /// The values of the timed tags that were written, or may have been, and have not been taken back.
+    standing: BTreeMap<InstanceId, String>,
     /// Each instance's own tag, as it was before any of these.
-    before: BTreeMap<InstanceId, Option<String>>,
+    pub(crate) before: BTreeMap<InstanceId, Option<String>>,
     /// Every value that was written. A stale read can show one long after it was taken back.
-    written: Vec<Drain>,
+    written: BTreeSet<String>,
+    pub(super) latest_end: SystemTime,
 }
 
 impl DrainTags {
-    pub fn new(note: Option<&DrainNote>, is_for_a_roll: bool) -> Self {
+    pub fn new(note: Option<&DrainNote>) -> Self {
         let (expected, standing, before, written) = Default::default();
-        Self { note: note.cloned(), is_for_a_roll, expected, standing, before, written }
+        Self { note: note.cloned(), expected, standing, before, written, latest_end: UNIX_EPOCH }
     }
 
     /// Sets `true`, which is never taken back.
-    pub(super) fn keep_out(&mut self, ids: &[InstanceId]) -> TagWrites {
+    pub(super) fn set_for_good(&mut self, ids: &[InstanceId]) -> TagWrites {
         self.expected.extend(ids.iter().map(|id| (id.clone(), Drain::Indefinite)));
-        ids.iter().map(|id| (id.clone(), TagWrite::Set(self.value(Drain::Indefinite)))).collect()
+        ids.iter().map(|id| (id.clone(), TagWrite::Set(Drain::Indefinite.with(self.note.as_ref())))).collect()
     }
 
-    /// Takes the instances as they have just been read, since not every tag may be replaced.
+    pub(super) fn are_for_good(&self) -> bool {
+        self.expected.values().any(|tag| *tag == Drain::Indefinite)
+    }
+
+    /// Sets a timed tag. Takes the instances as they have just been read, since not every tag may be replaced.
     pub fn set(&mut self, current: &[Rc<Candidate>], tag: Drain) -> TagWrites {
-        if tag == Drain::Indefinite {
-            return self.keep_out(&Vec::from_iter(current.iter().map(|candidate| candidate.id().clone())));
-        }
         let mut writes = TagWrites::new();
         for candidate in current {
             let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
-            self.expected.insert(id.clone(), tag);
-            if !self.may_replace(candidate, tag) {
-                continue;
-            }
+            self.expected.entry(id.clone()).or_insert(tag);
+            let Some(value) = self.value_for(candidate, tag) else { continue };
             if !self.is_ours(id, shown) {
-                self.before.insert(id.clone(), shown.cloned());
+                self.before.insert(id.clone(), shown.map(|text| Mark::split(text).0.into()));
             }
-            self.standing.insert(id.clone(), tag);
-            writes.insert(id.clone(), TagWrite::Set(self.value(tag)));
+            self.standing.insert(id.clone(), value.clone());
+            self.written.insert(value.clone());
+            writes.insert(id.clone(), TagWrite::Set(value));
         }
-        self.written.push(tag);
+        self.latest_end = if let Drain::Until(end) = tag { end } else { self.latest_end };
         writes
     }
 
-    /// Never `true`, a later time or another roll's. A roll takes over from one that has failed.
-    fn may_replace(&self, candidate: &Candidate, tag: Drain) -> bool {
-        match candidate.roll_mark() {
-            Some(mark) => Some(mark.who()) == self.note.as_ref().map(DrainNote::who),
-            None => candidate.drain() < tag || (self.is_for_a_roll && candidate.failed_mark().is_some()),
+    /// It never replaces `true`, a later time or another roll's mark. A roll takes over from one that has failed.
+    fn value_for(&self, candidate: &Candidate, tag: Drain) -> Option<String> {
+        let roll = self.note.as_ref().filter(|note| note.is_a_rolls());
+        match (candidate.roll_mark(), roll) {
+            (Some(mark), _) if roll.is_none_or(|own| own.who() != mark.roll.who()) => None,
+            _ if candidate.drain() < tag || (roll.is_some() && !candidate.has_anothers_drain()) => {
+                Some(tag.with(self.note.as_ref()))
+            }
+            (_, Some(roll)) if !roll.says_failed() => {
+                let theirs = candidate.instance.tags.get(DRAIN_KEY).cloned().unwrap_or(candidate.drain().to_string());
+                Some(Mark { roll: roll.clone(), lasts: tag }.after(&theirs))
+            }
+            _ => None,
         }
     }
 
     /// Takes back those of the instances' tags that replaced none. EC2 deletes each only where it still has our value.
-    pub fn deletions(&mut self, ids: &[InstanceId]) -> TagWrites {
-        ids.iter().for_each(|id| _ = self.expected.remove(id));
+    pub fn deletions(&self, ids: &[InstanceId]) -> TagWrites {
         let first = self.standing_among(ids).into_iter().filter(|id| self.before[id].is_none());
-        first.map(|id| (id.clone(), TagWrite::DeleteIf(self.value(self.standing[&id])))).collect()
+        first.map(|id| (id.clone(), TagWrite::DeleteIf(self.standing[&id].clone()))).collect()
     }
 
     /// Takes back the others. No write can be made conditional, so it takes what each shows now, and leaves alone a tag
@@ -97,18 +104,11 @@ impl DrainTags {
 
     /// The timed drains that stand, and have not run out.
     pub fn left(&self, now: SystemTime) -> Vec<(InstanceId, Drain)> {
-        self.standing.clone().into_iter().filter(|(_, tag)| tag.at(now) != Drain::Off).collect()
-    }
-
-    pub(super) fn latest_end(&self) -> SystemTime {
-        if let Some(Drain::Until(end)) = self.written.last() { *end } else { UNIX_EPOCH }
-    }
-
-    fn value(&self, tag: Drain) -> String {
-        tag.with(self.note.as_ref())
+        let drains = self.standing.iter().filter_map(|(id, value)| Some((id.clone(), Drain::read(value).0.ok()?)));
+        drains.filter(|(_, tag)| tag.at(now) != Drain::Off).collect()
     }
 
     fn is_ours(&self, id: &InstanceId, shown: Option<&String>) -> bool {
-        self.before.contains_key(id) && self.written.iter().any(|tag| shown == Some(&self.value(*tag)))
+        self.before.contains_key(id) && shown.is_some_and(|value| self.written.contains(value))
     }
 }

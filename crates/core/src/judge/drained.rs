@@ -2,35 +2,39 @@
 
 use std::collections::BTreeSet;
 
+use super::drain::Stage;
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::search::{is_near, is_ours, search_time, seeks_another_manager};
-use super::{
-    DrainKind, DrainTerms, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Until, Verdict, Wait, held, tag,
-};
+use super::search::{is_ours, search};
+use super::{DrainKind, DrainState, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Verdict, Wait, held, tag};
 use crate::model::{Drain, Group, Health, Host, InstanceId, Registration, State};
 use crate::plan::{
     Candidate, Decision, Hold, Lookup, Need, Owner, Ownership, Problem, ProblemKind, Ruling, audit, closed,
 };
 
-pub fn judge(ids: &[InstanceId], terms: &DrainTerms, look: &Look) -> Verdict {
+pub fn judge(drain: &DrainState, look: &Look) -> Verdict {
+    let (ids, kind) = (drain.ids(), drain.request.kind);
     let alive =
         ids.iter().filter_map(|id| look.instances.get(id)).filter(|each| each.instance.state < State::ShuttingDown);
-    let own = Assumed::from_iter(alive.map(|each| (each.id().clone(), terms.assume(each))));
-    let later = if terms.kind == DrainKind::Roll { later_in_line(&own, look) } else { Assumed::new() };
-    let judge = Judge { terms, look, projection: &Projection::new(look, &own, &later) };
+    let own = Assumed::from_iter(alive.map(|each| (each.id().clone(), drain.assume(each, look.now))));
+    let later = if kind == DrainKind::ForARoll { later_in_line(&own, look) } else { Assumed::new() };
+    let judge = Judge { drain, look, projection: &Projection::new(look, &own, &later) };
     let where_they_ask_to_be = Verdict::of_each(ids, |id| match (look.instances.get(id), own.get(id)) {
         (None, _) => judge.unseen(id),
         // It has ended.
         (Some(_), None) => Ok(Verdict::done()),
-        (Some(read), _) if terms.kind == DrainKind::Hook && !read.is_departing() => {
+        (Some(read), _) if kind == DrainKind::ForAHook && !read.is_departing() => {
             Ok(Verdict::wait_for(id, InstanceWait::NotLeaving))
         }
-        (Some(read), Some(candidate)) => Ok(judge.in_its_groups(candidate).and(tag::is_as_set(read, terms, look.now))),
+        (Some(read), Some(candidate)) => Ok(judge.in_its_groups(candidate).and(tag::is_as_set(read, drain, look.now))),
     });
-    if terms.searches_last() && !where_they_ask_to_be.is_done() {
+    // A search can take minutes. It comes first, since every floor is judged before anything is written. But no floor
+    // holds a drain for good that is under way, and a hook is asked about by every sweep.
+    let searches_last = kind == DrainKind::ForAHook || (drain.tags.are_for_good() && drain.stage() == Stage::Removal);
+    if searches_last && !where_they_ask_to_be.is_done() {
         return where_they_ask_to_be;
     }
-    where_they_ask_to_be.and(Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate)))
+    let elsewhere = Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate));
+    where_they_ask_to_be.and(elsewhere).and(held::if_asked_for_now(drain, look, &own, &later))
 }
 
 /// A floor holds all of the drains for maintenance that overlap, and so a roll takes such instances in turn: the others
@@ -44,7 +48,7 @@ fn later_in_line(own: &Assumed, look: &Look) -> Assumed {
 }
 
 struct Judge<'a> {
-    terms: &'a DrainTerms<'a>,
+    drain: &'a DrainState<'a>,
     look: &'a Look,
     projection: &'a Projection<'a>,
 }
@@ -59,28 +63,19 @@ impl Judge<'_> {
         self.look.knows_every_group()?;
         let directory = &self.look.directory;
         let its_own = BTreeSet::from_iter(candidate.groups(directory).map(|group| &group.id));
-        let (ours, mut others): (Vec<_>, Vec<_>) = directory
-            .groups()
-            .filter(|group| !its_own.contains(&group.id))
-            .partition(|group| is_ours(group, candidate, self.look));
-        others.retain(|group| is_near(group, &candidate.instance));
-        let near = others.len();
-        others.retain(|group| seeks_another_manager(group, near, candidate, self.terms));
-
-        let searched = ours.len() + others.len();
-        let is_due = |group: &&Group| !self.was_searched(group, candidate.id(), searched);
-        let in_ours = Verdict::of_each(ours.into_iter().filter(is_due), |group| self.pair(candidate, group));
-        let in_others = Verdict::of_each(others.into_iter().filter(is_due), |group| self.in_anothers(candidate, group));
+        let could_send_traffic = |group: &Group| group.has_balancer() && group.could_hold(&candidate.instance);
+        let mut groups = Vec::from_iter(directory.groups().map(|group| (group, is_ours(group, candidate, self.look))));
+        groups.retain(|(group, is_ours)| {
+            !its_own.contains(&group.id) && (*is_ours || (self.drain.is_for_work() && could_send_traffic(group)))
+        });
+        groups.sort_by_key(|(_, is_ours)| !is_ours);
+        let found = search(&groups, candidate.id(), (self.drain, self.look), |group, is_ours| match is_ours {
+            true => self.pair(candidate, group),
+            false => self.in_anothers(candidate, group),
+        });
         // A group that cannot be written matters only if it lists the instance, and its verdict then says so.
         let mistakes = audit(candidate, directory).into_iter().filter(|problem| problem.group.is_none());
-        Ok(in_ours.and(in_others).reporting(mistakes))
-    }
-
-    /// An earlier look's finding counts only where this one has none.
-    fn was_searched(&self, group: &Group, id: &InstanceId, among: usize) -> bool {
-        let is_recent = |then| self.look.now < then + search_time(among);
-        !self.look.groups.contains_key(&group.id)
-            && self.look.memory.not_listed_at(&group.id, id).is_some_and(is_recent)
+        Ok(found.reporting(mistakes))
     }
 
     /// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.
@@ -88,13 +83,12 @@ impl Judge<'_> {
         self.look.knows_own_tags()?;
         let directory = &self.look.directory;
         let has_a_key = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
-        let by_id =
-            Vec::from_iter(directory.groups_in(None).filter(has_a_key).filter(|group| !group.holds_addresses()));
+        let by_id = directory.groups_in(None).filter(has_a_key).filter(|group| !group.holds_addresses());
         let is_up = |listed: &Registration| {
             listed.target.endpoint.host == Host::Instance(id.clone())
                 && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
         };
-        Ok(Verdict::of_each(by_id.iter().filter(|group| !self.was_searched(group, id, by_id.len())), |group| {
+        Ok(search(&Vec::from_iter(by_id.map(|group| (group, true))), id, (self.drain, self.look), |group, _| {
             Ok(match self.look.read(&group.id, &[Need::Targets])?.targets.iter().any(is_up) {
                 true => Verdict::wait_for(id, InstanceWait::Unseen),
                 false => Verdict::proved(Proof::NotListed(group.id.clone(), id.clone())),
@@ -123,20 +117,24 @@ impl Judge<'_> {
     /// The verdict on one instance in a group with no key of ours.
     fn in_anothers(&self, candidate: &Candidate, group: &Group) -> Result<Verdict, Missing> {
         let projected = self.projection.group(&group.id, &[Need::Targets])?;
-        let mut targets = targets_of(candidate, projected);
-        targets.retain(|listed| listed.health != Health::Draining || !self.terms.allows_other_groups);
+        let targets = targets_of(candidate, projected);
+        // In another VPC, an address with a real zone is most likely that of an instance there.
+        if group.vpc != candidate.instance.vpc && targets.iter().any(|listed| !listed.target.is_outside_vpc()) {
+            self.look.read(&group.id, &[Need::Members])?;
+        }
         if targets.is_empty() {
             return Ok(Verdict::proved(Proof::NotListed(group.id.clone(), candidate.id().clone())));
         }
         let targets = targets.into_iter().map(|listed| ItsTarget { judge: self, projected, candidate, listed });
         Ok(Verdict::of_each(targets, |target| match target.listed.health {
+            Health::Draining if self.drain.request.allows_other_groups => Verdict::done(),
             Health::Draining => target.wait_until_it_is_gone(),
             _ => target.left_to_another(target.why_closed()),
         }))
     }
 
     fn is_kept_out(&self, id: &InstanceId) -> Verdict {
-        tag::keeps_out(&self.look.instances[id], self.terms)
+        tag::keeps_out(&self.look.instances[id], self.drain, self.look.now)
     }
 }
 
@@ -168,18 +166,19 @@ struct ItsTarget<'a, 'p> {
 
 impl ItsTarget<'_, '_> {
     fn verdict(self) -> Result<Verdict, Missing> {
-        let (Judge { terms, look, projection }, candidate) = (self.judge, self.candidate);
+        let (Judge { drain, look, projection }, candidate) = (self.judge, self.candidate);
         if self.listed.health == Health::Draining {
             return Ok(self.wait_until_it_is_gone());
         }
-        if matches!(terms.kind, DrainKind::Plain | DrainKind::Roll) && candidate.is_untagged(&look.directory) {
+        if drain.is_for_work() && candidate.is_untagged(&look.directory) {
             return Ok(Verdict::refuse(Refusal::Untagged(candidate.id().clone(), self.group().id.clone())));
         }
         let Some(decision) = self.projected.decision_on(&self.listed.target.endpoint) else {
             return self.in_a_closed_group();
         };
-        let is_surely_its = decision.instance.as_ref() == Some(candidate.id());
-        Ok(match &decision.ruling {
+        let (is_surely_its, is_a_trial) =
+            (decision.instance.as_ref() == Some(candidate.id()), drain.stage() == Stage::Trial);
+        let verdict = match &decision.ruling {
             Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != candidate.id()) => {
                 let (group, endpoint) = (self.group().id.clone(), self.listed.target.endpoint.clone());
                 self.once_settled(Verdict::refuse(Refusal::Twin {
@@ -191,30 +190,51 @@ impl ItsTarget<'_, '_> {
             }
             Ruling::Attached => self.left_to_another(ProblemKind::OtherManager),
             Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.as_a_stranger(),
+            Ruling::Change(_) if let Some(hold) = self.default_hold() => Verdict::refuse(Refusal::WouldNotReturn(hold)),
             Ruling::Change(_) => self.to_remove(decision),
             // No floor holds such a drain. This is an address that may be another's, and so counts as a stranger.
-            Ruling::Problem(kind) if kind.is_hold() && terms.tag == Drain::Indefinite => {
+            Ruling::Problem(kind) if kind.is_hold() && drain.tag(look.now) == Drain::Indefinite => {
                 self.wait_until_it_is_gone().reporting([self.problem(kind)])
             }
             // The same, for the drain for good that follows.
-            Ruling::Problem(kind) if kind.is_hold() && terms.is_a_claim && !is_surely_its => Verdict::done(),
+            Ruling::Problem(kind) if kind.is_hold() && is_a_trial && !is_surely_its => Verdict::done(),
             Ruling::Problem(kind @ ProblemKind::Held(hold)) => match hold {
                 Hold::Floor { zone, .. } => {
-                    held::judge(self.problem(kind), zone.as_deref(), terms, self.projected, projection)?
+                    held::judge(self.problem(kind), zone.as_deref(), drain, self.projected, projection)?
                 }
-                _ if terms.is_a_claim => Verdict::refuse(Refusal::BreaksFloor(self.problem(kind))),
+                _ if is_a_trial => Verdict::refuse(Refusal::BreaksFloor(self.problem(kind))),
                 Hold::UnreadableTag(_) => Verdict::refuse(Refusal::Stays(self.problem(kind))),
                 _ => Verdict::wait(Wait::Held { problem: self.problem(kind), has_turn: false }),
             }
             .reporting([self.problem(kind)]),
             Ruling::Waiting | Ruling::Problem(ProblemKind::AutoScalingDenied(_)) => {
-                // No floor has judged this target, and none would hold the drain for good that follows a claim.
+                // No floor has judged this target, and none would hold the drain for good that follows a trial.
                 let may_serve = !matches!(self.listed.health, Health::Initial | Health::Unused | Health::Unreached);
                 let wait = Verdict::wait_until_it_is_up(candidate);
-                if terms.is_a_claim && may_serve { wait } else { self.once_settled(wait) }
+                if is_a_trial && may_serve { wait } else { self.once_settled(wait) }
             }
             _ => self.wait_until_it_is_gone(),
-        })
+        };
+        Ok(verdict.and(Verdict::proved(Proof::Listed(self.group().id.clone(), self.listed.clone()))))
+    }
+
+    /// The hold by which a group with no floor keeps it, though its tags no longer name the group. No timed drain meets
+    /// that hold, and nothing would put the instance back afterwards.
+    fn default_hold(self) -> Option<Problem> {
+        let (Judge { drain, look, .. }, id) = (self.judge, self.candidate.id());
+        if !drain.is_for_work()
+            || self.candidate.is_departing()
+            || !self.candidate.ports_in(self.group(), &look.directory).is_empty()
+        {
+            return None;
+        }
+        let (undrained, nobody) = (Assumed::from([(id.clone(), self.candidate.undrained())]), Assumed::new());
+        let projection = Projection::new(look, &undrained, &nobody);
+        let decision = projection.group(&self.group().id, &[]).ok()?.decision_on(&self.listed.target.endpoint)?;
+        let is_by_default = |hold: &Problem| {
+            matches!(hold.kind, ProblemKind::Held(Hold::OverHalf { .. } | Hold::StrangersOutnumber { .. }))
+        };
+        decision.problem(&self.group().id).filter(|hold| hold.instance.as_ref() == Some(id) && is_by_default(hold))
     }
 
     fn to_remove(self, decision: &Decision) -> Verdict {
@@ -225,8 +245,11 @@ impl ItsTarget<'_, '_> {
         ) {
             (Some(problem), _) => self.cannot_be_removed(problem.kind.clone()),
             (None, Some(change)) if change.instance.as_ref() == Some(id) => {
-                let verdict =
-                    if self.judge.terms.is_a_claim { Verdict::done() } else { self.wait(TargetWait::ToDeregister) };
+                let verdict = if self.judge.drain.stage() == Stage::Trial {
+                    Verdict::done()
+                } else {
+                    self.wait(TargetWait::ToDeregister)
+                };
                 Verdict { foreseen: [change].into(), ..verdict }
             }
             // An address that cannot be proved to be the instance's is a stranger, which a sweep removes.
@@ -249,7 +272,7 @@ impl ItsTarget<'_, '_> {
         let policy = self.judge.look.directory.policy(&self.group().id);
         let selector = policy.and_then(|policy| policy.select.clone()?.err()).map(ProblemKind::UnreadableSelect);
         match self.candidate.tagging.misspelt.first().cloned().map(ProblemKind::MisspeltKey).or(selector) {
-            _ if self.candidate.is_request_unseen() && self.judge.terms.until == Until::Settled => {
+            _ if self.candidate.is_request_unseen() && self.judge.drain.stage() == Stage::Wait => {
                 Verdict::wait_for(self.candidate.id(), InstanceWait::SpotRequest)
             }
             Some(doubt) => self.cannot_be_removed(doubt),
@@ -262,7 +285,7 @@ impl ItsTarget<'_, '_> {
     }
 
     fn left_to_another(self, why: ProblemKind) -> Verdict {
-        match self.judge.terms.allows_other_groups {
+        match self.judge.drain.request.allows_other_groups || !self.judge.drain.is_for_work() {
             true => self.kept(why),
             false => Verdict::refuse(Refusal::OtherGroup(self.problem(&why))),
         }
@@ -279,7 +302,7 @@ impl ItsTarget<'_, '_> {
 
     /// For a target about which there is nothing to write. That is enough for a drain that waits for no more.
     fn once_settled(self, verdict: Verdict) -> Verdict {
-        if self.judge.terms.until == Until::Settled { verdict } else { Verdict::done() }
+        if self.judge.drain.stage() == Stage::Wait { verdict } else { Verdict::done() }
     }
 
     fn wait(self, state: TargetWait) -> Verdict {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::projection::{ProjectedGroup, Projection};
-use super::{DrainKind, DrainTerms, Look, Missing, Proof, Refusal, Verdict, Wait};
-use crate::model::{Drain, InstanceId};
+use super::drain::Stage;
+use super::projection::{Assumed, ProjectedGroup, Projection};
+use super::{DrainKind, DrainState, Look, Missing, Proof, Refusal, Verdict, Wait};
+use crate::model::{Drain, Health, InstanceId, Registration};
 use crate::plan::claim::WantedTargets;
 use crate::plan::incoming::{is_starting, is_warming_up};
 use crate::plan::{Candidate, Change, Decision, FloorSource, Hold, Need, Problem, ProblemKind, Reason, Ruling};
@@ -13,7 +14,7 @@ use crate::plan::{Candidate, Change, Decision, FloorSource, Hold, Need, Problem,
 pub fn judge(
     hold: Problem,
     zone: Option<&str>,
-    terms: &DrainTerms,
+    drain: &DrainState,
     group: &ProjectedGroup,
     projection: &Projection,
 ) -> Result<Verdict, Missing> {
@@ -23,11 +24,14 @@ pub fn judge(
     if let Some(member) = queue.unknown_member {
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
-    let (is_patient, is_new) = match terms.kind {
-        _ if terms.is_a_claim && !queue.has_turn => return Ok(Verdict::refuse(Refusal::BreaksFloor(hold.clone()))),
-        DrainKind::Plain | DrainKind::Roll | DrainKind::Hook => return Ok(wait(queue.has_turn)),
-        DrainKind::Failed => return Ok(let_through()),
-        DrainKind::Last { is_patient, is_new } => (is_patient, is_new),
+    let now = projection.look.now;
+    let (is_patient, is_new) = match drain.request.kind {
+        _ if drain.stage() == Stage::Trial && !queue.has_turn => {
+            return Ok(Verdict::refuse(Refusal::BreaksFloor(hold.clone())));
+        }
+        DrainKind::Last { .. } => (drain.is_patient(now), drain.is_new(now)),
+        DrainKind::OfAFailedHost => return Ok(let_through()),
+        _ => return Ok(wait(queue.has_turn)),
     };
     Ok(match &hold.kind {
         // Only a floor that was judged on good reads lets a last drain pass.
@@ -45,6 +49,44 @@ pub fn judge(
         },
         _ => let_through(),
     })
+}
+
+/// Whether the floors would still spare a drain that has begun, if its targets were listed as they were before it.
+pub fn if_asked_for_now(drain: &DrainState, look: &Look, own: &Assumed, others: &Assumed) -> Verdict {
+    let (mut as_before, mut groups) = (None, BTreeSet::new());
+    for ((group, endpoint), before) in drain.listed_before.iter().flatten() {
+        let is_it = |listed: &Registration| listed.target.endpoint == *endpoint;
+        let is_still_in =
+            |listed: &Registration| is_it(listed) && !matches!(listed.health, Health::Initial | Health::Draining);
+        if look.read(group, &[Need::Targets]).is_ok_and(|read| !read.targets.iter().any(is_still_in))
+            && let Some(read) = as_before.get_or_insert_with(|| look.clone()).groups.get_mut(group)
+        {
+            read.targets.retain(|listed| !is_it(listed));
+            read.targets.push(before.clone());
+            // They were not behind the targets by which the members were read.
+            read.add_new(own.keys().map(|id| look.instances[id].clone()));
+            groups.insert(group);
+        }
+    }
+    let Some(as_before) = &as_before else { return Verdict::done() };
+    let projection = Projection::new(as_before, own, others);
+    Verdict::of_each(groups, |id| {
+        look.read(id, &[Need::GroupTags, Need::Members])?;
+        let group = projection.group(id, &[])?;
+        Ok(Verdict::of_each(own.keys().flat_map(|id| group.decisions_about(id)), |each| anew(each, group, own)))
+    })
+}
+
+/// A hold that rests on a failed read puts nothing back.
+fn anew(decision: &Decision, group: &ProjectedGroup, own: &Assumed) -> Verdict {
+    let Some(problem) = decision.problem(&group.read.group.id) else { return Verdict::done() };
+    let ProblemKind::Held(Hold::Floor { zone, source, .. }) = &problem.kind else { return Verdict::done() };
+    let queue = group.queue(zone.as_deref(), own);
+    match (queue.unknown_member, source) {
+        (Some(member), _) => Verdict::wait_until_it_is_up(group.everyone[member]),
+        (_, FloorSource::CrossZoneUnread(fault)) => Missing::Failed(problem.group.clone(), (**fault).clone()).into(),
+        _ => Verdict::wait(Wait::Held { problem: problem.clone(), has_turn: queue.has_turn }),
+    }
 }
 
 /// The other members that are meant to stay. One that has a drain tag may be being destroyed as well.

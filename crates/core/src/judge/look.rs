@@ -8,11 +8,14 @@ use super::{Memory, Missing};
 use crate::model::{Directory, Fault, GroupId, InstanceId, Selector};
 use crate::plan::{Candidate, GroupRead, Need};
 
+#[derive(Clone)]
 pub struct Look {
     /// When it began.
     pub now: SystemTime,
     /// The stack is in a dry run, and writes nothing.
     pub is_paused: bool,
+    /// No other look follows, so this one leaves nothing unread.
+    pub is_a_preview: bool,
     /// Only what was read after the request began. A group has no policy here until its tags have been read.
     pub directory: Rc<Directory>,
     /// Those of the goal's instances that EC2 lists.
@@ -25,7 +28,7 @@ pub struct Look {
 
 impl Look {
     /// The only way to a group's targets. The needs are met in their order.
-    pub(super) fn read(&self, id: &GroupId, needs: &[Need]) -> Result<&GroupRead, Missing> {
+    pub(crate) fn read(&self, id: &GroupId, needs: &[Need]) -> Result<&GroupRead, Missing> {
         if let Some(fault) = self.unread.get(id) {
             return Err(Missing::Failed(Some(id.clone()), fault.clone()));
         }
@@ -37,20 +40,20 @@ impl Look {
     }
 
     /// Whether every group that could hold an instance is known, with its tags.
-    pub(super) fn knows_every_group(&self) -> Result<(), Missing> {
+    pub(crate) fn knows_every_group(&self) -> Result<(), Missing> {
         self.knows_own_tags()?;
         self.knows_lenders(|_| true)
     }
 
     /// Whether every group that the instance asks for is known.
-    pub(super) fn knows_groups_of(&self, candidate: &Candidate) -> Result<(), Missing> {
+    pub(crate) fn knows_groups_of(&self, candidate: &Candidate) -> Result<(), Missing> {
         if candidate.depends_on_groups_tags() {
             self.knows_own_tags()?;
         }
         self.knows_lenders(|lender| candidate.may_ask_more_of(lender, &self.directory))
     }
 
-    pub(super) fn knows_groups_named(&self, selector: &Selector) -> Result<(), Missing> {
+    pub(crate) fn knows_groups_named(&self, selector: &Selector) -> Result<(), Missing> {
         if matches!(selector, Selector::Label(_)) {
             self.knows_own_tags()?;
         }
@@ -58,7 +61,7 @@ impl Look {
     }
 
     /// Whether what the planner needs of the directory has been tried. It holds what rests on a read that failed.
-    pub(super) fn has_tried(&self, need: &Need) -> Result<(), Missing> {
+    pub(crate) fn has_tried(&self, need: &Need) -> Result<(), Missing> {
         let known = match need {
             Need::GroupLabels => self.knows_own_tags(),
             Need::Lenders(_) => self.knows_lenders(|_| true),
@@ -67,7 +70,7 @@ impl Look {
         if let Err(Missing::NotRead(..)) = known { known } else { Ok(()) }
     }
 
-    pub(super) fn knows_own_tags(&self) -> Result<(), Missing> {
+    pub(crate) fn knows_own_tags(&self) -> Result<(), Missing> {
         let missing = self.directory.with_unread_tags().map(|group| match self.unread.get(&group.id) {
             Some(fault) => Missing::Failed(Some(group.id.clone()), fault.clone()),
             None => Missing::NotRead(None, Need::GroupLabels),

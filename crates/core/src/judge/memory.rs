@@ -24,6 +24,8 @@ pub struct Memory {
     holding: BTreeSet<GroupId>,
     /// The groups that had nothing to wait for when they were last read.
     quiet: BTreeSet<GroupId>,
+    /// Those whose targets some look has read.
+    read: BTreeSet<GroupId>,
     has_looked: bool,
 }
 
@@ -56,6 +58,10 @@ impl Memory {
         self.not_listed.get(&(group.clone(), id.clone())).copied()
     }
 
+    pub(super) fn has_read(&self, group: &GroupId) -> bool {
+        self.read.contains(group)
+    }
+
     pub(super) fn has_listed(&self, group: &GroupId, id: &InstanceId) -> bool {
         self.listed.contains(&(group.clone(), id.clone()))
     }
@@ -84,19 +90,19 @@ impl Look {
         reads
     }
 
-    /// Puts what it has seen into its memory. `now` is a time after its reads.
-    pub fn remember(&mut self, verdict: &Verdict, now: SystemTime) {
+    /// Its memory, with what it has seen. `now` is a time after its reads.
+    pub fn remembered(&self, verdict: &Verdict, now: SystemTime) -> Memory {
+        let mut memory = self.memory.clone();
         for proof in &verdict.proofs {
             match proof {
                 // The target is another's only for as long as that one asks for it.
                 Proof::NotListed(group, id) if self.lists_an_address_of(group, id) => {
-                    self.memory.not_listed.remove(&(group.clone(), id.clone()));
+                    memory.not_listed.remove(&(group.clone(), id.clone()));
                 }
-                Proof::NotListed(group, id) => _ = self.memory.not_listed.insert((group.clone(), id.clone()), self.now),
+                Proof::NotListed(group, id) => _ = memory.not_listed.insert((group.clone(), id.clone()), self.now),
                 _ => {}
             }
         }
-        let memory = &mut self.memory;
         // An instance can join a group that it asks for at any time.
         for (id, candidate) in &self.instances {
             candidate
@@ -108,7 +114,9 @@ impl Look {
         memory.holding = verdict.waits().filter(|wait| wait.is_a_hold()).filter_map(Wait::group).cloned().collect();
         memory.quiet.extend(self.groups.keys().cloned());
         verdict.waits().filter_map(Wait::group).for_each(|group| _ = memory.quiet.remove(group));
-        memory.has_looked = true;
+        let with_targets = self.groups.iter().filter(|(_, read)| read.met.contains(&Need::Targets));
+        memory.read.extend(with_targets.map(|(id, _)| id.clone()));
+        Memory { has_looked: true, ..memory }
     }
 
     fn lists_an_address_of(&self, group: &GroupId, id: &InstanceId) -> bool {

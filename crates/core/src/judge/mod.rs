@@ -3,55 +3,73 @@
 //! It works out which groups matter to an instance, gives each pair of instance and group a verdict, and folds the
 //! verdicts into one. Whatever has not been read gets a verdict too, and that is never *done*.
 
-mod back;
-mod before;
-mod drain_state;
+mod drain;
 mod drain_tags;
 mod drained;
-mod goal;
 mod held;
 mod hook;
 mod look;
 mod memory;
 mod projection;
-mod ready;
+pub(crate) mod ready;
 mod reasons;
 mod required;
 mod search;
 mod streak;
-mod successors;
 mod tag;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod turn;
 mod verdict;
 mod wording;
 
-pub use self::back::BackTerms;
-pub use self::before::{Before, GroupsHad};
-pub use self::drain_state::{DrainRequest, DrainState, Lasts, ROLL_DRAIN_LASTS};
+pub use self::drain::{DrainKind, DrainRequest, DrainState};
 pub use self::drain_tags::{DrainTags, TagWrites};
-pub use self::goal::{DrainKind, DrainTerms, Ends, Goal, ReadyTerms, Until};
 pub use self::hook::HookStep;
 pub use self::look::Look;
 pub use self::memory::Memory;
-pub use self::reasons::{InstanceWait, Missing, Refusal, TargetWait, Wait};
-pub use self::search::{is_near, search_time};
+pub use self::ready::{Asker, ReadyTerms};
+pub use self::reasons::{InstanceWait, Missing, Refusal, Stop, TargetWait, Wait};
+pub use self::search::{groups_to_search, search_time};
 pub use self::turn::Step;
 pub use self::verdict::{Answer, Proof, Verdict};
-use crate::model::GroupId;
+use crate::model::{GroupId, InstanceId};
 use crate::plan::Need;
+
+/// What someone waits for.
+pub enum Goal<'a> {
+    /// Some group wants each instance, and each that does lists a healthy target of its own.
+    Ready(&'a [InstanceId], ReadyTerms<'a>),
+    /// No group lists any of the drain's instances, and none is about to.
+    Drained(&'a DrainState<'a>),
+    /// Each group has this many healthy targets.
+    Healthy(&'a [GroupId], usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    /// The targets have been registered or deregistered. Such an answer says nothing about traffic.
+    Written,
+    /// Their health checks have passed, or their drains are over.
+    Settled,
+}
+
+impl Goal<'_> {
+    pub fn instances(&self) -> &[InstanceId] {
+        match self {
+            Self::Ready(ids, _) => ids,
+            Self::Drained(drain) => drain.ids(),
+            Self::Healthy(..) => &[],
+        }
+    }
+}
 
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     let verdict = match goal {
-        Goal::Ready(ids, terms) => ready::judge(ids, terms, look),
-        Goal::Drained(ids, terms) => match drained::judge(ids, terms, look) {
-            verdict if verdict.is_done() && terms.notes_members => verdict.and(before::note(ids, look)),
-            verdict => verdict,
-        },
-        Goal::Noted(ids) => before::note(ids, look),
-        Goal::Back(_, terms) => back::judge(terms, look),
-        Goal::StillReady(ids, groups, terms) => back::look_back(ids, groups, terms, look),
+        Goal::Ready(ids, terms) => {
+            Verdict::all(ready::judge_each(&Vec::from_iter(ids.iter().map(|id| (id, *terms))), look))
+        }
+        Goal::Drained(drain) => drained::judge(drain, look),
         Goal::Healthy(groups, wanted) => Verdict::of_each(*groups, |id| count_healthy(id, *wanted, look)),
     };
     if look.is_paused { verdict.with_no_write() } else { verdict }.attributed(look)

@@ -1,12 +1,13 @@
 //! Ready: some group wants the instance, and each that does lists a target of its own that is as the group asks.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::{
-    Ends, InstanceWait, Look, Missing, Proof, ReadyTerms, Refusal, TargetWait, Until, Verdict, Wait, required,
+use super::{InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Until, Verdict, Wait, required};
+use crate::model::{
+    DRAIN_KEY, Drain, DrainNote, Endpoint, Group, Health, InstanceId, Readiness, Selector, TagWrite, Target, Unfit,
 };
-use crate::model::{DRAIN_KEY, Drain, Endpoint, Group, Health, InstanceId, Readiness, TagWrite, Target, Unfit};
 use crate::plan::claim::WantedTargets;
 use crate::plan::{
     Absence, Candidate, Decision, Departure, InstanceStatus, Need, Problem, ProblemKind, Reason, Ruling, audit,
@@ -16,46 +17,78 @@ use crate::plan::{
 /// Terraform attaches a further interface only once the instance runs.
 const INTERFACE_COMES_WITHIN: Duration = Duration::from_secs(15 * 60);
 
-pub fn judge(ids: &[InstanceId], terms: &ReadyTerms, look: &Look) -> Verdict {
-    judge_calling(ids, |_| true, terms, look)
+#[derive(Clone, Copy)]
+pub struct ReadyTerms<'a> {
+    pub until: Until,
+    pub asker: Asker<'a>,
+    pub allows_no_group: bool,
+    /// The groups that must want each instance, whatever its tags say so far.
+    pub groups: &'a [Selector],
+    /// How long the request may wait in all. The gate fills it in.
+    pub timeout: Duration,
+    /// The instances whose drain this request has seen end, so that any later drain is someone else's. The same.
+    pub released: &'a BTreeSet<InstanceId>,
 }
 
-/// Only an instance that `is_called` is put back after what may be a reclaim, a scale-in or another tool's work.
-pub fn judge_calling(
-    ids: &[InstanceId],
-    is_called: impl Fn(&InstanceId) -> bool,
-    terms: &ReadyTerms,
-    look: &Look,
-) -> Verdict {
-    let as_wanted = |each: Candidate| if is_called(each.id()) { each.called_for() } else { each.awaited() };
-    let once_released =
-        |each: &Candidate| release(each, terms).map_or_else(|| each.clone(), |write| each.released(&write));
-    let read = ids.iter().filter_map(|id| look.instances.get(id));
-    let own = Assumed::from_iter(read.map(|each| (each.id().clone(), as_wanted(once_released(each)))));
-    let no_others = Assumed::new();
+/// Who asks, which decides the drains that the request may end.
+#[derive(Clone, Copy)]
+pub enum Asker<'a> {
+    /// It ends timed drains, and waits for a roll.
+    Gate,
+    /// They end any drain, and need force against a roll.
+    Person { is_forced: bool },
+    /// A roll that has had the instance out. It ends the drains that have one of these notes.
+    Roll(&'a [DrainNote]),
+    /// A roll that waits for a successor. It leaves alone what may be a reclaim, a scale-in or another tool's work.
+    RollOfItsPredecessor,
+    /// A roll that has seen it ready before, and so asks for no time in good health again.
+    Watch,
+}
+
+impl ReadyTerms<'_> {
+    pub const GATE: Self = Self {
+        until: Until::Settled,
+        asker: Asker::Gate,
+        allows_no_group: false,
+        groups: &[],
+        timeout: Duration::MAX,
+        released: &BTreeSet::new(),
+    };
+}
+
+pub fn judge_each(asked: &[(&InstanceId, ReadyTerms)], look: &Look) -> Vec<Verdict> {
+    let assume = |(id, terms): &(&InstanceId, ReadyTerms)| {
+        let read = look.instances.get(id)?;
+        let released = release(read, terms).map_or_else(|| (**read).clone(), |write| read.released(&write));
+        let is_called = !matches!(terms.asker, Asker::RollOfItsPredecessor | Asker::Watch);
+        Some(((*id).clone(), if is_called { released.called_for() } else { released.awaited() }))
+    };
+    let (own, no_others) = (Assumed::from_iter(asked.iter().filter_map(assume)), Assumed::new());
     let projection = &Projection::new(look, &own, &no_others);
-    Verdict::of_each(ids, |id| match own.get(id) {
+    let verdict = |(id, terms): &(&InstanceId, ReadyTerms)| match own.get(id) {
         Some(candidate) => drain_has_ended(&look.instances[id], terms).and(is_ready(candidate, terms, projection)),
         None => Verdict::wait_for(id, InstanceWait::Unseen),
-    })
+    };
+    asked.iter().map(verdict).collect()
 }
 
 /// The write that ends the instance's drain, if that is this request's to end.
 fn release(candidate: &Candidate, terms: &ReadyTerms) -> Option<TagWrite> {
     let (is_in_a_roll, is_released) = (candidate.roll_mark().is_some(), terms.released.contains(candidate.id()));
-    let is_ours_to_end = match terms.ends {
-        Ends::TimedDrains => !is_released && !is_in_a_roll && matches!(candidate.tagging.drain, Ok(Drain::Until(_))),
-        Ends::AnyDrain { is_forced } => !is_released && (is_forced || !is_in_a_roll),
-        Ends::Marked(marks) => candidate.drain_note().is_some_and(|note| marks.contains(note)),
+    let is_ours_to_end = match terms.asker {
+        Asker::Gate => !is_released && !is_in_a_roll && matches!(candidate.tagging.drain, Ok(Drain::Until(_))),
+        Asker::Person { is_forced } => !is_released && (is_forced || !is_in_a_roll),
+        Asker::Roll(marks) => candidate.drain_note().is_some_and(|note| marks.contains(note)),
+        Asker::RollOfItsPredecessor | Asker::Watch => false,
     };
     match candidate.instance.tags.get(DRAIN_KEY) {
         _ if !is_ours_to_end => None,
-        _ if let (Ends::AnyDrain { .. }, Some(tag)) = (terms.ends, candidate.tag_that_ends_its_maintenance()) => {
+        _ if let (Asker::Person { .. }, Some(tag)) = (terms.asker, candidate.tag_that_ends_its_maintenance()) => {
             Some(TagWrite::Set(tag))
         }
         _ if candidate.needs_its_drain_tag() => None,
         // The roll has given back what its mark had replaced, and this read may be from before that.
-        Some(value) if is_in_a_roll && matches!(terms.ends, Ends::Marked(_)) => Some(TagWrite::DeleteIf(value.clone())),
+        Some(value) if is_in_a_roll && matches!(terms.asker, Asker::Roll(_)) => Some(TagWrite::DeleteIf(value.clone())),
         // Even a tag that drains no more is worth deleting, unless it hides the Spot request's.
         Some(value) if !candidate.may_hide_a_drain() => Some(TagWrite::DeleteIf(value.clone())),
         _ if candidate.drain() != Drain::Off || candidate.tagging.drain.is_err() => Some(TagWrite::set(Drain::Off)),
@@ -94,13 +127,13 @@ fn can_serve(candidate: &Candidate, terms: &ReadyTerms, look: &Look) -> Result<V
     look.knows_groups_of(candidate)?;
     let (id, problems) = (candidate.id(), audit(candidate, &look.directory));
     let verdict = match &candidate.status {
-        _ if let (Some(mark), Ends::AnyDrain { is_forced: false }) = (candidate.roll_mark(), terms.ends) => {
-            Verdict::refuse(Refusal::InRoll(id.clone(), mark.clone()))
+        _ if let (Some(mark), Asker::Person { is_forced: false }) = (candidate.roll_mark(), terms.asker) => {
+            Verdict::refuse(Refusal::InRoll(id.clone(), mark.roll))
         }
         _ if terms.until == Until::Written => Verdict::done(),
         // Its command may have stopped it for a while.
         _ if let Some(mark) = candidate.roll_mark().filter(|_| !candidate.is_ending()) => {
-            Verdict::wait_for(id, InstanceWait::InRoll(mark.clone(), candidate.drain()))
+            Verdict::wait_for(id, InstanceWait::InRoll(mark))
         }
         _ if candidate.drain() == Drain::Indefinite && !candidate.instance.state.is_down() => {
             Verdict::refuse(Refusal::Departing(id.clone(), Departure::Drained(candidate.tagging.drain_note.clone())))
@@ -223,7 +256,7 @@ impl<'a, 'p> Pair<'a, 'p> {
             return Verdict::refuse(Refusal::Twin { group, instance, endpoint: endpoint.clone(), twin });
         }
         match (&decision.ruling, decision.health) {
-            (Ruling::Member, Some(Health::Healthy)) if self.terms.has_been_ready => ready,
+            (Ruling::Member, Some(Health::Healthy)) if matches!(self.terms.asker, Asker::Watch) => ready,
             (Ruling::Member, Some(Health::Healthy)) => match self.look.lacks_a_streak(&group, endpoint, asked) {
                 None => ready,
                 Some(wanted) if wanted < self.terms.timeout => self.wait(endpoint, TargetWait::ToStayHealthy(wanted)),

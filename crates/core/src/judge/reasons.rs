@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Drain, DrainNote, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle};
+use crate::model::{Drain, DrainNote, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle, Mark};
 use crate::plan::{Absence, Departure, Need, Problem, ProblemKind};
 
 /// A read without which something cannot be judged, and the group that it is about.
@@ -40,10 +40,9 @@ pub enum Wait {
         found: usize,
         wanted: usize,
     },
-    /// The instance has ended, and no new member asks for all of its groups.
-    NoSuccessor {
-        instance: InstanceId,
-        groups: Vec<GroupId>,
+    /// A later look goes on with the search of the groups.
+    Search {
+        of_ours: bool,
     },
 }
 
@@ -52,8 +51,6 @@ pub enum InstanceWait {
     /// EC2 does not list it.
     Unseen,
     Pending,
-    /// It is out, by a read that may be from before a roll's command.
-    Unsettled,
     /// With its Auto Scaling state, if that is known.
     NotInService(Option<Lifecycle>),
     /// EC2 does not list its Spot request, which may carry its tags.
@@ -63,8 +60,7 @@ pub enum InstanceWait {
     TagNotShown,
     /// Someone else has drained it since the request began.
     DrainedUntil(Drain),
-    /// A roll's drain lasts until then, unless it is renewed or ended.
-    InRoll(DrainNote, Drain),
+    InRoll(Mark),
     /// No read shows the scale-in that its hook is for.
     NotLeaving,
     /// ELB does not list this group, which the request names.
@@ -102,7 +98,7 @@ pub enum Refusal {
     Stays(Problem),
     /// Another manager's group sends it traffic.
     OtherGroup(Problem),
-    /// A floor holds the claim of a drain for good.
+    /// A floor holds the trial of a drain for good.
     BreaksFloor(Problem),
     /// The floor holds a last drain, and of the members that are meant to stay none serves.
     NoSurvivorServes {
@@ -111,8 +107,8 @@ pub enum Refusal {
     },
     /// Only force ends a roll's drain.
     InRoll(InstanceId, DrainNote),
-    /// Targets that a roll has seen ready fail their health checks.
-    FellOver(Vec<Wait>),
+    /// Only this hold keeps it in a group that it no longer names.
+    WouldNotReturn(Problem),
     /// Nothing would put it back.
     Untagged(InstanceId, GroupId),
     RanOut(Drain),
@@ -128,25 +124,35 @@ pub enum Refusal {
     Paused(Box<Wait>),
 }
 
+/// Why a wait has ended with no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Stop {
+    #[error("after {}, {lacking}", humantime::format_duration(Duration::from_secs(after.as_secs())))]
+    TimedOut { after: Duration, lacking: String },
+    #[error("{0}")]
+    Refused(Box<Refusal>),
+    #[error(transparent)]
+    Failed(Fault),
+    #[error("interrupted")]
+    Interrupted,
+}
+
 impl Wait {
     pub fn group(&self) -> Option<&GroupId> {
         match self {
             Self::Target { group, .. } | Self::TooFew { group, .. } | Self::NotWanted { group, .. } => Some(group),
             Self::Missing(Missing::Failed(group, _)) => group.as_ref(),
             Self::Held { problem, .. } | Self::Passing(problem) => problem.group.as_ref(),
-            Self::NoSuccessor { groups, .. } => groups.first(),
-            Self::Missing(Missing::NotRead(..)) | Self::Instance(..) => None,
+            Self::Missing(Missing::NotRead(..)) | Self::Instance(..) | Self::Search { .. } => None,
         }
     }
 
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
             Self::Instance(id, _) => Some(id),
-            Self::Target { instance, .. } | Self::NotWanted { instance, .. } | Self::NoSuccessor { instance, .. } => {
-                Some(instance)
-            }
+            Self::Target { instance, .. } | Self::NotWanted { instance, .. } => Some(instance),
             Self::Held { problem, .. } | Self::Passing(problem) => problem.instance.as_ref(),
-            Self::Missing(_) | Self::TooFew { .. } => None,
+            Self::Missing(_) | Self::TooFew { .. } | Self::Search { .. } => None,
         }
     }
 
@@ -177,6 +183,7 @@ impl Wait {
         !matches!(
             self,
             Self::Missing(Missing::NotRead(..))
+                | Self::Search { .. }
                 | Self::Instance(_, InstanceWait::NeedsTag)
                 | Self::Target { state: TargetWait::ToRegister | TargetWait::ToDeregister, .. }
         )
@@ -186,7 +193,7 @@ impl Wait {
         match self {
             Self::Instance(..) | Self::Held { .. } | Self::NotWanted { .. } | Self::Passing(_) => true,
             Self::Target { state, .. } => matches!(state, TargetWait::ToRegister | TargetWait::ToDeregister),
-            Self::Missing(_) | Self::TooFew { .. } | Self::NoSuccessor { .. } => false,
+            Self::Missing(_) | Self::TooFew { .. } | Self::Search { .. } => false,
         }
     }
 }

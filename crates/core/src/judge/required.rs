@@ -19,7 +19,7 @@ pub fn judge(candidate: &Candidate, required: &[Selector], look: &Look) -> Verdi
     })
 }
 
-pub fn wants(candidate: &Candidate, group: &Group, look: &Look) -> Result<Verdict, Missing> {
+fn wants(candidate: &Candidate, group: &Group, look: &Look) -> Result<Verdict, Missing> {
     look.read(&group.id, &[Need::GroupTags])?;
     let why_closed = look.directory.policy(&group.id).and_then(|policy| closed(group, policy));
     Ok(match why_closed.is_none() && !candidate.ports_in(group, &look.directory).is_empty() {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{DrainKind, DrainTerms, Look};
-use crate::model::{Group, Instance, Selector};
+use super::{DrainKind, DrainState, Look, Missing, Verdict, Wait};
+use crate::model::{Directory, Group, Instance, InstanceId, Selector};
 use crate::plan::Candidate;
 
-/// Five seconds of reads.
-const FEW_GROUPS: usize = 25;
+/// Five seconds of reads. A roll searches no more in one look, so that it goes on watching the fleet.
+const GROUPS_IN_A_ROLLS_LOOK: usize = 25;
 
 /// What a search of this many groups may take, and so for how long its findings hold. Each group gets fifteen times
 /// what it takes alone, since thirty gates may be sharing ELB's rate.
@@ -15,18 +15,41 @@ pub fn search_time(groups: usize) -> Duration {
     Duration::from_secs(60 + 3 * groups as u64)
 }
 
-/// Whether the group could hold the instance, and is in its VPC.
-pub fn is_near(group: &Group, instance: &Instance) -> bool {
-    group.could_hold(instance) && group.vpc == instance.vpc
+/// Those that could send the instance traffic, in any VPC, or that have a key of ours.
+pub fn groups_to_search<'d>(instance: &Instance, directory: &'d Directory) -> impl Iterator<Item = &'d Group> {
+    let has_a_key = |group: &Group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
+    directory.groups().filter(move |group| group.could_hold(instance) && (group.has_balancer() || has_a_key(group)))
 }
 
-/// Whether a drain searches a group that is near and has no key of ours. There are `among` such groups.
+/// Gives a verdict on each of the groups that no recent look has searched. Each comes with whether it is one of ours.
 ///
-/// The command line searches them all. A gate's plain drain has little time and shares ELB's rate with its like, so it
-/// searches them if they are few, and otherwise those that the instance's Auto Scaling group fills.
-pub fn seeks_another_manager(group: &Group, among: usize, candidate: &Candidate, terms: &DrainTerms) -> bool {
-    let is_cheap = among <= FEW_GROUPS || candidate.is_attached_to(group) != Some(false);
-    terms.searches_other_groups || (terms.kind == DrainKind::Plain && !terms.allows_other_groups && is_cheap)
+/// A roll searches other managers' groups only while its drain runs, and renews its findings long before they are too
+/// old. So it seldom waits for a search.
+pub fn search<'g>(
+    groups: &[(&'g Group, bool)],
+    id: &InstanceId,
+    (drain, look): (&DrainState, &Look),
+    judge: impl Fn(&'g Group, bool) -> Result<Verdict, Missing>,
+) -> Verdict {
+    let (holds_for, is_gradual) =
+        (search_time(groups.len()), drain.request.kind == DrainKind::ForARoll && !look.is_a_preview);
+    let (renew_after, mut room) =
+        if is_gradual { (holds_for / 2, GROUPS_IN_A_ROLLS_LOOK) } else { (holds_for, usize::MAX) };
+    let mut verdict = Verdict::done();
+    for &(group, is_ours) in groups {
+        let not_listed_at = look.memory.not_listed_at(&group.id, id);
+        let is_within = |span| not_listed_at.is_some_and(|then| look.now < then + span);
+        let lists_it = not_listed_at.is_none() && look.memory.has_read(&group.id);
+        let is_due = !lists_it && !is_within(renew_after) && room > 0 && (is_ours || !is_gradual || drain.has_begun());
+        room -= usize::from(is_due);
+        // An earlier look's finding counts only where this one has none.
+        if is_due || lists_it || look.groups.contains_key(&group.id) {
+            verdict = verdict.and(judge(group, is_ours));
+        } else if !is_within(holds_for) {
+            verdict = verdict.and(Verdict::wait(Wait::Search { of_ours: is_ours }));
+        }
+    }
+    verdict
 }
 
 /// Whether the instance must be out of the group before it is drained. It may be on its way out of one that it does not

@@ -2,36 +2,37 @@
 
 use std::time::SystemTime;
 
-use super::{DrainKind, DrainTerms, InstanceWait, Refusal, Until, Verdict};
-use crate::model::{Drain, DrainNote};
+use super::drain::Stage;
+use super::{DrainKind, DrainState, InstanceWait, Refusal, Verdict};
+use crate::model::{Drain, DrainNote, Mark};
 use crate::plan::Candidate;
 
 /// Whether the tag that this drain has set shows, and is still in force.
-pub fn is_as_set(candidate: &Candidate, terms: &DrainTerms, now: SystemTime) -> Verdict {
+pub fn is_as_set(candidate: &Candidate, drain: &DrainState, now: SystemTime) -> Verdict {
     let id = candidate.id();
-    let needs_no_request = terms.tag == Drain::Indefinite && terms.until == Until::Written;
+    let needs_no_request = drain.tag(now) == Drain::Indefinite && drain.stage() != Stage::Wait;
     // That roll lets the instance back in when its own command ends, whatever else is going on then.
-    if let (Some(mark), DrainKind::Plain | DrainKind::Roll) = (anothers_mark(candidate, terms), terms.kind) {
-        return Verdict::wait_for(id, InstanceWait::InRoll(mark.clone(), candidate.drain()));
+    if let Some(mark) = anothers_mark(candidate, drain).filter(|_| drain.is_for_work()) {
+        return Verdict::wait_for(id, InstanceWait::InRoll(mark));
     }
-    match (shown(candidate, terms), terms.expected.get(id)) {
+    match (shown(candidate, drain), drain.tags.expected.get(id)) {
         (Some(_), _) if candidate.is_request_unseen() && !needs_no_request => {
             Verdict::wait_for(id, InstanceWait::SpotRequest)
         }
-        (Some(shown), Some(expected)) if shown < *expected => match terms.has_lost_a_tag {
+        (Some(shown), Some(expected)) if shown < *expected => match drain.has_lost_a_tag {
             true => Verdict::refuse(Refusal::TagLost(id.clone())),
             false => Verdict::wait_for(id, InstanceWait::TagNotShown),
         },
         (Some(shown), Some(_)) if shown.at(now) == Drain::Off => Verdict::refuse(Refusal::RanOut(shown)),
-        _ if terms.kind == DrainKind::Roll => keeps_out(candidate, terms),
+        _ if drain.request.kind == DrainKind::ForARoll => keeps_out(candidate, drain, now),
         _ => Verdict::done(),
     }
 }
 
 /// For an instance that a group would keep or take. Without the tag, the next sweep would put it back.
-pub fn keeps_out(candidate: &Candidate, terms: &DrainTerms) -> Verdict {
-    match shown(candidate, terms) {
-        Some(shown) if shown < terms.tag && !terms.expected.contains_key(candidate.id()) => {
+pub fn keeps_out(candidate: &Candidate, drain: &DrainState, now: SystemTime) -> Verdict {
+    match shown(candidate, drain) {
+        Some(shown) if shown < drain.tag(now) && !drain.tags.expected.contains_key(candidate.id()) => {
             Verdict::wait_for(candidate.id(), InstanceWait::NeedsTag)
         }
         _ => Verdict::done(),
@@ -39,17 +40,16 @@ pub fn keeps_out(candidate: &Candidate, terms: &DrainTerms) -> Verdict {
 }
 
 /// `None` for an instance that gets no tag from this drain.
-fn shown(candidate: &Candidate, terms: &DrainTerms) -> Option<Drain> {
-    match terms.kind {
-        _ if anothers_mark(candidate, terms).is_some() => None,
-        DrainKind::Hook => None,
-        DrainKind::Plain | DrainKind::Last { .. } | DrainKind::Failed if candidate.instance.state.is_down() => None,
-        // The next roll takes such a drain over.
-        DrainKind::Roll if candidate.failed_mark().is_some() => Some(Drain::Off),
+fn shown(candidate: &Candidate, drain: &DrainState) -> Option<Drain> {
+    match drain.request.kind {
+        _ if anothers_mark(candidate, drain).is_some() => None,
+        DrainKind::ForAHook => None,
+        DrainKind::ForARoll => Some(candidate.roll_mark().map_or(Drain::Off, |own| own.lasts)),
+        _ if candidate.instance.state.is_down() => None,
         _ => Some(candidate.tagging.drain.clone().unwrap_or(Drain::Off)),
     }
 }
 
-fn anothers_mark<'c>(candidate: &'c Candidate, terms: &DrainTerms) -> Option<&'c DrainNote> {
-    candidate.roll_mark().filter(|mark| Some(mark.who()) != terms.note.map(DrainNote::who))
+fn anothers_mark(candidate: &Candidate, drain: &DrainState) -> Option<Mark> {
+    candidate.roll_mark().filter(|mark| Some(mark.roll.who()) != drain.request.note.map(DrainNote::who))
 }

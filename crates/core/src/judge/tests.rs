@@ -2,7 +2,7 @@
 
 mod roll;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,26 +12,27 @@ use crate::model::*;
 use crate::plan::tests::{at, group, instance, listed};
 use crate::plan::{Candidate, Facts, GroupRead, Lookup, Problem, ProblemKind};
 
-const NOW: u64 = 10_000;
-const TAG: &str = "1970-01-01T04:00:00Z";
-const HEALTHY: Option<Health> = Some(Health::Healthy);
-const LAST: DrainKind = DrainKind::Last { is_patient: true, is_new: false };
+pub const NOW: u64 = 10_000;
+pub const TAG: &str = "1970-01-01T04:00:00Z";
+pub const HEALTHY: Option<Health> = Some(Health::Healthy);
+const LAST: DrainKind = DrainKind::Last { lasts: Some(Duration::from_secs(60)) };
+const PLAIN: DrainKind = DrainKind::Timed { lasts: Some(Duration::from_secs(60)) };
 
 /// Instance 1 is the one that is asked about. It and instance 2 name `web`, and serve in it.
 #[derive(Clone)]
-struct Account {
-    fleet: BTreeMap<u8, Facts>,
-    groups: BTreeMap<&'static str, (Group, Tags, Vec<Registration>)>,
+pub struct Account {
+    pub fleet: BTreeMap<u8, Facts>,
+    pub groups: BTreeMap<&'static str, (Group, Tags, Vec<Registration>)>,
 }
 
-type Edit = fn(&mut Account);
+pub type Edit = fn(&mut Account);
 
-fn id(number: u8) -> InstanceId {
+pub fn id(number: u8) -> InstanceId {
     instance(number, None).id
 }
 
 impl Account {
-    fn with(edit: Edit) -> Self {
+    pub fn with(edit: Edit) -> Self {
         let mut account = Self { fleet: BTreeMap::new(), groups: BTreeMap::new() };
         account.group("web", &[(MODE_KEY, "shared")]);
         account.member(1, HEALTHY).member(2, HEALTHY);
@@ -39,45 +40,45 @@ impl Account {
         account
     }
 
-    fn group(&mut self, name: &'static str, pairs: &[(&str, &str)]) -> &mut Self {
+    pub fn group(&mut self, name: &'static str, pairs: &[(&str, &str)]) -> &mut Self {
         let new = || (group(name, Kind::Instance(Family::V4)), Tags::new(), Vec::new());
         self.groups.entry(name).or_insert_with(new).1.extend(tags(pairs));
         self
     }
 
-    fn member(&mut self, number: u8, health: Option<Health>) -> &mut Self {
+    pub fn member(&mut self, number: u8, health: Option<Health>) -> &mut Self {
         self.fleet.insert(number, instance(number, Some("web")).into());
         self.seat("web", number, health)
     }
 
-    fn seat(&mut self, name: &str, number: u8, health: Option<Health>) -> &mut Self {
+    pub fn seat(&mut self, name: &str, number: u8, health: Option<Health>) -> &mut Self {
         let (targets, host) = (&mut self.groups.get_mut(name).unwrap().2, id(number).to_string());
         targets.retain(|each| each.target.endpoint.host.to_string() != host);
         targets.extend(health.map(|health| listed(&host, 80, health)));
         self
     }
 
-    fn tag(&mut self, number: u8, key: &str, value: &str) -> &mut Self {
+    pub fn tag(&mut self, number: u8, key: &str, value: &str) -> &mut Self {
         self.host(number).tags.insert(key.into(), value.into());
         self
     }
 
-    fn untag(&mut self) -> &mut Self {
+    pub fn untag(&mut self) -> &mut Self {
         self.host(1).tags.remove(GROUPS_KEY);
         self
     }
 
-    fn host(&mut self, number: u8) -> &mut Instance {
+    pub fn host(&mut self, number: u8) -> &mut Instance {
         &mut self.fleet.get_mut(&number).unwrap().instance
     }
 
-    fn scaling(&mut self, number: u8, read: Lookup<Scaling>) -> &mut Self {
+    pub fn scaling(&mut self, number: u8, read: Lookup<Scaling>) -> &mut Self {
         self.fleet.get_mut(&number).unwrap().scaling = read;
         self.tag(number, Instance::AUTO_SCALING_KEY, "fleet")
     }
 
     /// Makes `web` an `ip` group that lists one healthy address, and moves these instances to other VPCs with it.
-    fn twins(&mut self, zone: &str, far: &[u8]) -> &mut Self {
+    pub fn twins(&mut self, zone: &str, far: &[u8]) -> &mut Self {
         let mut target = listed("10.0.0.2", 80, Health::Healthy);
         target.target.zone = Some(zone.into());
         self.groups.insert("web", (group("web", Kind::Ip(Family::V4)), tags(&[(MODE_KEY, "exclusive")]), vec![target]));
@@ -89,7 +90,7 @@ impl Account {
     }
 
     /// A look that has read everything.
-    fn look(&self) -> Look {
+    pub fn look(&self) -> Look {
         let keys = Keys { select: ["Role".into()].into(), ..Keys::default() };
         let judged =
             |facts: &Facts| Rc::new(Candidate::new(facts.clone(), Events { events: &[], keys: &keys, now: at(NOW) }));
@@ -110,41 +111,45 @@ impl Account {
         }
         let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();
         let (unread, memory) = Default::default();
-        Look { now: at(NOW), is_paused: false, directory: Rc::new(directory), instances, groups, unread, memory }
+        Look {
+            now: at(NOW),
+            is_paused: false,
+            is_a_preview: false,
+            directory: Rc::new(directory),
+            instances,
+            groups,
+            unread,
+            memory,
+        }
     }
 }
 
-fn fault(kind: FaultKind) -> Fault {
+pub fn fault(kind: FaultKind) -> Fault {
     Fault::new(kind, &format!("{kind:?}"), "autoscaling:DescribeAutoScalingGroups")
 }
 
-fn scaled(state: &str, fills: &[&str]) -> Lookup<Scaling> {
+pub fn scaled(state: &str, fills: &[&str]) -> Lookup<Scaling> {
     let fills = fills.iter().map(|name| group(name, Kind::Instance(Family::V4)).id).collect();
     Some(Scaling { lifecycle: Some(Lifecycle(state.into())), fills }).into()
 }
 
 fn ready_terms() -> ReadyTerms<'static> {
-    ReadyTerms {
-        until: Until::Settled,
-        ends: Ends::TimedDrains,
-        allows_no_group: false,
-        groups: &[],
-        has_been_ready: false,
-        timeout: Duration::from_secs(600),
-        released: const { &BTreeSet::new() },
-    }
+    ReadyTerms { timeout: Duration::from_secs(600), ..ReadyTerms::GATE }
 }
 
 fn ready(look: &Look) -> Verdict {
     judge(&Goal::Ready(&[id(1)], ready_terms()), look)
 }
 
-fn drain_terms(kind: DrainKind) -> DrainTerms<'static> {
-    DrainTerms { kind, tag: Drain::Until(at(NOW + 60)), ..DrainTerms::HOOK }
+/// A last drain is patient, and has been held for a while.
+fn drain_of(number: u8, request: DrainRequest) -> DrainState {
+    let mut drain = DrainState::new(&[id(number)], request, at(2 * NOW));
+    drain.first_held = Some(at(0));
+    drain
 }
 
 fn drained(look: &Look, kind: DrainKind) -> Verdict {
-    judge(&Goal::Drained(&[id(1)], drain_terms(kind)), look)
+    judge(&Goal::Drained(&drain_of(1, DrainRequest { allows_other_groups: true, ..DrainRequest::of(kind) })), look)
 }
 
 /// The answer's kind, and then its words or, for *done*, the codes of its problems.
@@ -248,9 +253,8 @@ fn a_streak_is_broken_by_a_failed_check_and_by_a_long_gap_between_looks() {
         let (mut account, mut memory) =
             (Account::with(|a| _ = a.group("web", &[(READY_KEY, "2m")])), Memory::default());
         for (seconds_ago, health) in earlier_looks {
-            let mut look = Look { memory, ..account.seat("web", 1, *health).look() };
-            look.remember(&ready(&look), at(NOW - seconds_ago));
-            memory = look.memory;
+            let look = Look { memory, ..account.seat("web", 1, *health).look() };
+            memory = look.remembered(&ready(&look), at(NOW - seconds_ago));
         }
         expect(ready(&Look { memory, ..account.look() }), expected);
     }
@@ -330,7 +334,7 @@ fn drained_needs_every_group_of_ours_to_have_let_it_go() {
         edit(&mut account);
         expect(drained(&account.look(), LAST), expected);
     }
-    expect(drained(&Account::with(|a| _ = a.untag()).look(), DrainKind::Plain), "refuse: web lists i-00000001");
+    expect(drained(&Account::with(|a| _ = a.untag()).look(), PLAIN), "refuse: web lists i-00000001");
 }
 
 #[test]
@@ -362,8 +366,8 @@ fn only_a_floor_with_nothing_on_its_way_lets_a_last_drain_through() {
         expect(drained(&account.look(), LAST), expected);
     }
     let mut look = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]).member(3, None)).look();
-    expect(drained(&look, DrainKind::Plain), held);
-    expect(drained(&look, DrainKind::Last { is_patient: false, is_new: false }), through);
+    expect(drained(&look, PLAIN), held);
+    expect(judge(&Goal::Drained(&DrainState::new(&[id(1)], DrainRequest::of(LAST), at(0))), &look), through);
     let change = drained(&look, LAST).due.pop_first().unwrap();
     let refusal = Problem::new(ProblemKind::TargetRefused("no".into())).within(&change.group);
     look.memory.note_refusals([Problem { endpoint: Some(change.target.endpoint), ..refusal }]);
@@ -383,11 +387,11 @@ fn a_group_that_was_not_read_is_no_empty_group() {
         let mut look = account.look();
         look.groups.remove(old);
         look.unread.extend(read.map(|kind| (old.clone(), fault(kind))));
-        expect(drained(&look, DrainKind::Plain), expected);
+        expect(drained(&look, PLAIN), expected);
     }
     let mut look = account.look();
     Rc::make_mut(&mut look.directory).forget_policy(old);
-    expect(drained(&look, DrainKind::Plain), "wait: tags have not been read");
+    expect(drained(&look, PLAIN), "wait: tags have not been read");
     let mut look = Account::with(|_| ()).look();
     look.groups.clear();
     expect(ready(&look), "wait: web has not been read");
@@ -445,13 +449,13 @@ fn every_group_of_ours_is_searched_and_again_once_that_is_long_ago() {
     let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
     (0..400).for_each(|number| _ = account.group(format!("g{number}").leak(), &[(MODE_KEY, "shared")]));
     let mut first = account.look();
-    first.remember(&drained(&first, DrainKind::Plain), at(NOW));
+    first.memory = first.remembered(&drained(&first, PLAIN), at(NOW));
     for (memory, seconds_later, unread) in
         [(Memory::default(), 0, 400), (first.memory.clone(), 1259, 0), (first.memory, 1260, 400)]
     {
         let mut look = Look { now: at(NOW + seconds_later), memory, ..account.look() };
         look.groups.retain(|id, _| id.name() == "web");
-        let verdict = drained(&look, DrainKind::Plain);
+        let verdict = drained(&look, PLAIN);
         assert_eq!((verdict.needs.len(), verdict.is_done()), (unread, unread == 0));
     }
 }
@@ -461,9 +465,9 @@ fn a_search_does_not_outweigh_a_later_read_of_the_group() {
     let mut account =
         Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None).group("old", &[(MODE_KEY, "shared")]));
     let mut first = account.look();
-    first.remember(&drained(&first, DrainKind::Plain), at(NOW));
+    first.memory = first.remembered(&drained(&first, PLAIN), at(NOW));
     let later = Look { memory: first.memory, ..account.seat("old", 1, Some(Health::Initial)).look() };
-    expect(drained(&later, DrainKind::Plain), "wait: from old");
+    expect(drained(&later, PLAIN), "wait: from old");
 }
 
 #[test]
@@ -473,9 +477,9 @@ fn a_group_that_has_listed_it_is_watched_whatever_becomes_of_its_tags() {
         account.group("old", pairs).seat("old", 1, Some(Health::Draining)).look()
     };
     let mut first = with(&[(MODE_KEY, "shared")]);
-    first.remember(&drained(&first, DrainKind::Plain), at(NOW));
-    expect(drained(&with(&[]), DrainKind::Plain), "done:");
-    expect(drained(&Look { memory: first.memory, ..with(&[]) }, DrainKind::Plain), "wait: draining in old");
+    first.memory = first.remembered(&drained(&first, PLAIN), at(NOW));
+    expect(drained(&with(&[]), PLAIN), "done:");
+    expect(drained(&Look { memory: first.memory, ..with(&[]) }, PLAIN), "wait: draining in old");
 }
 
 #[test]
@@ -494,9 +498,8 @@ fn the_lowest_ids_have_the_turn_as_far_as_the_floor_can_spare_them() {
             _ = a.member(3, HEALTHY).tag(1, DRAIN_KEY, TAG).tag(2, DRAIN_KEY, TAG).tag(3, DRAIN_KEY, TAG)
         });
         let look = account.group("web", &[(FLOOR_KEY, floor)]).look();
-        let terms = drain_terms(DrainKind::Plain);
         let has_turn = |number| {
-            let verdict = judge(&Goal::Drained(&[id(number)], terms), &look);
+            let verdict = judge(&Goal::Drained(&drain_of(number, DrainRequest::of(PLAIN))), &look);
             matches!(Vec::from_iter(verdict.waits())[..], [Wait::Held { has_turn: true, .. }])
         };
         assert_eq!([1, 2, 3].map(has_turn), turns, "{floor}");
@@ -511,7 +514,7 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
     let [needs_tag, not_shown] =
         [InstanceWait::NeedsTag, InstanceWait::TagNotShown].map(|why| Wait::Instance(id(1), why));
     let failed = Wait::Missing(Missing::Failed(None, fault(FaultKind::Passing)));
-    let member = drained(&Account::with(|_| ()).look(), DrainKind::Plain).waits().last().unwrap().clone();
+    let member = drained(&Account::with(|_| ()).look(), PLAIN).waits().last().unwrap().clone();
     for (turn, other, expected) in [
         (Turn::Asking, vec![needs_tag.clone()], (Step::SetTag, tagged)),
         (Turn::Asking, vec![needs_tag.clone(), held(true)], (Step::Pause, Turn::Asking)),
@@ -525,5 +528,28 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
         (Turn::Tagged { since: long_ago }, vec![not_shown], (Step::TakeBack, Turn::Asking)),
     ] {
         assert_eq!(turn.next(other.iter().chain([&member]), now), expected, "{turn:?} {other:?}");
+    }
+}
+
+#[test]
+fn each_kind_of_drain_goes_through_its_stages() {
+    let for_good = |is_forced| DrainRequest::of(DrainKind::ForGood { is_forced });
+    for (request, instances, expected) in [
+        (DrainRequest::PLAIN, 2, "Wait"),
+        (DrainRequest { until: Until::Written, ..DrainRequest::PLAIN }, 1, "Removal"),
+        (for_good(false), 1, "Trial Removal Wait"),
+        (for_good(true), 1, "Search Removal Wait"),
+        (DrainRequest { allows_other_groups: true, until: Until::Written, ..for_good(true) }, 1, "Removal"),
+        (DrainRequest::of(LAST), 1, "Wait"),
+        // The floor has kept instance 1, which then asks by itself.
+        (DrainRequest::of(LAST), 2, "Removal Removal Wait"),
+    ] {
+        let mut drain = DrainState::new(&[id(1), id(2)][..instances], request, at(0));
+        let mut stages = vec![format!("{:?}", drain.stage())];
+        assert!(!drain.moves_on(&Missing::Failed(None, fault(FaultKind::Throttled)).into()));
+        while drain.moves_on(&Verdict::proved(Proof::KeptByFloor(id(1)))) {
+            stages.push(format!("{:?}", drain.stage()));
+        }
+        assert_eq!(stages.join(" "), expected);
     }
 }

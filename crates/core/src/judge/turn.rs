@@ -48,6 +48,7 @@ impl Seen {
             Wait::Held { has_turn: true, .. } => Self::HeldWithTurn,
             Wait::Instance(_, InstanceWait::TagNotShown) => Self::TagNotShown,
             Wait::Missing(Missing::Failed(..))
+            | Wait::Search { of_ours: true }
             | Wait::Instance(_, InstanceWait::SpotRequest | InstanceWait::Unseen) => Self::Doubt,
             Wait::Instance(_, InstanceWait::NeedsTag) => Self::NoTag,
             Wait::Target { state: TargetWait::ToDeregister, .. } => Self::Members,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{InstanceWait, Look, Missing, Refusal, TagWrites, Wait};
-use crate::model::{Fault, GroupId, InstanceId};
+use crate::model::{Fault, GroupId, InstanceId, Registration};
 use crate::plan::{Candidate, Change, Lookup, Need, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,23 +21,17 @@ pub enum Proof {
     /// It asks for no group, and the request allows that.
     NoGroup(InstanceId),
     NotListed(GroupId, InstanceId),
+    /// A target that a drain has yet to take out.
+    Listed(GroupId, Registration),
     /// A floor keeps it in a group, and lets its last drain pass all the same.
     KeptByFloor(InstanceId),
-    /// It asks for the group, which is open.
-    AsksFor(InstanceId, GroupId),
-    /// It asks for a group of one of the goal's instances.
-    Member(InstanceId),
-    /// The instance that has ended, and the one that stands to take its place.
-    Successor(InstanceId, InstanceId),
-    /// It is out for a cause that is not the roll's.
-    StaysOut(InstanceId),
     Healthy {
         group: GroupId,
         count: usize,
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Verdict {
     pub answer: Answer,
@@ -59,28 +53,28 @@ impl Verdict {
         Self { answer, proofs, problems, needs, releases, due, foreseen }
     }
 
-    pub(super) fn done() -> Self {
+    pub(crate) fn done() -> Self {
         Self::new(Answer::Done)
     }
 
-    pub(super) fn proved(proof: Proof) -> Self {
+    pub(crate) fn proved(proof: Proof) -> Self {
         Self { proofs: vec![proof], ..Self::done() }
     }
 
-    pub(super) fn wait(wait: Wait) -> Self {
+    pub(crate) fn wait(wait: Wait) -> Self {
         Self::new(Answer::Wait([wait].into()))
     }
 
-    pub(super) fn wait_for(id: &InstanceId, why: InstanceWait) -> Self {
+    pub(crate) fn wait_for(id: &InstanceId, why: InstanceWait) -> Self {
         Self::wait(Wait::Instance(id.clone(), why))
     }
 
-    pub(super) fn refuse(refusal: Refusal) -> Self {
+    pub(crate) fn refuse(refusal: Refusal) -> Self {
         Self::new(Answer::Refuse(Box::new(refusal)))
     }
 
     /// For an instance that is pending, or that no read shows in service.
-    pub(super) fn wait_until_it_is_up(candidate: &Candidate) -> Self {
+    pub(crate) fn wait_until_it_is_up(candidate: &Candidate) -> Self {
         match &candidate.scaling {
             _ if candidate.is_pending() => Self::wait_for(candidate.id(), InstanceWait::Pending),
             _ if let Some(fault) = candidate.failed_read() => Missing::Failed(None, fault.clone()).into(),
@@ -89,13 +83,13 @@ impl Verdict {
         }
     }
 
-    pub(super) fn reporting(mut self, problems: impl IntoIterator<Item = Problem>) -> Self {
+    pub(crate) fn reporting(mut self, problems: impl IntoIterator<Item = Problem>) -> Self {
         self.problems.extend(problems);
         self
     }
 
     /// It is *done* only if both are. A refusal outweighs a wait, and the first refusal a later one.
-    pub(super) fn and(mut self, other: impl Into<Self>) -> Self {
+    pub(crate) fn and(mut self, other: impl Into<Self>) -> Self {
         let other = other.into();
         self.answer = match (self.answer, other.answer) {
             (Answer::Refuse(why), _) | (_, Answer::Refuse(why)) => Answer::Refuse(why),
@@ -115,19 +109,23 @@ impl Verdict {
     }
 
     /// Gives each of the things its verdict, and folds them.
-    pub(super) fn of_each<T, V: Into<Self>>(things: impl IntoIterator<Item = T>, judge: impl Fn(T) -> V) -> Self {
-        things.into_iter().map(judge).fold(Self::done(), Self::and)
+    pub(crate) fn of_each<T, V: Into<Self>>(things: impl IntoIterator<Item = T>, judge: impl Fn(T) -> V) -> Self {
+        Self::all(things.into_iter().map(|thing| judge(thing).into()))
+    }
+
+    pub(crate) fn all(verdicts: impl IntoIterator<Item = Self>) -> Self {
+        verdicts.into_iter().fold(Self::done(), Self::and)
     }
 
     /// For a stack in a dry run.
-    pub(super) fn with_no_write(self) -> Self {
+    pub(crate) fn with_no_write(self) -> Self {
         let refusal =
             self.waits().find(|wait| wait.leads_to_a_write()).map(|wait| Refusal::Paused(wait.clone().into()));
         Self { releases: TagWrites::new(), due: BTreeSet::new(), ..self.and(Self::of_each(refusal, Self::refuse)) }
     }
 
     /// Gives each problem its instance's name and its team.
-    pub(super) fn attributed(mut self, look: &Look) -> Self {
+    pub(crate) fn attributed(mut self, look: &Look) -> Self {
         let attribute = |problem: Problem| {
             let candidate = problem.instance.as_ref().and_then(|id| look.instances.get(id));
             problem.attributed(&look.directory, candidate.map(AsRef::as_ref))
@@ -160,16 +158,10 @@ impl Verdict {
         }
     }
 
-    /// The instances that keep it from being *done*, each with its reason. A failed read blames nobody.
-    pub fn blamed(&self) -> Vec<(InstanceId, String)> {
-        let blame = |wait: &Wait| Some((wait.instance()?.clone(), wait.to_string()));
-        match self.refusal() {
-            Some(Refusal::FellOver(waits)) => waits.iter().filter_map(blame).collect(),
-            Some(why @ Refusal::CannotServe(problem)) => {
-                problem.instance.iter().map(|id| (id.clone(), why.to_string())).collect()
-            }
-            _ => self.waits().filter_map(blame).collect(),
-        }
+    /// The instances that are to get the drain tag.
+    pub fn to_tag(&self) -> Vec<InstanceId> {
+        let needing = self.waits().filter(|wait| matches!(wait, Wait::Instance(_, InstanceWait::NeedsTag)));
+        needing.filter_map(Wait::instance).cloned().collect()
     }
 
     /// Whether it shows the instance with no drain left to end, and with nothing left to register.

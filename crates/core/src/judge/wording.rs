@@ -1,14 +1,36 @@
 //! The judge's reasons in words.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use humantime::format_duration;
 
-use super::{InstanceWait, Missing, Refusal, TargetWait, Wait};
-use crate::model::{DRAIN_KEY, Endpoint, FLOOR_KEY, GroupId, Health, Host, InstanceId, Lifecycle, READY_KEY};
+use super::{InstanceWait, Missing, Refusal, TargetWait, Verdict, Wait};
+use crate::model::{DRAIN_KEY, Endpoint, FLOOR_KEY, Health, Host, InstanceId, Lifecycle, Mark, READY_KEY};
 use crate::plan::Problem;
 
 const NAMED_AT_MOST: usize = 5;
+
+impl Verdict {
+    /// What it waits for. What takes time says more than what is about to be written.
+    pub fn lacking(&self) -> Vec<String> {
+        let (slow, to_do): (Vec<_>, Vec<_>) =
+            self.waits().filter(|wait| !matches!(wait, Wait::Missing(_))).partition(|wait| wait.takes_time());
+        if slow.is_empty() { to_do } else { slow }.iter().map(ToString::to_string).collect()
+    }
+
+    /// Each fault once, since one can keep hundreds of groups from being read.
+    pub fn failed_reads(&self) -> Vec<String> {
+        let mut faults = BTreeSet::new();
+        let failed = self.waits().filter(|wait| wait.fault().is_some_and(|fault| faults.insert(fault)));
+        failed.map(ToString::to_string).collect()
+    }
+
+    /// Why it is not *done*.
+    pub fn in_words(&self) -> String {
+        self.refusal().map_or_else(|| [self.lacking(), self.failed_reads()].concat().join("; "), ToString::to_string)
+    }
+}
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -41,10 +63,7 @@ impl fmt::Display for Wait {
                 write!(f, "the tags of {instance} name neither {} nor a label of it", group.name())
             }
             Self::TooFew { group, found, wanted } => write!(f, "{} has {found} of {wanted} healthy", group.name()),
-            Self::NoSuccessor { instance, groups } => {
-                let names = Vec::from_iter(groups.iter().map(GroupId::name)).join(" and ");
-                write!(f, "{instance} has ended, and no new instance asks for {names} in its place")
-            }
+            Self::Search { .. } => f.write_str("the search of the other groups goes on"),
         }
     }
 }
@@ -52,7 +71,6 @@ impl fmt::Display for Wait {
 fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
     match why {
         InstanceWait::Unseen => format!("EC2 does not list {id}"),
-        InstanceWait::Unsettled => format!("{id} is stopped or out, unless EC2 has yet to show what the command did"),
         InstanceWait::Pending => format!("{id} is pending"),
         InstanceWait::NotInService(Some(Lifecycle(state))) => format!("{id} is {state} in Auto Scaling"),
         InstanceWait::NotInService(None) => format!("Auto Scaling does not show {id}"),
@@ -60,8 +78,8 @@ fn instance_words(id: &InstanceId, why: &InstanceWait) -> String {
         InstanceWait::NeedsTag => format!("{id} is to get {DRAIN_KEY}"),
         InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
         InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
-        InstanceWait::InRoll(mark, end) => format!(
-            "{id} is drained by {mark} until {end}; if that roll was killed, run `targetsync undrain {id} --force`"
+        InstanceWait::InRoll(Mark { roll, lasts }) => format!(
+            "{id} is drained by {roll} until {lasts}; if that roll was killed, run `targetsync undrain {id} --force`"
         ),
         InstanceWait::UnknownGroup(entry) => format!("{id} must be ready in {entry:?}, which names no group"),
         InstanceWait::NotLeaving => format!("no read shows that {id} is leaving"),
@@ -122,12 +140,8 @@ impl fmt::Display for Refusal {
                 f,
                 "{id} is drained by {mark}, whose command may be running: wait for that roll or, if it was killed, pass --force"
             ),
-            Self::FellOver(waits) => {
-                write!(
-                    f,
-                    "what was done no longer serves: {}",
-                    Vec::from_iter(waits.iter().map(Wait::to_string)).join("; ")
-                )
+            Self::WouldNotReturn(hold) => {
+                write!(f, "{hold}. A drain would carry that removal out, and nothing would put the instance back")
             }
             Self::Untagged(id, group) => write!(
                 f,

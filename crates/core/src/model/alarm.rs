@@ -1,6 +1,6 @@
 //! CloudWatch's alarms.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Alarm {
@@ -11,6 +11,10 @@ pub struct Alarm {
     pub has_actions: bool,
     /// Until then, some of the periods that it judges lie before it was made or last changed.
     pub is_new_until: Option<SystemTime>,
+    /// How long its periods are together. A composite alarm has none, and nor has one on logs.
+    pub periods: Option<Duration>,
+    /// CloudWatch has failed to evaluate it, so its state says nothing.
+    pub cannot_judge: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -34,6 +34,7 @@ pub struct DrainNote(Arc<str>);
 const ROLL: &str = "roll-";
 const FAILED: &str = "failed";
 const UNDRAIN: &str = "undrain";
+const LONGEST_TAG: usize = 256;
 
 impl DrainNote {
     /// A tag holds 256 characters, and the time and a caller's name take up to 95.
@@ -83,9 +84,41 @@ impl fmt::Display for DrainNote {
     }
 }
 
+/// Says that a roll is working on an instance. It is the note of the roll's own drain, as in `TIME by roll-ID`. After
+/// someone else's drain that lasts longer it stands in brackets, as in `true by ops: disk (roll-ID until TIME)`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    pub roll: DrainNote,
+    pub lasts: Drain,
+}
+
+impl Mark {
+    /// Splits a tag's value into someone else's drain, and the mark that may follow it.
+    pub fn split(text: &str) -> (&str, Option<Self>) {
+        let in_brackets = || {
+            let (theirs, ours) = text.strip_suffix(')')?.rsplit_once(" (")?;
+            let (roll, time) = ours.split_once(" until ").filter(|(roll, _)| roll.starts_with(ROLL))?;
+            let mark = Self { roll: DrainNote(roll.into()), lasts: read_word(time).ok()? };
+            Some((theirs.strip_suffix(" by").unwrap_or(theirs), Some(mark)))
+        };
+        in_brackets().unwrap_or((text, None))
+    }
+
+    /// The value of a tag that keeps someone else's drain. Their reason is cut short if both do not fit.
+    pub fn after(&self, their_tag: &str) -> String {
+        let (theirs, ours) = (Self::split(their_tag).0, format!(" ({} until {})", self.roll.0, self.lasts));
+        let by = if Drain::read(theirs).1.is_none() { " by" } else { "" };
+        String::from_iter(theirs.chars().take(LONGEST_TAG - ours.len() - by.len())) + by + &ours
+    }
+}
+
 impl Drain {
+    /// A drain that should last longer is one with no end.
+    pub const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
     /// Reads a tag's value: the drain, and the note that may follow it.
     pub fn read(text: &str) -> (Typed<Self>, Option<DrainNote>) {
+        let text = Mark::split(text).0;
         let is_by = |at: &usize| {
             let (before, after) = (&text[..*at], &text[at + "by".len()..]);
             before.ends_with(char::is_whitespace) && after.starts_with(char::is_whitespace)
@@ -190,5 +223,20 @@ mod tests {
             let (drain, note) = Drain::read(text);
             assert_eq!(drain.map(|drain| drain.with(note.as_ref())), expected.map(String::from).ok_or(text.to_owned()));
         }
+    }
+
+    #[test]
+    fn a_mark_after_anothers_drain_changes_neither_that_drain_nor_its_note() {
+        let mark = Mark { roll: DrainNote::of_roll(1), lasts: "2027-01-05t10:00:00z".parse().unwrap() };
+        for theirs in ["true", "Yes by ops", "2028-01-01T00:00:00Z by ops: disk (left until monday)"] {
+            let marked = mark.after(&mark.after(theirs));
+            assert_eq!(Mark::split(theirs), (theirs, None));
+            assert_eq!(
+                (Mark::split(&marked), Drain::read(&marked)),
+                ((theirs, Some(mark.clone())), Drain::read(theirs))
+            );
+        }
+        let marked = mark.after(&format!("true by ops: {}", "é".repeat(240)));
+        assert_eq!((marked.chars().count(), Mark::split(&marked).1), (256, Some(mark)));
     }
 }

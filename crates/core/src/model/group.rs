@@ -79,6 +79,8 @@ pub struct Group {
     pub balancer: Option<Arc<str>>,
     /// For a lender's group: our own account, which its tag must name.
     pub borrower: Option<Account>,
+    /// The health check's interval, times the failures that make a target unhealthy.
+    pub notices_a_failure_in: Duration,
 }
 
 /// How ELB treats a group's targets.

@@ -20,7 +20,7 @@ mod team;
 
 pub use alarm::{Alarm, AlarmState};
 pub use directory::{Directory, LenderRead, Unresolved};
-pub use drain::{Drain, DrainNote, TagWrite};
+pub use drain::{Drain, DrainNote, Mark, TagWrite};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};
 pub use event::{EventKind, Events, InstanceEvent, TagChange, TagsRead, is_new};
 pub use fault::{CallResult, Fault, FaultKind};

@@ -1,6 +1,6 @@
 //! The tags on an instance, or inherited from its Spot request.
 
-use super::{DRAIN_KEY, Drain, DrainNote, Entry, Keys, MisspeltKey, Selector, Tags, Team, Typed, read_entries};
+use super::{DRAIN_KEY, Drain, DrainNote, Entry, Keys, Mark, MisspeltKey, Selector, Tags, Team, Typed, read_entries};
 
 #[derive(Clone, Debug)]
 pub struct Tagging {
@@ -12,6 +12,8 @@ pub struct Tagging {
     pub entries_inherited: bool,
     pub drain: Typed<Drain>,
     pub drain_note: Option<DrainNote>,
+    /// One that follows someone else's drain. Few instances have one.
+    pub added_mark: Option<Box<Mark>>,
     pub drain_inherited: bool,
     pub team: Option<Team>,
     pub misspelt: Vec<MisspeltKey>,
@@ -32,6 +34,7 @@ impl Tagging {
             entries_inherited: inherited.is_some(),
             drain: Self::read_drain(drain),
             drain_note: drain.and_then(|text| Drain::read(text).1),
+            added_mark: drain.and_then(|text| Mark::split(text).1).map(Box::new),
             drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
             team: Team::in_tags(own).or_else(|| Team::in_tags(request?)),
             misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),

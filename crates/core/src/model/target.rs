@@ -93,6 +93,11 @@ impl Registration {
     pub fn serves_in_good_health(&self) -> bool {
         self.health == Health::Healthy && !self.is_shifted
     }
+
+    /// Whether it would get traffic if it were healthy.
+    pub fn is_in_use(&self) -> bool {
+        !self.is_shifted && !matches!(self.health, Health::Unused | Health::Unreached | Health::Draining)
+    }
 }
 
 /// Those of one group's targets that get traffic. With no healthy target, a load balancer sends to all of them.

@@ -7,7 +7,7 @@ use super::status::{FRESH_FOR, by_its_schedule, lag, status};
 use super::{Absence, Departure, Facts, InstanceStatus, Lag, Lookup};
 use crate::model::{
     DRAIN_KEY, Directory, Drain, DrainNote, Entry, Events, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle,
-    Maintenance, Phase, Scaling, State, TagWrite, Tagging, Tags, TagsRead,
+    Maintenance, Mark, Phase, Scaling, State, TagWrite, Tagging, Tags, TagsRead,
 };
 
 /// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.
@@ -56,6 +56,8 @@ pub struct Candidate {
     call: Call,
     edit: Edit,
     request: RequestRead,
+    /// Its Spot request says that AWS, and not a user, has stopped or ended it, or is about to.
+    pub is_taken_by_aws: bool,
     judged_at: SystemTime,
     asked_at: SystemTime,
 }
@@ -64,6 +66,7 @@ impl Candidate {
     pub fn new(facts: Facts, events: Events) -> Self {
         let (instance, request) = (&facts.instance, facts.request.found());
         let tagging = Tagging::read(events.keys, &instance.tags, request.map(|request| &request.tags));
+        let is_taken_by_aws = request.is_some_and(|each| each.reclaims(instance) && !each.status.ends_with("-by-user"));
         let (tags_read, request) = (events.compare_tags(&instance.tags), RequestRead::of(&facts, events));
         Self {
             status: status(&facts, &tagging, events),
@@ -72,6 +75,7 @@ impl Candidate {
             call: Call::of(events),
             edit: Edit::of(events),
             request,
+            is_taken_by_aws,
             judged_at: events.now,
             asked_at: facts.asked_at.unwrap_or(events.now),
             tagging,
@@ -113,6 +117,7 @@ impl Candidate {
     pub fn undrained(&self) -> Self {
         let mut undrained = self.clone();
         (undrained.tagging.drain, undrained.tagging.drain_note) = (Ok(Drain::Off), None);
+        undrained.tagging.added_mark = None;
         if matches!(self.status, InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained(_))) {
             undrained.status = by_its_schedule(&self.instance, &self.schedule, self.judged_at);
         }
@@ -147,8 +152,15 @@ impl Candidate {
     }
 
     /// The mark of a roll that is working on it, or was when it was killed.
-    pub fn roll_mark(&self) -> Option<&DrainNote> {
-        self.drain_note().filter(|note| note.is_a_rolls() && !note.says_failed() && self.drain() != Drain::Indefinite)
+    pub fn roll_mark(&self) -> Option<Mark> {
+        let own_drain = self.drain_note().filter(|note| !self.has_anothers_drain() && !note.says_failed());
+        let own_drain = own_drain.map(|roll| Mark { roll: roll.clone(), lasts: self.drain() });
+        own_drain.or(self
+            .tagging
+            .added_mark
+            .as_deref()
+            .filter(|mark| mark.lasts.at(self.judged_at) != Drain::Off)
+            .cloned())
     }
 
     /// The mark of a roll that has failed on it.
@@ -158,7 +170,10 @@ impl Candidate {
 
     /// Whether a drain is in force that no roll has set.
     pub fn has_anothers_drain(&self) -> bool {
-        self.drain() != Drain::Off && self.roll_mark().or(self.failed_mark()).is_none()
+        match self.drain() {
+            Drain::Until(_) => !self.drain_note().is_some_and(DrainNote::is_a_rolls),
+            drain => drain == Drain::Indefinite,
+        }
     }
 
     /// As it counts while its maintenance, and nothing else, would keep it out.
@@ -170,6 +185,11 @@ impl Candidate {
     /// Whether its Spot request's drain tag may apply, once it has none of its own.
     pub fn may_hide_a_drain(&self) -> bool {
         matches!(self.request, RequestRead::Unseen | RequestRead::MayDrain)
+    }
+
+    /// Whether it is a Spot instance whose request was not seen, and might show a reclaim.
+    pub fn may_hide_a_reclaim(&self) -> bool {
+        self.request == RequestRead::Unseen
     }
 
     /// Whether the groups' names are not enough to tell where it belongs.

@@ -41,7 +41,15 @@ pub fn group(name: &str, kind: Kind) -> Group {
         Kind::Classic => (GroupId::Classic(name.into()), None),
         _ => (GroupId::TargetGroup(arn.into()), Some(80)),
     };
-    Group { id, kind, port, vpc: Some("home".into()), balancer: Some("balancer".into()), borrower: None }
+    Group {
+        id,
+        kind,
+        port,
+        vpc: Some("home".into()),
+        balancer: Some("balancer".into()),
+        borrower: None,
+        notices_a_failure_in: Duration::ZERO,
+    }
 }
 
 /// A directory of `web`, as given, and a few others.

@@ -1,8 +1,13 @@
-//! What a roll's alarms say.
+//! What a roll's alarms say, and for how long a batch bakes.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::model::{Alarm, AlarmState};
+use crate::model::{Alarm, AlarmState, Group};
+
+/// A load balancer's metrics reach CloudWatch about this late.
+const METRICS_COME_WITHIN: Duration = Duration::from_secs(60);
+const ALARM_WITH_NO_PERIODS: Duration = Duration::from_secs(5 * 60);
 
 /// Why a brake stops a roll.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,22 +24,24 @@ pub enum Brake {
     Unread(String),
 }
 
-impl Brake {
-    /// Whether it shows something wrong with the last batch. Doubt stops a roll, but takes no instance out.
-    pub fn blames_the_batch(&self) -> bool {
-        matches!(self, Self::Rings(_) | Self::CheckFailed(_))
-    }
-}
-
 /// Each of the named alarms must be seen to be quiet. One with too little data is: a count of errors has none while all is well.
 pub fn all_are_quiet(names: &BTreeSet<String>, found: &[Alarm]) -> Result<(), Brake> {
-    let state_of = |name: &String| found.iter().find(|alarm| alarm.name == *name).map(|alarm| &alarm.state);
-    if let Some(name) = names.iter().find(|name| state_of(name) == Some(&AlarmState::Rings)) {
+    let state_of = |name: &String| {
+        let alarm = found.iter().find(|alarm| alarm.name == *name)?;
+        Some(if alarm.cannot_judge { AlarmState::Unknown } else { alarm.state })
+    };
+    if let Some(name) = names.iter().find(|name| state_of(name) == Some(AlarmState::Rings)) {
         return Err(Brake::Rings(name.clone()));
     }
     names.iter().try_for_each(|name| match state_of(name) {
         Some(AlarmState::Ok | AlarmState::TooLittleData) => Ok(()),
-        Some(_) => Err(Brake::Unread(format!("{name:?} shows no known state"))),
+        Some(_) => Err(Brake::Unread(format!("CloudWatch fails to evaluate {name:?}"))),
         None => Err(Brake::NoSuchAlarm(name.clone())),
     })
+}
+
+/// By default, the longest that one of the groups needs to notice a failure, or one of the alarms to ring.
+pub fn bake_length<'g>(asked: Option<Duration>, groups: impl Iterator<Item = &'g Group>, alarms: &[Alarm]) -> Duration {
+    let to_ring = |alarm: &Alarm| alarm.periods.map_or(ALARM_WITH_NO_PERIODS, |periods| periods + METRICS_COME_WITHIN);
+    asked.or(groups.map(|group| group.notices_a_failure_in).chain(alarms.iter().map(to_ring)).max()).unwrap_or_default()
 }

@@ -1,17 +1,25 @@
-//! What is decided about a roll: its order, whether the floors could ever let it through, and its next step.
+//! A roll. The engine takes a [`Step`] from it, carries that out, and tells it the [`Event`]. Only this module moves its state.
 
+mod back;
+mod before;
+mod blame;
 mod brakes;
-mod guard;
+mod host;
+mod looks;
+mod messages;
 mod order;
 mod sizes;
 mod spare;
 mod state;
+mod successors;
 #[cfg(test)]
 mod tests;
+mod watch;
 
-pub use self::brakes::{Brake, all_are_quiet};
-pub use self::guard::{TagCheck, traffic_seen};
-pub use self::order::{ToRoll, batches};
+pub use self::brakes::{Brake, all_are_quiet, bake_length};
+pub use self::host::Outcome;
+pub use self::messages::{Event, Halt, Job, News, Step, WorkResult};
+pub use self::order::{Batches, ToRoll, is_in_a_group};
 pub use self::sizes::BatchSizes;
 pub use self::spare::first_batch_held;
-pub use self::state::{Outcome, RollState, RollStep, Stage};
+pub use self::state::{Roll, RollOptions, Source, Standing};

@@ -17,18 +17,12 @@ enum Size {
 }
 
 impl BatchSizes {
-    pub fn cut<T: Clone>(&self, all: &[T]) -> Vec<Vec<T>> {
-        let (mut batches, mut left) = (Vec::new(), all);
-        while !left.is_empty() {
-            let size = match self.0[batches.len().min(self.0.len() - 1)] {
-                Size::Count(count) => count,
-                Size::Percent(percent) => (all.len() * percent / 100).clamp(1, LARGEST_BATCH),
-            };
-            let (batch, rest) = left.split_at(size.min(left.len()));
-            batches.push(batch.to_vec());
-            left = rest;
+    /// The size that follows the `used` ones, in a roll of `total` instances.
+    pub(super) fn after(&self, used: usize, total: usize) -> usize {
+        match self.0[used.min(self.0.len() - 1)] {
+            Size::Count(count) => count,
+            Size::Percent(percent) => (total * percent / 100).clamp(1, LARGEST_BATCH),
         }
-        batches
     }
 }
 
@@ -64,15 +58,13 @@ mod tests {
     #[test]
     fn a_share_is_rounded_down_to_at_least_one_and_the_last_size_repeats() {
         for (list, fleet, expected) in [
-            ("2", 5, &[2, 2, 1][..]),
-            ("1,40%", 9, &[1, 3, 3, 2]),
-            (" 1 , 2, 50 % ", 10, &[1, 2, 5, 2]),
-            ("10%", 3, &[1, 1, 1]),
-            ("5,100%", 3, &[3]),
-            ("1", 0, &[]),
+            ("2", 5, [2, 2, 2, 2]),
+            ("1,40%", 9, [1, 3, 3, 3]),
+            (" 1 , 2, 50 % ", 10, [1, 2, 5, 5]),
+            ("10%", 3, [1, 1, 1, 1]),
         ] {
-            let batches = list.parse::<BatchSizes>().unwrap().cut(&vec![(); fleet]);
-            assert_eq!(Vec::from_iter(batches.iter().map(Vec::len)), expected, "{list}");
+            let sizes = list.parse::<BatchSizes>().unwrap();
+            assert_eq!([0, 1, 2, 3].map(|used| sizes.after(used, fleet)), expected, "{list}");
         }
         for list in ["", "0", "0%", "101%", "1001", "1,,2", "1.5", "-1", "%", "one"] {
             assert!(list.parse::<BatchSizes>().is_err(), "{list}");

@@ -1,28 +1,15 @@
 //! Why a gate did not open.
 
 use std::fmt;
-use std::time::Duration;
 
-use targetsync_core::judge::Refusal;
-use targetsync_core::model::{DRAIN_KEY, Drain, Fault, InstanceId};
+use targetsync_core::judge::Stop;
+use targetsync_core::model::{DRAIN_KEY, Drain, InstanceId};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{stop}{tags_left}")]
 pub struct GateError {
     pub stop: Stop,
     pub tags_left: TagsLeft,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Stop {
-    #[error("after {}, {lacking}", humantime::format_duration(*after))]
-    TimedOut { after: Duration, lacking: String },
-    #[error("{0}")]
-    Refused(Box<Refusal>),
-    #[error(transparent)]
-    Failed(Fault),
-    #[error("interrupted")]
-    Interrupted,
 }
 
 /// The timed drains that the gate has set, and leaves behind.

@@ -6,29 +6,26 @@ mod drain;
 mod error;
 mod polling;
 mod ready;
+mod rehearsal;
 mod roll;
 mod tag;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use targetsync_core::judge::{Answer, Goal, Proof, Refusal, Verdict, search_time};
+use targetsync_core::judge::{Answer, Goal, Missing, Proof, Refusal, Stop, Verdict, judge, search_time};
 use targetsync_core::model::{CallResult, Fault, GroupId};
 use targetsync_core::plan::Change;
 use tokio::time::Instant;
 
-pub use self::error::{GateError, Stop};
-pub use self::polling::Interrupt;
+pub use self::error::GateError;
 use self::polling::Polling;
-pub use self::ready::ReadyRequest;
-pub use self::roll::{Brakes, Halt, News, Roll, RollOptions, WorkError, Worker};
+pub use self::roll::{Interrupt, Worker, read_alarms, roll};
 use crate::cloud::Operator;
 use crate::reconcile::{Cause, Failure, LookSeries, Reconciler, Report, log_problem};
 
 /// How long a gate goes on past its time-out: half of this for a last look, and the rest for taking a tag back.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
-/// A drain that should last longer is one with no end.
-pub const LONGEST_DRAIN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub type Passed = Result<Vec<Proof>, GateError>;
 
@@ -65,26 +62,16 @@ impl<'a, C: Operator> Gate<'a, C> {
 
     /// For a caller who learns only from its first reads how long it should wait.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.polling.begin_again(timeout, None);
+        self.polling = Polling::new(timeout, self.polling.progress);
     }
 
     /// Waits until each group has this many healthy targets.
     pub async fn healthy(&mut self, groups: &[GroupId], wanted: usize) -> Passed {
-        self.watch_for(&Goal::Healthy(groups, wanted)).await
-    }
-
-    /// For a goal that takes no write.
-    async fn watch_for(&mut self, goal: &Goal<'_>) -> Passed {
-        let (last, end) = self.watch_until_the_end(goal).await;
-        self.conclude(last, end)
-    }
-
-    async fn watch_until_the_end(&mut self, goal: &Goal<'_>) -> (Verdict, Result<(), Stop>) {
         self.begin_goal();
         loop {
-            let verdict = self.look(goal).await;
+            let verdict = self.look(&Goal::Healthy(groups, wanted)).await;
             if let Some(end) = self.end_or_pause(&verdict, Ok(false)).await {
-                return (verdict, end);
+                return self.conclude(verdict, end);
             }
         }
     }
@@ -110,7 +97,8 @@ impl<'a, C: Operator> Gate<'a, C> {
     }
 
     async fn look(&mut self, goal: &Goal<'_>) -> Verdict {
-        self.looks.look(goal, self.look_deadline()).await
+        let seen = self.looks.look(goal.instances(), &|look| judge(goal, look), self.look_deadline()).await;
+        seen.map_or_else(|fault| Missing::Failed(None, fault).into(), |(verdict, _)| verdict)
     }
 
     /// Reports what a goal would take, and why it would be refused. Only a failed read is an error.

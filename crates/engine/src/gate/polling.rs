@@ -1,13 +1,10 @@
 //! The pauses between looks, and when to stop looking.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
-use super::Stop;
-use targetsync_core::judge::{Missing, Verdict, Wait};
+use targetsync_core::judge::{Stop, Verdict, Wait};
 use targetsync_core::model::{Fault, FaultKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -17,9 +14,6 @@ const USUAL_PAUSE: Duration = Duration::from_secs(10);
 const GROUPS_FOR_A_PAUSE: usize = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Turns true when someone wants the wait to end. Only a pause is cut short, so that no write is left in doubt.
-pub type Interrupt = watch::Receiver<bool>;
-
 pub struct Polling<'a> {
     pub timeout: Duration,
     pub give_up: Instant,
@@ -28,26 +22,13 @@ pub struct Polling<'a> {
     wake_at: Option<Instant>,
     last_seen: Vec<String>,
     /// Is told what is being waited for, before each pause.
-    progress: &'a dyn Fn(&str),
-    interrupt: Option<Interrupt>,
+    pub progress: &'a dyn Fn(&str),
 }
 
 impl<'a> Polling<'a> {
     pub fn new(timeout: Duration, progress: &'a dyn Fn(&str)) -> Self {
-        Self {
-            timeout,
-            give_up: Instant::now() + timeout,
-            next_pause: FIRST_PAUSE,
-            wake_at: None,
-            last_seen: Vec::new(),
-            progress,
-            interrupt: None,
-        }
-    }
-
-    /// For a further wait, with a time-out of its own.
-    pub fn begin_again(&mut self, timeout: Duration, interrupt: Option<Interrupt>) {
-        *self = Self { interrupt, ..Self::new(timeout, self.progress) };
+        let give_up = Instant::now() + timeout;
+        Self { timeout, give_up, next_pause: FIRST_PAUSE, wake_at: None, last_seen: Vec::new(), progress }
     }
 
     /// Something has just been set going, so the next looks come soon.
@@ -70,10 +51,9 @@ impl<'a> Polling<'a> {
         wrote: Result<bool, Fault>,
         chance: f64,
     ) -> Result<(), Stop> {
-        let (waits, now) = (Vec::from_iter(verdict.waits()), Instant::now());
-        let lacking = self.lacking(&waits, wrote.as_ref().err());
+        let (lacking, now) = (self.lacking(verdict, wrote.as_ref().err()), Instant::now());
         if now >= self.give_up {
-            return Err(Stop::TimedOut { after: Duration::from_secs(self.timeout.as_secs()), lacking });
+            return Err(Stop::TimedOut { after: self.timeout, lacking });
         }
         if wrote != Ok(true) {
             (self.progress)(&lacking);
@@ -87,37 +67,17 @@ impl<'a> Polling<'a> {
         // Gates that wait for the same thing fall out of step with each other.
         let is_contended = is_throttled || verdict.waits().any(Wait::is_a_hold);
         let wake = now + if is_contended { pause.mul_f64(0.75 + chance / 2.0) } else { pause };
-        self.sleep(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await
-    }
-
-    async fn sleep(&mut self, until: Instant) -> Result<(), Stop> {
-        if let Some(interrupt) = &mut self.interrupt
-            && let Ok(Ok(_)) = timeout_at(until, interrupt.wait_for(|is_wanted| *is_wanted)).await
-        {
-            return Err(Stop::Interrupted);
-        }
-        sleep_until(until).await;
+        sleep_until(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await;
         Ok(())
     }
 
     /// A look that fails does not hide what the one before it was waiting for.
-    fn lacking(&mut self, waits: &[&Wait], failed_write: Option<&Fault>) -> String {
-        // One fault can keep hundreds of groups from being read.
-        let mut faults = BTreeSet::new();
-        let failed_reads = in_words(waits.iter().filter(|wait| wait.fault().is_some_and(|fault| faults.insert(fault))));
-        let slow = in_words(waits.iter().filter(|wait| wait.takes_time() && wait.fault().is_none()));
-        let to_do = in_words(
-            waits.iter().filter(|wait| !wait.takes_time() && !matches!(wait, Wait::Missing(Missing::NotRead(..)))),
-        );
-        let seen = if slow.is_empty() { to_do } else { slow };
+    fn lacking(&mut self, verdict: &Verdict, failed_write: Option<&Fault>) -> String {
+        let (seen, failed_reads) = (verdict.lacking(), verdict.failed_reads());
         if !seen.is_empty() || failed_reads.is_empty() {
             self.last_seen = seen;
         }
         let failed_write = Vec::from_iter(failed_write.map(|fault| format!("a write failed: {fault}")));
         [&self.last_seen[..], &failed_reads, &failed_write].concat().join("; ")
     }
-}
-
-fn in_words<'w>(waits: impl Iterator<Item = &'w &'w Wait>) -> Vec<String> {
-    waits.map(ToString::to_string).collect()
 }

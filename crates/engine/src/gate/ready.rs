@@ -2,43 +2,24 @@
 
 use std::collections::BTreeSet;
 
+use targetsync_core::judge::{Goal, ReadyTerms, TagWrites};
+use targetsync_core::model::{CallResult, InstanceId};
+use targetsync_core::plan::Change;
+
 use super::{Gate, GateError, Passed};
 use crate::cloud::Operator;
-use targetsync_core::judge::{Ends, Goal, ReadyTerms, Until, Verdict};
-use targetsync_core::model::{CallResult, InstanceId, Selector};
-
-#[derive(Clone, Copy)]
-pub struct ReadyRequest<'a> {
-    pub until: Until,
-    pub ends: Ends<'a>,
-    pub allows_no_group: bool,
-    /// Each instance must be ready in these as well.
-    pub groups: &'a [Selector],
-}
-
-impl ReadyRequest<'_> {
-    pub const GATE: Self = Self { until: Until::Settled, ends: Ends::TimedDrains, allows_no_group: false, groups: &[] };
-}
 
 impl<C: Operator> Gate<'_, C> {
-    pub async fn ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Passed {
-        self.let_in(async |gate, released| gate.look(&Goal::Ready(ids, gate.ready_terms(request, released))).await)
-            .await
-    }
-
-    /// Writes what each look finds due, until the answer is final. A look is given the instances whose drains have ended.
-    pub(super) async fn let_in(
-        &mut self,
-        mut look: impl AsyncFnMut(&mut Self, &BTreeSet<InstanceId>) -> Verdict,
-    ) -> Passed {
+    pub async fn ready(&mut self, ids: &[InstanceId], terms: ReadyTerms<'_>) -> Passed {
         self.begin_goal();
-        let (mut released, mut has_tidied) = (BTreeSet::new(), false);
+        let (mut released, mut has_tidied, timeout) = (BTreeSet::new(), false, self.polling.timeout);
         loop {
-            let verdict = look(self, &released).await;
-            released.extend(self.looks.instances.keys().filter(|id| verdict.shows_released(id)).cloned());
+            let verdict = self.look(&Goal::Ready(ids, ReadyTerms { timeout, released: &released, ..terms })).await;
+            released.extend(ids.iter().filter(|id| verdict.shows_released(id)).cloned());
             // A ready instance may have an old port or tag left. Tidying takes time, so a new look gives the answer.
             let (is_done, is_tidy) = (verdict.is_done(), verdict.due.is_empty() && verdict.releases.is_empty());
-            let wrote = if is_done && has_tidied { Ok(false) } else { self.put_back(&verdict).await };
+            let wrote =
+                if is_done && has_tidied { Ok(false) } else { self.write(&verdict.releases, &verdict.due).await };
             if is_done && !is_tidy && !has_tidied && wrote.is_ok() {
                 has_tidied = true;
                 continue;
@@ -49,32 +30,15 @@ impl<C: Operator> Gate<'_, C> {
         }
     }
 
-    pub async fn preview_ready(&mut self, ids: &[InstanceId], request: ReadyRequest<'_>) -> Result<(), GateError> {
-        let released = BTreeSet::new();
-        let verdict =
-            self.looks.preview(&Goal::Ready(ids, self.ready_terms(request, &released)), self.look_deadline()).await;
+    pub async fn preview_ready(&mut self, ids: &[InstanceId], terms: ReadyTerms<'_>) -> Result<(), GateError> {
+        let goal = Goal::Ready(ids, ReadyTerms { timeout: self.polling.timeout, ..terms });
+        let verdict = self.looks.preview(&goal, self.look_deadline()).await;
         self.report_preview(verdict)
     }
 
-    pub(super) fn ready_terms<'t>(
-        &self,
-        request: ReadyRequest<'t>,
-        released: &'t BTreeSet<InstanceId>,
-    ) -> ReadyTerms<'t> {
-        let ReadyRequest { until, ends, allows_no_group, groups } = request;
-        ReadyTerms {
-            until,
-            ends,
-            allows_no_group,
-            groups,
-            has_been_ready: false,
-            timeout: self.polling.timeout,
-            released,
-        }
-    }
-
-    async fn put_back(&mut self, verdict: &Verdict) -> CallResult<bool> {
-        self.write_tags(&verdict.releases).await?;
-        Ok(self.apply(&verdict.due).await? || !verdict.releases.is_empty())
+    /// Tells whether anything new was written.
+    pub(super) async fn write(&mut self, tags: &TagWrites, changes: &BTreeSet<Change>) -> CallResult<bool> {
+        self.write_tags(tags).await?;
+        Ok(self.apply(changes).await? || !tags.is_empty())
     }
 }

@@ -1,12 +1,14 @@
 //! Reads what the judge needs for one look, and asks it again.
 
 use futures_util::future::try_join;
-use targetsync_core::judge::{Goal, Look, Memory, Missing, Verdict, judge};
+use targetsync_core::judge::{Look, Memory, Verdict};
 use targetsync_core::model::{CallResult, Fault, FaultKind, GroupId, InstanceId};
 use targetsync_core::plan::{GroupRead, Need};
 
 use super::read::{Reader, Since};
 use crate::cloud::Cloud;
+
+pub type Question<'a> = &'a dyn Fn(&Look) -> Verdict;
 
 pub struct LookReader<'a, C> {
     pub look: Look,
@@ -32,26 +34,23 @@ impl<'a, C: Cloud> LookReader<'a, C> {
         let (directory, mut memory) = (groups.cache.read_since(request_began, reader.this_run()), memory.clone());
         memory.note_instances(&instances);
         let (groups, unread) = Default::default();
-        let look = Look { now, is_paused: false, directory, instances, groups, unread, memory };
+        let look = Look { now, is_paused: false, is_a_preview: false, directory, instances, groups, unread, memory };
         Ok(Self { look, reader, request_began, look_began })
     }
 
-    pub async fn judge(&mut self, goal: &Goal<'_>) -> Verdict {
+    pub async fn answer(&mut self, question: Question<'_>) -> CallResult<Verdict> {
         loop {
-            let verdict = judge(goal, &self.look);
+            let verdict = question(&self.look);
             let reads = self.look.next_reads(&verdict);
             if reads.is_empty() {
-                return verdict;
+                return Ok(verdict);
             }
             for (need, groups) in reads {
                 if !groups.is_empty() {
                     self.read_groups(need, &groups).await;
                     continue;
                 }
-                match self.reader.read_directory(need, self.request_began).await {
-                    Ok(unread) => self.look.unread.extend(unread),
-                    Err(fault) => return Missing::Failed(None, fault).into(),
-                }
+                self.look.unread.extend(self.reader.read_directory(need, self.request_began).await?);
             }
             self.look.directory = self.reader.groups().cache.read_since(self.request_began, self.reader.this_run());
         }

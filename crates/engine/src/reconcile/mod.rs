@@ -33,6 +33,7 @@ use self::caller::{Caller, Traffic};
 pub use self::entries::{ChangeEntry, ProblemEntry, log_problem};
 use self::journal::Journal;
 pub use self::look_series::LookSeries;
+pub use self::pace::time_to_read;
 pub use self::paced_reader::{PacedReader, View};
 use self::read::{GroupCache, Reader, Shared};
 pub use self::report::{Cause, Failure, Report};

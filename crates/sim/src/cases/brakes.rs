@@ -1,58 +1,40 @@
 //! A roll's brakes, against the in-memory cloud.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join;
-use targetsync_core::model::{DrainNote, FaultKind, InstanceId};
-use targetsync_engine::gate::{Brakes, News, Roll, RollOptions, WorkError, Worker};
+use targetsync_core::model::FaultKind;
+use targetsync_core::roll::RollOptions;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::roll::{MINUTE, Service};
 use crate::{Action, Sim, World};
 
-const MINUTE: Duration = Duration::from_secs(60);
 const ALARM: &str = "web-5xx";
-
-/// Its check passes this many times, and then fails.
-struct Patch(Cell<usize>);
-
-impl Worker for Patch {
-    async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
-        vec![Ok(()); batch.len()]
-    }
-
-    async fn check(&self) -> Result<(), String> {
-        self.0.set(self.0.get().checked_sub(1).ok_or("the check failed")?);
-        Ok(())
-    }
-
-    fn hear(&self, _: News) {}
-}
 
 /// Rolls three instances with a bake of ten minutes. `meanwhile` begins two minutes into the first bake, or so.
 /// Returns the outcomes, how many are in the group afterwards, and the error or else nothing.
 async fn roll(meanwhile: impl AsyncFnOnce(&Sim, &watch::Sender<bool>)) -> (String, usize, String) {
-    roll_with(Patch(usize::MAX.into()), meanwhile).await
+    roll_with(usize::MAX, meanwhile).await
 }
 
-async fn roll_with(patch: Patch, meanwhile: impl AsyncFnOnce(&Sim, &watch::Sender<bool>)) -> (String, usize, String) {
-    let (sim, interrupt) = (Sim::new(), watch::Sender::new(false));
-    let web = sim.world().group("web", "shared");
-    sim.world().pool(&web).delay = Duration::ZERO;
-    sim.world().alarms.insert(ALARM.into(), None);
-    let batches = Vec::from_iter(sim.world().serving(&web, 3, "web").chunks(1).map(Vec::from));
-    let brakes = Brakes { bake: 10 * MINUTE, alarms: [ALARM.into()].into(), has_checks: true };
-    let options = RollOptions { timeout: 15 * MINUTE, allows_other_groups: false, mark: DrainNote::of_roll(1), brakes };
-    let mut roll = Roll::new(&sim.function, &patch, &options, &batches, interrupt.subscribe());
+async fn roll_with(
+    checks_that_pass: usize,
+    meanwhile: impl AsyncFnOnce(&Sim, &watch::Sender<bool>),
+) -> (String, usize, String) {
+    let options =
+        |plain| RollOptions { bake: Some(10 * MINUTE), alarms: [ALARM.into()].into(), has_checks: true, ..plain };
+    let service = Service { options, checks_that_pass: checks_that_pass.into(), ..Service::new(3, "1") };
+    service.sim.world().pool(&service.web).delay = Duration::ZERO;
+    service.sim.world().alarms.insert(ALARM.into(), None);
     let later = async {
         sleep(3 * MINUTE).await;
-        meanwhile(&sim, &interrupt).await;
+        meanwhile(&service.sim, &service.interrupt).await;
     };
-    let error = join(roll.run(), later).await.0.err().map(|halt| halt.to_string());
-    let outcomes = Vec::from_iter(roll.state.outcomes().map(|(_, outcome)| outcome.to_string())).join(" ");
-    let members = sim.world().members(&web).len();
-    (outcomes, members, error.unwrap_or_default())
+    let (outcomes, error) = join(service.roll(1, async |_| Ok(())), later).await.0;
+    let members = service.sim.world().members(&service.web).len();
+    (outcomes, members, error)
 }
 
 fn break_cloudwatch(world: &mut World) {
@@ -93,7 +75,7 @@ async fn a_failed_check_fails_the_batch_that_came_last_and_at_the_start_none() {
     for (passes, outcomes, members) in
         [(0, "untouched untouched untouched", 3), (1, "failed untouched untouched", 2), (3, "done done failed", 2)]
     {
-        let stopped = roll_with(Patch(passes.into()), async |_, _| ()).await;
+        let stopped = roll_with(passes, async |_, _| ()).await;
         assert_eq!(stopped, (outcomes.into(), members, "the check failed".into()));
     }
 }

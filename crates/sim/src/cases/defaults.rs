@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use crate::world::PEERED_VPC;
 use futures_util::future::{join, join_all};
-use targetsync_core::judge::{DrainRequest, Lasts};
+use targetsync_core::judge::{DrainKind, DrainRequest};
 use targetsync_core::model::{DRAIN_KEY, EventKind, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
+use targetsync_core::model::{Family, Kind};
 use tokio::time::{Instant, sleep};
 
 use super::codes;
@@ -12,7 +14,7 @@ use super::gate::{PLAIN, gate};
 use crate::world::ZONES;
 use crate::{Action, Sim};
 
-const LAST: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
+const LAST: DrainRequest = DrainRequest::of(DrainKind::Last { lasts: None });
 
 /// The first instance is alone in its zone.
 fn lopsided(is_cross_zone: bool) -> (Sim, GroupId, Vec<InstanceId>) {
@@ -109,7 +111,7 @@ async fn a_broken_member_blocks_no_destroy_of_the_whole_fleet() {
 
 #[tokio::test(start_paused = true)]
 async fn a_drain_is_refused_while_another_manager_sends_traffic_unless_that_is_allowed() {
-    for (mode, is_attached, unrelated_groups) in [("shared", true, 0), ("", false, 0), ("", true, 40)] {
+    for (mode, is_attached, unrelated_groups) in [("shared", true, 0), ("", false, 0), ("", false, 40)] {
         let (sim, _, fleet) = lopsided(true);
         (0..unrelated_groups).for_each(|number| _ = sim.world().group(&format!("other-{number}"), ""));
         let theirs = sim.world().group("theirs", mode);
@@ -125,8 +127,56 @@ async fn a_drain_is_refused_while_another_manager_sends_traffic_unless_that_is_a
 }
 
 #[tokio::test(start_paused = true)]
+async fn another_vpcs_group_refuses_a_drain_unless_the_address_is_a_twins_or_no_balancer_uses_it() {
+    for (has_a_twin, has_a_balancer, is_refused) in [(false, true, true), (true, true, false), (false, false, false)] {
+        let (sim, _, fleet) = lopsided(true);
+        let edge = sim.world().group_of(Kind::Ip(Family::V4), "edge", "");
+        let address = sim.world().machines[&fleet[0]].addresses[0];
+        sim.world().pool(&edge).group.vpc = Some(PEERED_VPC.into());
+        sim.world().pool(&edge).group.balancer.take_if(|_| !has_a_balancer);
+        sim.world().seat(&edge, &fleet[0], None).zone = Some(if has_a_twin { ZONES[0] } else { "all" }.into());
+        if has_a_twin {
+            let mut world = sim.world();
+            let twin = world.instance(None);
+            (world.edit(&twin).vpc, world.edit(&twin).addresses) = (PEERED_VPC, vec![address]);
+        }
+        let error = gate(&sim).drain(&fleet[..1], PLAIN).await.err().map(|error| error.to_string());
+        assert_eq!(error.map(|error| error.contains("edge") && writes(&sim) == [0, 0]), is_refused.then_some(true));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forced_drain_writes_nothing_after_a_search_that_has_failed() {
+    for kind in [FaultKind::Denied, FaultKind::Throttled] {
+        let (sim, _, fleet) = lopsided(true);
+        let theirs = sim.world().group("theirs", "");
+        sim.world().weather.broken = Some((Action::Targets, Some(theirs), kind));
+        let error = gate(&sim).drain(&fleet[..1], DrainRequest::of(DrainKind::ForGood { is_forced: true })).await;
+        assert!(error.is_err() && writes(&sim) == [0, 0], "{error:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_carries_out_no_removal_that_the_half_is_holding() {
+    for (kind, is_refused) in [
+        (DrainKind::Timed { lasts: None }, true),
+        (DrainKind::ForGood { is_forced: false }, true),
+        (DrainKind::ForGood { is_forced: true }, false),
+        (DrainKind::Last { lasts: None }, false),
+    ] {
+        let sim = Sim::new();
+        let web = sim.world().group("web", "shared");
+        let retagged = sim.world().serving(&web, 8, "");
+        sim.world().serving(&web, 2, "web");
+        let error = gate(&sim).drain(&retagged[..1], DrainRequest::of(kind)).await.err().map(|each| each.to_string());
+        let says_why = |error: String| error.contains("nothing would put") && writes(&sim) == [0, 0];
+        assert_eq!(error.map(says_why), is_refused.then_some(true), "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_drain_for_good_does_not_begin_while_its_floor_cannot_be_judged() {
-    let request = DrainRequest { lasts: Lasts::Indefinitely { is_forced: false }, ..PLAIN };
+    let request = DrainRequest::of(DrainKind::ForGood { is_forced: false });
     for (state, fault) in
         [("InService", Some(FaultKind::Passing)), ("InService", Some(FaultKind::Denied)), ("Pending:Wait", None)]
     {
@@ -144,7 +194,7 @@ async fn a_drain_for_good_does_not_begin_while_its_floor_cannot_be_judged() {
 #[tokio::test(start_paused = true)]
 async fn a_drain_for_good_that_someone_has_ended_fails_and_empties_no_group() {
     let (sim, web, fleet) = lopsided(true);
-    let request = DrainRequest { lasts: Lasts::Indefinitely { is_forced: false }, ..PLAIN };
+    let request = DrainRequest::of(DrainKind::ForGood { is_forced: false });
     let swap = async {
         sleep(Duration::from_secs(30)).await;
         sim.world().retag(&fleet[0], DRAIN_KEY, None);
@@ -161,7 +211,7 @@ async fn a_drain_for_good_that_someone_has_ended_fails_and_empties_no_group() {
 async fn drains_for_good_keep_the_floor_even_at_the_same_moment_unless_they_are_forced() {
     for (is_forced, left) in [(false, 1), (true, 0)] {
         let (sim, web, fleet) = lopsided(true);
-        let request = DrainRequest { lasts: Lasts::Indefinitely { is_forced }, ..PLAIN };
+        let request = DrainRequest::of(DrainKind::ForGood { is_forced });
         let drain = async |id| gate(&sim.cold()).drain(std::slice::from_ref(id), request).await.is_ok();
         let passed = join_all(fleet.iter().map(drain)).await;
         sim.sweep().await;

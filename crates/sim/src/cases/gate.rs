@@ -8,16 +8,16 @@ use tokio::time::{Instant, sleep, timeout};
 use super::codes;
 use crate::world::{DRAIN_TIME, WARM_UP, ZONES};
 use crate::{Action, Request, Sim, World};
-use targetsync_core::judge::{DrainRequest, Lasts};
+use targetsync_core::judge::{DrainKind, DrainRequest, ReadyTerms};
 use targetsync_core::model::{
     DRAIN_KEY, Drain, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, Health, InstanceId, Kind, LABELS_KEY, State,
     ZONE_FLOOR_KEY,
 };
-use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError};
 
-const READY: ReadyRequest = ReadyRequest::GATE;
+const READY: ReadyTerms = ReadyTerms::GATE;
 pub const PLAIN: DrainRequest = DrainRequest::PLAIN;
-const DESTROY: DrainRequest = DrainRequest { is_last: true, ..PLAIN };
+const DESTROY: DrainRequest = DrainRequest::of(DrainKind::Last { lasts: None });
 
 pub fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
     Gate::new(&sim.function, None, Instant::now() + Duration::from_secs(900), &|_| ())
@@ -224,7 +224,7 @@ async fn a_short_drain_fails_only_if_no_longer_tag_stands() {
     for (standing, error) in [(None, Some("GateRefused")), (Some("2099-01-01T00:00:00Z"), None)] {
         let (sim, _, fleet) = service(2, "1");
         sim.world().retag(&fleet[0], DRAIN_KEY, standing);
-        let short = DrainRequest { lasts: Lasts::For(Duration::from_secs(30)), ..PLAIN };
+        let short = DrainRequest::of(DrainKind::Timed { lasts: Some(Duration::from_secs(30)) });
         assert_eq!(gate(&sim).drain(&fleet[..1], short).await.as_ref().err().map(GateError::code), error);
     }
 }
@@ -297,7 +297,8 @@ async fn a_waiting_gate_is_cheap_among_many_groups_and_cheaper_when_it_is_thrott
         sim.world().tag_group(&web, LABELS_KEY, "site");
         sim.world().retag(&fleet[0], GROUPS_KEY, "@site");
         let count = async {
-            sleep(Duration::from_secs(50)).await;
+            // The search of all 400 is over by then.
+            sleep(Duration::from_secs(120)).await;
             sim.world().weather.broken = throttled.map(|action| (action, None, FaultKind::Throttled));
             for _ in 0..10 {
                 sim.world().calls.clear();

@@ -7,12 +7,12 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::accounts::{ACCOUNT, LENDER, NEIGHBOUR};
 use crate::world::DRAIN_TIME;
 use crate::{Action, Sim, World};
-use targetsync_core::judge::DrainRequest;
+use targetsync_core::judge::{DrainKind, DrainRequest, ReadyTerms};
 use targetsync_core::model::{
     ACCOUNT_KEY, ADMIT_KEY, EventKind, FLOOR_KEY, Family, FaultKind, GROUPS_KEY, GroupId, InstanceId, Kind, LABELS_KEY,
     MODE_KEY, State, Tags,
 };
-use targetsync_engine::gate::{Gate, GateError, ReadyRequest};
+use targetsync_engine::gate::{Gate, GateError};
 use targetsync_engine::reconcile::{Cause, Report};
 
 const OUTAGES: [FaultKind; 3] = [FaultKind::Denied, FaultKind::Passing, FaultKind::OutOfTime];
@@ -142,7 +142,7 @@ async fn no_gate_passes_an_instance_that_may_ask_for_a_group_of_an_unread_lender
         let fleet = sim.world().serving(&web, 2, list);
         fleet.iter().for_each(|id| _ = sim.world().seat(&edge, id, None));
         fail(&sim, LENDER, how);
-        let ready = gate(&sim).ready(&fleet[..1], ReadyRequest::GATE).await.unwrap_err();
+        let ready = gate(&sim).ready(&fleet[..1], ReadyTerms::GATE).await.unwrap_err();
         let drained = drain(&sim, &fleet[0]).await.unwrap_err();
         assert!([ready, drained].iter().all(|error| error.to_string().contains(LENDER)), "{how:?} {list}");
     }
@@ -175,9 +175,8 @@ async fn nothing_says_drained_while_a_lender_cannot_be_read() {
             Some(how) => fail(&sim, LENDER, how),
             None => sim.world().weather.endless_listing = Some(LENDER.into()),
         }
-        for is_last in [false, true] {
-            let error =
-                gate(&sim).drain(&fleet[..1], DrainRequest { is_last, ..DrainRequest::PLAIN }).await.unwrap_err();
+        for kind in [DrainKind::Timed { lasts: None }, DrainKind::Last { lasts: None }] {
+            let error = gate(&sim).drain(&fleet[..1], DrainRequest::of(kind)).await.unwrap_err();
             assert!(error.to_string().contains(LENDER), "{key} {how:?}: {error}");
         }
         assert_eq!([Action::Write, Action::TagWrite].map(|action| sim.world().count(action)), [0, 0]);

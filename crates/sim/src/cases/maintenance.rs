@@ -7,14 +7,14 @@ use tokio::time::{Instant, sleep};
 use super::{blamed, codes};
 use crate::world::DRAIN_TIME;
 use crate::{Action, MAINTENANCE_LEAD, Sim, World};
-use targetsync_core::judge::{DrainRequest, Ends};
+use targetsync_core::judge::{Asker, DrainKind, DrainRequest, ReadyTerms};
 use targetsync_core::model::{DRAIN_KEY, Drain, FaultKind, GROUPS_KEY, GroupId, InstanceId, REJOIN_KEY, State};
 use targetsync_engine::cloud::Cloud;
-use targetsync_engine::gate::{Gate, ReadyRequest};
+use targetsync_engine::gate::Gate;
 use targetsync_engine::reconcile::Cause;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const LAST_DRAIN: DrainRequest = DrainRequest { is_last: true, ..DrainRequest::PLAIN };
+const LAST_DRAIN: DrainRequest = DrainRequest::of(DrainKind::Last { lasts: None });
 
 /// The drain of the first instance has just begun.
 fn service(size: usize) -> (Sim, GroupId, Vec<InstanceId>) {
@@ -46,7 +46,7 @@ async fn an_instance_is_out_from_its_lead_until_the_event_ends_in_any_way() {
         let edit = sim.world().retag(&fleet[0], GROUPS_KEY, "web ");
         sim.run(&[edit]).await;
         assert_eq!(sim.world().members(&web), fleet[1..]);
-        let refusal = gate(&sim).ready(&fleet[..1], ReadyRequest::GATE).await.unwrap_err().to_string();
+        let refusal = gate(&sim).ready(&fleet[..1], ReadyTerms::GATE).await.unwrap_err().to_string();
         assert!(refusal.contains("EC2 has scheduled system-reboot from"), "{refusal}");
         end(&mut sim.world(), &fleet[0]);
         sim.sweep().await;
@@ -104,13 +104,13 @@ async fn a_hook_keeps_the_last_member_for_one_that_is_starting_though_the_schedu
 
 #[tokio::test(start_paused = true)]
 async fn undrain_ends_it_only_once_its_window_has_begun_and_no_gate_undoes_that() {
-    let undrain = ReadyRequest { ends: Ends::AnyDrain { is_forced: false }, ..ReadyRequest::GATE };
+    let undrain = ReadyTerms { asker: Asker::Person { is_forced: false }, ..ReadyTerms::GATE };
     let (sim, web, fleet) = service(2);
     sim.sweep().await;
     assert_eq!(gate(&sim).ready(&fleet[..1], undrain).await.unwrap_err().code(), "GateRefused");
     sleep(DRAIN_TIME).await;
     gate(&sim).ready(&fleet[..1], undrain).await.unwrap();
-    gate(&sim).ready(&fleet[..1], ReadyRequest::GATE).await.unwrap();
+    gate(&sim).ready(&fleet[..1], ReadyTerms::GATE).await.unwrap();
     gate(&sim).ready(&fleet[..1], undrain).await.unwrap();
     sim.sweep().await;
     assert_eq!(sim.world().members(&web), fleet);

@@ -7,8 +7,10 @@ mod gate;
 mod group_rules;
 mod lenders;
 mod maintenance;
-mod roll;
+pub mod roll;
+mod roll_faults;
 mod scaling;
+mod watch;
 
 use std::time::Duration;
 

@@ -1,61 +1,113 @@
 //! Rolls, against the in-memory cloud.
 
-use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::rolls::batches_of;
 use crate::world::{DRAIN_TIME, WARM_UP};
 use crate::{Action, Sim};
-use targetsync_core::model::{DRAIN_KEY, DrainNote, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
-use targetsync_engine::gate::{News, Roll, RollOptions, WorkError, Worker};
+use targetsync_core::model::{DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
+use targetsync_core::roll::{Event, Job, News, Roll, RollOptions, Source, ToRoll, WorkResult};
+use targetsync_engine::gate::{Worker, roll};
 
-const MINUTE: Duration = Duration::from_secs(60);
-type Worked = Result<(), WorkError>;
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub type Worked = Result<(), WorkResult>;
 
-struct Service {
-    sim: Sim,
-    web: GroupId,
-    fleet: Vec<InstanceId>,
-    interrupt: watch::Sender<bool>,
+pub struct Service {
+    pub sim: Sim,
+    pub web: GroupId,
+    pub fleet: Vec<InstanceId>,
+    pub interrupt: watch::Sender<bool>,
+    /// Each roll gets a mark of its own.
+    pub options: fn(RollOptions) -> RollOptions,
+    /// Its check passes this many times, and then fails.
+    pub checks_that_pass: std::cell::Cell<usize>,
+    /// Those that a plan finds changed.
+    pub changed: Vec<InstanceId>,
+    /// The instances whose drains the last roll said that it may have left.
+    pub drains_left: std::cell::RefCell<Vec<InstanceId>>,
 }
 
 /// Fails the test if it is given an instance that the group still lists.
 struct Script<'a, F> {
     service: &'a Service,
     work: F,
-    worked_on: RefCell<Vec<InstanceId>>,
 }
 
 impl<F: AsyncFn(&InstanceId) -> Worked> Worker for Script<'_, F> {
-    async fn work(&self, batch: &[InstanceId]) -> Vec<Worked> {
-        assert!(batch.iter().all(|id| self.service.health_of(id).is_none()));
-        self.worked_on.borrow_mut().extend_from_slice(batch);
-        futures_util::future::join_all(batch.iter().map(|id| (self.work)(id))).await
+    async fn run(&self, job: Job) -> Event {
+        let Service { sim, web, changed, checks_that_pass, .. } = self.service;
+        match job {
+            Job::Prepare(batch) => Event::Prepared(Ok(batch
+                .into_iter()
+                .filter(|id| changed.contains(id))
+                .map(|id| (id.clone(), id))
+                .collect())),
+            Job::Work(batch) => {
+                assert!(batch.iter().all(|id| self.service.health_of(id).is_none()));
+                let results = join_all(batch.iter().map(|id| (self.work)(id))).await;
+                Event::Worked(
+                    results.into_iter().map(|each| each.err().unwrap_or(WorkResult::Succeeded)).collect(),
+                    BTreeMap::new(),
+                )
+            }
+            Job::Check => {
+                let left = checks_that_pass.get().checked_sub(1).ok_or("the check failed".into());
+                Event::Checked(left.map(|left| checks_that_pass.set(left)))
+            }
+            Job::ListNewMembers(known) => {
+                let members = BTreeSet::from_iter(sim.world().members(web));
+                Event::Listed(Ok(members.difference(&known).map(|id| ToRoll::new(id, None, &[])).collect()))
+            }
+        }
     }
 
     fn hear(&self, _: News) {}
 }
 
+pub fn options(mark: u32) -> RollOptions {
+    RollOptions {
+        timeout: 15 * MINUTE,
+        allows_other_groups: false,
+        mark: DrainNote::of_roll(mark),
+        bake: None,
+        alarms: BTreeSet::new(),
+        has_checks: false,
+        source: Source::Names,
+    }
+}
+
 impl Service {
-    fn new(size: usize, floor: &str) -> Self {
+    pub fn new(size: usize, floor: &str) -> Self {
         let sim = Sim::new();
         let web = sim.world().group("web", "shared");
         sim.world().tag_group(&web, FLOOR_KEY, floor);
         let fleet = sim.world().serving(&web, size, "web");
-        Self { sim, web, fleet, interrupt: watch::Sender::new(false) }
+        let (checks_that_pass, changed, drains_left) = Default::default();
+        Self {
+            sim,
+            web,
+            fleet,
+            interrupt: watch::Sender::new(false),
+            options: |same| same,
+            checks_that_pass,
+            changed,
+            drains_left,
+        }
     }
 
-    fn health_of(&self, id: &InstanceId) -> Option<Health> {
+    pub fn health_of(&self, id: &InstanceId) -> Option<Health> {
         let world = self.sim.world();
-        let listed = world.listing(&world.pools[&self.web]);
+        let listed = world.listing(world.pools.get(&self.web)?);
         listed.iter().find(|each| each.target.endpoint.host.to_string() == id.to_string()).map(|each| each.health)
     }
 
     /// For each instance: its health or `out`, and a `*` if it has a drain tag.
-    fn standing(&self) -> String {
+    pub fn standing(&self) -> String {
         let one = |id: &InstanceId| {
             let health = self.health_of(id).map_or("out".into(), |health| health.to_string());
             health + if self.sim.world().machines[id].tags.contains_key(DRAIN_KEY) { "*" } else { "" }
@@ -63,22 +115,20 @@ impl Service {
         Vec::from_iter(self.fleet.iter().map(one)).join(" ")
     }
 
-    fn tag_of(&self, id: &InstanceId) -> String {
+    pub fn tag_of(&self, id: &InstanceId) -> String {
         self.sim.world().machines[id].tags.get(DRAIN_KEY).cloned().unwrap_or_default()
     }
 
     /// Returns the outcomes, and the error or else nothing.
-    async fn roll(&self, size: usize, work: impl AsyncFn(&InstanceId) -> Worked) -> (String, String) {
-        let worker = Script { service: self, work, worked_on: RefCell::default() };
-        let mark = DrainNote::of_roll(self.sim.world().random.u32(..));
-        let options =
-            RollOptions { timeout: 15 * MINUTE, allows_other_groups: false, mark, brakes: Default::default() };
-        let batches = Vec::from_iter(self.fleet.chunks(size).map(Vec::from));
-        let mut roll = Roll::new(&self.sim.function, &worker, &options, &batches, self.interrupt.subscribe());
-        let end = roll.run().await;
-        assert!(self.fleet.starts_with(&worker.worked_on.borrow()) || self.fleet.ends_with(&worker.worked_on.borrow()));
-        let outcomes = Vec::from_iter(roll.state.outcomes().map(|(_, outcome)| outcome.to_string())).join(" ");
-        (outcomes, end.err().map(|halt| halt.to_string()).unwrap_or_default())
+    pub async fn roll(&self, sizes: impl ToString, work: impl AsyncFn(&InstanceId) -> Worked) -> (String, String) {
+        let (worker, options) =
+            (Script { service: self, work }, (self.options)(options(self.sim.world().random.u32(..))));
+        let mut state = Roll::new(batches_of(&self.fleet, &sizes.to_string()), &[], &options);
+        roll(&self.sim.function, &mut state, &options, &worker, self.interrupt.subscribe()).await;
+        let state = state.standing();
+        self.drains_left.replace(state.drains.keys().cloned().collect());
+        let outcomes = Vec::from_iter(state.outcomes.values().map(ToString::to_string)).join(" ");
+        (outcomes, state.halt.map(|halt| halt.to_string()).unwrap_or_default())
     }
 }
 
@@ -86,7 +136,7 @@ impl Service {
 async fn a_failure_stops_the_roll_and_leaves_only_its_own_instance_drained() {
     let service = Service::new(5, "2");
     let bad = &service.fleet[0];
-    let fails = async |id: &InstanceId| if id == bad { Err(WorkError::Failed("no".into())) } else { Ok(()) };
+    let fails = async |id: &InstanceId| if id == bad { Err(WorkResult::Failed("no".into())) } else { Ok(()) };
     assert_eq!(
         service.roll(2, fails).await,
         ("failed done untouched untouched untouched".into(), format!("{bad}: no"))
@@ -118,7 +168,7 @@ async fn an_instance_that_does_not_come_back_is_drained_again() {
 #[tokio::test(start_paused = true)]
 async fn work_that_cannot_start_leaves_its_instances_as_they_were() {
     let service = Service::new(2, "1");
-    let (outcomes, error) = service.roll(1, async |_| Err(WorkError::NotStarted("no such file".into()))).await;
+    let (outcomes, error) = service.roll(1, async |_| Err(WorkResult::NotStarted("no such file".into()))).await;
     assert_eq!([outcomes, error, service.standing()], ["untouched untouched", "no such file", "initial healthy"]);
 }
 
@@ -168,7 +218,7 @@ async fn work_waits_for_a_group_that_the_instance_no_longer_names_however_many_g
 
 #[tokio::test(start_paused = true)]
 async fn the_drain_is_renewed_while_the_work_goes_on_and_a_lapse_is_a_failure() {
-    for (renewal_fails, expected) in [(false, ""), (true, "was lost while the command ran")] {
+    for (renewal_fails, expected) in [(false, ""), (true, "requests may have failed")] {
         let service = Service::new(1, "0");
         let takes_hours = async |id: &InstanceId| {
             let sweeper = Sim::in_world(service.sim.world.clone());
@@ -218,7 +268,8 @@ async fn a_lost_tag_is_set_again_at_once_and_fails_the_roll() {
         Ok(())
     };
     let (outcomes, error) = service.roll(1, loses).await;
-    assert!(outcomes == "failed untouched" && error.contains("was lost"), "{outcomes}: {error}");
+    assert!(outcomes == "failed untouched" && error.contains(DRAIN_KEY), "{outcomes}: {error}");
+    assert_eq!(service.standing(), "healthy healthy", "a lost tag is no evidence against the host");
 }
 
 #[tokio::test(start_paused = true)]
@@ -252,9 +303,10 @@ async fn a_target_that_someone_registers_during_the_command_fails_the_roll() {
 async fn two_rolls_of_one_fleet_never_let_in_an_instance_under_the_others_command() {
     let service = Service::new(3, "1");
     let stays_out = async |id: &InstanceId| {
-        let mark = service.tag_of(id);
+        let mark = || Drain::read(&service.tag_of(id)).1.unwrap();
+        let before = mark();
         sleep(MINUTE).await;
-        assert_eq!((service.tag_of(id), service.health_of(id)), (mark, None));
+        assert_eq!((mark(), service.health_of(id)), (before, None));
         Ok(())
     };
     let (first, second) = join(service.roll(1, stays_out), service.roll(1, stays_out)).await;
@@ -269,7 +321,11 @@ async fn another_drain_stays_its_owners() {
         let service = Service::new(2, "0");
         service.sim.world().retag(&service.fleet[0], DRAIN_KEY, tag);
         let looks = async |id: &InstanceId| {
-            assert_eq!(service.tag_of(id).contains("roll-"), is_replaced || *id != service.fleet[0]);
+            let shown = service.tag_of(id);
+            assert!(
+                shown.contains("roll-") && shown.starts_with(tag) == (!is_replaced && *id == service.fleet[0]),
+                "{shown}"
+            );
             Ok(())
         };
         assert_eq!(service.roll(2, looks).await.0, "done done");
@@ -300,7 +356,7 @@ async fn a_sick_successor_is_named_and_kept_out_for_a_month() {
 
 #[tokio::test(start_paused = true)]
 async fn an_instance_that_falls_over_after_it_was_done_stops_the_roll() {
-    for (size, expected) in [(3, "failed done untouched"), (2, "failed done")] {
+    for (size, expected) in [(3, "failed unconfirmed untouched"), (2, "unconfirmed unconfirmed")] {
         let service = Service::new(size, "1");
         let breaks_the_first = async |id: &InstanceId| {
             service.sim.world().edit(&service.fleet[0]).sick = *id != service.fleet[0];
@@ -308,6 +364,7 @@ async fn an_instance_that_falls_over_after_it_was_done_stops_the_roll() {
         };
         let (outcomes, error) = service.roll(1, breaks_the_first).await;
         assert!(outcomes == expected && error.contains("no longer serves"), "{outcomes}: {error}");
+        assert!(!service.standing().contains('*'), "it was not changed last, and so is not kept out");
     }
 }
 

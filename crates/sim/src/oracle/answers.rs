@@ -37,7 +37,11 @@ pub fn could_be_patched(world: &World, id: &InstanceId) -> bool {
     let machine = &world.machines[id];
     let is_fine = |view: View| {
         let leaves = |fate: &Fate| *fate == Fate::TimedDrain && view.mode().is_some() && !view.has_unreadable_rule();
-        view.objection_to(Word::Ready, id).is_none() && view.with_a_timed_drain(id).fates_of(id).iter().all(leaves)
+        let is_held_by_default =
+            |fate: &Fate| matches!(fate, Fate::Stays(Rule::HeldOverHalf | Rule::HeldStrangersOutnumber));
+        view.objection_to(Word::Ready, id).is_none()
+            && !view.fates_of(id).iter().any(is_held_by_default)
+            && view.with_a_timed_drain(id).fates_of(id).iter().all(leaves)
     };
     machine.vpc == VPC && !machine.unsupported && world.pools.keys().map(|group| View::truth(world, group)).all(is_fine)
 }
@@ -65,7 +69,9 @@ impl View<'_> {
     }
 
     fn objection_to_back(&self, instance: Seen, had_the_group: bool, is_first: bool) -> Option<Rule> {
-        if !is_first && instance.is_leaving() && (instance.departs() || !instance.has_failed_in_a_roll()) {
+        let is_set_aside = instance.is_scaled()
+            && instance.machine.lifecycle.is_some_and(|state| state == "Standby" || state.starts_with("Warmed"));
+        if !is_first && (instance.has_a_drain() || instance.is_in_its_window() || is_set_aside) {
             None
         } else if had_the_group && self.exists() && !instance.names_group() {
             Some(Rule::NoGroup)
@@ -107,7 +113,7 @@ impl View<'_> {
         // A story may seat an instance by hand where ELB would not.
         let could_hold = self.is_ip() || instance.machine.vpc == VPC;
         let is_asked_for = instance.names_group() || instance.spells_group();
-        let is_near = matches!(word, Word::Drained { searches_all: true, .. }) && instance.machine.vpc == VPC;
+        let is_near = matches!(word, Word::Drained { searches_all: true, .. }) && could_hold;
         if !self.exists() || !(is_asked_for || is_near || ((has_our_key || instance.has_lost_a_label()) && could_hold))
         {
             return None;
@@ -147,6 +153,23 @@ impl View<'_> {
         };
         let its_own = self.schedule.get_key_value(owner.id).map(|(id, event)| (id.clone(), event.clone()));
         self.believing([&Fact::Schedule(its_own.into_iter().collect())]).objection(write, target)
+    }
+
+    /// Its healthy targets that get traffic, if it asks for the group.
+    pub fn serving_targets_of(&self, id: &InstanceId) -> Vec<Registration> {
+        let is_a_member =
+            |each: &Seen| self.exists() && self.mode().is_some() && each.names_group() && each.machine.vpc == VPC;
+        let its_own = self.instance(id).filter(is_a_member).into_iter().flat_map(|each| self.targets_of(each));
+        its_own.filter(|listed| listed.health == Health::Healthy && !listed.is_shifted).cloned().collect()
+    }
+
+    /// Takes a target of the instance as it was listed before its drain.
+    pub fn objection_to_a_command(&self, id: &InstanceId, before: &Registration) -> Option<Rule> {
+        self.instance(id).filter(|each| self.exists() && each.names_group())?;
+        let mut as_before = self.with_a_timed_drain(id);
+        as_before.targets.retain(|listed| listed.target != before.target);
+        as_before.targets.push(before.clone());
+        as_before.objection_to_a_roll(Write::Deregister, &before.target).filter(|rule| *rule == Rule::HeldFloor)
     }
 
     pub fn objection_to_a_drain_for_good(&self, id: &InstanceId) -> Option<Rule> {

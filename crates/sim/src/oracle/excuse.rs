@@ -50,7 +50,7 @@ impl Read {
 }
 
 /// All that one run has been told.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Told {
     events: Vec<InstanceEvent>,
     group_events: Vec<(GroupId, Option<SystemTime>)>,
@@ -87,6 +87,28 @@ impl Told {
 
     pub fn for_a_gate(called: &[InstanceId], began: SystemTime) -> Self {
         Self { called: called.to_vec(), ..Self::new(&[], began) }
+    }
+
+    pub fn for_a_roll(began: SystemTime) -> Self {
+        Self { is_a_roll: true, ..Self::new(&[], began) }
+    }
+
+    pub fn calls_for(&mut self, ids: &[InstanceId]) {
+        self.called.extend_from_slice(ids);
+    }
+
+    /// Without what it has read of instances and targets before this time.
+    pub fn since(&self, time: SystemTime) -> Self {
+        let mut told = self.clone();
+        told.last_reads.retain(|read| {
+            read.at >= time || !matches!(read.fact, Fact::Targets(..) | Fact::Record(..) | Fact::Tags(..))
+        });
+        told
+    }
+
+    /// Everything that it has read since this time.
+    pub fn facts_since(&self, time: SystemTime) -> impl Iterator<Item = &Fact> {
+        self.last_reads.iter().chain(&self.replaced).filter(move |read| read.at >= time).map(|read| &read.fact)
     }
 
     /// From now on, only a new read of the instance's tags is an excuse.

@@ -235,8 +235,8 @@ impl<'a> Seen<'a> {
         self.tag("targetsync:drain").is_some_and(|tag| is_in_force(tag) && !tag.contains(" by roll-"))
     }
 
-    pub fn has_failed_in_a_roll(self) -> bool {
-        self.tag("targetsync:drain").is_some_and(|tag| tag.ends_with(": failed"))
+    pub fn has_a_drain(self) -> bool {
+        self.tag("targetsync:drain").is_some_and(|tag| drains_for_good(tag) || end_of_drain(tag) > Some(self.view.now))
     }
 
     /// With the lead.

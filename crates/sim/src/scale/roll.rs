@@ -1,18 +1,21 @@
-//! What a roll of 200 instances costs, beyond the waits that it cannot help.
+//! What a roll costs, beyond the waits that it cannot help.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::cases::roll::options;
+use crate::rolls::batches_of;
 use crate::world::{DRAIN_TIME, WARM_UP};
 use crate::{Action, Sim};
-use targetsync_core::model::{DrainNote, Endpoint, GroupId, Host, InstanceId};
-use targetsync_engine::gate::{News, Roll, RollOptions, WorkError, Worker};
+use targetsync_core::model::{Endpoint, GroupId, Host, InstanceId};
+use targetsync_core::roll::{Event, Job, News, Roll, WorkResult};
+use targetsync_engine::gate::{Worker, roll};
 
-const FLEET: usize = 200;
 const BATCH: usize = 10;
 const COMMAND: Duration = Duration::from_secs(30);
 const ROUND_TRIP: Duration = Duration::from_millis(50);
@@ -44,16 +47,17 @@ impl Timekeeper<'_> {
 }
 
 impl Worker for Timekeeper<'_> {
-    async fn work(&self, batch: &[InstanceId]) -> Vec<Result<(), WorkError>> {
+    async fn run(&self, job: Job) -> Event {
+        let Job::Work(batch) = job else { return Event::Prepared(Ok(BTreeMap::new())) };
         self.note_pause(&batch[0], true);
         sleep(COMMAND).await;
-        vec![Ok(()); batch.len()]
+        Event::Worked(vec![WorkResult::Succeeded; batch.len()], BTreeMap::new())
     }
 
     fn hear(&self, news: News) {
         let is_first_of_its_batch =
             |id| self.sim.world().machines.keys().position(|each| each == id).unwrap() % BATCH == 0;
-        if let News::Back { id, .. } = news
+        if let News::Back { id, .. } = &news
             && is_first_of_its_batch(id)
         {
             self.note_pause(id, false);
@@ -62,12 +66,12 @@ impl Worker for Timekeeper<'_> {
 }
 
 /// The calls include those of the deployed function, which each change to the drain tag wakes.
-pub async fn measure(groups: usize, opted_in: usize) -> Cost {
+pub async fn measure(size: usize, groups: usize, opted_in: usize) -> Cost {
     let sim = Sim::new();
     let web = sim.world().group("web", "exclusive");
     (1..groups)
         .for_each(|number| _ = sim.world().group(&format!("g{number}"), if number < opted_in { "shared" } else { "" }));
-    let fleet = sim.world().serving(&web, FLEET, "web");
+    let fleet = sim.world().serving(&web, size, "web");
     sim.world().weather.limit_rates();
     let (function, on_raise) = (Sim::in_world(sim.world.clone()), sim.world().on_raise.clone());
     let handle_events = async {
@@ -81,18 +85,13 @@ pub async fn measure(groups: usize, opted_in: usize) -> Cost {
 
     let (worker, interrupt) =
         (Timekeeper { sim: &sim, web: &web, overslept: RefCell::default() }, watch::Sender::new(false));
-    let options = RollOptions {
-        timeout: Duration::from_secs(900),
-        allows_other_groups: false,
-        mark: DrainNote::of_roll(1),
-        brakes: Default::default(),
-    };
-    let (batches, start) = (Vec::from_iter(fleet.chunks(BATCH).map(Vec::from)), Instant::now());
-    let mut roll = Roll::new(&sim.function, &worker, &options, &batches, interrupt.subscribe());
-    let Either::Left((end, _)) = select(Box::pin(roll.run()), Box::pin(handle_events)).await;
-    end.unwrap();
+    let (options, start) = (options(1), Instant::now());
+    let mut state = Roll::new(batches_of(&fleet, &BATCH.to_string()), &[], &options);
+    let rolls = roll(&sim.function, &mut state, &options, &worker, interrupt.subscribe());
+    select(Box::pin(rolls), Box::pin(handle_events)).await;
+    assert_eq!(state.standing().halt.map(|halt| halt.to_string()), None);
 
-    let (world, count) = (sim.world(), batches.len() as u32);
+    let (world, count) = (sim.world(), (size / BATCH) as u32);
     let calls = [world.calls.iter().filter(|call| call.action.is_elb()).count(), world.count(Action::Write)];
     // The roll also pauses after each change to the drain tag, so that EC2's reads can show it.
     let after_a_tag = world.calls.windows(2).filter(|pair| pair[0].action == Action::TagWrite);
@@ -109,7 +108,7 @@ pub async fn bench() {
         "| Groups, opted in | Share of ELB's calls | Of its writes | Seconds a batch, beyond the waits |\n|---|---|---|---|"
     );
     for (groups, opted_in) in [(5, 5), (40, 10), (220, 20)] {
-        let Cost { shares: [calls, writes], overhead_of_a_batch } = measure(groups, opted_in).await;
+        let Cost { shares: [calls, writes], overhead_of_a_batch } = measure(200, groups, opted_in).await;
         let seconds = overhead_of_a_batch.as_secs_f64();
         println!("| {groups}, {opted_in} | {:.1}% | {:.1}% | {seconds:.1} |", 100.0 * calls, 100.0 * writes);
     }
@@ -117,6 +116,6 @@ pub async fn bench() {
 
 #[tokio::test(start_paused = true)]
 async fn a_roll_leaves_most_of_the_rate_to_others_and_adds_little_to_its_waits() {
-    let cost = measure(40, 10).await;
-    assert!(cost.shares.iter().all(|share| *share < 0.25) && cost.overhead_of_a_batch < Duration::from_secs(10));
+    let cost = measure(30, 220, 20).await;
+    assert!(cost.shares.iter().all(|share| *share < 0.25) && cost.overhead_of_a_batch < Duration::from_secs(5));
 }

@@ -14,7 +14,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use targetsync_core::model::InstanceId;
-use targetsync_engine::gate::WorkError;
+use targetsync_core::roll::WorkResult;
 use tempfile::TempDir;
 
 pub use self::plan::{Plan, Resource};
@@ -42,6 +42,8 @@ pub struct Terraform<'a> {
     /// The addresses that the latest plan would change, and those that were applied.
     planned: RefCell<Vec<String>>,
     applied: RefCell<BTreeSet<String>>,
+    /// Those at which the latest plan would launch an instance.
+    launching: RefCell<BTreeSet<String>>,
 }
 
 /// Runs Terraform. Plan files hold secrets, so they lie in a private folder that goes when this is dropped.
@@ -62,8 +64,17 @@ impl<'a> Terraform<'a> {
         let approved = approved.map_err(|what| {
             Error::bad_payload(format!("{} {what}. Make a plan with `terraform plan -out=plan`", path.display()))
         })?;
-        let (addresses, current, planned, applied) = Default::default();
-        Ok(Self { belongings: Belongings::of(&approved), approved, planner, addresses, current, planned, applied })
+        let (addresses, current, planned, applied, launching) = Default::default();
+        Ok(Self {
+            belongings: Belongings::of(&approved),
+            approved,
+            planner,
+            addresses,
+            current,
+            planned,
+            applied,
+            launching,
+        })
     }
 
     /// Asks Terraform which instances are at these addresses now.
@@ -97,19 +108,25 @@ impl<'a> Terraform<'a> {
     }
 
     /// Applies the plan that `prepare` has made.
-    pub async fn apply(&self, batch: &[InstanceId]) -> Result<(), WorkError> {
+    pub async fn apply(&self) -> WorkResult {
         let Planner { program, runner, .. } = &self.planner;
-        runner.run(&program.apply(&self.planner.file()), None).await?;
-        self.applied.borrow_mut().extend(self.planned.take());
-        // No instance's tags tell what to wait for at an address that was empty.
-        let was_empty = |address: &&str| self.current.borrow().get(*address) == Some(&None);
-        let found = self.instances_at(&Vec::from_iter(self.addresses_of(batch).into_iter().filter(was_empty))).await;
-        match self.addresses_of(batch).into_iter().find(was_empty) {
-            None => Ok(()),
-            Some(address) => {
-                Err(WorkError::Failed(found.err().unwrap_or(format!("{address} has no instance after the apply"))))
-            }
+        let result = runner.run(&program.apply(&self.planner.file()), None).await;
+        if result == WorkResult::Succeeded {
+            self.applied.borrow_mut().extend(self.planned.take());
         }
+        result
+    }
+
+    /// The batch's addresses at which the plan that `prepare` has made launches an instance.
+    pub fn to_be_launched(&self, batch: &[InstanceId]) -> Vec<&str> {
+        self.addresses_of(batch).into_iter().filter(|address| self.launching.borrow().contains(*address)).collect()
+    }
+
+    /// Asks Terraform which instances an apply has launched.
+    pub async fn find_successors(&self, addresses: &[&str]) -> Result<(), String> {
+        let current = self.instances_at(addresses).await?;
+        let empty = addresses.iter().find(|address| current.get(**address).is_none_or(Option::is_none));
+        empty.map_or(Ok(()), |address| Err(format!("{address} has no instance after the apply")))
     }
 
     pub fn successor_of(&self, id: &InstanceId) -> Option<InstanceId> {
@@ -176,6 +193,8 @@ impl<'a> Terraform<'a> {
             .map_err(|why| format!("the plan for the batch {why}"))?;
         let plan = self.planner.show().await.map_err(|what| format!("the plan for the batch {what}"))?;
         let instances = plan.resources.iter().filter(|each| each.is_an_instance() && each.deposed.is_none());
+        let launching = instances.clone().filter(|each| each.is_replaced() || each.instance.is_none());
+        self.launching.replace(launching.map(|each| each.address.clone()).collect());
         self.current.borrow_mut().extend(instances.map(|each| (each.address.clone(), each.instance.clone())));
         self.planned.replace(plan.changes().map(|each| each.address.clone()).collect());
         Ok(plan)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 
@@ -16,7 +16,7 @@ use crate::reconcile::look_reader::LookReader;
 use crate::reconcile::read::{Fleet, Reader};
 use crate::reconcile::report::Cause;
 use crate::reconcile::task::{Task, TaskResult};
-use targetsync_core::judge::{DrainTerms, Goal, HookStep};
+use targetsync_core::judge::{DrainKind, DrainRequest, DrainState, Goal, HookStep, Missing, judge};
 use targetsync_core::model::{FaultKind, InstanceId};
 use targetsync_core::plan::Candidate;
 
@@ -45,9 +45,11 @@ pub async fn complete_hooks<C: Cloud>(mut hooked: Vec<Hooked<'_>>, reader: Reade
     };
     let mut drained = Vec::new();
     for (each, id) in hooked.into_iter().zip(&ids) {
-        let verdict = look_reader.judge(&Goal::Drained(slice::from_ref(id), DrainTerms::HOOK)).await;
+        let drain = DrainState::new(slice::from_ref(id), DrainRequest::of(DrainKind::ForAHook), UNIX_EPOCH);
+        let answer = look_reader.answer(&|look| judge(&Goal::Drained(&drain), look)).await;
+        let verdict = answer.unwrap_or_else(|fault| Missing::Failed(None, fault).into());
         if verdict.fault().is_some_and(|fault| fault.kind == FaultKind::OutOfTime) {
-            look_reader.look.remember(&verdict, reader.caller.cloud.now());
+            look_reader.look.memory = look_reader.look.remembered(&verdict, reader.caller.cloud.now());
             look_reader.look.memory.begin_goal();
             unfinished.replace(look_reader.look.memory.clone());
         }

@@ -1,0 +1,353 @@
+//! What a roll asks of each look, and how the look moves it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use super::back::{self, Finding, Subject, Terms, gets_traffic};
+use super::before::{Noted, note};
+use super::blame::Sign;
+use super::host::{Host, Stage};
+use super::state::{Ending, LONGEST_PAUSE, Phase};
+use super::watch::{MarkCheck, Soundness, has_fallen, soundness, traffic_seen};
+use super::{Brake, Halt, Job, News, Outcome, Roll, Source, Step, all_are_quiet, bake_length, successors};
+use crate::judge::{self, Asker, Goal, Look, Missing, Refusal, Stop, TargetWait, Verdict, Wait};
+use crate::model::{Alarm, AlarmState, CallResult, DRAIN_KEY, Fault, Health, InstanceId};
+use crate::plan::Candidate;
+
+/// The reads of EC2 and ELB catch up well within this time.
+const READS_LAG_FOR: Duration = Duration::from_secs(15);
+
+/// For each of some hosts: the instances that stand in its place, and the first trouble among them.
+type Findings = BTreeMap<InstanceId, (Vec<InstanceId>, Finding)>;
+/// What the phase at hand still lacks after a look.
+type Lacking = BTreeSet<String>;
+
+impl Roll<'_> {
+    /// The instances that a look must read.
+    pub fn instances(&self) -> Vec<InstanceId> {
+        let changed = self.hosts.iter().filter(|(_, host)| host.is_watched() || host.stage == Stage::Awaited);
+        let current = changed.flat_map(|(_, host)| &host.current);
+        Vec::from_iter(BTreeSet::from_iter(self.drain.ids().iter().chain(current).cloned()))
+    }
+
+    /// It says what else the look must read.
+    pub fn judge(&self, look: &Look) -> Verdict {
+        self.see_the_drain(look).1.and(self.see_the_awaited(look).1).and(self.see_the_watched(look).1)
+    }
+
+    fn see_the_drain(&self, look: &Look) -> (Noted, Verdict) {
+        let is_out = matches!(self.phase, Phase::Draining | Phase::Working | Phase::Confirming);
+        let verdict = if is_out { judge::judge(&Goal::Drained(&self.drain), look) } else { Verdict::done() };
+        if !verdict.is_done() || !matches!(self.phase, Phase::Draining | Phase::Noting) {
+            return (Noted::default(), verdict);
+        }
+        let (noted, is_complete) = note(&self.drain, look);
+        (noted, verdict.and(is_complete))
+    }
+
+    fn see_the_watched(&self, look: &Look) -> (Findings, Verdict) {
+        let watched = self.hosts.iter().filter(|(_, host)| host.is_watched());
+        self.see(watched.map(|(id, host)| (id.clone(), host.current.clone())).collect(), look)
+    }
+
+    fn see_the_awaited(&self, look: &Look) -> (Findings, Verdict) {
+        let awaited = if self.phase == Phase::Returning { self.at(Stage::Awaited) } else { Vec::new() };
+        // EC2 listed each before the command, so one that it lists no more has ended.
+        let has_ended = |id: &InstanceId| look.instances.get(id).is_none_or(|it| it.is_ending() && !it.is_taken_by_aws);
+        let needs_a_successor = |id: &&InstanceId| self.options.source != Source::Plan && has_ended(id);
+        let (ended, others): (Vec<_>, Vec<_>) = awaited.iter().partition(needs_a_successor);
+        let settled = self.hosts.values().filter(|host| host.stage != Stage::Awaited).map(|host| &host.current[0]);
+        let known = BTreeSet::from_iter(settled.chain(self.hosts.keys()).chain(&self.batch.members));
+        let ended = Vec::from_iter(ended.into_iter().map(|id| (id, &self.hosts[id].before)));
+        let found = successors::find(&ended, |id| known.contains(id), look);
+
+        let mut current = found.clone().unwrap_or_default();
+        let search = Verdict::from(found.map(|_| Verdict::done()));
+        current.extend(others.into_iter().map(|id| (id.clone(), vec![self.current(id).clone()])));
+        let (mut findings, verdict) = self.see(current, look);
+        for (id, before) in ended {
+            let without_one = || (vec![id.clone()], back::with_no_successor(id, before, &search, look));
+            findings.entry(id.clone()).or_insert_with(without_one);
+        }
+        (findings, search.and(verdict))
+    }
+
+    fn see(&self, current: BTreeMap<InstanceId, Vec<InstanceId>>, look: &Look) -> (Findings, Verdict) {
+        let (marks, mut subjects) = (self.marks(), Vec::new());
+        for (host, id) in current.iter().flat_map(|(id, all)| all.iter().map(|each| (&self.hosts[id], each))) {
+            let asker = match host.before.instance.as_ref() {
+                _ if host.is_watched() => Asker::Watch,
+                Some(before) if before.id() == id => Asker::Roll(&marks),
+                _ => Asker::RollOfItsPredecessor,
+            };
+            subjects.push(Subject { id, before: &host.before, asker });
+        }
+        let (mark, timeout) = (&self.options.mark, self.options.timeout);
+        let reads_may_lag = self.batch.work_ended.is_some_and(|then| look.now < then + READS_LAG_FOR.min(timeout / 2));
+        let (found, verdict) = back::judge(&subjects, Terms { mark, timeout, reads_may_lag }, look);
+        let first_trouble = |all: &[InstanceId]| {
+            all.iter().map(|id| &found[id]).find(|each| each.trouble().is_some()).unwrap_or(&found[&all[0]]).clone()
+        };
+        (current.iter().map(|(id, all)| (id.clone(), (all.clone(), first_trouble(all)))).collect(), verdict)
+    }
+
+    pub(super) fn on_look(&mut self, look: Result<&Look, &Fault>, alarms: CallResult<Vec<Alarm>>, now: SystemTime) {
+        (self.next_look, self.pause) = (now + self.pause, LONGEST_PAUSE.min(2 * self.pause));
+        let unread = |fault: &Fault| Brake::Unread(fault.to_string());
+        let quiet = alarms.as_ref().map_err(unread).and_then(|found| all_are_quiet(&self.options.alarms, found));
+        let (alarms, is_late) = (alarms.unwrap_or_default(), self.give_up.is_some_and(|then| now >= then));
+        for alarm in alarms.iter().filter(|each| each.state == AlarmState::TooLittleData) {
+            self.warn(format!("the alarm {:?} has too little data, and counts as quiet", alarm.name));
+        }
+        let (phase, (mut lacking, is_sound)) = (self.phase, self.watch(look.ok(), &quiet));
+        match look {
+            Ok(look) => lacking.extend(self.move_on(look, is_sound, &alarms, now)),
+            Err(fault) => _ = lacking.insert(Wait::Missing(Missing::Failed(None, fault.clone())).to_string()),
+        }
+        if self.phase == phase {
+            self.renew_marks(look.ok());
+        }
+
+        let (lacking, after) = (Vec::from_iter(lacking).join("; "), self.options.timeout);
+        self.give_up = (!lacking.is_empty()).then(|| self.give_up.unwrap_or(now + after));
+        match quiet {
+            _ if lacking.is_empty() => {}
+            Err(brake) if is_late && brake.to_string() == lacking => self.stop(brake, Ending::AtOnce),
+            _ if is_late => self.stop(Stop::TimedOut { after, lacking }, Ending::AtOnce),
+            _ if self.steps.is_empty() => self.tell(News::Waiting(lacking)),
+            _ => {}
+        }
+        let end_of_the_bake = if let Phase::Baking(end) = self.phase { Some(end) } else { None };
+        let limits = [end_of_the_bake, self.give_up].into_iter().flatten().filter(|then| *then >= now);
+        self.next_look = limits.fold(self.next_look, SystemTime::min);
+    }
+
+    /// Stops the roll if the fleet is unsound. Returns what a look in doubt lacks, and whether it is sound.
+    fn watch(&mut self, look: Option<&Look>, quiet: &Result<(), Brake>) -> (Lacking, bool) {
+        let findings = look.map(|look| self.see_the_watched(look).0).unwrap_or_default();
+        for (id, _) in findings.iter().filter(|(_, (_, finding))| *finding == Finding::Gone) {
+            let host = self.host(id);
+            host.stage = Stage::Idle(if host.stage == Stage::Done { Outcome::Done } else { Outcome::Gone });
+        }
+        let halt = match soundness(&Vec::from_iter(findings.values().map(|(_, finding)| finding)), quiet) {
+            Soundness::Sound => return (Lacking::new(), true),
+            Soundness::Unknown(lacking) => return (lacking, false),
+            Soundness::Unsound(halt) => halt,
+        };
+        self.stop(halt.clone(), Ending::AwaitsTheBatch);
+        if let Err(brake @ Brake::Rings(_)) = quiet {
+            self.reject_the_last_change(brake.clone());
+        }
+        for (id, (_, finding)) in findings.iter().filter(|(_, (_, finding))| has_fallen(finding)) {
+            let trouble = finding.trouble().filter(|_| self.hosts[id].is_watched());
+            trouble.into_iter().for_each(|(sign, why)| self.accuse(id, sign, why, halt.clone()));
+        }
+        (Lacking::new(), false)
+    }
+
+    fn move_on(&mut self, look: &Look, is_sound: bool, alarms: &[Alarm], now: SystemTime) -> Lacking {
+        let (noted, verdict) = self.see_the_drain(look);
+        self.note_problems(&verdict);
+        // A mark may have outlived its taking back, if that went by a stale read.
+        for each in self.drain.ids().iter().filter_map(|id| look.instances.get(id)) {
+            let own = each.roll_mark().filter(|mark| mark.roll == self.options.mark && self.phase == Phase::Draining);
+            self.drains.extend(own.map(|mark| (each.id().clone(), mark.lasts)));
+        }
+        let is_sound = is_sound && self.halt.as_ref().is_none_or(|(_, ending)| *ending == Ending::FinishesTheBatch);
+        self.batch.is_a_canary &= self.gets_traffic(look) || !look.unread.is_empty();
+        match self.phase {
+            Phase::Working | Phase::Confirming => return self.guard(&verdict, look, now).into_iter().collect(),
+            Phase::Returning => {
+                let lacking = self.await_the_batch(look, now);
+                if self.at(Stage::Awaited).is_empty() && is_sound {
+                    self.begin_bake(look, alarms, now);
+                }
+                return lacking;
+            }
+            _ if self.halt.is_some() => {}
+            Phase::Draining | Phase::Noting if verdict.is_done() && is_sound => self.begin_work(noted, look, now),
+            Phase::Draining | Phase::Noting => self.go_on_draining(&verdict, is_sound, now),
+            Phase::Baking(end) if look.now < end => {
+                self.tell(News::Baking(end.duration_since(now).unwrap_or_default()))
+            }
+            Phase::Baking(_) if is_sound => self.end_bake(),
+            Phase::Passing if is_sound => self.pass(),
+            Phase::Closing if is_sound => self.phase = Phase::Over,
+            _ => {}
+        }
+        (!verdict.is_done()).then(|| verdict.in_words()).into_iter().collect()
+    }
+
+    fn note_problems(&mut self, verdict: &Verdict) {
+        self.problems.extend(verdict.problems.iter().filter(|each| verdict.is_done() && !each.kind.is_hold()).cloned());
+    }
+
+    fn go_on_draining(&mut self, verdict: &Verdict, is_sound: bool, now: SystemTime) {
+        if let Some(refusal) = verdict.refusal().filter(|refusal| !matches!(refusal, Refusal::Failed(_))) {
+            return self.stop(Stop::Refused(refusal.clone().into()), Ending::AtOnce);
+        }
+        let step = self.drain.next(verdict, now);
+        let can_go_on = |wait: &Wait| matches!(wait, Wait::Search { of_ours } if *of_ours || self.drain.has_begun());
+        match step {
+            judge::Step::SetTag if is_sound => self.steps.push_back(Step::Read(verdict.to_tag())),
+            judge::Step::Deregister => self.steps.push_back(Step::Write(BTreeMap::new(), verdict.foreseen.clone())),
+            judge::Step::TakeBack => {
+                self.warn(format!("the batch is put back, and waits for its turn again: {}", verdict.in_words()));
+                self.put_back(self.drain.ids().to_vec());
+            }
+            _ if verdict.waits().any(can_go_on) && verdict.fault().is_none() => self.next_look = now,
+            _ => {}
+        }
+    }
+
+    /// An instance that has ended by now gets no command, unless Terraform is to replace it.
+    fn begin_work(&mut self, mut noted: Noted, look: &Look, now: SystemTime) {
+        let has_ended = |id: &InstanceId| look.instances.get(id).is_none_or(|it| it.is_ending() || it.is_taken_by_aws);
+        let (_, batch) = self.batches.latest();
+        let (gone, due): (Vec<_>, Vec<_>) =
+            batch.into_iter().partition(|id| self.options.source != Source::Plan && has_ended(id));
+        gone.iter().for_each(|id| self.host(id).stage = Stage::Idle(Outcome::Gone));
+        let stage = if self.phase == Phase::Noting { Stage::Awaited } else { Stage::Working };
+        for id in &due {
+            let Host { stage: its_stage, current, before, .. } = self.host(id);
+            (*its_stage, *before) = (stage.clone(), noted.instances.remove(&current[0]).unwrap_or_default());
+        }
+        self.batch.members = noted.members;
+        self.drain.keep_only(&due);
+        if due.is_empty() {
+            self.put_back(gone);
+            return self.pass();
+        }
+        self.changed_last = due.clone();
+        if stage == Stage::Awaited {
+            return self.enter(Phase::Returning);
+        }
+        self.batch.work_began = Some(now);
+        self.start(Job::Work(due));
+        // A Spot instance may be started again.
+        self.put_back(gone);
+    }
+
+    /// Takes an instance out again that a group lists. After the command, a good look shows that the drain has lasted.
+    fn guard(&mut self, verdict: &Verdict, look: &Look, now: SystemTime) -> Option<String> {
+        let is_draining =
+            |wait: &Wait| matches!(wait, Wait::Target { state: TargetWait::Listed(Health::Draining, _), .. });
+        let may_be_from_before = self.batch.work_began.is_some_and(|then| look.now < then + READS_LAG_FOR);
+        for (id, seen) in traffic_seen(verdict, |wait| may_be_from_before && is_draining(wait)) {
+            self.note_breach(
+                &id,
+                &format!("it was let in despite {DRAIN_KEY}, or without it, under its command ({seen})"),
+            );
+        }
+        if self.phase == Phase::Working {
+            if self.drain.next(verdict, now) == judge::Step::Deregister {
+                self.steps.push_back(Step::Write(BTreeMap::new(), verdict.foreseen.clone()));
+            }
+            return verdict.fault().map(|_| verdict.in_words());
+        }
+        let (intact, breached): (Vec<_>, Vec<_>) =
+            self.at(Stage::Awaited).into_iter().partition(|id| self.hosts[id].breach.is_none());
+        if !verdict.is_done() && breached.is_empty() {
+            return Some(format!(
+                "the batch was not seen to stay drained until its command ended: {}",
+                verdict.in_words()
+            ));
+        }
+        intact.into_iter().filter(|_| verdict.is_done()).for_each(|id| self.tell(News::Worked(id)));
+        self.enter(Phase::Returning);
+        None
+    }
+
+    /// Under a command the marks are kept even while the groups cannot be read.
+    fn renew_marks(&mut self, look: Option<&Look>) {
+        let check = |id: &InstanceId| look.map(|look| Some(self.check_mark(look.instances.get(id)?, look.now)));
+        let is_due = |id: &&InstanceId| match (self.phase, check(id)) {
+            (Phase::Draining, Some(Some(MarkCheck::Renew))) => self.drain.has_begun(),
+            (Phase::Working | Phase::Confirming, None | Some(Some(MarkCheck::Renew | MarkCheck::Lost))) => true,
+            _ => false,
+        };
+        let due = Vec::from_iter(self.drain.ids().iter().filter(is_due).cloned());
+        self.steps.extend((!due.is_empty()).then_some(Step::Read(due)));
+    }
+
+    fn await_the_batch(&mut self, look: &Look, now: SystemTime) -> Lacking {
+        let marked = self.drain.tags.standing_among(&self.at(Stage::Awaited));
+        if !marked.is_empty() {
+            self.steps.push_back(Step::GiveBack(marked));
+            return [format!("{DRAIN_KEY} has yet to be given back")].into();
+        }
+        let ((findings, verdict), mut lacking) = (self.see_the_awaited(look), Lacking::new());
+        self.note_problems(&verdict);
+        if !verdict.releases.is_empty() || !verdict.due.is_empty() {
+            self.steps.push_back(Step::Write(verdict.releases.clone(), verdict.due));
+        }
+        let (is_late, after) = (self.give_up.is_some_and(|then| now >= then), self.options.timeout);
+        for (id, (current, finding)) in findings {
+            // A newcomer that this look has found in a listing is read by the next.
+            if current.iter().any(|each| !self.hosts[&id].current.contains(each)) {
+                self.next_look = now;
+            }
+            let (now, stays_out) = (current[0].clone(), finding == Finding::StaysOut);
+            self.host(&id).current = current;
+            match finding {
+                // One that is still in doubt at the time-out stays awaited, and is let in.
+                Finding::NotYet(sign, why) if !is_late || sign == Sign::Unknown => _ = lacking.insert(why),
+                Finding::NotYet(sign, why) => {
+                    self.accuse(&id, sign, &why, Stop::TimedOut { after, lacking: why.clone() })
+                }
+                Finding::Never(sign, why) => self.accuse(&id, sign, &why, Halt::NotReady(why.clone())),
+                Finding::Gone => {
+                    self.host(&id).stage = Stage::Idle(Outcome::Gone);
+                    self.warn(format!("AWS has reclaimed {now}, and whatever replaces it lacks the change"));
+                }
+                Finding::Ready | Finding::StaysOut => {
+                    self.host(&id).stage = Stage::Back;
+                    self.drains.remove(&id);
+                    self.tell(News::Back { id, now, stays_out });
+                }
+            }
+        }
+        lacking
+    }
+
+    /// The instances of the last change that are back, or their successors.
+    fn those_back<'l>(&self, look: &'l Look) -> Vec<&'l Candidate> {
+        self.at(Stage::Back).iter().filter_map(|id| Some(&**look.instances.get(self.current(id))?)).collect()
+    }
+
+    fn gets_traffic(&self, look: &Look) -> bool {
+        self.those_back(look).iter().any(|each| gets_traffic(each, look))
+    }
+
+    /// A batch that an earlier roll has changed is baked only if none has been yet, or if it had failed.
+    fn begin_bake(&mut self, look: &Look, alarms: &[Alarm], now: SystemTime) {
+        let is_due = self.batch.work_began.is_some() || !self.has_baked || self.marks().len() > 1;
+        let groups = self.those_back(look).into_iter().flat_map(|each| each.groups(&look.directory));
+        let length = bake_length(self.options.bake, groups, alarms);
+        self.batch.is_a_canary = self.gets_traffic(look);
+        self.has_baked |= self.batch.is_a_canary;
+        match is_due && self.batch.is_a_canary && !length.is_zero() {
+            true => self.enter(Phase::Baking(now + length)),
+            false => self.end_bake(),
+        }
+    }
+
+    fn end_bake(&mut self) {
+        match self.options.has_checks {
+            true if self.halt.is_some() => {}
+            true => self.start(Job::Check),
+            false => self.pass(),
+        }
+    }
+
+    fn pass(&mut self) {
+        let mut done = self.at(Stage::Back);
+        done.iter().for_each(|id| self.host(id).stage = Stage::Done);
+        done.retain(|id| self.hosts[id].breach.is_none());
+        self.steps.extend((!done.is_empty()).then_some(Step::Tell(News::Done(done))));
+        self.batches.end_latest(self.batch.is_a_canary);
+        if self.halt.is_none() {
+            self.begin_batch();
+        }
+    }
+}

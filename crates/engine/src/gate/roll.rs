@@ -1,0 +1,145 @@
+//! A roll: carries out each step that the core asks for, and tells it what has happened.
+
+use std::collections::BTreeSet;
+use std::future::pending;
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use futures_util::future::{MaybeDone, join, maybe_done};
+use targetsync_core::judge::{Asker, DrainKind, DrainRequest, DrainTags, ReadyTerms, Stop, Until};
+use targetsync_core::model::{Alarm, CallResult, Drain, DrainNote, InstanceId};
+use targetsync_core::roll::{Event, Job, News, Roll, RollOptions, Step};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::{Gate, time_for_writes};
+use crate::cloud::{Alarms, Monitor};
+use crate::reconcile::{LookSeries, PacedReader, Reconciler};
+
+const ALARMS_READ_WITHIN: Duration = Duration::from_secs(30);
+
+/// Turns true when someone wants the roll to end. Only a pause is cut short, so that no write is left in doubt.
+pub type Interrupt = watch::Receiver<bool>;
+
+/// Whoever makes a roll's change.
+pub trait Worker {
+    /// Returns the event that answers the job.
+    async fn run(&self, job: Job) -> Event;
+    fn hear(&self, news: News);
+}
+
+pub async fn roll<C: Monitor>(
+    reconciler: &Reconciler<C>,
+    roll: &mut Roll<'_>,
+    options: &RollOptions,
+    worker: &impl Worker,
+    mut interrupt: Interrupt,
+) {
+    // A command can take any time, so this gate has no deadline to speak of.
+    let mut gate = Gate::new(reconciler, None, Instant::now() + Drain::LONGEST, &|_| ());
+    let (mut job, mut was_interrupted) = (pin!(MaybeDone::Gone), false);
+    loop {
+        gate.set_timeout(time_for_writes(reconciler));
+        let event = match roll.take_step(gate.now()) {
+            Step::End => return,
+            Step::Tell(news) => {
+                worker.hear(news);
+                None
+            }
+            Step::Start(next) => {
+                if matches!(next, Job::Prepare(_)) {
+                    // Nothing that was read for an earlier batch counts for this one.
+                    gate.looks = LookSeries::new(reconciler);
+                }
+                job.set(maybe_done(worker.run(next)));
+                None
+            }
+            Step::Pause(time) => tokio::select! {
+                biased;
+                () = until_done(job.as_mut()) => None,
+                Ok(_) = interrupt.wait_for(|is_wanted| *is_wanted), if !was_interrupted => None,
+                () = sleep(time) => None,
+            },
+            step => beside(job.as_mut(), Box::pin(gate.carry_out(step, roll, options))).await,
+        };
+        // Ctrl-C reaches the command too, so it comes before that failure. A look comes before the end of a job that it overlaps.
+        let is_interrupted = !was_interrupted && *interrupt.borrow();
+        was_interrupted |= is_interrupted;
+        for event in
+            [is_interrupted.then_some(Event::Interrupted), event, job.as_mut().take_output()].into_iter().flatten()
+        {
+            roll.on(event, gate.now());
+        }
+    }
+}
+
+async fn until_done(job: Pin<&mut MaybeDone<impl Future>>) {
+    if matches!(*job, MaybeDone::Gone) { pending().await } else { job.await }
+}
+
+async fn beside<T>(job: Pin<&mut MaybeDone<impl Future>>, mut step: impl Future<Output = T> + Unpin) -> T {
+    tokio::select! {
+        biased;
+        () = until_done(job) => step.await,
+        result = &mut step => result,
+    }
+}
+
+pub async fn read_alarms<C: Monitor>(reconciler: &Reconciler<C>, names: &BTreeSet<String>) -> CallResult<Vec<Alarm>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let read = async |calls: &PacedReader<C>| {
+        calls.pages("DescribeAlarms", |page| reconciler.cloud.alarms(Alarms::Named(names), page)).await
+    };
+    reconciler.with_reads(Instant::now() + ALARMS_READ_WITHIN, read).await
+}
+
+impl<C: Monitor> Gate<'_, C> {
+    async fn carry_out(&mut self, step: Step, roll: &mut Roll<'_>, options: &RollOptions) -> Option<Event> {
+        let (reconciler, deadline) = (self.reconciler, self.look_deadline());
+        Some(match step {
+            Step::Look => {
+                // The watch needs every group each time, and not only those that were waited for.
+                self.looks.memory.begin_goal();
+                let (ids, question) = (roll.instances(), |look: &_| roll.judge(look));
+                let (look, alarms) =
+                    join(self.looks.look(&ids, &question, deadline), read_alarms(reconciler, &options.alarms)).await;
+                Event::Looked(look.map(|(_, look)| Box::new(look)), alarms)
+            }
+            Step::Read(ids) => {
+                Event::Read(reconciler.with_reads(deadline, async |reads| reads.candidates(&ids).await).await)
+            }
+            Step::Write(tags, changes) => Event::Wrote(self.write(&tags, &changes).await),
+            Step::GiveBack(ids) => Event::Wrote(self.take_back(roll.tags(), &ids).await.map(|()| true)),
+            Step::LetIn(ids, marks) => Event::Tidied(self.let_in(&ids, &marks, roll.tags()).await.map(|()| ids)),
+            Step::KeepOut(ids) => {
+                Event::Tidied(self.keep_out(&ids, &options.mark.failed(), roll.tags()).await.map(|()| Vec::new()))
+            }
+            Step::Start(_) | Step::Tell(_) | Step::Pause(_) | Step::End => return None,
+        })
+    }
+
+    async fn let_in(&mut self, ids: &[InstanceId], marks: &[DrainNote], tags: &mut DrainTags) -> Result<(), Stop> {
+        self.take_back(tags, ids).await.map_err(Stop::Failed)?;
+        let terms =
+            ReadyTerms { until: Until::Written, asker: Asker::Roll(marks), allows_no_group: true, ..ReadyTerms::GATE };
+        self.ready(ids, terms).await.map(drop).map_err(|error| error.stop)
+    }
+
+    async fn keep_out(&mut self, ids: &[InstanceId], mark: &DrainNote, tags: &mut DrainTags) -> Result<(), Stop> {
+        let write = async |reads: &PacedReader<C>| {
+            let mut alive = reads.candidates(ids).await?;
+            alive.retain(|each| !each.is_ending());
+            let writes = DrainTags::new(Some(mark)).set(&alive, Drain::until(self.now() + Drain::LONGEST));
+            self.write_tags(&writes).await.map(|()| writes)
+        };
+        let written = self.reconciler.persist(self.last_moment(), write).await.map_err(Stop::Failed)?;
+        // Someone else's longer drain stays theirs, and loses the roll's mark.
+        tags.taken_back(written.keys());
+        self.take_back(tags, ids).await.map_err(Stop::Failed)?;
+        let request =
+            DrainRequest { until: Until::Written, note: Some(mark), ..DrainRequest::of(DrainKind::OfAFailedHost) };
+        self.drain(ids, request).await.map(drop).map_err(|error| error.stop)
+    }
+}
