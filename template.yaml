@@ -134,7 +134,7 @@ Resources:
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
           TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
           TARGETSYNC_GROUP_ROLES: !Ref GroupRoles
-          TARGETSYNC_VERSION: 0.4.0
+          TARGETSYNC_VERSION: 0.5.0
       # Only sweeps are invoked asynchronously, and the next one is a better retry.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
@@ -312,7 +312,7 @@ Resources:
           TARGETSYNC_SELECT_KEYS: !Ref SelectKeys
           TARGETSYNC_MAINTENANCE_LEAD: !Ref MaintenanceLead
           TARGETSYNC_GROUP_ROLES: !Ref GroupRoles
-          TARGETSYNC_VERSION: 0.4.0
+          TARGETSYNC_VERSION: 0.5.0
           # For `targetsync check`, which knows only the gate's name.
           TARGETSYNC_FUNCTION: !Ref Function
           # A forged event passes no floor, so the right to invoke the gate must not cover events.

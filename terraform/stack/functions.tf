@@ -58,7 +58,7 @@ resource "aws_lambda_function" "this" {
       TARGETSYNC_SELECT_KEYS      = join(",", var.select_keys)
       TARGETSYNC_MAINTENANCE_LEAD = var.maintenance_lead
       TARGETSYNC_GROUP_ROLES      = join(",", var.group_roles)
-      TARGETSYNC_VERSION          = "0.4.0"
+      TARGETSYNC_VERSION          = "0.5.0"
     })
   }
 
