@@ -103,7 +103,7 @@ def tell(account: Account) -> None:
     print("\n7. A roll patches the fleet, one instance at a time. Each is out of its groups while its command runs.")
     fourth = stage.launch("app-4", "web, admin:8443")
     stage.event("running", fourth)
-    stage.command("roll", "app-3", "app-4", "--", "echo", "patching", "{name}")
+    stage.command("roll", "app-3", "app-4", "--bake", "2s", "--", "echo", "patching", "{name}")
     stage.show(web="app-3:80 app-4:80", admin="app-3:8443 app-4:8443")
 
     print("\n8. The next release passes its health check, and answers with errors. An alarm stops it at the canary.")

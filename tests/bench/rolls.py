@@ -58,7 +58,7 @@ def write_plan(path: Path, megabytes: int) -> None:
 def preparing(binary: str) -> None:
     print("\n| A roll's dry run | Seconds | Processor seconds | Peak MB |\n|---|---|---|---|")
     for instances in (100, 1000, 5000):
-        print(f"| {instances:,} instances | {dry_run(binary, instances, '--', 'true')} |", flush=True)
+        print(f"| {instances:,} instances | {dry_run(binary, instances, '--', 'true', '{}')} |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder, "plan.json")
         terraform = ["sh", "-c", 'test "$1" != show || cat "$0"', str(plan), "apply"]

@@ -51,7 +51,12 @@ def test_a_refused_drain_patches_nothing(account, balancer, run):
 def test_a_host_in_another_managers_group_is_patched_only_if_that_is_allowed(account, balancer, run):
     member, _, done = account.instance("web"), account.instance("web"), []
     account.say("sync")
-    balancer.registrations[member, 8080] = Registration(account.group("legacy", mode=""), since=0)
+    balancer.registrations[member, 8080] = Registration(legacy := account.group("legacy", mode=""), since=0)
+    (front,) = account.elbv2.create_load_balancer(Name="front", Subnets=account.subnets)["LoadBalancers"]
+    forward = [{"Type": "forward", "TargetGroupArn": legacy}]
+    account.elbv2.create_listener(
+        LoadBalancerArn=front["LoadBalancerArn"], Protocol="HTTP", Port=80, DefaultActions=forward
+    )
     with pytest.raises(StepFailed):
         run(member, done)
     assert done == [] and run(member, done, AllowOtherGroups="true") == [("Patch", None)]

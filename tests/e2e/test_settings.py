@@ -67,7 +67,7 @@ def test_invoke_takes_events_though_the_stacks_gate_does_not(account, deploy):
 
 def test_a_roll_refuses_a_stack_that_cannot_read_its_drain(account, deploy):
     deploy("targetsync", TARGETSYNC_TAG_KEY="pool")
-    done = account.run("roll", "--group", "web", "--", "true")
+    done = account.run("roll", "--group", "web", "--", "true", "{}")
     assert done.returncode == 1 and "upgrade" in done.stderr
 
 

@@ -77,6 +77,9 @@ class Account:
             Port=port,
             VpcId=self.vpc,
             TargetType=kind,
+            HealthCheckIntervalSeconds=5,
+            HealthCheckTimeoutSeconds=2,
+            UnhealthyThresholdCount=2,
             Tags=tag_list({key: value for key, value in tags.items() if value}),
         )
         return str(made["TargetGroups"][0]["TargetGroupArn"])

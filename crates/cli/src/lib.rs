@@ -14,6 +14,7 @@ mod progress;
 mod roll;
 mod stack;
 mod status;
+mod streams;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ mod zones;
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use tokio::time::Instant;
@@ -32,11 +34,15 @@ use tokio::time::Instant;
 use self::args::{Cli, Command, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint, to_stderr};
 use self::stack::Stack;
+use self::streams::{STDERR, STDOUT};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::{Connection, Monitor, Operator};
 use targetsync_engine::installation::Installation;
 use targetsync_engine::reconcile::{PacedReader, Reconciler};
 use targetsync_engine::settings::Settings;
+
+/// The command ends without the rest of its standard error, if that has not been read for this long.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 /// What every command works with.
 struct Context<'a, C> {
@@ -56,18 +62,16 @@ pub async fn main<C: Installation>(sign_in: impl SignIn<C>) -> ExitCode {
         Err(error) => return usage(&harmless(&error, std::env::args_os())),
     };
     let output = start(&cli, sign_in).await.unwrap_or_else(Output::from);
+    STDERR.flush(STALLED_AFTER);
+    STDOUT.flush(Duration::MAX);
     let printed = anstream::stdout().write_all(output.printed(cli.json).as_bytes());
     // A reader such as `head` may close the pipe; a full disk is an error.
     let lost = printed.err().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe);
     let error =
         output.error.map(|error| error.to_string()).or(lost.map(|error| format!("cannot write the output: {error}")));
-    match error {
-        Some(error) => {
-            to_stderr(&format!("{} {error}", paint(BAD, "error:")));
-            ExitCode::FAILURE
-        }
-        None => ExitCode::from(output.status),
-    }
+    error.iter().for_each(|error| to_stderr(&format!("{} {error}", paint(BAD, "error:"))));
+    STDERR.flush(STALLED_AFTER);
+    if error.is_some() { ExitCode::FAILURE } else { ExitCode::from(output.status) }
 }
 
 /// clap quotes the words that it refuses as they are, so it gets to refuse them again with their controls escaped.
@@ -105,6 +109,7 @@ async fn start<C: Installation>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Ou
             }
             let (mut reconciler, _) = Box::pin(connect(cli, sign_in)).await?;
             reconciler.settings.dry_run |= args.dry_run;
+            STDERR.flush(STALLED_AFTER);
             targetsync_lambda::log_to(std::io::stderr);
             Box::pin(invoke::run(&reconciler, payload, args.instance.as_deref())).await
         }

@@ -7,6 +7,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use crate::streams::STDERR;
 use targetsync_core::judge::{Refusal, Stop};
 use targetsync_core::model::{Fault, FaultKind};
 use targetsync_core::text::{inert, inert_json};
@@ -142,10 +143,11 @@ impl Error {
     }
 }
 
-/// Prints a line. A stream that is closed or full stops nothing.
+/// Prints a line. A stream that is closed, full or stalled stops nothing.
 pub fn to_stderr(line: &str) {
     if !cfg!(test) {
-        _ = writeln!(anstream::stderr(), "{line}");
+        let line = format!("{line}\n");
+        STDERR.later(move || _ = anstream::stderr().write_all(line.as_bytes()));
     }
 }
 

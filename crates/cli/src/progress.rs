@@ -7,6 +7,7 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 
 use super::output::to_stderr;
+use super::streams::STDERR;
 use targetsync_core::text::inert;
 
 #[derive(Default)]
@@ -20,8 +21,10 @@ impl Progress {
         let message = format!("waiting: {}", inert(lacking));
         if std::io::stderr().is_terminal() {
             let spinner = self.spinner.borrow_mut().get_or_insert_with(ProgressBar::new_spinner).clone();
-            spinner.enable_steady_tick(Duration::from_millis(120));
-            spinner.set_message(message);
+            STDERR.later(move || {
+                spinner.enable_steady_tick(Duration::from_millis(120));
+                spinner.set_message(message);
+            });
         } else if self.last.replace(message.clone()) != message {
             to_stderr(&message);
         }
@@ -29,7 +32,17 @@ impl Progress {
 
     /// Prints a line that stays. The spinner goes, so that whatever is printed next has the terminal to itself.
     pub fn say(&self, line: &str) {
-        self.spinner.take().inspect(ProgressBar::finish_and_clear);
+        self.clear();
         to_stderr(&inert(line));
+    }
+
+    fn clear(&self) {
+        self.spinner.take().into_iter().for_each(|spinner| STDERR.later(move || spinner.finish_and_clear()));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.clear();
     }
 }

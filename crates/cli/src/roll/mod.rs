@@ -7,6 +7,7 @@ mod planned;
 mod print;
 mod process;
 mod signals;
+mod system;
 mod terraform;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,7 +40,7 @@ use crate::text_file::TextFile;
 pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArgs) -> Result<Output, Error> {
     check_setup(context, args)?;
     let file = args.plan.as_deref().map(terraform::read_file).transpose()?;
-    let (runner, options) = (Runner { prints_to_stderr: cli.json, progress: Default::default() }, options(args));
+    let (runner, options) = (Runner::new(cli.json), options(args));
     let (interrupts, interrupt) = watch::channel(false);
     let mut second_interrupt = pin!(signals::second_interrupt(&interrupts, &runner.progress));
     let left_at_once = || Error::new("Interrupted", "interrupted twice; a command may still be running");

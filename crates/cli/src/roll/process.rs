@@ -5,14 +5,17 @@ use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use targetsync_core::model::DRAIN_KEY;
 use targetsync_core::roll::WorkResult;
 use targetsync_core::text::inert;
-use tokio::process::Command;
-use tokio::sync::oneshot;
+use tokio::process::{Child, Command};
+use tokio::sync::{Semaphore, oneshot};
 
+use super::system;
 use crate::output::Error;
 use crate::progress::Progress;
+use crate::streams::{STDERR, STDOUT, Stream};
 
 /// Without our key in it, a plan would take the drain tag for drift, and delete it.
 const IGNORED_TAGS: &str = "TF_AWS_IGNORE_TAGS_KEYS";
@@ -20,26 +23,46 @@ const IGNORED_TAGS: &str = "TF_AWS_IGNORE_TAGS_KEYS";
 const OUTPUT_ENDS_WITHIN: Duration = Duration::from_secs(2);
 /// A longer one is labelled in parts.
 const LONGEST_LINE: u64 = 1 << 20;
+/// What is said before a program starts is given this long to reach the terminal first.
+const OUR_WORDS_SHOW_WITHIN: Duration = Duration::from_millis(200);
+/// A command keeps two pipes and a handle on its process open.
+const FILES_FOR_A_COMMAND: u64 = 3;
+/// For the connections to AWS, and the pipes of a command that is starting.
+const FILES_FOR_OURSELVES: u64 = 64;
 
 pub struct Runner {
     /// Standard output is kept for our own JSON.
-    pub prints_to_stderr: bool,
+    prints_to_stderr: bool,
     pub progress: Progress,
+    /// One for each command that can run at once.
+    slots: Semaphore,
 }
 
 impl Runner {
-    /// Commands that run side by side each have a label, and no input: they would take it from each other.
-    pub async fn run(&self, line: &[OsString], label: Option<&str>) -> WorkResult {
-        self.progress.say(&format!("running: {}", quoted(line)));
-        self.wait_for(command(line), label).await
+    pub fn new(prints_to_stderr: bool) -> Self {
+        let commands = system::most_open_files().saturating_sub(FILES_FOR_OURSELVES) / FILES_FOR_A_COMMAND;
+        Self {
+            prints_to_stderr,
+            progress: Progress::default(),
+            slots: Semaphore::new(commands.clamp(1, 1 << 16) as usize),
+        }
     }
 
-    /// Fails with words that name the check. It is ended if it outlasts the limit.
+    /// Commands that run side by side each have a label, and no input: they would take it from each other.
+    pub async fn run(&self, line: &[OsString], label: Option<&str>) -> WorkResult {
+        let _slot = self.slots.acquire().await;
+        self.progress.say(&format!("running: {}", quoted(line)));
+        let mut command = command(line);
+        command.stdin(if label.is_some() { Stdio::null() } else { Stdio::inherit() });
+        self.wait_for(command, label, |_| ()).await
+    }
+
+    /// Fails with words that name the check. It is ended if it outlasts the limit, and so is whatever it has started.
     pub async fn check(&self, line: &[OsString], limit: Duration) -> Result<(), String> {
         self.progress.say(&format!("checking: {}", quoted(line)));
         let mut check = command(line);
-        check.kill_on_drop(true);
-        let why = match tokio::time::timeout(limit, self.wait_for(check, None)).await {
+        system::start_a_process_group(check.stdin(Stdio::null()).kill_on_drop(true));
+        let why = match tokio::time::timeout(limit, self.wait_for(check, None, system::ProcessGroup)).await {
             Ok(WorkResult::Succeeded) => return Ok(()),
             Ok(WorkResult::NotStarted(why) | WorkResult::Failed(why) | WorkResult::Unconfirmed(why)) => why,
             Err(_) => format!("it did not end within {}", humantime::format_duration(limit)),
@@ -47,28 +70,35 @@ impl Runner {
         Err(format!("the check `{}` did not pass: {why}", quoted(line)))
     }
 
-    async fn wait_for(&self, command: Command, label: Option<&str>) -> WorkResult {
-        self.start_and_wait(command, label).await.err().unwrap_or(WorkResult::Succeeded)
+    /// What `guard` makes of the process's ID is dropped when the process has ended, or when this future is.
+    async fn wait_for<G>(&self, command: Command, label: Option<&str>, guard: impl Fn(Option<u32>) -> G) -> WorkResult {
+        let program = command.as_std().get_program().to_owned();
+        let (mut child, output_ended) = match self.start(command, label) {
+            Ok(started) => started,
+            Err(error) => return WorkResult::NotStarted(format!("cannot run {program:?}: {error}")),
+        };
+        let guard = guard(child.id());
+        let status = child.wait().await;
+        drop(guard);
+        _ = tokio::time::timeout(OUTPUT_ENDS_WITHIN, join_all(output_ended)).await;
+        match status {
+            Ok(status) if status.success() => WorkResult::Succeeded,
+            Ok(status) => WorkResult::Failed(format!("the command failed ({status})")),
+            Err(error) => WorkResult::Failed(format!("the command was lost: {error}")),
+        }
     }
 
-    async fn start_and_wait(&self, mut command: Command, label: Option<&str>) -> Result<(), WorkResult> {
-        let program = command.as_std().get_program().to_owned();
-        let not_started = |error| WorkResult::NotStarted(format!("cannot run {program:?}: {error}"));
-        let (stdout, stdout_ended) =
-            if self.prints_to_stderr { pass_to(std::io::stderr(), label) } else { pass_to(std::io::stdout(), label) }
-                .map_err(not_started)?;
-        let (stderr, stderr_ended) = pass_to(std::io::stderr(), label).map_err(not_started)?;
-        let stdin = if label.is_some() { Stdio::null() } else { Stdio::inherit() };
-        let mut child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn().map_err(not_started)?;
-        // It holds the pipes open.
-        drop(command);
-        let status = child.wait().await;
-        _ = tokio::time::timeout(OUTPUT_ENDS_WITHIN, async { tokio::join!(stdout_ended, stderr_ended) }).await;
-        match status {
-            Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(WorkResult::Failed(format!("the command failed ({status})"))),
-            Err(error) => Err(WorkResult::Failed(format!("the command was lost: {error}"))),
+    /// It takes the command, which would hold the pipes open.
+    fn start(&self, mut command: Command, label: Option<&str>) -> std::io::Result<(Child, [oneshot::Receiver<()>; 2])> {
+        let (stdout, stdout_ended) = match self.prints_to_stderr {
+            true => pass_to(std::io::stderr, &STDERR, label),
+            false => pass_to(std::io::stdout, &STDOUT, label),
+        }?;
+        let (stderr, stderr_ended) = pass_to(std::io::stderr, &STDERR, label)?;
+        if label.is_none() {
+            STDERR.flush(OUR_WORDS_SHOW_WITHIN);
         }
+        Ok((command.stdout(stdout).stderr(stderr).spawn()?, [stdout_ended, stderr_ended]))
     }
 
     /// Returns what the program prints. Its errors are shown only if it fails.
@@ -106,17 +136,21 @@ fn command(line: &[OsString]) -> Command {
 
 /// A program with no label writes to a terminal itself. Any other stream can be closed, which would kill it halfway through its work, so
 /// a thread passes its output on. The receiver is woken when that output has ended.
-fn pass_to(
-    mut stream: impl Write + IsTerminal + Into<Stdio> + Send + 'static,
+fn pass_to<W: Write + IsTerminal + Into<Stdio> + 'static>(
+    open: fn() -> W,
+    stream: &'static Stream,
     label: Option<&str>,
 ) -> std::io::Result<(Stdio, oneshot::Receiver<()>)> {
     let (end, ended) = oneshot::channel();
-    if stream.is_terminal() && label.is_none() {
-        return Ok((stream.into(), ended));
+    if open().is_terminal() && label.is_none() {
+        return Ok((open().into(), ended));
     }
     let ((reader, writer), label) = (std::io::pipe()?, label.map(inert));
     std::thread::Builder::new().spawn(move || {
-        let pass_on = |bytes: &[u8]| _ = stream.write_all(bytes).and_then(|()| stream.flush());
+        let pass_on = |bytes: &[u8]| {
+            let bytes = bytes.to_vec();
+            stream.later(move || _ = open().write_all(&bytes).and_then(|()| open().flush()));
+        };
         match label {
             Some(label) => by_lines(reader, &label, pass_on),
             None => as_it_comes(reader, pass_on),
