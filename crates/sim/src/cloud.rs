@@ -1,7 +1,7 @@
 //! The world behind AWS's APIs. Each reply also tells the oracle what the run now knows.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -141,10 +141,10 @@ impl Client {
         if world.weather.in_failed_zone.iter().any(|id| ids.is_none_or(|ids| ids.contains(id))) {
             return Err(fault(FaultKind::Passing));
         }
-        let (drops_tags, lag) = (!is_listing && world.chance(world.weather.drops_tags), world.lag());
+        let (drops_tags, lags) = (!is_listing && world.chance(world.weather.drops_tags), world.lags());
         let (mut found, mut unknown) = (Vec::new(), Vec::new());
-        for (id, machine) in world.as_of(lag, ids) {
-            let tags = machine.map(|machine| world.tags_as_read(id, machine, lag));
+        for (id, machine) in world.as_of(&lags, ids) {
+            let tags = machine.map(|machine| world.tags_as_read(id, machine, &lags));
             if !is_listing && world.machines.contains_key(id) && is_about(which, world, id) {
                 self.tell(world, Fact::record(id, machine));
                 // A search by address says nothing about the tags of an instance that it leaves out.
@@ -176,9 +176,10 @@ impl Client {
             Requests::OfInstances(ids) => Some(ids.to_vec()),
             Requests::Reclaimed | Requests::All => None,
         };
-        let (drops_tags, lag, mut random) = (world.chance(world.weather.drops_tags), world.lag(), world.random.fork());
+        let (drops_tags, lags, mut random) =
+            (world.chance(world.weather.drops_tags), world.lags(), world.random.fork());
         let mut found = Vec::new();
-        for (id, machine) in world.as_of(lag, ids.as_deref()) {
+        for (id, machine) in world.as_of(&lags, ids.as_deref()) {
             let machine = if random.f64() < world.weather.hides_requests { None } else { machine };
             if !matches!(which, Requests::All) {
                 self.tell(world, Fact::spot_status(id, machine));
@@ -194,9 +195,9 @@ impl Client {
     }
 
     fn list_lifecycles(&self, world: &mut World, ids: Option<&[InstanceId]>) -> Vec<(InstanceId, Lifecycle)> {
-        let lag = world.lag();
+        let lags = world.lags();
         let states =
-            world.as_of(lag, ids).into_iter().map(|(id, machine)| (id, machine.and_then(|each| each.lifecycle)));
+            world.as_of(&lags, ids).into_iter().map(|(id, machine)| (id, machine.and_then(|each| each.lifecycle)));
         let told = states.inspect(|(id, state)| self.tell(world, Fact::Lifecycle((*id).clone(), *state)));
         told.filter_map(|(id, state)| Some((id.clone(), Lifecycle(state?.into())))).collect()
     }
@@ -214,27 +215,34 @@ impl Client {
     }
 }
 
+type Lags = BTreeMap<InstanceId, Duration>;
+
 impl World {
-    fn lag(&mut self) -> Duration {
-        self.weather.staleness.mul_f64(self.random.f64())
+    /// How far behind one reply is with each machine. To show a change to one says nothing about another.
+    fn lags(&mut self) -> Lags {
+        let lagging = self.machines.keys().filter(|_| !self.weather.staleness.is_zero());
+        lagging.map(|id| (id.clone(), self.weather.staleness.mul_f64(self.random.f64()))).collect()
+    }
+
+    /// A group's targets, which may be as they were before a recent write.
+    fn listing_as_read(&mut self, group: &GroupId) -> CallResult<Vec<Registration>> {
+        let (lag, pool) = (self.weather.target_lag.mul_f64(self.random.f64()), self.pools.get(group).ok_or_else(gone)?);
+        let older = pool.past.iter().find(|(until, _)| until.elapsed() < lag);
+        Ok(older.map_or_else(|| self.listing(pool), |(_, targets)| targets.clone()))
     }
 
     /// The machines as they were some time ago; `None` for one that did not exist.
-    fn as_of<'a>(&'a self, lag: Duration, ids: Option<&'a [InstanceId]>) -> Vec<(&'a InstanceId, Option<&'a Machine>)> {
+    fn as_of<'a>(&'a self, lags: &Lags, ids: Option<&'a [InstanceId]>) -> Vec<(&'a InstanceId, Option<&'a Machine>)> {
         assert!(ids.is_none_or(|ids| (1..=200).contains(&ids.len())), "a call takes 1 to 200 IDs");
-        let then = |id| match self.past.get(id)?.iter().find(|(until, _)| until.elapsed() < lag) {
-            Some((_, older)) => older.as_ref(),
-            None => self.machines.get(id),
-        };
         let ids: BTreeSet<&InstanceId> = ids.map_or_else(|| self.machines.keys().collect(), BTreeSet::from_iter);
-        ids.into_iter().map(|id| (id, then(id))).collect()
+        ids.into_iter().map(|id| (id, self.machine_as_of(id, lags.get(id).copied().unwrap_or_default()))).collect()
     }
 
     /// The tags of a machine that is this far behind, with the drain tag further behind still.
-    fn tags_as_read(&self, id: &InstanceId, machine: &Machine, lag: Duration) -> Tags {
+    fn tags_as_read(&self, id: &InstanceId, machine: &Machine, lags: &Lags) -> Tags {
         let mut tags = machine.tags.clone();
         if !self.weather.drain_tag_lag.is_zero() {
-            let (_, older) = self.as_of(lag + self.weather.drain_tag_lag, Some(std::slice::from_ref(id)))[0];
+            let older = self.machine_as_of(id, lags.get(id).copied().unwrap_or_default() + self.weather.drain_tag_lag);
             tags.remove(DRAIN_KEY);
             tags.extend(older.and_then(|older| older.tags.get(DRAIN_KEY)).map(|tag| (DRAIN_KEY.into(), tag.clone())));
         }
@@ -354,10 +362,10 @@ impl Cloud for Client {
     async fn resource_tags(&self, ids: &[String], _: Option<String>) -> CallResult<Page<(String, String, String)>> {
         let machines: Vec<InstanceId> = ids.iter().map(|id| machine_id(id)).collect();
         self.call(Action::InstanceTags, &[], |world| {
-            let (lag, mut items) = (world.lag(), Vec::new());
-            for (id, machine) in world.as_of(lag, Some(&machines)) {
+            let (lags, mut items) = (world.lags(), Vec::new());
+            for (id, machine) in world.as_of(&lags, Some(&machines)) {
                 let (resource, tags) = if ids.contains(&id.to_string()) {
-                    let tags = machine.map(|machine| world.tags_as_read(id, machine, lag)).unwrap_or_default();
+                    let tags = machine.map(|machine| world.tags_as_read(id, machine, &lags)).unwrap_or_default();
                     self.tell(world, Fact::Tags(id.clone(), tags.clone()));
                     (id.to_string(), tags)
                 } else {
@@ -437,7 +445,7 @@ impl Cloud for Client {
 
     async fn targets(&self, group: &GroupId) -> CallResult<Vec<Registration>> {
         self.call(Action::Targets, std::slice::from_ref(group), |world| {
-            let targets = world.listing(world.pools.get(group).ok_or_else(gone)?);
+            let targets = world.listing_as_read(group)?;
             self.tell(world, Fact::Targets(group.clone(), targets.clone()));
             Ok(targets)
         })

@@ -1,5 +1,6 @@
 //! The steps of a story in which someone waits on the gate. The oracle judges each answer as it is given.
 
+use std::collections::BTreeSet;
 use std::slice;
 use std::time::Duration;
 
@@ -28,13 +29,17 @@ enum Ask {
 
 impl Story {
     /// The environment may be warm, and remember groups from before the request.
-    async fn ask(&self, ask: Ask, id: &InstanceId, patience: Duration) -> Result<(), GateError> {
-        let (sim, ids, began) = (self.environment(), slice::from_ref(id), Instant::now());
+    async fn ask(&self, ask: Ask, ids: &[InstanceId], patience: Duration) -> Result<(), GateError> {
+        let (sim, began) = (self.environment(), Instant::now());
         let told = &sim.function.cloud.told;
         told.replace(Told::for_a_gate(
             if matches!(ask, Ask::Ready | Ask::Undrain) { ids } else { &[] },
             self.world.borrow().now(),
         ));
+        told.borrow_mut().is_forced = ask == Ask::Drain(DrainKind::ForGood { is_forced: true });
+        if ids.len() > 1 {
+            self.consult(|oracle, _| oracle.tally.count("story: a gate for several"));
+        }
         let mut gate = Gate::new(&sim.function, Some(patience), began + GATE_TIME, &|_| ());
         let (answer, word) = match ask {
             Ask::Ready => (gate.ready(ids, ReadyTerms::GATE).await, Word::Ready),
@@ -52,10 +57,10 @@ impl Story {
                 (answer, Word::LastDrain { had_time_to_wait: began.elapsed() < patience / 2 })
             }
         };
-        self.world.borrow().say(format_args!("the gate says of {id}: {word}? {answer:?}"));
+        self.world.borrow().say(format_args!("the gate says of {ids:?}: {word}? {answer:?}"));
         assert!(began.elapsed() <= GATE_TIME, "the gate outlasted its deadline");
         self.consult(|oracle, world| match &answer {
-            Ok(_) => oracle.check_answer(world, &told.borrow(), word, id),
+            Ok(_) => ids.iter().for_each(|id| oracle.check_answer(world, &told.borrow(), word, id)),
             Err(GateError { stop: Stop::Refused(why), .. }) => {
                 oracle.tally.count(format_args!("no answer: refused, {}", <&str>::from(&**why)));
             }
@@ -69,6 +74,12 @@ impl Story {
         Duration::from_secs(self.pick(&[15, 100, 400, 400, 800]))
     }
 
+    /// Mostly it alone.
+    fn with_others(&self, id: InstanceId) -> Vec<InstanceId> {
+        let others = (0..self.pick(&[0, 0, 0, 1, 2])).filter_map(|_| self.any_running());
+        Vec::from_iter(BTreeSet::from_iter(others.chain([id])))
+    }
+
     /// Now and then the job is killed part-way.
     fn start_job(&self, job: impl Future<Output = Result<(), GateError>> + 'static) {
         let life = if self.chance(0.15) { self.up_to(self.pick(&[2, 20, 200])) } else { 4 * GATE_TIME };
@@ -77,9 +88,9 @@ impl Story {
 
     pub fn patch_in_parallel(&self) -> Option<()> {
         for _ in 0..self.pick(&[1, 2, 3]) {
-            let (story, id) = (self.clone(), self.any_running()?);
+            let (story, ids) = (self.clone(), self.with_others(self.any_running()?));
             let lasts = self.pick(&[None, None, Some(Duration::from_secs(40))]);
-            self.start_job(async move { story.patch(&id, lasts, story.any_patience()).await });
+            self.start_job(async move { story.patch(&ids, lasts, story.any_patience()).await });
         }
         Some(())
     }
@@ -91,19 +102,19 @@ impl Story {
             let theirs = world.group(&format!("theirs-{}", world.pools.len()), "");
             world.seat(&theirs, &id, None);
         });
-        self.start_job(async move { story.patch(&id, None, story.any_patience()).await });
+        self.start_job(async move { story.patch(&[id], None, story.any_patience()).await });
         Some(())
     }
 
-    async fn patch(&self, id: &InstanceId, lasts: Option<Duration>, patience: Duration) -> Result<(), GateError> {
-        self.ask(Ask::Drain(DrainKind::Timed { lasts }), id, patience).await?;
+    async fn patch(&self, ids: &[InstanceId], lasts: Option<Duration>, patience: Duration) -> Result<(), GateError> {
+        self.ask(Ask::Drain(DrainKind::Timed { lasts }), ids, patience).await?;
         sleep(self.up_to(20)).await;
-        self.ask(Ask::Ready, id, patience).await
+        self.ask(Ask::Ready, ids, patience).await
     }
 
     pub fn ask_if_ready(&self) -> Option<()> {
         let (story, id) = (self.clone(), self.any(|each| !each.state.is_down())?);
-        self.start_job(async move { story.ask(Ask::Ready, &id, story.any_patience()).await });
+        self.start_job(async move { story.ask(Ask::Ready, &[id], story.any_patience()).await });
         Some(())
     }
 
@@ -111,16 +122,16 @@ impl Story {
         let story = self.clone();
         self.start_job(async move {
             sleep(delay).await;
-            story.ask(Ask::Undrain, &id, story.any_patience()).await
+            story.ask(Ask::Undrain, &[id], story.any_patience()).await
         });
     }
 
-    /// As a person does with the command line, and with no force.
+    /// As a person does with the command line, now and then with force.
     pub fn drain_for_good_in_parallel(&self) -> Option<()> {
         for _ in 0..self.pick(&[1, 2]) {
-            let (story, id) = (self.clone(), self.any_running()?);
-            let ask = Ask::Drain(DrainKind::ForGood { is_forced: false });
-            self.start_job(async move { story.ask(ask, &id, story.any_patience()).await });
+            let (story, ids) = (self.clone(), self.with_others(self.any_running()?));
+            let ask = Ask::Drain(DrainKind::ForGood { is_forced: self.chance(0.25) });
+            self.start_job(async move { story.ask(ask, &ids, story.any_patience()).await });
         }
         Some(())
     }
@@ -130,8 +141,8 @@ impl Story {
         let (story, old) = (self.clone(), self.any(|each| each.state == State::Running && each.lifecycle.is_none())?);
         let new = self.launch_like(&old);
         self.start_job(async move {
-            story.ask(Ask::Ready, &new, story.any_patience()).await?;
-            story.destroy(old).await?;
+            story.ask(Ask::Ready, &[new], story.any_patience()).await?;
+            story.destroy(vec![old]).await?;
             story.consult(|oracle, _| oracle.tally.count("story: a whole replacement"));
             Ok(())
         });
@@ -140,17 +151,19 @@ impl Story {
 
     pub fn destroy_in_parallel(&self) -> Option<()> {
         for _ in 0..self.pick(&[1, 1, 2, 3]) {
-            let (story, id) = (self.clone(), self.any(|_| true)?);
-            self.start_job(async move { story.destroy(id).await });
+            let (story, ids) = (self.clone(), self.with_others(self.any(|_| true)?));
+            self.start_job(async move { story.destroy(ids).await });
         }
         Some(())
     }
 
-    async fn destroy(&self, id: InstanceId) -> Result<(), GateError> {
-        self.ask(Ask::LastDrain, &id, self.any_patience()).await?;
-        let machine = self.world.borrow().machines[&id].clone();
-        if machine.state == State::Running && !machine.warned {
-            self.pass(id, State::ShuttingDown, State::Terminated);
+    async fn destroy(&self, ids: Vec<InstanceId>) -> Result<(), GateError> {
+        self.ask(Ask::LastDrain, &ids, self.any_patience()).await?;
+        for id in ids {
+            let machine = self.world.borrow().machines[&id].clone();
+            if machine.state == State::Running && !machine.warned {
+                self.pass(id, State::ShuttingDown, State::Terminated);
+            }
         }
         Ok(())
     }
@@ -171,7 +184,7 @@ impl Story {
         if !left_by_the_story.is_empty() {
             fleet.push(self.pick(&left_by_the_story));
         }
-        let patch = async |id: &InstanceId| match self.patch(id, None, GATE_TIME).await {
+        let patch = async |id: &InstanceId| match self.patch(slice::from_ref(id), None, GATE_TIME).await {
             Ok(()) => self.consult(|oracle, _| oracle.tally.count("liveness: an instance was patched")),
             Err(error) => panic!("liveness: {id} could have been patched, but: {error}"),
         };

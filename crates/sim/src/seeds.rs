@@ -23,7 +23,8 @@ const RARE_SIGNS: [&str; 5] = [
     "brakes: a batch passed",
     "brakes: a roll stopped",
 ];
-const RAREST_SIGN: &str = "no answer: refused, NoSurvivorServes";
+const RAREST_SIGNS: [&str; 4] =
+    ["no answer: refused, NoSurvivorServes", "roll: a batch was put back", "rolled: kept out", "rolled: found changed"];
 
 impl Story {
     pub async fn check_two_sweeps(&self) -> Sim {
@@ -142,6 +143,7 @@ fn check_common_counts(tally: &Tally, seeds: usize) {
     let of_changes =
         ["rolled: done", "roll: killed", "maintenance: a drain", "a drain for good", "no answer: refused, OtherGroup"];
     counts.expect_more_than(seeds / 30, &of_changes);
+    counts.expect_more_than(seeds / 30, &["a forced drain", "story: a gate for several"]);
     counts.expect_more_than(seeds / 30, &["reported: a zone", "reported: a hold", "reported: over half"]);
     counts.expect_more_than(seeds / 60, &["lender: a write", "lender: a loan", "lender: down", "lender: a removal"]);
     counts.expect_more_than(seeds / 600, &RARE_SIGNS);
@@ -157,7 +159,8 @@ fn check_common_counts(tally: &Tally, seeds: usize) {
 fn check_rare_counts(tally: &Tally, seeds: usize) {
     let counts = Counts { tally, is_a_small_sample: false };
     counts.expect_more_than(seeds / 60, &RARE_SIGNS);
-    counts.expect_more_than(seeds / 300, &[RAREST_SIGN]);
+    counts.expect_more_than(seeds / 300, &RAREST_SIGNS);
+    counts.expect_more_than(seeds / 1000, &["rolled: one that joined"]);
     counts.expect_at_most(tally.total("write") * 5 / 10_000, "excused: overtaken");
 }
 

@@ -190,6 +190,8 @@ impl Story {
         Weather {
             staleness: seconds(&[0, 0, 0, 3, 30]),
             drain_tag_lag: seconds(&[0, 1, 5]),
+            target_lag: seconds(&[0, 0, 0, 2, 10]),
+            health_checks_take: seconds(&[0, 10, 60]),
             drops_tags,
             hides_requests,
             ..weather

@@ -70,6 +70,10 @@ pub struct Weather {
     pub staleness: Duration,
     /// How much further behind it is with the drain tag.
     pub drain_tag_lag: Duration,
+    /// For how long after a write ELB may list a group's targets as they were before it.
+    pub target_lag: Duration,
+    /// How long ELB takes to notice that an instance has fallen sick, or has recovered.
+    pub health_checks_take: Duration,
     /// How long after a launch ELB still sees the instance as pending.
     pub elb_lag: Duration,
     /// How long after an opt-in IAM still denies a write.

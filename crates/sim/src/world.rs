@@ -77,6 +77,8 @@ pub struct Pool {
     pub group: Group,
     pub tags: Tags,
     pub seats: BTreeMap<Endpoint, Seat>,
+    /// Its targets as they were until each write. Stale reads come from here.
+    pub past: Vec<(Instant, Vec<Registration>)>,
     pub quota: usize,
     pub delay: Duration,
     pub is_cross_zone: bool,
@@ -270,6 +272,7 @@ impl World {
                 group,
                 tags,
                 seats: BTreeMap::new(),
+                past: Vec::new(),
                 quota: 1000,
                 delay: DRAIN_TIME,
                 is_cross_zone: true,
@@ -348,25 +351,39 @@ impl World {
         }
     }
 
+    /// `None` if it did not exist then.
+    pub fn machine_as_of(&self, id: &InstanceId, ago: Duration) -> Option<&Machine> {
+        match self.past.get(id)?.iter().find(|(until, _)| until.elapsed() < ago) {
+            Some((_, older)) => older.as_ref(),
+            None => self.machines.get(id),
+        }
+    }
+
+    /// Health checks take time to notice a change. A new machine has no earlier state to go by.
+    fn passes_health_checks(&self, id: &InstanceId) -> bool {
+        let seen = self.machine_as_of(id, self.weather.health_checks_take).unwrap_or(&self.machines[id]);
+        !seen.sick
+    }
+
     pub fn listing(&self, pool: &Pool) -> Vec<Registration> {
         let now = Instant::now();
         let listed = pool.seats.iter().filter(|(_, seat)| seat.drained.is_none_or(|end| now < end));
         let rows = listed.map(|(endpoint, seat)| {
-            let machine = self.holder(&endpoint.host).map(|(_, machine)| machine);
-            let up = machine.filter(|machine| !matches!(machine.state, State::Stopped | State::Terminated));
+            let holder = self.holder(&endpoint.host);
+            let up = holder.filter(|(_, machine)| !matches!(machine.state, State::Stopped | State::Terminated));
             let health = match up {
                 _ if seat.drained.is_some() => Health::Draining,
                 _ if !pool.group.has_balancer() => Health::Unreached,
                 None if !pool.group.holds_addresses() => Health::Unused,
                 _ if now < seat.checked => Health::Initial,
-                Some(machine) if !machine.sick => Health::Healthy,
+                Some((id, _)) if self.passes_health_checks(id) => Health::Healthy,
                 _ => Health::Unhealthy,
             };
             Registration {
                 target: Target { endpoint: endpoint.clone(), zone: seat.zone.clone() },
                 health,
                 reason: (health == Health::Unhealthy).then(|| "Target.FailedHealthChecks".into()),
-                is_shifted: machine.is_some_and(|machine| Some(machine.zone) == self.shifted),
+                is_shifted: holder.is_some_and(|(_, machine)| Some(machine.zone) == self.shifted),
             }
         });
         rows.collect()
@@ -399,7 +416,9 @@ impl World {
         if write == Write::Register {
             self.admit(pool, targets)?;
         }
+        let before = (!self.weather.target_lag.is_zero()).then(|| (Instant::now(), self.listing(pool)));
         let (pool, now) = (self.pool(id), Instant::now());
+        pool.past.extend(before);
         for Target { endpoint, zone } in targets {
             match (write, pool.seats.get_mut(endpoint).filter(|seat| seat.drained.is_none())) {
                 (Write::Deregister, Some(seat)) if seat.zone == *zone => seat.drained = Some(now + pool.delay),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::turn::Turn;
+use super::turn::{TAG_SHOWS_WITHIN, Turn};
 use super::{DrainTags, Proof, Step, TagWrites, Until, Verdict, Wait};
 use crate::model::{Drain, DrainNote, Endpoint, GroupId, Health, InstanceId, Registration};
 use crate::plan::{Candidate, LONGEST_DELAY};
@@ -85,7 +85,9 @@ pub struct DrainState<'a> {
     pub(super) has_lost_a_tag: bool,
     longest_delay: Option<Duration>,
     turn: Turn,
-    /// The instances' targets as they were before the drain, while the floors are to be judged anew.
+    deregistered_at: Option<SystemTime>,
+    /// The instances' targets as they were before the drain, while the floors are to be judged anew. A roll does that until
+    /// its command starts. A timed drain does it while reads may lag, since EC2 may have hidden a rival's tag.
     pub(crate) listed_before: Option<BTreeMap<(GroupId, Endpoint), Registration>>,
     pub tags: DrainTags,
 }
@@ -100,7 +102,8 @@ impl<'a> DrainState<'a> {
             has_lost_a_tag: false,
             longest_delay: None,
             turn: Turn::Asking,
-            listed_before: (request.kind == DrainKind::ForARoll).then(BTreeMap::new),
+            deregistered_at: None,
+            listed_before: matches!(request.kind, DrainKind::ForARoll | DrainKind::Timed { .. }).then(BTreeMap::new),
             tags: DrainTags::new(request.note),
         }
     }
@@ -197,7 +200,7 @@ impl<'a> DrainState<'a> {
         if verdict.waits().next().is_none() || self.stage() == Stage::Search {
             return Step::Pause;
         }
-        self.note_targets(verdict);
+        self.note_targets(verdict, now);
         self.first_held = self.first_held.or(verdict.waits().any(Wait::is_a_hold).then_some(now));
         let (step, turn) = self.turn.next(verdict.waits(), now);
         // The instance may serve again by now, and no floor would hold a new tag `true`.
@@ -212,11 +215,16 @@ impl<'a> DrainState<'a> {
             self.step_back();
         }
         self.turn = turn;
+        self.deregistered_at = (step == Step::Deregister).then_some(now).or(self.deregistered_at);
         step
     }
 
     /// A target that has been put back is `initial` for a while, which says nothing about how it served.
-    fn note_targets(&mut self, verdict: &Verdict) {
+    fn note_targets(&mut self, verdict: &Verdict, now: SystemTime) {
+        let is_past_doubt = self.has_begun() && self.deregistered_at.is_some_and(|then| now > then + TAG_SHOWS_WITHIN);
+        self.listed_before.take_if(|_| {
+            is_past_doubt && self.request.kind != DrainKind::ForARoll && !verdict.waits().any(Wait::is_a_hold)
+        });
         for proof in &verdict.proofs {
             if let (Proof::Listed(group, listed), Some(before)) = (proof, &mut self.listed_before)
                 && listed.health != Health::Initial

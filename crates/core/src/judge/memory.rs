@@ -94,15 +94,12 @@ impl Look {
     pub fn remembered(&self, verdict: &Verdict, now: SystemTime) -> Memory {
         let mut memory = self.memory.clone();
         for proof in &verdict.proofs {
-            match proof {
-                // The target is another's only for as long as that one asks for it.
-                Proof::NotListed(group, id) if self.lists_an_address_of(group, id) => {
-                    memory.not_listed.remove(&(group.clone(), id.clone()));
-                }
-                Proof::NotListed(group, id) => _ = memory.not_listed.insert((group.clone(), id.clone()), self.now),
-                _ => {}
+            if let Proof::NotListed(group, id) = proof {
+                memory.not_listed.insert((group.clone(), id.clone()), self.now);
             }
         }
+        // A later read wins. And a target at its address is another's only for as long as that one asks for it.
+        memory.not_listed.retain(|(group, id), _| !self.may_list(group, id));
         // An instance can join a group that it asks for at any time.
         for (id, candidate) in &self.instances {
             candidate
@@ -119,8 +116,11 @@ impl Look {
         Memory { has_looked: true, ..memory }
     }
 
-    fn lists_an_address_of(&self, group: &GroupId, id: &InstanceId) -> bool {
-        self.groups.get(group).zip(self.instances.get(id)).is_some_and(|(read, each)| read.lists_an_address_of(each))
+    fn may_list(&self, group: &GroupId, id: &InstanceId) -> bool {
+        self.groups
+            .get(group)
+            .zip(self.instances.get(id))
+            .is_some_and(|(read, each)| read.targets_at(each).next().is_some())
     }
 
     /// Whether to list the groups and look again at once. `age` is that of this look's listing of the groups.

@@ -1,14 +1,15 @@
 //! How parallel drains take turns with no lock.
 //!
 //! A drain looks first, writes its tag if no floor would hold it, looks again, and only then deregisters. Of two that
-//! write at once, at least one sees the other's tag. The lowest instance IDs then keep theirs, and the rest step back.
+//! write at once, at least one sees the other's tag. The lowest instance IDs then keep theirs, and the rest step back. If EC2
+//! shows each only its own tag, ELB shows that both have gone, and they step back then.
 
 use std::time::{Duration, SystemTime};
 
 use super::{InstanceWait, Missing, TargetWait, Wait};
 
 /// EC2's reads catch up well within this time. A tag that still does not show has been removed by someone else.
-const TAG_SHOWS_WITHIN: Duration = Duration::from_secs(60);
+pub const TAG_SHOWS_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {

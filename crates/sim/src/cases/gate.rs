@@ -70,6 +70,19 @@ async fn parallel_drains_take_turns_and_keep_the_floor() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_drain_steps_back_once_elb_shows_a_rival_whose_tag_ec2_had_hidden() {
+    let (sim, web, fleet) = service(2, "1");
+    let (rival, end) = (fleet[1].clone(), Drain::Until(sim.world().stamp() + 10 * DRAIN_TIME));
+    let goes_at_the_same_moment = move |world: &mut World| {
+        world.edit(&rival).tags.insert(DRAIN_KEY.into(), end.to_string());
+        world.seat(&web, &rival, None).drained = Some(Instant::now() + DRAIN_TIME);
+    };
+    sim.world().weather.before = Some((Action::Write, Box::new(goes_at_the_same_moment)));
+    let error = gate(&sim).drain(&fleet[..1], PLAIN).await.unwrap_err();
+    assert_eq!((error.code(), drain_tag(&sim, &fleet[0])), ("GateTimedOut", None), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn parallel_drains_take_turns_in_each_zone() {
     let (sim, web, fleet) = service(4, "1");
     sim.world().tag_group(&web, ZONE_FLOOR_KEY, "1");

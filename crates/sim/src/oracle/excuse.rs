@@ -70,6 +70,8 @@ pub struct Told {
     pub has_scanned_tags: bool,
     triggers: usize,
     pub is_a_roll: bool,
+    /// A person has passed `--force`.
+    pub is_forced: bool,
 }
 
 impl Told {

@@ -76,10 +76,13 @@ impl Oracle {
         }
     }
 
-    /// No floor holds a drain for good once its tag is set, and no story forces one. So the floor must spare the instance now.
+    /// No floor holds a drain for good once its tag is set. So unless it is forced, the floor must spare the instance now.
     pub fn check_drain_tag(&mut self, world: &World, told: &Told, id: &InstanceId, tag: &str) {
         if !tags::drains_for_good(tag) {
             return;
+        }
+        if told.is_forced {
+            return self.tally.count("a forced drain");
         }
         self.tally.count("a drain for good");
         for group in world.pools.keys() {

@@ -75,7 +75,8 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         let by_address = of_one_family
             .flat_map(|alike| alike.chunks(IDS_PER_CALL))
             .map(|some| self.list(Api::Ec2Instances, Instances::WithAddresses(some)));
-        let (by_id, by_address) = try_join(self.facts(&ids), try_join_all(by_address)).await?;
+        // One after the other, so that of two reads of an instance the later one counts.
+        let (by_id, by_address) = (self.facts(&ids).await?, try_join_all(by_address).await?);
         let found = by_id.into_iter().chain(by_address.into_iter().flatten());
         let distinct: BTreeMap<InstanceId, Facts> = found.map(|facts| (facts.instance.id.clone(), facts)).collect();
         self.complete(distinct.into_values().collect()).await
