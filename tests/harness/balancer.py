@@ -12,8 +12,6 @@ from math import inf
 from harness.relay import Call, Relay
 
 Target = tuple[str, int]
-# How long the health checks take to notice that an instance has ended.
-DETECTION = 2.0
 # A prime, so that requests in a row are spread over all the shares.
 STRIDE = 37
 REASONS = {
@@ -36,6 +34,8 @@ class Balancer:
 
     def __init__(self, relay: Relay, warm_up: float, delay: float) -> None:
         self.warm_up, self.delay = warm_up, delay
+        self.detection = 2.0
+        """How long the health checks take to notice that an instance has ended."""
         self.registrations: dict[Target, Registration] = {}
         self.ended: dict[str, float] = {}
         """When each instance that is down was stopped or terminated."""
@@ -67,7 +67,8 @@ class Balancer:
         used_since = -inf if self.used_since is None else self.used_since.get(registration.group, inf)
         if now < max(registration.since, used_since, self.restarted.get(instance, -inf)) + self.warm_up:
             return "initial"
-        return "unhealthy" if instance in self.broken or now > self.ended.get(instance, inf) + DETECTION else "healthy"
+        is_seen_to_be_down = now > self.ended.get(instance, inf) + self.detection
+        return "unhealthy" if instance in self.broken or is_seen_to_be_down else "healthy"
 
     def healthy(self) -> list[Target]:
         return [target for target, state in self.states().items() if state == "healthy"]

@@ -17,6 +17,8 @@ class Terraform:
     def __init__(self, folder: Path, account: Account, cache: Path, program: str = PROGRAM) -> None:
         self.folder, self.program, self.variables = folder, program, dict[str, Any]()
         self.targetsync = account.binary
+        self.bakes = False
+        """Whether a roll keeps its default bake, which only makes most tests longer."""
         self.env = account.env | {"HOME": str(folder), "TF_INPUT": "0"}
         if plugins := os.environ.get("TERRAFORM_PLUGIN_DIR"):
             # Terraform and OpenTofu both take this. Once installed, its gigabyte would be hashed for every command.
@@ -61,6 +63,7 @@ class Terraform:
 
     def roll_approved(self, *options: str) -> Any:
         roll = [str(self.targetsync), "roll", "--json", "--plan", "approved", "--timeout", "2m", *options]
+        roll += [] if self.bakes else ["--bake", "0s"]
         command = [*roll, "--", self.program, "apply", "-no-color"]
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
         if done.returncode:

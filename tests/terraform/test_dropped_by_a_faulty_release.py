@@ -13,6 +13,7 @@ from harness.traffic import traffic
 SERVICE = Path(__file__).parent / "rolled"
 ALARM_RINGS_AFTER = 20
 COUNTED_FOR = 360
+BRAKES = {"canary": ["--batch", "1,2", "--bake", "1m", "--alarm", "web-5xx"], "alarm": ["--alarm", "web-5xx"]}
 
 
 @contextmanager
@@ -32,13 +33,14 @@ def watched_by_an_alarm(account, balancer):
         watcher.join()
 
 
-@pytest.mark.parametrize("way", ["attachment", "roll", "canary"])
-def test_only_a_canary_with_an_alarm_keeps_it_from_the_fleet(account, terraform, network, region, way, capsys):
+@pytest.mark.parametrize("way", ["attachment", "roll", "canary", "alarm"])
+def test_only_an_alarm_keeps_it_from_the_fleet(account, terraform, network, region, way, capsys):
     fleet, balancer = terraform(SERVICE), region.balancer
+    fleet.bakes, is_stopped = way != "attachment", way in BRAKES
     if way == "attachment":
         main = fleet.folder / "main.tf"
         main.write_text(main.read_text().partition('module "gate"')[0])
-    fleet.apply(**network, way=way.replace("canary", "roll"), deregistration_delay=DELAY, warm_up=WARM_UP)
+    fleet.apply(**network, way="roll" if fleet.bakes else way, deregistration_delay=DELAY, warm_up=WARM_UP)
     region.settle(3)
     with traffic(balancer) as count, watched_by_an_alarm(account, balancer):
         end = time.monotonic() + COUNTED_FOR
@@ -48,10 +50,10 @@ def test_only_a_canary_with_an_alarm_keeps_it_from_the_fleet(account, terraform,
             fleet.roll(ami=FAULTY_IMAGE)
         else:
             with pytest.raises(RuntimeError, match="AlarmRings"):
-                fleet.roll("--batch", "1,2", "--bake", "1m", "--alarm", "web-5xx", ami=FAULTY_IMAGE)
+                fleet.roll(*BRAKES[way], ami=FAULTY_IMAGE)
         time.sleep(max(0, end - time.monotonic()))
     serving = {instance for instance, _ in balancer.healthy()}
     with capsys.disabled():
         print(f"\nA faulty release, {way}: {count}, and {len(serving - balancer.faulty)} good hosts are left")
-    assert (len(balancer.faulty), len(serving - balancer.faulty)) == ((1, 2) if way == "canary" else (3, 0))
-    assert count.dropped > 0 and serving.isdisjoint(balancer.faulty) == (way == "canary")
+    assert (len(balancer.faulty), len(serving - balancer.faulty)) == ((1, 2) if is_stopped else (3, 0))
+    assert count.dropped > 0 and serving.isdisjoint(balancer.faulty) == is_stopped
