@@ -30,9 +30,9 @@ pub async fn run<C: Operator>(
     let groups = Vec::from_iter(distinct(find_groups(&directory, group)?).into_iter().map(|group| group.id.clone()));
     let proof = gate.healthy(&groups, wanted).await?;
     let counts = || {
-        proof.iter().filter_map(|each| {
-            if let Proof::Healthy { group, count } = each { Some((group.name(), count)) } else { None }
-        })
+        proof
+            .iter()
+            .filter_map(|each| if let Proof::Healthy(group, count) = each { Some((group.name(), count)) } else { None })
     };
     let text = counts().map(|(name, healthy)| format!("{name} has {healthy} healthy.\n")).collect();
     let groups: Vec<_> = counts().map(|(name, healthy)| json!({"name": name, "healthy": healthy})).collect();

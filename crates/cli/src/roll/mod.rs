@@ -153,7 +153,8 @@ async fn rehearse<C: Monitor>(
     command.check_placeholders().map_err(Error::refused)?;
     fleet.check_search(&*context.reads.directory().await?, args)?;
     let gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &|_| ());
-    let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options.drain_request()).await?;
+    let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options.drain_request()).await;
+    let problems = problems.map_err(GateError::from)?;
     fleet.check_groups(context, views, batches, args).await?;
     let lines = batches.iter().flat_map(|batch| command.lines(batch));
     let lines = lines.chain(args.checks.iter().map(|Check(line)| line.clone()));

@@ -41,8 +41,6 @@ pub struct DrainRequest<'a> {
 }
 
 impl DrainRequest<'_> {
-    pub const PLAIN: Self = Self::of(DrainKind::Timed { lasts: None });
-
     pub const fn of(kind: DrainKind) -> Self {
         Self { kind, until: Until::Settled, allows_other_groups: false, note: None }
     }
@@ -204,10 +202,8 @@ impl<'a> DrainState<'a> {
         self.first_held = self.first_held.or(verdict.waits().any(Wait::is_a_hold).then_some(now));
         let (step, turn) = self.turn.next(verdict.waits(), now);
         // The instance may serve again by now, and no floor would hold a new tag `true`.
-        if step == Step::TakeBack
-            && self.tags.are_for_good()
-            && self.request.kind == (DrainKind::ForGood { is_forced: false })
-        {
+        let is_unforced = self.request.kind == DrainKind::ForGood { is_forced: false };
+        if step == Step::TakeBack && self.tags.are_for_good() && is_unforced {
             self.has_lost_a_tag = true;
             return Step::Pause;
         }
@@ -221,10 +217,9 @@ impl<'a> DrainState<'a> {
 
     /// A target that has been put back is `initial` for a while, which says nothing about how it served.
     fn note_targets(&mut self, verdict: &Verdict, now: SystemTime) {
-        let is_past_doubt = self.has_begun() && self.deregistered_at.is_some_and(|then| now > then + TAG_SHOWS_WITHIN);
-        self.listed_before.take_if(|_| {
-            is_past_doubt && self.request.kind != DrainKind::ForARoll && !verdict.waits().any(Wait::is_a_hold)
-        });
+        let is_past_doubt = self.deregistered_at.is_some_and(|then| now > then + TAG_SHOWS_WITHIN);
+        let is_for_a_roll = self.request.kind == DrainKind::ForARoll;
+        self.listed_before.take_if(|_| is_past_doubt && !is_for_a_roll && !verdict.waits().any(Wait::is_a_hold));
         for proof in &verdict.proofs {
             if let (Proof::Listed(group, listed), Some(before)) = (proof, &mut self.listed_before)
                 && listed.health != Health::Initial
@@ -241,7 +236,7 @@ impl<'a> DrainState<'a> {
 
     /// Before its tags are taken back, as after a write that failed and may have been made all the same.
     pub fn step_back(&mut self) {
-        self.turn = Turn::Asking;
+        (self.turn, self.deregistered_at) = (Turn::Asking, None);
         self.tags.expected.clear();
     }
 

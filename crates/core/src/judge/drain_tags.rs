@@ -102,10 +102,11 @@ impl DrainTags {
         ids.into_iter().for_each(|id| _ = self.standing.remove(id));
     }
 
-    /// The timed drains that stand, and have not run out.
-    pub fn left(&self, now: SystemTime) -> Vec<(InstanceId, Drain)> {
-        let drains = self.standing.iter().filter_map(|(id, value)| Some((id.clone(), Drain::read(value).0.ok()?)));
-        drains.filter(|(_, tag)| tag.at(now) != Drain::Off).collect()
+    /// For the end of an error's message: a clause for each timed drain that stands, and has not run out.
+    pub fn left(&self, now: SystemTime) -> String {
+        let drains = self.standing.iter().filter_map(|(id, value)| Some((id, Drain::read(value).0.ok()?)));
+        let in_force = drains.filter(|(_, tag)| tag.at(now) != Drain::Off);
+        in_force.map(|(id, end)| format!("; {DRAIN_KEY} = {end} stays on {id}")).collect()
     }
 
     fn is_ours(&self, id: &InstanceId, shown: Option<&String>) -> bool {

@@ -82,8 +82,7 @@ impl Judge<'_> {
     fn unseen(&self, id: &InstanceId) -> Result<Verdict, Missing> {
         self.look.knows_own_tags()?;
         let directory = &self.look.directory;
-        let has_a_key = |group: &&Group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
-        let by_id = directory.groups_in(None).filter(has_a_key).filter(|group| !group.holds_addresses());
+        let by_id = directory.groups_in(None).filter(|it| directory.has_a_key_of_ours(it) && !it.holds_addresses());
         let is_up = |listed: &Registration| {
             listed.target.endpoint.host == Host::Instance(id.clone())
                 && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
@@ -103,12 +102,9 @@ impl Judge<'_> {
         if targets.iter().any(|listed| listed.health != Health::Draining) {
             self.projection.group(&group.id, &[Need::GroupTags, Need::Members])?;
         }
-        let verdict = match targets.is_empty() {
-            true => Verdict::proved(Proof::NotListed(group.id.clone(), id.clone())),
-            false => {
-                Verdict::of_each(targets, |listed| ItsTarget { judge: self, projected, candidate, listed }.verdict())
-            }
-        };
+        let absence = targets.is_empty().then(|| Proof::NotListed(group.id.clone(), id.clone()));
+        let of_target = |listed| ItsTarget { judge: self, projected, candidate, listed }.verdict();
+        let verdict = Verdict::of_each(absence, Verdict::proved).and(Verdict::of_each(targets, of_target));
         let names_it = !candidate.ports_in(group, &self.look.directory).is_empty();
         let would_return = names_it && !verdict.proofs.contains(&Proof::KeptByFloor(id.clone()));
         Ok(if would_return || !verdict.foreseen.is_empty() { verdict.and(self.is_kept_out(id)) } else { verdict })
@@ -166,27 +162,21 @@ struct ItsTarget<'a, 'p> {
 
 impl ItsTarget<'_, '_> {
     fn verdict(self) -> Result<Verdict, Missing> {
-        let (Judge { drain, look, projection }, candidate) = (self.judge, self.candidate);
+        let (Judge { drain, look, projection }, candidate, id) = (self.judge, self.candidate, self.candidate.id());
         if self.listed.health == Health::Draining {
             return Ok(self.wait_until_it_is_gone());
         }
         if drain.is_for_work() && candidate.is_untagged(&look.directory) {
-            return Ok(Verdict::refuse(Refusal::Untagged(candidate.id().clone(), self.group().id.clone())));
+            return Ok(Verdict::refuse(Refusal::Untagged(id.clone(), self.group().id.clone())));
         }
         let Some(decision) = self.projected.decision_on(&self.listed.target.endpoint) else {
             return self.in_a_closed_group();
         };
-        let (is_surely_its, is_a_trial) =
-            (decision.instance.as_ref() == Some(candidate.id()), drain.stage() == Stage::Trial);
+        let (is_surely_its, is_a_trial) = (decision.instance.as_ref() == Some(id), drain.stage() == Stage::Trial);
         let verdict = match &decision.ruling {
-            Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != candidate.id()) => {
+            Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != id) => {
                 let (group, endpoint) = (self.group().id.clone(), self.listed.target.endpoint.clone());
-                self.once_settled(Verdict::refuse(Refusal::Twin {
-                    group,
-                    instance: candidate.id().clone(),
-                    endpoint,
-                    twin,
-                }))
+                self.once_settled(Verdict::refuse(Refusal::Twin { group, instance: id.clone(), endpoint, twin }))
             }
             Ruling::Attached => self.left_to_another(ProblemKind::OtherManager),
             Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.as_a_stranger(),
@@ -198,13 +188,11 @@ impl ItsTarget<'_, '_> {
             }
             // The same, for the drain for good that follows.
             Ruling::Problem(kind) if kind.is_hold() && is_a_trial && !is_surely_its => Verdict::done(),
-            Ruling::Problem(kind @ ProblemKind::Held(hold)) => match hold {
-                Hold::Floor { zone, .. } => {
-                    held::judge(self.problem(kind), zone.as_deref(), drain, self.projected, projection)?
-                }
-                _ if is_a_trial => Verdict::refuse(Refusal::BreaksFloor(self.problem(kind))),
-                Hold::UnreadableTag(_) => Verdict::refuse(Refusal::Stays(self.problem(kind))),
-                _ => Verdict::wait(Wait::Held { problem: self.problem(kind), has_turn: false }),
+            Ruling::Problem(kind @ ProblemKind::Held(hold)) => match (hold, self.problem(kind)) {
+                (Hold::Floor { .. }, problem) => held::judge(&problem, drain, self.projected, projection)?,
+                (_, problem) if is_a_trial => Verdict::refuse(Refusal::BreaksFloor(problem)),
+                (Hold::UnreadableTag(_), problem) => Verdict::refuse(Refusal::Stays(problem)),
+                (_, problem) => Verdict::wait(Wait::Held { problem, has_turn: false }),
             }
             .reporting([self.problem(kind)]),
             Ruling::Waiting | Ruling::Problem(ProblemKind::AutoScalingDenied(_)) => {
@@ -222,10 +210,8 @@ impl ItsTarget<'_, '_> {
     /// that hold, and nothing would put the instance back afterwards.
     fn default_hold(self) -> Option<Problem> {
         let (Judge { drain, look, .. }, id) = (self.judge, self.candidate.id());
-        if !drain.is_for_work()
-            || self.candidate.is_departing()
-            || !self.candidate.ports_in(self.group(), &look.directory).is_empty()
-        {
+        let names_the_group = !self.candidate.ports_in(self.group(), &look.directory).is_empty();
+        if !drain.is_for_work() || self.candidate.is_departing() || names_the_group {
             return None;
         }
         let (undrained, nobody) = (Assumed::from([(id.clone(), self.candidate.undrained())]), Assumed::new());
@@ -238,18 +224,13 @@ impl ItsTarget<'_, '_> {
     }
 
     fn to_remove(self, decision: &Decision) -> Verdict {
-        let id = self.candidate.id();
-        match (
-            self.judge.look.memory.refusal_by_elb(&self.group().id, &self.listed.target.endpoint),
-            self.projected.change(decision),
-        ) {
+        let (id, Judge { drain, look, .. }) = (self.candidate.id(), self.judge);
+        let refusal = look.memory.refusal_by_elb(&self.group().id, &self.listed.target.endpoint);
+        match (refusal, self.projected.change(decision)) {
             (Some(problem), _) => self.cannot_be_removed(problem.kind.clone()),
             (None, Some(change)) if change.instance.as_ref() == Some(id) => {
-                let verdict = if self.judge.drain.stage() == Stage::Trial {
-                    Verdict::done()
-                } else {
-                    self.wait(TargetWait::ToDeregister)
-                };
+                let is_a_trial = drain.stage() == Stage::Trial;
+                let verdict = if is_a_trial { Verdict::done() } else { self.wait(TargetWait::ToDeregister) };
                 Verdict { foreseen: [change].into(), ..verdict }
             }
             // An address that cannot be proved to be the instance's is a stranger, which a sweep removes.

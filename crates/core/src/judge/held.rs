@@ -10,21 +10,15 @@ use crate::plan::claim::WantedTargets;
 use crate::plan::incoming::{is_starting, is_warming_up};
 use crate::plan::{Candidate, Change, Decision, FloorSource, Hold, Need, Problem, ProblemKind, Reason, Ruling};
 
-/// Takes the hold of one target, and the zone whose floor that is, if it is a zone's.
-pub fn judge(
-    hold: Problem,
-    zone: Option<&str>,
-    drain: &DrainState,
-    group: &ProjectedGroup,
-    projection: &Projection,
-) -> Result<Verdict, Missing> {
+/// Takes the hold of one target.
+pub fn judge(hold: &Problem, drain: &DrainState, group: &ProjectedGroup, all: &Projection) -> Result<Verdict, Missing> {
     let wait = |has_turn| Verdict::wait(Wait::Held { problem: hold.clone(), has_turn });
     let let_through = || Verdict::of_each(hold.instance.clone().map(Proof::KeptByFloor), Verdict::proved);
-    let queue = group.queue(zone, projection.own);
+    let ProblemKind::Held(Hold::Floor { staying, zone, source, .. }) = &hold.kind else { return Ok(wait(false)) };
+    let (queue, now) = (group.queue(zone.as_deref(), all.own), all.look.now);
     if let Some(member) = queue.unknown_member {
         return Ok(wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member])));
     }
-    let now = projection.look.now;
     let (is_patient, is_new) = match drain.request.kind {
         _ if drain.stage() == Stage::Trial && !queue.has_turn => {
             return Ok(Verdict::refuse(Refusal::BreaksFloor(hold.clone())));
@@ -33,16 +27,16 @@ pub fn judge(
         DrainKind::OfAFailedHost => return Ok(let_through()),
         _ => return Ok(wait(queue.has_turn)),
     };
-    Ok(match &hold.kind {
+    Ok(match source {
         // Only a floor that was judged on good reads lets a last drain pass.
-        ProblemKind::Held(Hold::Floor { source: FloorSource::CrossZoneUnread(fault), .. }) => {
+        FloorSource::CrossZoneUnread(fault) => {
             wait(queue.has_turn).and(Missing::Failed(hold.group.clone(), (**fault).clone()))
         }
         _ if is_patient && queue.may_get_shorter => wait(queue.has_turn),
-        _ if is_patient && let Some(arrivals) = members_on_their_way(group, projection)? => {
+        _ if is_patient && let Some(arrivals) = members_on_their_way(group, all)? => {
             Verdict { due: arrivals, ..wait(queue.has_turn) }
         }
-        ProblemKind::Held(Hold::Floor { staying: 0, zone: None, .. }) => match survivors(group, projection)? {
+        _ if *staying == 0 && zone.is_none() => match survivors(group, all)? {
             survivors if survivors.is_empty() || survivors.iter().any(|id| is_kept_serving(id, group)) => let_through(),
             _ if is_patient && is_new => wait(queue.has_turn),
             survivors => Verdict::refuse(Refusal::NoSurvivorServes { hold: hold.clone(), survivors }),

@@ -13,9 +13,9 @@ use crate::plan::{Candidate, Need, Problem, ProblemKind};
 #[derive(Clone, Default)]
 pub struct Memory {
     /// When a search last found the instance not to be in the group.
-    not_listed: BTreeMap<(GroupId, InstanceId), SystemTime>,
+    pub(super) not_listed: BTreeMap<(GroupId, InstanceId), SystemTime>,
     /// These are watched until the instance has left, whatever becomes of their tags.
-    listed: BTreeSet<(GroupId, InstanceId)>,
+    pub(super) listed: BTreeSet<(GroupId, InstanceId)>,
     addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
     /// The targets that ELB has refused.
     refused: BTreeSet<Problem>,
@@ -25,7 +25,7 @@ pub struct Memory {
     /// The groups that had nothing to wait for when they were last read.
     quiet: BTreeSet<GroupId>,
     /// Those whose targets some look has read.
-    read: BTreeSet<GroupId>,
+    pub(super) read: BTreeSet<GroupId>,
     has_looked: bool,
 }
 
@@ -52,18 +52,6 @@ impl Memory {
 
     pub(super) fn refusal_by_elb(&self, group: &GroupId, endpoint: &Endpoint) -> Option<&Problem> {
         self.refused.iter().find(|each| each.group.as_ref() == Some(group) && each.endpoint.as_ref() == Some(endpoint))
-    }
-
-    pub(super) fn not_listed_at(&self, group: &GroupId, id: &InstanceId) -> Option<SystemTime> {
-        self.not_listed.get(&(group.clone(), id.clone())).copied()
-    }
-
-    pub(super) fn has_read(&self, group: &GroupId) -> bool {
-        self.read.contains(group)
-    }
-
-    pub(super) fn has_listed(&self, group: &GroupId, id: &InstanceId) -> bool {
-        self.listed.contains(&(group.clone(), id.clone()))
     }
 }
 
@@ -99,28 +87,22 @@ impl Look {
             }
         }
         // A later read wins. And a target at its address is another's only for as long as that one asks for it.
-        memory.not_listed.retain(|(group, id), _| !self.may_list(group, id));
+        let lists =
+            |group: &_, id: &_| Some(self.groups.get(group)?.targets_at(self.instances.get(id)?).next().is_some());
+        memory.not_listed.retain(|(group, id), _| lists(group, id) != Some(true));
         // An instance can join a group that it asks for at any time.
-        for (id, candidate) in &self.instances {
-            candidate
-                .groups(&self.directory)
+        for (id, each) in &self.instances {
+            each.groups(&self.directory)
                 .for_each(|group| _ = memory.not_listed.remove(&(group.id.clone(), id.clone())));
         }
         memory.listed.extend(verdict.waits().filter_map(Wait::pair).map(|(group, id)| (group.clone(), id.clone())));
-        memory.streaks.note(self.groups.values(), &self.directory, now);
+        self.note_streaks(&mut memory.streaks, now);
         memory.holding = verdict.waits().filter(|wait| wait.is_a_hold()).filter_map(Wait::group).cloned().collect();
         memory.quiet.extend(self.groups.keys().cloned());
         verdict.waits().filter_map(Wait::group).for_each(|group| _ = memory.quiet.remove(group));
         let with_targets = self.groups.iter().filter(|(_, read)| read.met.contains(&Need::Targets));
         memory.read.extend(with_targets.map(|(id, _)| id.clone()));
         Memory { has_looked: true, ..memory }
-    }
-
-    fn may_list(&self, group: &GroupId, id: &InstanceId) -> bool {
-        self.groups
-            .get(group)
-            .zip(self.instances.get(id))
-            .is_some_and(|(read, each)| read.targets_at(each).next().is_some())
     }
 
     /// Whether to list the groups and look again at once. `age` is that of this look's listing of the groups.

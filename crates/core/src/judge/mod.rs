@@ -67,7 +67,7 @@ impl Goal<'_> {
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     let verdict = match goal {
         Goal::Ready(ids, terms) => {
-            Verdict::all(ready::judge_each(&Vec::from_iter(ids.iter().map(|id| (id, *terms))), look))
+            Verdict::of_each(ready::judge_each(&Vec::from_iter(ids.iter().map(|id| (id, *terms))), look), |each| each)
         }
         Goal::Drained(drain) => drained::judge(drain, look),
         Goal::Healthy(groups, wanted) => Verdict::of_each(*groups, |id| count_healthy(id, *wanted, look)),
@@ -79,6 +79,6 @@ fn count_healthy(group: &GroupId, wanted: usize, look: &Look) -> Result<Verdict,
     let targets = &look.read(group, &[Need::Targets])?.targets;
     Ok(match targets.iter().filter(|listed| listed.serves_in_good_health()).count() {
         found if found < wanted => Verdict::wait(Wait::TooFew { group: group.clone(), found, wanted }),
-        count => Verdict::proved(Proof::Healthy { group: group.clone(), count }),
+        count => Verdict::proved(Proof::Healthy(group.clone(), count)),
     })
 }

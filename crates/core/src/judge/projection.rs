@@ -43,18 +43,6 @@ struct Decisions {
     turn_on_cross_zone: bool,
 }
 
-impl Decisions {
-    fn new(snapshot: Snapshot) -> Self {
-        let all = decide(snapshot);
-        let (mut by_endpoint, mut by_instance) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for (index, decision) in all.iter().enumerate() {
-            by_endpoint.extend(decision.endpoint().map(|endpoint| (endpoint.clone(), index)));
-            decision.instance.iter().for_each(|id| by_instance.entry(id.clone()).or_default().push(index));
-        }
-        Self { turn_on_cross_zone: turns_on_cross_zone(snapshot, &all), all, by_endpoint, by_instance }
-    }
-}
-
 impl<'a> Projection<'a> {
     /// `others` stand in for those of the groups' members that are assumed to differ from their reads.
     pub fn new(look: &'a Look, own: &'a Assumed, others: &'a Assumed) -> Self {
@@ -90,10 +78,8 @@ impl<'a> Projection<'a> {
 fn with_two_reads_that_differ(look: &Look) -> BTreeSet<&InstanceId> {
     let mut first_reads = BTreeMap::from_iter(&look.instances);
     let members = look.groups.values().flat_map(|read| &read.candidates);
-    members
-        .filter(|each| !first_reads.entry(each.id()).or_insert(each).agrees_with(each))
-        .map(|each| each.id())
-        .collect()
+    let differing = members.filter(|each| !first_reads.entry(each.id()).or_insert(each).agrees_with(each));
+    differing.map(|each| each.id()).collect()
 }
 
 /// An instance that the group lists, and that the later read of its members has not found.
@@ -117,18 +103,23 @@ impl<'a> ProjectedGroup<'a> {
 
     pub fn targets_at(&self, host: &Host) -> &[&'a Registration] {
         let index = || {
-            let mut by_host = BTreeMap::<_, Vec<_>>::new();
-            self.read
-                .targets
-                .iter()
-                .for_each(|listed| by_host.entry(&listed.target.endpoint.host).or_default().push(listed));
+            let (mut by_host, targets) = (BTreeMap::<_, Vec<_>>::new(), &self.read.targets);
+            targets.iter().for_each(|listed| by_host.entry(&listed.target.endpoint.host).or_default().push(listed));
             by_host
         };
         self.by_host.get_or_init(index).get(host).map_or(&[], Vec::as_slice)
     }
 
     fn decided(&self) -> &Decisions {
-        self.decisions.get_or_init(|| Decisions::new(self.snapshot()))
+        self.decisions.get_or_init(|| {
+            let all = decide(self.snapshot());
+            let (mut by_endpoint, mut by_instance) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+            for (index, decision) in all.iter().enumerate() {
+                by_endpoint.extend(decision.endpoint().map(|endpoint| (endpoint.clone(), index)));
+                decision.instance.iter().for_each(|id| by_instance.entry(id.clone()).or_default().push(index));
+            }
+            Decisions { turn_on_cross_zone: turns_on_cross_zone(self.snapshot(), &all), all, by_endpoint, by_instance }
+        })
     }
 
     pub fn decisions(&self) -> &[Decision] {

@@ -112,7 +112,10 @@ fn is_ready(candidate: &Candidate, terms: &ReadyTerms, projection: &Projection) 
     let (id, look) = (candidate.id(), projection.look);
     let has_targets_to_judge = candidate.status == InstanceStatus::Running || candidate.is_departing();
     let groups = candidate.groups(&look.directory).filter(|_| has_targets_to_judge);
-    let in_groups = Verdict::of_each(groups, |group| Pair::new(candidate, group, terms, projection)?.verdict());
+    let in_groups = Verdict::of_each(groups, |group| {
+        let projected = projection.group(&group.id, &[Need::GroupTags, Need::Targets])?;
+        Pair { candidate, group, projected, terms, look }.verdict()
+    });
     let verdict = Verdict::from(can_serve(candidate, terms, look)).and(in_groups);
     let is_proved = verdict.proofs.iter().any(|proof| matches!(proof, Proof::Ready(_) | Proof::NoGroup(_)));
     // Having found nothing to wait for is no proof.
@@ -143,11 +146,7 @@ fn can_serve(candidate: &Candidate, terms: &ReadyTerms, look: &Look) -> Result<V
         InstanceStatus::Pending => Verdict::wait_until_it_is_up(candidate),
         _ if candidate.is_request_unseen() => Verdict::wait_for(id, InstanceWait::SpotRequest),
         // An entry that leads nowhere may be for one of these groups, so it is judged only afterwards.
-        _ if let Some(lacking) =
-            Some(required::judge(candidate, terms.groups, look)).filter(|each| !each.is_done()) =>
-        {
-            lacking
-        }
+        _ if let Some(lacking) = required::lacking(candidate, terms.groups, look) => lacking,
         _ if !candidate.asks_for_a_group(&look.directory) => match problems.first() {
             // The read that failed might have shown it to be leaving.
             None if terms.allows_no_group && candidate.failed_read().is_some() => {
@@ -182,17 +181,7 @@ struct Pair<'a, 'p> {
     look: &'a Look,
 }
 
-impl<'a, 'p> Pair<'a, 'p> {
-    fn new(
-        candidate: &'a Candidate,
-        group: &'a Group,
-        terms: &'a ReadyTerms,
-        projection: &'a Projection<'p>,
-    ) -> Result<Self, Missing> {
-        let projected = projection.group(&group.id, &[Need::GroupTags, Need::Targets])?;
-        Ok(Self { candidate, group, projected, terms, look: projection.look })
-    }
-
+impl Pair<'_, '_> {
     fn own_decisions(&self) -> impl Iterator<Item = &Decision> {
         self.projected.decisions_about(self.candidate.id())
     }

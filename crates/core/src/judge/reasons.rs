@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::model::{Drain, DrainNote, Endpoint, Fault, GroupId, Health, InstanceId, Lifecycle, Mark};
+use super::wording;
+use crate::model::{
+    DRAIN_KEY, Drain, DrainNote, Endpoint, FLOOR_KEY, Fault, GroupId, Health, InstanceId, Lifecycle, Mark, READY_KEY,
+};
 use crate::plan::{Absence, Departure, Need, Problem, ProblemKind};
 
 /// A read without which something cannot be judged, and the group that it is about.
@@ -12,38 +15,27 @@ pub enum Missing {
     Failed(Option<GroupId>, Fault),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Wait {
+    #[error("{}", wording::missing(.0))]
     Missing(Missing),
+    #[error("{}", wording::instance(.0, .1))]
     Instance(InstanceId, InstanceWait),
-    Target {
-        group: GroupId,
-        instance: InstanceId,
-        endpoint: Endpoint,
-        state: TargetWait,
-    },
+    #[error("{} {}", wording::target(endpoint, instance), wording::state_in(group, state))]
+    Target { group: GroupId, instance: InstanceId, endpoint: Endpoint, state: TargetWait },
     /// A removal is held. A drain that `has_turn` is among those that the floor can spare, once its rivals step back.
-    Held {
-        problem: Problem,
-        has_turn: bool,
-    },
+    #[error("{problem}")]
+    Held { problem: Problem, has_turn: bool },
     /// The request names the group, which is closed, or which the instance's tags do not lead to.
-    NotWanted {
-        group: GroupId,
-        instance: InstanceId,
-        why_closed: Option<ProblemKind>,
-    },
+    #[error("{}", wording::not_wanted(group, instance, why_closed))]
+    NotWanted { group: GroupId, instance: InstanceId, why_closed: Option<ProblemKind> },
     /// A problem that ends by itself.
+    #[error("{0}")]
     Passing(Problem),
-    TooFew {
-        group: GroupId,
-        found: usize,
-        wanted: usize,
-    },
-    /// A later look goes on with the search of the groups.
-    Search {
-        of_ours: bool,
-    },
+    #[error("{} has {found} of {wanted} healthy", group.name())]
+    TooFew { group: GroupId, found: usize, wanted: usize },
+    #[error("the search of the other groups goes on")]
+    Search { of_ours: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,49 +70,65 @@ pub enum TargetWait {
 }
 
 /// Why waiting cannot help.
-#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, thiserror::Error)]
 pub enum Refusal {
+    #[error("{0}")]
     Failed(Fault),
+    #[error("{0} cannot serve: {1}; {fix}", fix = .1.fix(.0))]
     Departing(InstanceId, Departure),
     /// EC2 is about to work on it.
+    #[error("{0} cannot serve: {1}; {fix}", fix = .1.fix(.0))]
     Absent(InstanceId, Absence),
     /// With a problem in its tags, which may be the cause.
+    #[error("{0} cannot serve: it names no group; {hint}", hint = wording::how_to_name_a_group(.1))]
     NoGroup(InstanceId, Option<Problem>),
+    #[error("{}{}", String::from_iter(.0.instance.iter().map(|id| format!("{id} cannot serve: "))), .0.explanation())]
     CannotServe(Problem),
-    /// Another instance has the same address in another VPC, and the target may be that one's.
-    Twin {
-        group: GroupId,
-        instance: InstanceId,
-        endpoint: Endpoint,
-        twin: InstanceId,
-    },
+    #[error(
+        "{instance}: in {}, {endpoint} is also the address of {twin} in another VPC, and may be its target; give one of them another address, or take the group out of its tags",
+        group.name()
+    )]
+    Twin { group: GroupId, instance: InstanceId, endpoint: Endpoint, twin: InstanceId },
     /// A group lists the instance, and cannot be made to let it go.
+    #[error("{}: {}", wording::placed(.0, "stays in"), <[String; 2]>::from(.0.kind.reason_and_fix()).join("; "))]
     Stays(Problem),
-    /// Another manager's group sends it traffic.
+    #[error(
+        "{}, and work on it would drop that group's requests: have that manager take it out, or move the group to tags; to go on all the same, pass --allow-other-groups, or allow_other_groups to the gate",
+        wording::placed(.0, "is another manager's target in")
+    )]
     OtherGroup(Problem),
     /// A floor holds the trial of a drain for good.
+    #[error("{0}; to drain it all the same, pass --force")]
     BreaksFloor(Problem),
     /// The floor holds a last drain, and of the members that are meant to stay none serves.
-    NoSurvivorServes {
-        hold: Problem,
-        survivors: Vec<InstanceId>,
-    },
-    /// Only force ends a roll's drain.
+    #[error(
+        "{}, and no member that would be left does ({}), so to end it would be an outage: mend those, or end them first; to go on all the same, set {FLOOR_KEY} to 0 on the group",
+        wording::placed(hold, "still serves in"),
+        wording::the_first_few(survivors)
+    )]
+    NoSurvivorServes { hold: Problem, survivors: Vec<InstanceId> },
+    #[error(
+        "{0} is drained by {1}, whose command may be running: wait for that roll or, if it was killed, pass --force"
+    )]
     InRoll(InstanceId, DrainNote),
     /// Only this hold keeps it in a group that it no longer names.
+    #[error("{0}. A drain would carry that removal out, and nothing would put the instance back")]
     WouldNotReturn(Problem),
-    /// Nothing would put it back.
+    #[error("{group} lists {0}, which has no groups tag, so nothing would put it back: tag it first (`targetsync adopt`)", group = .1.name())]
     Untagged(InstanceId, GroupId),
+    #[error("{DRAIN_KEY} ran out at {0}, before the drain was over: drain for longer")]
     RanOut(Drain),
-    /// Someone has ended a drain for good while it was waited for.
+    #[error(
+        "someone has changed or removed {DRAIN_KEY} on {0}, so it may serve again: find out who, and drain it anew"
+    )]
     TagLost(InstanceId),
-    /// The group wants its targets healthy for longer than the request may wait.
-    TooLittleTime {
-        group: GroupId,
-        instance: InstanceId,
-        wanted: Duration,
-    },
-    /// The stack is in a dry run, and this wait could end only by a write.
+    #[error(
+        "{instance} must stay healthy in {} for {}, and the wait is not that long: give it a longer timeout, or lower {READY_KEY}",
+        group.name(), humantime::format_duration(*wanted)
+    )]
+    TooLittleTime { group: GroupId, instance: InstanceId, wanted: Duration },
+    /// This wait could end only by a write.
+    #[error("the stack is in a dry run and writes nothing, but {0}: turn DryRun off")]
     Paused(Box<Wait>),
 }
 
@@ -147,15 +155,6 @@ impl Wait {
         }
     }
 
-    pub fn instance(&self) -> Option<&InstanceId> {
-        match self {
-            Self::Instance(id, _) => Some(id),
-            Self::Target { instance, .. } | Self::NotWanted { instance, .. } => Some(instance),
-            Self::Held { problem, .. } | Self::Passing(problem) => problem.instance.as_ref(),
-            Self::Missing(_) | Self::TooFew { .. } | Self::Search { .. } => None,
-        }
-    }
-
     /// The group and the instance, if it is about a target.
     pub fn pair(&self) -> Option<(&GroupId, &InstanceId)> {
         match self {
@@ -167,11 +166,6 @@ impl Wait {
 
     pub fn fault(&self) -> Option<&Fault> {
         if let Self::Missing(Missing::Failed(_, fault)) = self { Some(fault) } else { None }
-    }
-
-    /// Whether only a new listing of the groups can end it.
-    pub fn is_for_a_new_group(&self) -> bool {
-        matches!(self, Self::Instance(_, InstanceWait::UnknownGroup(_)))
     }
 
     pub fn is_a_hold(&self) -> bool {

@@ -4,9 +4,9 @@ use super::{InstanceWait, Look, Missing, Refusal, Verdict, Wait};
 use crate::model::{Group, Selector, Unresolved};
 use crate::plan::{Candidate, Need, Problem, ProblemKind, closed};
 
-/// Whether each of the groups is there, open, and asked for by the instance.
-pub fn judge(candidate: &Candidate, required: &[Selector], look: &Look) -> Verdict {
-    Verdict::of_each(required, |selector| {
+/// `None` if each of the groups is there, open, and asked for by the instance.
+pub fn lacking(candidate: &Candidate, required: &[Selector], look: &Look) -> Option<Verdict> {
+    let verdict = Verdict::of_each(required, |selector| {
         look.knows_groups_named(selector)?;
         let (id, entry) = (candidate.id(), selector.to_string());
         let refuse = |kind| Verdict::refuse(Refusal::CannotServe(Problem::new(kind).of(id)));
@@ -16,16 +16,14 @@ pub fn judge(candidate: &Candidate, required: &[Selector], look: &Look) -> Verdi
             Err(Unresolved::Foreign) => refuse(ProblemKind::ForeignGroup { entry }),
             Err(Unresolved::Ambiguous(names)) => refuse(ProblemKind::AmbiguousName { entry, names }),
         })
-    })
+    });
+    (!verdict.is_done()).then_some(verdict)
 }
 
 fn wants(candidate: &Candidate, group: &Group, look: &Look) -> Result<Verdict, Missing> {
     look.read(&group.id, &[Need::GroupTags])?;
     let why_closed = look.directory.policy(&group.id).and_then(|policy| closed(group, policy));
-    Ok(match why_closed.is_none() && !candidate.ports_in(group, &look.directory).is_empty() {
-        true => Verdict::done(),
-        false => {
-            Verdict::wait(Wait::NotWanted { group: group.id.clone(), instance: candidate.id().clone(), why_closed })
-        }
-    })
+    let is_wanted = why_closed.is_none() && !candidate.ports_in(group, &look.directory).is_empty();
+    let wait = Wait::NotWanted { group: group.id.clone(), instance: candidate.id().clone(), why_closed };
+    Ok(if is_wanted { Verdict::done() } else { Verdict::wait(wait) })
 }

@@ -17,8 +17,7 @@ pub fn search_time(groups: usize) -> Duration {
 
 /// Those that could send the instance traffic, in any VPC, or that have a key of ours.
 pub fn groups_to_search<'d>(instance: &Instance, directory: &'d Directory) -> impl Iterator<Item = &'d Group> {
-    let has_a_key = |group: &Group| directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
-    directory.groups().filter(move |group| group.could_hold(instance) && (group.has_balancer() || has_a_key(group)))
+    directory.groups().filter(|it| it.could_hold(instance) && (it.has_balancer() || directory.has_a_key_of_ours(it)))
 }
 
 /// Gives a verdict on each of the groups that no recent look has searched. Each comes with whether it is one of ours.
@@ -31,15 +30,15 @@ pub fn search<'g>(
     (drain, look): (&DrainState, &Look),
     judge: impl Fn(&'g Group, bool) -> Result<Verdict, Missing>,
 ) -> Verdict {
-    let (holds_for, is_gradual) =
-        (search_time(groups.len()), drain.request.kind == DrainKind::ForARoll && !look.is_a_preview);
+    let holds_for = search_time(groups.len());
+    let is_gradual = drain.request.kind == DrainKind::ForARoll && !look.is_a_preview;
     let (renew_after, mut room) =
         if is_gradual { (holds_for / 2, GROUPS_IN_A_ROLLS_LOOK) } else { (holds_for, usize::MAX) };
     let mut verdict = Verdict::done();
     for &(group, is_ours) in groups {
-        let not_listed_at = look.memory.not_listed_at(&group.id, id);
+        let not_listed_at = look.memory.not_listed.get(&(group.id.clone(), id.clone())).copied();
         let is_within = |span| not_listed_at.is_some_and(|then| look.now < then + span);
-        let lists_it = not_listed_at.is_none() && look.memory.has_read(&group.id);
+        let lists_it = not_listed_at.is_none() && look.memory.read.contains(&group.id);
         let is_due = !lists_it && !is_within(renew_after) && room > 0 && (is_ours || !is_gradual || drain.has_begun());
         room -= usize::from(is_due);
         // An earlier look's finding counts only where this one has none.
@@ -61,9 +60,8 @@ pub fn is_ours(group: &Group, candidate: &Candidate, look: &Look) -> bool {
         Selector::Label(_) => true,
         Selector::Arn(_) => false,
     };
-    let has_a_key_of_ours = look.directory.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours);
     group.could_hold(&candidate.instance)
-        && (has_a_key_of_ours
-            || look.memory.has_listed(&group.id, candidate.id())
+        && (look.directory.has_a_key_of_ours(group)
+            || look.memory.listed.contains(&(group.id.clone(), candidate.id().clone()))
             || candidate.faulty_entries(&look.directory).flat_map(|entry| &entry.meaning).any(may_mean_it))
 }

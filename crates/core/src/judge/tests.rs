@@ -535,8 +535,8 @@ fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
 fn each_kind_of_drain_goes_through_its_stages() {
     let for_good = |is_forced| DrainRequest::of(DrainKind::ForGood { is_forced });
     for (request, instances, expected) in [
-        (DrainRequest::PLAIN, 2, "Wait"),
-        (DrainRequest { until: Until::Written, ..DrainRequest::PLAIN }, 1, "Removal"),
+        (DrainRequest::of(DrainKind::Timed { lasts: None }), 2, "Wait"),
+        (DrainRequest { until: Until::Written, ..DrainRequest::of(DrainKind::Timed { lasts: None }) }, 1, "Removal"),
         (for_good(false), 1, "Trial Removal Wait"),
         (for_good(true), 1, "Search Removal Wait"),
         (DrainRequest { allows_other_groups: true, until: Until::Written, ..for_good(true) }, 1, "Removal"),

@@ -62,16 +62,14 @@ impl Turn {
     /// The step to take after a look that says to wait, and where the drain then stands.
     pub fn next<'w>(self, waits: impl Iterator<Item = &'w Wait>, now: SystemTime) -> (Step, Self) {
         let gravest = waits.map(Seen::of).max().unwrap_or(Seen::OnlyDraining);
+        let is_overdue =
+            matches!(self, Self::Tagged { since } | Self::Draining { since } if now > since + TAG_SHOWS_WITHIN);
         match (self, gravest) {
             (Self::Asking, Seen::Held | Seen::HeldWithTurn) => (Step::Pause, self),
             (_, Seen::Held) => (Step::TakeBack, Self::Asking),
             (_, Seen::HeldWithTurn) => (Step::Pause, Self::Tagged { since: now }),
 
-            (Self::Tagged { since } | Self::Draining { since }, Seen::TagNotShown)
-                if now > since + TAG_SHOWS_WITHIN =>
-            {
-                (Step::TakeBack, Self::Asking)
-            }
+            (_, Seen::TagNotShown) if is_overdue => (Step::TakeBack, Self::Asking),
             (_, Seen::TagNotShown | Seen::Doubt) => (Step::Pause, self),
 
             (_, Seen::NoTag) => (Step::SetTag, Self::Tagged { since: now }),

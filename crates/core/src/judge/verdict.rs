@@ -25,10 +25,7 @@ pub enum Proof {
     Listed(GroupId, Registration),
     /// A floor keeps it in a group, and lets its last drain pass all the same.
     KeptByFloor(InstanceId),
-    Healthy {
-        group: GroupId,
-        count: usize,
-    },
+    Healthy(GroupId, usize),
 }
 
 #[derive(Clone, Debug)]
@@ -48,13 +45,9 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn new(answer: Answer) -> Self {
-        let (proofs, problems, needs, releases, due, foreseen) = Default::default();
-        Self { answer, proofs, problems, needs, releases, due, foreseen }
-    }
-
     pub(crate) fn done() -> Self {
-        Self::new(Answer::Done)
+        let (proofs, problems, needs, releases, due, foreseen) = Default::default();
+        Self { answer: Answer::Done, proofs, problems, needs, releases, due, foreseen }
     }
 
     pub(crate) fn proved(proof: Proof) -> Self {
@@ -62,7 +55,7 @@ impl Verdict {
     }
 
     pub(crate) fn wait(wait: Wait) -> Self {
-        Self::new(Answer::Wait([wait].into()))
+        Self { answer: Answer::Wait([wait].into()), ..Self::done() }
     }
 
     pub(crate) fn wait_for(id: &InstanceId, why: InstanceWait) -> Self {
@@ -70,7 +63,7 @@ impl Verdict {
     }
 
     pub(crate) fn refuse(refusal: Refusal) -> Self {
-        Self::new(Answer::Refuse(Box::new(refusal)))
+        Self { answer: Answer::Refuse(Box::new(refusal)), ..Self::done() }
     }
 
     /// For an instance that is pending, or that no read shows in service.
@@ -110,11 +103,7 @@ impl Verdict {
 
     /// Gives each of the things its verdict, and folds them.
     pub(crate) fn of_each<T, V: Into<Self>>(things: impl IntoIterator<Item = T>, judge: impl Fn(T) -> V) -> Self {
-        Self::all(things.into_iter().map(|thing| judge(thing).into()))
-    }
-
-    pub(crate) fn all(verdicts: impl IntoIterator<Item = Self>) -> Self {
-        verdicts.into_iter().fold(Self::done(), Self::and)
+        things.into_iter().map(judge).fold(Self::done(), Self::and)
     }
 
     /// For a stack in a dry run.
@@ -160,8 +149,8 @@ impl Verdict {
 
     /// The instances that are to get the drain tag.
     pub fn to_tag(&self) -> Vec<InstanceId> {
-        let needing = self.waits().filter(|wait| matches!(wait, Wait::Instance(_, InstanceWait::NeedsTag)));
-        needing.filter_map(Wait::instance).cloned().collect()
+        let needing = |wait| if let &Wait::Instance(ref id, InstanceWait::NeedsTag) = wait { Some(id) } else { None };
+        self.waits().filter_map(needing).cloned().collect()
     }
 
     /// Whether it shows the instance with no drain left to end, and with nothing left to register.
@@ -175,12 +164,11 @@ impl Verdict {
 
 impl From<Missing> for Verdict {
     fn from(missing: Missing) -> Self {
-        match missing.clone() {
+        let wait = Self::wait(Wait::Missing(missing.clone()));
+        match missing {
             Missing::Failed(_, fault) if !fault.is_worth_waiting_out() => Self::refuse(Refusal::Failed(fault)),
-            Missing::Failed(..) => Self::wait(Wait::Missing(missing)),
-            Missing::NotRead(group, need) => {
-                Self { needs: [(group, need)].into(), ..Self::wait(Wait::Missing(missing)) }
-            }
+            Missing::Failed(..) => wait,
+            Missing::NotRead(group, need) => Self { needs: [(group, need)].into(), ..wait },
         }
     }
 }

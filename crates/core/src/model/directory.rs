@@ -106,6 +106,10 @@ impl Directory {
         self.groups.get(id)
     }
 
+    pub fn has_a_key_of_ours(&self, group: &Group) -> bool {
+        self.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours)
+    }
+
     pub fn policy(&self, id: &GroupId) -> Option<&Policy> {
         self.policies.get(id)
     }

@@ -45,18 +45,15 @@ impl Finding {
 /// The verdict says what is still to be read or written.
 pub fn judge(subjects: &[Subject], terms: Terms, look: &Look) -> (BTreeMap<InstanceId, Finding>, Verdict) {
     let groups = Vec::from_iter(subjects.iter().map(|each| each.before.groups(&look.directory)));
-    let asked = subjects.iter().zip(&groups).map(|(each, groups)| {
-        (
-            each.id,
-            ReadyTerms { asker: each.asker, allows_no_group: true, groups, timeout: terms.timeout, ..ReadyTerms::GATE },
-        )
-    });
+    let alike = ReadyTerms { allows_no_group: true, timeout: terms.timeout, ..ReadyTerms::GATE };
+    let asked =
+        subjects.iter().zip(&groups).map(|(it, groups)| (it.id, ReadyTerms { asker: it.asker, groups, ..alike }));
     let (mut findings, mut all) = (BTreeMap::new(), Verdict::done());
     for (subject, verdict) in subjects.iter().zip(ready::judge_each(&Vec::from_iter(asked), look)) {
         let excuse = look.instances.get(subject.id).and_then(|candidate| excuse(candidate, subject, terms));
         findings.insert(subject.id.clone(), excuse.clone().unwrap_or_else(|| finding(subject, &verdict, look)));
-        all =
-            all.and(if excuse.is_some() { Verdict { releases: verdict.releases, ..Verdict::done() } } else { verdict });
+        let releases_alone = Verdict { releases: verdict.releases.clone(), ..Verdict::done() };
+        all = all.and(if excuse.is_some() { releases_alone } else { verdict });
     }
     (findings, all.attributed(look))
 }
@@ -101,25 +98,20 @@ fn finding(Subject { id, before, .. }: &Subject, verdict: &Verdict, look: &Look)
     let others_are_healthy = |read: &&GroupRead| {
         read.targets.iter().filter(|each| each.serves_in_good_health()).count() > its_own_healthy(read)
     };
+    let (is_stopped, reads) =
+        (matches!(candidate.instance.state, State::Stopping | State::Stopped), its_groups(candidate, look));
     match verdict.refusal() {
         Some(Refusal::Failed(_)) => Finding::NotYet(Sign::Unknown, why),
-        Some(_) if matches!(candidate.instance.state, State::Stopping | State::Stopped) => {
-            match its_groups(candidate, look) {
-                // One of the two reads is out of date.
-                reads if reads.iter().any(|read| its_own_healthy(read) > 0) => Finding::NotYet(Sign::Unknown, why),
-                reads => Finding::Never(
-                    if reads.iter().any(others_are_healthy) { Sign::DownAlone } else { Sign::Broken },
-                    why,
-                ),
-            }
+        // One of the two reads is out of date.
+        Some(_) if is_stopped && reads.iter().any(|read| its_own_healthy(read) > 0) => {
+            Finding::NotYet(Sign::Unknown, why)
         }
+        Some(_) if is_stopped && reads.iter().any(others_are_healthy) => Finding::Never(Sign::DownAlone, why),
         Some(_) => Finding::Never(Sign::Broken, why),
         None if verdict.waits().all(is_unused_as_before) => Finding::Ready,
         None if unhealthy_in.iter().any(others_are_healthy) => Finding::NotYet(Sign::DownAlone, why),
         None if !unhealthy_in.is_empty() => Finding::NotYet(Sign::DownWithTheRest, why),
-        None if verdict.waits().any(|wait| matches!(wait, Wait::NotWanted { .. })) => {
-            Finding::NotYet(Sign::Broken, why)
-        }
+        None if verdict.waits().any(|it| matches!(it, Wait::NotWanted { .. })) => Finding::NotYet(Sign::Broken, why),
         None => Finding::NotYet(Sign::Unknown, why),
     }
 }

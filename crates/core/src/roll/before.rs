@@ -53,9 +53,8 @@ impl Before {
             }));
         }
         let is_its = |group: &GroupId, host: &Host| {
-            directory
-                .group(group)
-                .is_some_and(|group| group.hosts_of(&candidate.instance).iter().any(|own| own.0 == *host))
+            let hosts = directory.group(group).map(|group| group.hosts_of(&candidate.instance));
+            hosts.iter().flatten().any(|(own, _)| own == host)
         };
         let unused = drain.listed_before.iter().flatten().filter(|(_, listed)| listed.health == Health::Unreached);
         let unused_in =
@@ -78,13 +77,12 @@ pub fn note(drain: &DrainState, look: &Look) -> (Noted, Verdict) {
     noted.instances.extend(listed().map(|each| (each.id().clone(), Before::new(each, drain, directory))));
     let mut verdict = Verdict::of_each(listed(), |candidate| is_settled(candidate, look));
     let groups = BTreeMap::from_iter(listed().flat_map(|each| each.groups(directory)).map(|group| (&group.id, group)));
+    // A warm pool is where Auto Scaling takes successors from.
+    let is_out_of_its_pool =
+        |each: &&Rc<Candidate>| !each.scaling.lifecycle().is_some_and(Lifecycle::is_in_a_warm_pool);
     for group in groups.into_values() {
         match members(group, look) {
-            // A warm pool is where Auto Scaling takes successors from.
-            Ok(all) => noted.members.extend(
-                all.filter(|each| !each.scaling.lifecycle().is_some_and(Lifecycle::is_in_a_warm_pool))
-                    .map(|each| each.id().clone()),
-            ),
+            Ok(all) => noted.members.extend(all.filter(is_out_of_its_pool).map(|each| each.id().clone())),
             Err(missing) => verdict = verdict.and(missing),
         }
     }

@@ -41,10 +41,8 @@ pub struct Host {
 
 impl Host {
     pub fn new(id: &InstanceId, outcome: Outcome) -> (InstanceId, Self) {
-        (
-            id.clone(),
-            Self { stage: Stage::Idle(outcome), current: vec![id.clone()], before: Before::default(), breach: None },
-        )
+        let (stage, current) = (Stage::Idle(outcome), vec![id.clone()]);
+        (id.clone(), Self { stage, current, before: Before::default(), breach: None })
     }
 
     /// It is true at every moment, so that a roll that is dropped can still say where it stood.

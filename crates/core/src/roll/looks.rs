@@ -59,7 +59,7 @@ impl Roll<'_> {
         let settled = self.hosts.values().filter(|host| host.stage != Stage::Awaited).map(|host| &host.current[0]);
         let known = BTreeSet::from_iter(settled.chain(self.hosts.keys()).chain(&self.batch.members));
         let ended = Vec::from_iter(ended.into_iter().map(|id| (id, &self.hosts[id].before)));
-        let found = successors::find(&ended, |id| known.contains(id), look);
+        let found = successors::find(&ended, &known, look);
 
         let mut current = found.clone().unwrap_or_default();
         let search = Verdict::from(found.map(|_| Verdict::done()));
@@ -232,26 +232,22 @@ impl Roll<'_> {
     fn guard(&mut self, verdict: &Verdict, look: &Look, now: SystemTime) -> Option<String> {
         let is_draining =
             |wait: &Wait| matches!(wait, Wait::Target { state: TargetWait::Listed(Health::Draining, _), .. });
+        let lacking = verdict.in_words();
         let may_be_from_before = self.batch.work_began.is_some_and(|then| look.now < then + READS_LAG_FOR);
         for (id, seen) in traffic_seen(verdict, |wait| may_be_from_before && is_draining(wait)) {
-            self.note_breach(
-                &id,
-                &format!("it was let in despite {DRAIN_KEY}, or without it, under its command ({seen})"),
-            );
+            let sign = format!("it was let in despite {DRAIN_KEY}, or without it, under its command ({seen})");
+            self.note_breach(&id, &sign);
         }
         if self.phase == Phase::Working {
             if self.drain.next(verdict, now) == judge::Step::Deregister {
                 self.steps.push_back(Step::Write(BTreeMap::new(), verdict.foreseen.clone()));
             }
-            return verdict.fault().map(|_| verdict.in_words());
+            return verdict.fault().map(|_| lacking);
         }
         let (intact, breached): (Vec<_>, Vec<_>) =
             self.at(Stage::Awaited).into_iter().partition(|id| self.hosts[id].breach.is_none());
         if !verdict.is_done() && breached.is_empty() {
-            return Some(format!(
-                "the batch was not seen to stay drained until its command ended: {}",
-                verdict.in_words()
-            ));
+            return Some(format!("the batch was not seen to stay drained until its command ended: {lacking}"));
         }
         intact.into_iter().filter(|_| verdict.is_done()).for_each(|id| self.tell(News::Worked(id)));
         self.enter(Phase::Returning);

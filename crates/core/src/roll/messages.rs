@@ -68,23 +68,18 @@ pub enum WorkResult {
 #[derive(Clone, Debug, PartialEq)]
 pub enum News {
     /// The number counts from 1.
-    Batch {
-        number: usize,
-        of: usize,
-        ids: Vec<InstanceId>,
-    },
+    Batch { number: usize, of: usize, ids: Vec<InstanceId> },
+    /// With what is lacking.
     Waiting(String),
+    /// Each is given once.
     Warning(String),
     /// Its command has succeeded, and its drain has been seen to last.
     Worked(InstanceId),
     /// `now` is the instance itself, or its successor. It is ready, unless it `stays_out` for a cause of its own.
-    Back {
-        id: InstanceId,
-        now: InstanceId,
-        stays_out: bool,
-    },
+    Back { id: InstanceId, now: InstanceId, stays_out: bool },
     /// With the time that is left.
     Baking(Duration),
+    /// They have passed the brakes.
     Done(Vec<InstanceId>),
 }
 

@@ -42,18 +42,14 @@ impl ToRoll {
     /// `candidate` is `None` if EC2 lists it no more. `targets` are those that it asks for, as far as they are listed.
     pub fn new(id: &InstanceId, candidate: Option<&Candidate>, targets: &[Option<&Registration>]) -> Self {
         let is_idle = |listed: &Option<&Registration>| listed.is_some_and(|each| !each.is_in_use());
+        let is_sick = |listed| !is_idle(listed) && listed.is_none_or(|each| each.health != Health::Healthy);
         let urgency = match candidate.filter(|each| !each.is_ending()) {
             None => Urgency::IsUnhealthy,
             Some(each) if each.failed_mark().is_some() => Urgency::HasFailed,
             Some(each) if each.has_anothers_drain() || each.is_departing() => Urgency::GetsNoTraffic,
             Some(each) if each.is_out_for_maintenance() && targets.is_empty() => Urgency::IsUnhealthy,
-            Some(each) if !each.is_leaving() && !each.is_pending() && targets.iter().all(is_idle) => {
-                Urgency::GetsNoTraffic
-            }
-            _ if targets.is_empty() => Urgency::IsUnhealthy,
-            _ if targets.iter().any(|each| !is_idle(each) && each.is_none_or(|it| it.health != Health::Healthy)) => {
-                Urgency::IsUnhealthy
-            }
+            Some(it) if !it.is_leaving() && !it.is_pending() && targets.iter().all(is_idle) => Urgency::GetsNoTraffic,
+            _ if targets.is_empty() || targets.iter().any(is_sick) => Urgency::IsUnhealthy,
             Some(each) if each.is_out_for_maintenance() => Urgency::AwaitsMaintenance,
             Some(_) => Urgency::None,
         };

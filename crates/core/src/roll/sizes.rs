@@ -9,10 +9,12 @@ const LARGEST_BATCH: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BatchSizes(Vec<Size>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 enum Size {
+    #[strum(to_string = "{0}")]
     Count(usize),
     /// Of all the roll's instances.
+    #[strum(to_string = "{0}%")]
     Percent(usize),
 }
 
@@ -35,19 +37,14 @@ impl FromStr for BatchSizes {
             None => text.trim().parse().ok().filter(|n| (1..=LARGEST_BATCH).contains(n)).map(Size::Count),
         };
         let sizes: Option<Vec<Size>> = list.split(',').map(read).collect();
-        sizes
-            .map(Self)
-            .ok_or(format!("each size is a whole number from 1 to {LARGEST_BATCH}, or 1% to 100%, as in 1,25%"))
+        let rule = format!("each size is a whole number from 1 to {LARGEST_BATCH}, or 1% to 100%, as in 1,25%");
+        sizes.map(Self).ok_or(rule)
     }
 }
 
 impl fmt::Display for BatchSizes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let word = |size: &Size| match size {
-            Size::Count(count) => count.to_string(),
-            Size::Percent(percent) => format!("{percent}%"),
-        };
-        f.write_str(&Vec::from_iter(self.0.iter().map(word)).join(","))
+        f.write_str(&Vec::from_iter(self.0.iter().map(Size::to_string)).join(","))
     }
 }
 

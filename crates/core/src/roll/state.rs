@@ -126,11 +126,10 @@ impl<'a> Roll<'a> {
             options, batches, hosts, phase, batch, drain, changed_last, has_baked, drains, problems, steps, next_look,
             pause, give_up, halt, to_keep_out, is_preparing, warnings, rounds,
         };
-        if options.has_checks {
-            roll.start(Job::Check)
-        } else {
-            roll.begin_batch()
-        };
+        match options.has_checks {
+            true => roll.start(Job::Check),
+            false => roll.begin_batch(),
+        }
         roll
     }
 
@@ -342,7 +341,6 @@ impl<'a> Roll<'a> {
         self.steps.push_back(Step::Tell(news));
     }
 
-    /// Each warning is given once.
     pub(super) fn warn(&mut self, warning: String) {
         if self.warnings.insert(warning.clone()) {
             self.tell(News::Warning(warning));

@@ -7,16 +7,15 @@ use crate::judge::{Look, Missing};
 use crate::model::InstanceId;
 use crate::plan::Candidate;
 
-/// No newcomer succeeds two. Each successor is followed by those that fit as well and succeed no other, since any of
-/// them may be the real one. `known` are the instances that are no newcomers.
-pub fn find(
-    ended: &[(&InstanceId, &Before)],
-    known: impl Fn(&InstanceId) -> bool,
-    look: &Look,
-) -> Result<BTreeMap<InstanceId, Vec<InstanceId>>, Missing> {
+/// Each successor is followed by those that fit as well and succeed no other, since any of them may be the real one.
+type Found = BTreeMap<InstanceId, Vec<InstanceId>>;
+type Fit<'l> = Vec<&'l Candidate>;
+
+/// No newcomer succeeds two. `known` are the instances that are no newcomers.
+pub fn find(ended: &[(&InstanceId, &Before)], known: &BTreeSet<&InstanceId>, look: &Look) -> Result<Found, Missing> {
     let mut fitting = Vec::new();
     for &(id, before) in ended {
-        fitting.push((id, before, those_that_fit(before, &known, look)?));
+        fitting.push((id, before, those_that_fit(before, known, look)?));
     }
     fitting.sort_by_key(|(.., fit)| fit.len());
     let (mut chosen, mut taken) = (BTreeMap::new(), BTreeSet::new());
@@ -32,7 +31,7 @@ pub fn find(
             }
         }
     }
-    let with_its_rivals = |(id, _, fit): &(&InstanceId, _, Vec<&Candidate>)| {
+    let with_its_rivals = |(id, _, fit): &(&InstanceId, _, Fit)| {
         let rivals = fit.iter().map(|new| new.id()).filter(|new| !taken.contains(new));
         Some(((*id).clone(), [*chosen.get(id)?].into_iter().chain(rivals).cloned().collect()))
     };
@@ -40,18 +39,15 @@ pub fn find(
 }
 
 /// The new members of all its groups that are of its Auto Scaling group, if it had one.
-fn those_that_fit<'l>(
-    before: &Before,
-    known: impl Fn(&InstanceId) -> bool,
-    look: &'l Look,
-) -> Result<Vec<&'l Candidate>, Missing> {
+fn those_that_fit<'l>(before: &Before, known: &BTreeSet<&InstanceId>, look: &'l Look) -> Result<Fit<'l>, Missing> {
     let scaling_group = before.instance.as_ref().and_then(|old| old.instance.scaling_group());
-    let mut fit: Option<Vec<&Candidate>> = None;
+    let mut fit: Option<Fit> = None;
     for selector in before.groups(&look.directory) {
         look.knows_groups_named(&selector)?;
         let Ok(groups) = look.directory.resolve(&selector, None) else { return Ok(Vec::new()) };
         for group in groups {
-            let new = Vec::from_iter(members(group, look)?.map(AsRef::as_ref).filter(|each| !known(each.id())));
+            let new =
+                Vec::from_iter(members(group, look)?.map(AsRef::as_ref).filter(|each| !known.contains(each.id())));
             fit.get_or_insert(new.clone()).retain(|each| new.iter().any(|other| other.id() == each.id()));
         }
     }

@@ -156,7 +156,7 @@ fn a_successor_is_a_new_member_of_the_same_auto_scaling_group_and_one_for_each()
         let (noted, mut account) = (noted(before, ended), Account::with(before));
         after(ends(&mut account));
         let found =
-            successors::find(&Vec::from_iter(&noted.instances), |id| noted.members.contains(id), &account.look());
+            successors::find(&Vec::from_iter(&noted.instances), &noted.members.iter().collect(), &account.look());
         let number = |id: &InstanceId| id.to_string().pop().unwrap();
         let words = found
             .unwrap()

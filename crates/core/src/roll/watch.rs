@@ -54,6 +54,7 @@ pub enum MarkCheck {
 impl MarkCheck {
     pub fn of(candidate: &Candidate, mark: &DrainNote, tags: &DrainTags, now: SystemTime) -> Self {
         let lasts = |drain: Drain| drain >= Drain::Until(now + MARGIN);
+        let is_out_for_long = candidate.has_anothers_drain() && lasts(candidate.drain());
         match candidate.roll_mark() {
             _ if candidate.instance.state >= State::ShuttingDown => Self::Holds,
             Some(shown) if shown.roll == *mark && lasts(shown.lasts) => Self::Holds,
@@ -62,11 +63,7 @@ impl MarkCheck {
             Some(_) => Self::Lost,
             None if candidate.drain() == Drain::Off => Self::Lost,
             // Whoever put a short drain in its place may have ended that since.
-            None if tags.was_overwritten(candidate)
-                && !(candidate.has_anothers_drain() && lasts(candidate.drain())) =>
-            {
-                Self::Lost
-            }
+            None if tags.was_overwritten(candidate) && !is_out_for_long => Self::Lost,
             None => Self::Renew,
         }
     }

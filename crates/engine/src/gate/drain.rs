@@ -5,8 +5,7 @@ use std::time::Duration;
 use targetsync_core::judge::{DrainRequest, DrainState, Goal, Step, Verdict};
 use targetsync_core::model::{CallResult, FaultKind, InstanceId};
 
-use super::error::TagsLeft;
-use super::{Gate, GateError, Passed};
+use super::{Gate, GateError, Passed, Wrote};
 use crate::cloud::Operator;
 use crate::reconcile::PacedReader;
 
@@ -30,7 +29,7 @@ impl<C: Operator> Gate<'_, C> {
             // The error names a tag that could not be taken back.
             _ = self.take_back(&mut drain.tags, ids).await;
         }
-        let tags_left = TagsLeft(drain.tags.left(self.now()));
+        let tags_left = drain.tags.left(self.now());
         self.conclude(last, end).map_err(|error| GateError { tags_left, ..error })
     }
 
@@ -47,8 +46,7 @@ impl<C: Operator> Gate<'_, C> {
         Ok(())
     }
 
-    /// Tells whether anything was set going.
-    async fn take_step(&mut self, drain: &mut DrainState<'_>, verdict: &Verdict) -> CallResult<bool> {
+    async fn take_step(&mut self, drain: &mut DrainState<'_>, verdict: &Verdict) -> Wrote {
         let ids = drain.ids().to_vec();
         let has_begun = match drain.next(verdict, self.now()) {
             Step::SetTag => {

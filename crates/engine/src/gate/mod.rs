@@ -14,12 +14,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use targetsync_core::judge::{Answer, Goal, Missing, Proof, Refusal, Stop, Verdict, judge, search_time};
-use targetsync_core::model::{CallResult, Fault, GroupId};
+use targetsync_core::model::{Fault, GroupId};
 use targetsync_core::plan::Change;
 use tokio::time::Instant;
 
 pub use self::error::GateError;
-use self::polling::Polling;
+use self::polling::{Polling, Progress, Wrote};
 pub use self::roll::{Interrupt, Worker, read_alarms, roll};
 use crate::cloud::Operator;
 use crate::reconcile::{Cause, Failure, LookSeries, Reconciler, Report, log_problem};
@@ -51,11 +51,11 @@ impl<'a, C: Operator> Gate<'a, C> {
         reconciler: &'a Reconciler<C>,
         timeout: Option<Duration>,
         deadline: Instant,
-        progress: &'a dyn Fn(&str),
+        tell: Progress<'a>,
     ) -> Self {
         let left = deadline.duration_since(Instant::now());
         let reserve = TIME_TO_FINISH.min(left / 3);
-        let polling = Polling::new(timeout.unwrap_or(left).min(left - reserve), progress);
+        let polling = Polling::new(timeout.unwrap_or(left).min(left - reserve), tell);
         let report = Report { dry_run: reconciler.settings.dry_run, ..Report::default() };
         Self { reconciler, looks: LookSeries::new(reconciler), polling, deadline, reserve, report }
     }
@@ -113,8 +113,7 @@ impl<'a, C: Operator> Gate<'a, C> {
         Ok(())
     }
 
-    /// Tells whether anything new was written.
-    async fn apply(&mut self, changes: &BTreeSet<Change>) -> CallResult<bool> {
+    async fn apply(&mut self, changes: &BTreeSet<Change>) -> Wrote {
         let Report { changes, problems, mut failures, .. } =
             Box::pin(self.reconciler.apply(changes, self.look_deadline())).await;
         let is_new = !changes.is_subset(&self.report.changes);
@@ -124,8 +123,8 @@ impl<'a, C: Operator> Gate<'a, C> {
         failures.into_iter().next().map_or(Ok(is_new), |failure| Err(failure.fault))
     }
 
-    /// Ends the wait if the answer is final or time is up, and otherwise pauses. `wrote` is how this round's writes went.
-    async fn end_or_pause(&mut self, verdict: &Verdict, wrote: CallResult<bool>) -> Option<Result<(), Stop>> {
+    /// Ends the wait if the answer is final or time is up, and otherwise pauses.
+    async fn end_or_pause(&mut self, verdict: &Verdict, wrote: Wrote) -> Option<Result<(), Stop>> {
         match (&verdict.answer, wrote) {
             (Answer::Refuse(_), _) if let Some(fault) = verdict.fault() => Some(Err(self.failed(fault.clone()))),
             (Answer::Refuse(refusal), _) => Some(Err(Stop::Refused(refusal.clone()))),

@@ -14,6 +14,11 @@ const USUAL_PAUSE: Duration = Duration::from_secs(10);
 const GROUPS_FOR_A_PAUSE: usize = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// Is told what is being waited for, before each pause.
+pub type Progress<'a> = &'a dyn Fn(&str);
+/// Whether anything new was written.
+pub type Wrote = Result<bool, Fault>;
+
 pub struct Polling<'a> {
     pub timeout: Duration,
     pub give_up: Instant,
@@ -21,12 +26,11 @@ pub struct Polling<'a> {
     /// The answer may change at this time, so no pause goes past it.
     wake_at: Option<Instant>,
     last_seen: Vec<String>,
-    /// Is told what is being waited for, before each pause.
-    pub progress: &'a dyn Fn(&str),
+    pub progress: Progress<'a>,
 }
 
 impl<'a> Polling<'a> {
-    pub fn new(timeout: Duration, progress: &'a dyn Fn(&str)) -> Self {
+    pub fn new(timeout: Duration, progress: Progress<'a>) -> Self {
         let give_up = Instant::now() + timeout;
         Self { timeout, give_up, next_pause: FIRST_PAUSE, wake_at: None, last_seen: Vec::new(), progress }
     }
@@ -43,14 +47,8 @@ impl<'a> Polling<'a> {
         half
     }
 
-    /// Waits for the next look, or fails with what is still lacking. `chance` is a random share.
-    pub async fn pause(
-        &mut self,
-        verdict: &Verdict,
-        groups_read: usize,
-        wrote: Result<bool, Fault>,
-        chance: f64,
-    ) -> Result<(), Stop> {
+    /// Waits for the next look, or fails with what is still lacking. The last look has read `groups`. `luck` is a random share.
+    pub async fn pause(&mut self, verdict: &Verdict, groups: usize, wrote: Wrote, luck: f64) -> Result<(), Stop> {
         let (lacking, now) = (self.lacking(verdict, wrote.as_ref().err()), Instant::now());
         if now >= self.give_up {
             return Err(Stop::TimedOut { after: self.timeout, lacking });
@@ -60,13 +58,13 @@ impl<'a> Polling<'a> {
         }
         let mut faults = verdict.waits().filter_map(Wait::fault).chain(wrote.as_ref().err());
         let is_throttled = faults.any(|fault| fault.kind == FaultKind::Throttled);
-        let longest = USUAL_PAUSE * groups_read.div_ceil(GROUPS_FOR_A_PAUSE).max(1) as u32;
+        let longest = USUAL_PAUSE * groups.div_ceil(GROUPS_FOR_A_PAUSE).max(1) as u32;
         let pause = if is_throttled { self.next_pause * 2 } else { self.next_pause.min(longest) }.min(LONGEST_PAUSE);
         self.next_pause = pause * 2;
 
         // Gates that wait for the same thing fall out of step with each other.
         let is_contended = is_throttled || verdict.waits().any(Wait::is_a_hold);
-        let wake = now + if is_contended { pause.mul_f64(0.75 + chance / 2.0) } else { pause };
+        let wake = now + if is_contended { pause.mul_f64(0.75 + luck / 2.0) } else { pause };
         sleep_until(self.wake_at.filter(|then| *then > now).unwrap_or(wake).min(wake).min(self.give_up)).await;
         Ok(())
     }

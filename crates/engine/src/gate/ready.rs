@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use targetsync_core::judge::{Goal, ReadyTerms, TagWrites};
-use targetsync_core::model::{CallResult, InstanceId};
+use targetsync_core::model::InstanceId;
 use targetsync_core::plan::Change;
 
-use super::{Gate, GateError, Passed};
+use super::{Gate, GateError, Passed, Wrote};
 use crate::cloud::Operator;
 
 impl<C: Operator> Gate<'_, C> {
@@ -36,8 +36,7 @@ impl<C: Operator> Gate<'_, C> {
         self.report_preview(verdict)
     }
 
-    /// Tells whether anything new was written.
-    pub(super) async fn write(&mut self, tags: &TagWrites, changes: &BTreeSet<Change>) -> CallResult<bool> {
+    pub(super) async fn write(&mut self, tags: &TagWrites, changes: &BTreeSet<Change>) -> Wrote {
         self.write_tags(tags).await?;
         Ok(self.apply(changes).await? || !tags.is_empty())
     }

@@ -7,16 +7,12 @@ use std::time::UNIX_EPOCH;
 use targetsync_core::judge::{DrainRequest, DrainState, Goal, ReadyTerms, Stop};
 use targetsync_core::plan::{Candidate, Problem};
 
-use super::{Gate, GateError};
+use super::Gate;
 use crate::cloud::Operator;
 
 impl<C: Operator> Gate<'_, C> {
     /// Fails if the gate would refuse to drain one of the instances, or to call it ready. Returns the problems that remain.
-    pub async fn rehearse(
-        &self,
-        all: &[Rc<Candidate>],
-        request: DrainRequest<'_>,
-    ) -> Result<BTreeSet<Problem>, GateError> {
+    pub async fn rehearse(&self, all: &[Rc<Candidate>], request: DrainRequest<'_>) -> Result<BTreeSet<Problem>, Stop> {
         let drain = DrainState::new(&Vec::from_iter(all.iter().map(|each| each.id().clone())), request, UNIX_EPOCH);
         let returning = all.iter().filter(|each| !each.is_departing() && !each.is_out_for_maintenance());
         let returning = Vec::from_iter(returning.map(|each| each.id().clone()));

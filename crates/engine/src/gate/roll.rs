@@ -1,11 +1,10 @@
 //! A roll: carries out each step that the core asks for, and tells it what has happened.
 
 use std::collections::BTreeSet;
-use std::future::pending;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{MaybeDone, join, maybe_done};
+use futures_util::future::{Fuse, FutureExt, join};
 use targetsync_core::judge::{Asker, DrainKind, DrainRequest, DrainTags, ReadyTerms, Stop, Until};
 use targetsync_core::model::{Alarm, CallResult, Drain, DrainNote, InstanceId};
 use targetsync_core::roll::{Event, Job, News, Roll, RollOptions, Step};
@@ -37,9 +36,10 @@ pub async fn roll<C: Monitor>(
 ) {
     // A command can take any time, so this gate has no deadline to speak of.
     let mut gate = Gate::new(reconciler, None, Instant::now() + Drain::LONGEST, &|_| ());
-    let (mut job, mut was_interrupted) = (pin!(MaybeDone::Gone), false);
+    let (mut job, mut was_interrupted) = (pin!(Fuse::terminated()), false);
     loop {
         gate.set_timeout(time_for_writes(reconciler));
+        let mut job_result = None;
         let event = match roll.take_step(gate.now()) {
             Step::End => return,
             Step::Tell(news) => {
@@ -51,37 +51,31 @@ pub async fn roll<C: Monitor>(
                     // Nothing that was read for an earlier batch counts for this one.
                     gate.looks = LookSeries::new(reconciler);
                 }
-                job.set(maybe_done(worker.run(next)));
+                job.set(worker.run(next).fuse());
                 None
             }
             Step::Pause(time) => tokio::select! {
                 biased;
-                () = until_done(job.as_mut()) => None,
+                result = &mut job => Some(result),
                 Ok(_) = interrupt.wait_for(|is_wanted| *is_wanted), if !was_interrupted => None,
                 () = sleep(time) => None,
             },
-            step => beside(job.as_mut(), Box::pin(gate.carry_out(step, roll, options))).await,
+            step => {
+                let mut step = Box::pin(gate.carry_out(step, roll, options));
+                loop {
+                    tokio::select! {
+                        biased;
+                        result = &mut job => job_result = Some(result),
+                        event = &mut step => break event,
+                    }
+                }
+            }
         };
         // Ctrl-C reaches the command too, so it comes before that failure. A look comes before the end of a job that it overlaps.
         let is_interrupted = !was_interrupted && *interrupt.borrow();
         was_interrupted |= is_interrupted;
-        for event in
-            [is_interrupted.then_some(Event::Interrupted), event, job.as_mut().take_output()].into_iter().flatten()
-        {
-            roll.on(event, gate.now());
-        }
-    }
-}
-
-async fn until_done(job: Pin<&mut MaybeDone<impl Future>>) {
-    if matches!(*job, MaybeDone::Gone) { pending().await } else { job.await }
-}
-
-async fn beside<T>(job: Pin<&mut MaybeDone<impl Future>>, mut step: impl Future<Output = T> + Unpin) -> T {
-    tokio::select! {
-        biased;
-        () = until_done(job) => step.await,
-        result = &mut step => result,
+        let events = [is_interrupted.then_some(Event::Interrupted), event, job_result];
+        events.into_iter().flatten().for_each(|event| roll.on(event, gate.now()));
     }
 }
 
@@ -107,15 +101,11 @@ impl<C: Monitor> Gate<'_, C> {
                     join(self.looks.look(&ids, &question, deadline), read_alarms(reconciler, &options.alarms)).await;
                 Event::Looked(look.map(|(_, look)| Box::new(look)), alarms)
             }
-            Step::Read(ids) => {
-                Event::Read(reconciler.with_reads(deadline, async |reads| reads.candidates(&ids).await).await)
-            }
+            Step::Read(ids) => Event::Read(reconciler.with_reads(deadline, async |it| it.candidates(&ids).await).await),
             Step::Write(tags, changes) => Event::Wrote(self.write(&tags, &changes).await),
             Step::GiveBack(ids) => Event::Wrote(self.take_back(roll.tags(), &ids).await.map(|()| true)),
             Step::LetIn(ids, marks) => Event::Tidied(self.let_in(&ids, &marks, roll.tags()).await.map(|()| ids)),
-            Step::KeepOut(ids) => {
-                Event::Tidied(self.keep_out(&ids, &options.mark.failed(), roll.tags()).await.map(|()| Vec::new()))
-            }
+            Step::KeepOut(ids) => Event::Tidied(self.keep_out(&ids, &options.mark, roll.tags()).await.map(|()| vec![])),
             Step::Start(_) | Step::Tell(_) | Step::Pause(_) | Step::End => return None,
         })
     }
@@ -128,6 +118,7 @@ impl<C: Monitor> Gate<'_, C> {
     }
 
     async fn keep_out(&mut self, ids: &[InstanceId], mark: &DrainNote, tags: &mut DrainTags) -> Result<(), Stop> {
+        let mark = &mark.failed();
         let write = async |reads: &PacedReader<C>| {
             let mut alive = reads.candidates(ids).await?;
             alive.retain(|each| !each.is_ending());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use targetsync_core::judge::{Goal, Look, Memory, Missing, Verdict, Wait, judge};
+use targetsync_core::judge::{Goal, InstanceWait, Look, Memory, Missing, Verdict, Wait, judge};
 use targetsync_core::model::{CallResult, InstanceId};
 use tokio::time::Instant;
 
@@ -51,7 +51,8 @@ impl<'a, C: Cloud> LookSeries<'a, C> {
             (verdict, look) = self.look_once(ids, question, deadline).await?;
             look.if_outdated(&verdict, self.age_of_the_groups()).map_or(Ok(()), Err)?;
         }
-        if verdict.waits().any(Wait::is_for_a_new_group) {
+        // Only a new listing can end that wait.
+        if verdict.waits().any(|wait| matches!(wait, Wait::Instance(_, InstanceWait::UnknownGroup(_)))) {
             self.forget_the_groups();
         }
         Ok((verdict, look))

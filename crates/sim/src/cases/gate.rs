@@ -16,7 +16,7 @@ use targetsync_core::model::{
 use targetsync_engine::gate::{Gate, GateError};
 
 const READY: ReadyTerms = ReadyTerms::GATE;
-pub const PLAIN: DrainRequest = DrainRequest::PLAIN;
+pub const PLAIN: DrainRequest = DrainRequest::of(DrainKind::Timed { lasts: None });
 const DESTROY: DrainRequest = DrainRequest::of(DrainKind::Last { lasts: None });
 
 pub fn gate(sim: &Sim) -> Gate<'_, crate::Client> {

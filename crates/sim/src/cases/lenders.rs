@@ -38,7 +38,7 @@ fn gate(sim: &Sim) -> Gate<'_, crate::Client> {
 }
 
 async fn drain(sim: &Sim, id: &InstanceId) -> Result<Report, GateError> {
-    let request = DrainRequest::PLAIN;
+    let request = crate::cases::gate::PLAIN;
     let mut gate = gate(sim);
     gate.drain(std::slice::from_ref(id), request).await.map(|_| gate.report)
 }

@@ -3,7 +3,7 @@
 mod brakes;
 mod defaults;
 mod edges;
-mod gate;
+pub mod gate;
 mod group_rules;
 mod lenders;
 mod maintenance;

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use targetsync_core::judge::DrainRequest;
 use targetsync_core::model::{GroupId, InstanceId};
 use targetsync_engine::gate::Gate;
 use tokio::time::{Instant, sleep_until};
 
 use super::fits_half;
+use crate::cases::gate::PLAIN;
 use crate::{Action, Sim};
 
 /// Each instance serves `web`. The last of 400 more groups still lists the first, and should not.
@@ -24,7 +24,7 @@ fn account(instances: usize) -> (Sim, Vec<InstanceId>, GroupId) {
 async fn drain(sim: &Sim, id: &InstanceId) {
     let own = sim.cold();
     let mut gate = Gate::new(&own.function, None, Instant::now() + Duration::from_secs(900), &|_| ());
-    gate.drain(std::slice::from_ref(id), DrainRequest::PLAIN).await.unwrap();
+    gate.drain(std::slice::from_ref(id), PLAIN).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
