@@ -216,3 +216,28 @@ def test_a_plan_for_another_region_is_refused(account, fleet, tmp_path):
     (plan := tmp_path / "plan.json").write_text(json.dumps(resize(fleet)))
     done = account.run(*ROLL, "--plan", plan, "--region", "eu-west-1", "--", *terraform(plan))
     assert done.returncode == 1 and "--region" in done.stderr
+
+
+def test_a_failed_host_that_the_floor_keeps_is_not_said_to_be_drained(account, fleet, balancer, tmp_path):
+    changed, ends = tmp_path / "changed", tmp_path / "ends"
+    check = f"sh -c 'if test -e {changed}; then echo checking >&2; read -r line <{ends}; exit 1; fi'"
+    os.mkfifo(ends)
+    command = [account.binary, *ROLL, fleet[0], "--check", check, "--", "touch", changed]
+    with subprocess.Popen(command, env=account.env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as roll:
+        assert "checking\n" in roll.stderr
+        balancer.broken |= set(fleet[1:])
+        ends.write_text("now\n")
+        printed, _ = roll.communicate(timeout=60)
+    assert "it still serves, since a floor holds" in printed and balancer.healthy() == [(fleet[0], 80)]
+
+
+def test_a_namesake_that_joins_before_a_hosts_turn_stops_the_roll(account, fleet):
+    for number, instance in enumerate(fleet):
+        account.ec2.create_tags(Resources=[instance], Tags=[{"Key": "Name", "Value": f"web-{number}"}])
+    command = [account.binary, *ROLL, *fleet[:2], "--json", "--", "sh", "-c", "echo begun; read -r line", "{name}"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=account.env, text=True, **pipes) as roll:
+        assert "begun\n" in roll.stderr
+        account.instance("web", name="web-1")
+        printed, said = roll.communicate("go on\n", timeout=60)
+    assert outcomes(printed) == ["done", "untouched"] and "have the same Name tag" in said

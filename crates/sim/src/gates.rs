@@ -53,6 +53,7 @@ impl Story {
                 (gate.drain(ids, request).await, Word::Drained { allows_others, searches_all: true })
             }
             Ask::LastDrain => {
+                told.borrow_mut().ending_together = ids.to_vec();
                 let answer = gate.drain(ids, DrainRequest::of(DrainKind::Last { lasts: None })).await;
                 (answer, Word::LastDrain { had_time_to_wait: began.elapsed() < patience / 2 })
             }

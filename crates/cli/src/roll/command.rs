@@ -47,12 +47,12 @@ impl<C: Operator> Command<'_, C> {
     }
 
     /// Refuses a command that cannot be filled in for every instance, or that would reach more than its own.
-    pub fn check_placeholders(&self) -> Result<(), String> {
+    pub fn check_placeholders(&self, ids: &[InstanceId]) -> Result<(), String> {
         if self.terraform.is_some() {
             return Ok(());
         }
         let (fleet, mut lines) = (self.fleet(), BTreeMap::new());
-        for id in fleet.candidates.values().filter(|each| !each.is_ending()).map(|each| each.id()) {
+        for id in ids.iter().filter(|id| fleet.candidates.get(id).is_some_and(|each| !each.is_ending())) {
             let line = self.line_for(id)?;
             if let Some(other) = fleet.namesake_of(id).filter(|_| placeholders::uses_the_name(&self.args.command)) {
                 return Err(format!(
@@ -83,11 +83,29 @@ impl<C: Operator> Command<'_, C> {
     }
 
     pub async fn prepare(&self, batch: &[InstanceId]) -> Result<BTreeMap<InstanceId, InstanceId>, String> {
-        let Some(terraform) = self.terraform else { return Ok(BTreeMap::new()) };
+        let Some(terraform) = self.terraform else { return self.check_names(batch).await.map(|()| BTreeMap::new()) };
         self.runner.progress.say(&format!("planning: {}", self.printed(batch)[0]));
         let (changed, planned) = terraform.prepare(batch).await?;
         self.check_bystanders(&planned, batch).await?;
         Ok(changed.into_iter().map(|id| (id.clone(), terraform.successor_of(&id).unwrap_or(id))).collect())
+    }
+
+    /// An instance may have been renamed since the roll began, or have got a namesake.
+    async fn check_names(&self, batch: &[InstanceId]) -> Result<(), String> {
+        if !placeholders::uses_the_name(&self.args.command) {
+            return Ok(());
+        }
+        let read = async |reads: &PacedReader<C>| {
+            let mut fleet = (*self.fleet()).clone();
+            fleet
+                .read_again(reads, batch)
+                .await
+                .map_err(|error| format!("the names cannot be read: {}", error.message))?;
+            Ok(fleet)
+        };
+        let fleet = self.persist(async || self.context.reconciler.with_reads(far_deadline(), &read).await).await?;
+        self.fleet.replace(fleet.into());
+        self.check_placeholders(batch)
     }
 
     /// `-target` takes along whatever its targets refer to, and objects that earlier applies have left behind.
@@ -183,7 +201,7 @@ impl<C: Operator> Command<'_, C> {
         let lack_it =
             |why| format!("{} joined during the roll, and cannot be rolled: {why}", self.fleet().in_words(&ids));
         if !ids.is_empty() {
-            self.check_placeholders().map_err(lack_it)?
+            self.check_placeholders(&Vec::from_iter(self.fleet().candidates.keys().cloned())).map_err(lack_it)?
         }
         Ok(joined)
     }

@@ -91,6 +91,10 @@ impl Fleet {
         self.add(reads, &ids, joined).await
     }
 
+    pub async fn read_again<C: Cloud>(&mut self, reads: &PacedReader<'_, C>, ids: &[InstanceId]) -> Result<(), Error> {
+        self.add(reads, ids, reads.candidates(ids).await?).await.map(drop)
+    }
+
     async fn add<C: Cloud>(
         &mut self,
         reads: &PacedReader<'_, C>,

@@ -150,7 +150,7 @@ async fn rehearse<C: Monitor>(
     options: &RollOptions,
 ) -> Result<Rehearsal, Error> {
     let (Command { context, args, .. }, fleet) = (command, command.fleet());
-    command.check_placeholders().map_err(Error::refused)?;
+    command.check_placeholders(&batches.concat()).map_err(Error::refused)?;
     fleet.check_search(&*context.reads.directory().await?, args)?;
     let gate = Gate::new(context.reconciler, Some(args.timeout), far_deadline(), &|_| ());
     let problems = gate.rehearse(&Vec::from_iter(fleet.candidates.values().cloned()), options.drain_request()).await;

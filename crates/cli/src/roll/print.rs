@@ -64,6 +64,12 @@ struct Row<'a> {
     successor: Option<&'a InstanceId>,
     reason: Option<String>,
     drained_until: Option<String>,
+    /// A floor keeps it in some group, despite its drain.
+    #[serde(skip)]
+    is_held: bool,
+    /// An earlier roll has kept it out.
+    #[serde(skip)]
+    had_failed: bool,
 }
 
 fn as_a_word<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
@@ -117,6 +123,12 @@ impl<C: Operator> Report<'_, C> {
                 successor: Some(current).filter(|current| *current != instance),
                 reason: if let Outcome::Failed(why) = &outcome { Some(why.clone()) } else { None },
                 drained_until: self.standing.drains.get(current).map(ToString::to_string),
+                is_held: self
+                    .standing
+                    .problems
+                    .iter()
+                    .any(|it| it.kind.is_hold() && it.instance.as_ref() == Some(current)),
+                had_failed: candidate.is_some_and(|each| each.failed_mark().is_some()),
                 outcome,
             }
         };
@@ -168,6 +180,16 @@ fn advice(row: &Row) -> Option<Note> {
     let id = row.successor.unwrap_or(row.instance);
     let undrain = format!("run `targetsync undrain {id} --wait`");
     Some(match (&row.outcome, &row.drained_until) {
+        (Outcome::Failed(why), Some(end)) if row.is_held => Note::new(
+            "failed",
+            format!("{why}; it still serves, since a floor holds the drain that it has until {end}"),
+            format!("take the change back, or run `targetsync drain {id} --force` to break the floor"),
+        ),
+        (Outcome::Untouched, Some(end)) if row.had_failed => Note::new(
+            "untouched",
+            format!("it has failed in an earlier roll, and stays drained until {end}"),
+            "mend it, and roll again",
+        ),
         (Outcome::Failed(why), Some(end)) => Note::new(
             "failed",
             format!("{why}; it stays drained until {end}"),
@@ -176,8 +198,8 @@ fn advice(row: &Row) -> Option<Note> {
         (Outcome::Failed(why), None) => Note::new("failed", why, "mend the cause, and roll again"),
         (Outcome::Unconfirmed, None) => Note::new(
             "unconfirmed",
-            "its command succeeded, and it was not seen to serve, or to pass the brakes",
-            undrain,
+            "its command succeeded, and it was not seen to serve, or to pass the brakes; it has been let in",
+            format!("see whether it serves with `targetsync explain {id}`"),
         ),
         (Outcome::Skipped, _) => Note::new(
             "skipped",

@@ -195,10 +195,10 @@ impl<'a> DrainState<'a> {
 
     /// The step to take after a look.
     pub fn next(&mut self, verdict: &Verdict, now: SystemTime) -> Step {
+        self.note_targets(verdict, now);
         if verdict.waits().next().is_none() || self.stage() == Stage::Search {
             return Step::Pause;
         }
-        self.note_targets(verdict, now);
         self.first_held = self.first_held.or(verdict.waits().any(Wait::is_a_hold).then_some(now));
         let (step, turn) = self.turn.next(verdict.waits(), now);
         // The instance may serve again by now, and no floor would hold a new tag `true`.

@@ -19,13 +19,15 @@ pub struct DrainTags {
     pub(crate) before: BTreeMap<InstanceId, Option<String>>,
     /// Every value that was written. A stale read can show one long after it was taken back.
     written: BTreeSet<String>,
+    /// Those that showed neither ours nor their own when ours was to be taken back. That read may have been stale.
+    pub(crate) in_doubt: BTreeSet<InstanceId>,
     pub(super) latest_end: SystemTime,
 }
 
 impl DrainTags {
     pub fn new(note: Option<&DrainNote>) -> Self {
-        let (expected, standing, before, written) = Default::default();
-        Self { note: note.cloned(), expected, standing, before, written, latest_end: UNIX_EPOCH }
+        let (expected, standing, before, written, in_doubt) = Default::default();
+        Self { note: note.cloned(), expected, standing, before, written, in_doubt, latest_end: UNIX_EPOCH }
     }
 
     /// Sets `true`, which is never taken back.
@@ -80,12 +82,14 @@ impl DrainTags {
 
     /// Takes back the others. No write can be made conditional, so it takes what each shows now, and leaves alone a tag
     /// that someone else has changed since.
-    pub fn restorations(&self, ids: &[InstanceId], shown: &BTreeMap<InstanceId, String>) -> TagWrites {
+    pub fn restorations(&mut self, ids: &[InstanceId], shown: &BTreeMap<InstanceId, String>) -> TagWrites {
         let restore = |id: &InstanceId| {
             let (before, shown) = (self.before[id].as_ref()?, shown.get(id));
             (shown == Some(before) || self.is_ours(id, shown)).then(|| (id.clone(), TagWrite::Set(before.clone())))
         };
-        ids.iter().filter_map(restore).collect()
+        let writes = TagWrites::from_iter(ids.iter().filter_map(restore));
+        self.in_doubt.extend(ids.iter().filter(|id| !writes.contains_key(id)).cloned());
+        writes
     }
 
     /// Whether the instance shows neither the tag that was written nor the one that it had before.

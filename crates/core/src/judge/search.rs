@@ -9,6 +9,9 @@ use crate::plan::Candidate;
 /// Five seconds of reads. A roll searches no more in one look, so that it goes on watching the fleet.
 const GROUPS_IN_A_ROLLS_LOOK: usize = 25;
 
+/// Up to this many are read like the instance's own groups, in the very look that gives the answer.
+const FEW_GROUPS: usize = 10;
+
 /// What a search of this many groups may take, and so for how long its findings hold. Each group gets fifteen times
 /// what it takes alone, since thirty gates may be sharing ELB's rate.
 pub fn search_time(groups: usize) -> Duration {
@@ -30,6 +33,9 @@ pub fn search<'g>(
     (drain, look): (&DrainState, &Look),
     judge: impl Fn(&'g Group, bool) -> Result<Verdict, Missing>,
 ) -> Verdict {
+    if groups.len() <= FEW_GROUPS {
+        return Verdict::of_each(groups, |&(group, is_ours)| judge(group, is_ours));
+    }
     let holds_for = search_time(groups.len());
     let is_gradual = drain.request.kind == DrainKind::ForARoll && !look.is_a_preview;
     let (renew_after, mut room) =

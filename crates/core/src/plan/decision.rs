@@ -168,9 +168,10 @@ impl Decision {
         let (reason, target) = (self.ruling.reason()?, self.target.clone()?);
         let arriving = candidate.filter(|_| matches!(reason, Reason::Arrival(_)));
         let may_need_its_zone = target.is_outside_vpc() && group.shares_our_zone_names();
-        // The instance's own event may have been handled just before the group came to want it.
-        let may_lag =
-            |each: &Candidate| each.has_just_started() || (is_retagged && each.was_launched_within(ELB_LAGS_FOR));
+        // The instance's own event may have been handled just before a tag edit made the group want it.
+        let may_lag = |each: &Candidate| {
+            each.has_just_started() || ((is_retagged || each.was_edited()) && each.was_launched_within(ELB_LAGS_FOR))
+        };
         Some(Change {
             group: group.id.clone(),
             instance: self.instance.clone(),

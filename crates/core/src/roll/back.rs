@@ -130,6 +130,6 @@ pub fn gets_traffic(candidate: &Candidate, look: &Look) -> bool {
     its_groups(candidate, look).iter().any(|read| read.targets_at(candidate).any(|listed| listed.is_in_use()))
 }
 
-fn its_groups<'l>(candidate: &Candidate, look: &'l Look) -> Vec<&'l GroupRead> {
+pub fn its_groups<'l>(candidate: &Candidate, look: &'l Look) -> Vec<&'l GroupRead> {
     candidate.groups(&look.directory).filter_map(|group| look.groups.get(&group.id)).collect()
 }

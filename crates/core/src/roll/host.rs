@@ -37,12 +37,14 @@ pub struct Host {
     pub before: Before,
     /// The first sign that it may have had traffic under its command.
     pub breach: Option<String>,
+    /// It was seen running once its command was over. Whatever replaces it after that lacks the change.
+    pub has_outlived_its_command: bool,
 }
 
 impl Host {
     pub fn new(id: &InstanceId, outcome: Outcome) -> (InstanceId, Self) {
         let (stage, current) = (Stage::Idle(outcome), vec![id.clone()]);
-        (id.clone(), Self { stage, current, before: Before::default(), breach: None })
+        (id.clone(), Self { stage, current, before: Before::default(), breach: None, has_outlived_its_command: false })
     }
 
     /// It is true at every moment, so that a roll that is dropped can still say where it stood.

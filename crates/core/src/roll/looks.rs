@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use super::back::{self, Finding, Subject, Terms, gets_traffic};
+use super::back::{self, Finding, Subject, Terms, gets_traffic, its_groups};
 use super::before::{Noted, note};
-use super::blame::Sign;
+use super::blame::{Sign, the_rest_has_fallen, time_for_the_rest_to_fall};
 use super::host::{Host, Stage};
 use super::state::{Ending, LONGEST_PAUSE, Phase};
+use super::successors::Found;
 use super::watch::{MarkCheck, Soundness, has_fallen, soundness, traffic_seen};
 use super::{Brake, Halt, Job, News, Outcome, Roll, Source, Step, all_are_quiet, bake_length, successors};
 use crate::judge::{self, Asker, Goal, Look, Missing, Refusal, Stop, TargetWait, Verdict, Wait};
-use crate::model::{Alarm, AlarmState, CallResult, DRAIN_KEY, Fault, Health, InstanceId};
-use crate::plan::Candidate;
+use crate::model::{Alarm, AlarmState, CallResult, DRAIN_KEY, Fault, Health, InstanceId, State};
+use crate::plan::{Candidate, Need};
 
 /// The reads of EC2 and ELB catch up well within this time.
 const READS_LAG_FOR: Duration = Duration::from_secs(15);
@@ -25,14 +26,18 @@ type Lacking = BTreeSet<String>;
 impl Roll<'_> {
     /// The instances that a look must read.
     pub fn instances(&self) -> Vec<InstanceId> {
-        let changed = self.hosts.iter().filter(|(_, host)| host.is_watched() || host.stage == Stage::Awaited);
+        let changed = self.hosts.iter().filter(|(id, host)| host.is_watched() || self.changed_last.contains(id));
         let current = changed.flat_map(|(_, host)| &host.current);
         Vec::from_iter(BTreeSet::from_iter(self.drain.ids().iter().chain(current).cloned()))
     }
 
     /// It says what else the look must read.
     pub fn judge(&self, look: &Look) -> Verdict {
-        self.see_the_drain(look).1.and(self.see_the_awaited(look).1).and(self.see_the_watched(look).1)
+        let its_groups = self.candidates(&self.fallen, look).into_iter().flat_map(|each| each.groups(&look.directory));
+        let of_the_fallen =
+            Verdict::of_each(its_groups, |it| look.read(&it.id, &[Need::Targets]).map(|_| Verdict::done()));
+        let of_the_batch = self.see_the_drain(look).1.and(self.see_the_awaited(look).1);
+        of_the_batch.and(self.see_the_watched(look).1).and(self.see_late_rivals(look).1).and(of_the_fallen)
     }
 
     fn see_the_drain(&self, look: &Look) -> (Noted, Verdict) {
@@ -54,22 +59,32 @@ impl Roll<'_> {
         let awaited = if self.phase == Phase::Returning { self.at(Stage::Awaited) } else { Vec::new() };
         // EC2 listed each before the command, so one that it lists no more has ended.
         let has_ended = |id: &InstanceId| look.instances.get(id).is_none_or(|it| it.is_ending() && !it.is_taken_by_aws);
-        let needs_a_successor = |id: &&InstanceId| self.options.source != Source::Plan && has_ended(id);
-        let (ended, others): (Vec<_>, Vec<_>) = awaited.iter().partition(needs_a_successor);
+        let may_be_succeeded = |id| self.options.source != Source::Plan && !self.hosts[id].has_outlived_its_command;
+        let (ended, others): (Vec<_>, Vec<_>) = awaited.iter().partition(|id| may_be_succeeded(*id) && has_ended(id));
         let settled = self.hosts.values().filter(|host| host.stage != Stage::Awaited).map(|host| &host.current[0]);
-        let known = BTreeSet::from_iter(settled.chain(self.hosts.keys()).chain(&self.batch.members));
-        let ended = Vec::from_iter(ended.into_iter().map(|id| (id, &self.hosts[id].before)));
-        let found = successors::find(&ended, &known, look);
-
-        let mut current = found.clone().unwrap_or_default();
-        let search = Verdict::from(found.map(|_| Verdict::done()));
+        let (mut current, search) = self.seek_successors(&ended, settled.collect(), look);
         current.extend(others.into_iter().map(|id| (id.clone(), vec![self.current(id).clone()])));
         let (mut findings, verdict) = self.see(current, look);
-        for (id, before) in ended {
-            let without_one = || (vec![id.clone()], back::with_no_successor(id, before, &search, look));
+        for id in ended {
+            let without_one = || (vec![id.clone()], back::with_no_successor(id, &self.hosts[id].before, &search, look));
             findings.entry(id.clone()).or_insert_with(without_one);
         }
         (findings, search.and(verdict))
+    }
+
+    /// The hosts whose successors have got a rival during the bake. That one may be the real successor.
+    fn see_late_rivals(&self, look: &Look) -> (Found, Verdict) {
+        let back = self.at(Stage::Back);
+        let is_a_guess = |id: &&InstanceId| self.options.source != Source::Plan && self.current(id) != *id;
+        let ended = Vec::from_iter(back.iter().filter(is_a_guess).filter(|_| matches!(self.phase, Phase::Baking(_))));
+        self.seek_successors(&ended, self.hosts.values().flat_map(|host| &host.current).collect(), look)
+    }
+
+    fn seek_successors(&self, ended: &[&InstanceId], taken: Vec<&InstanceId>, look: &Look) -> (Found, Verdict) {
+        let known = BTreeSet::from_iter(self.hosts.keys().chain(&self.batch.members).chain(taken));
+        let ended = Vec::from_iter(ended.iter().map(|id| (*id, &self.hosts[*id].before)));
+        let found = successors::find(&ended, &known, look);
+        (found.clone().unwrap_or_default(), found.map(|_| Verdict::done()).into())
     }
 
     fn see(&self, current: BTreeMap<InstanceId, Vec<InstanceId>>, look: &Look) -> (Findings, Verdict) {
@@ -83,12 +98,17 @@ impl Roll<'_> {
             subjects.push(Subject { id, before: &host.before, asker });
         }
         let (mark, timeout) = (&self.options.mark, self.options.timeout);
-        let reads_may_lag = self.batch.work_ended.is_some_and(|then| look.now < then + READS_LAG_FOR.min(timeout / 2));
+        let reads_may_lag = self.reads_may_lag(look);
         let (found, verdict) = back::judge(&subjects, Terms { mark, timeout, reads_may_lag }, look);
         let first_trouble = |all: &[InstanceId]| {
             all.iter().map(|id| &found[id]).find(|each| each.trouble().is_some()).unwrap_or(&found[&all[0]]).clone()
         };
         (current.iter().map(|(id, all)| (id.clone(), (all.clone(), first_trouble(all)))).collect(), verdict)
+    }
+
+    /// The command has only just ended, so a read may be from before what it did.
+    fn reads_may_lag(&self, look: &Look) -> bool {
+        self.batch.work_ended.is_some_and(|then| look.now < then + READS_LAG_FOR.min(self.options.timeout / 2))
     }
 
     pub(super) fn on_look(&mut self, look: Result<&Look, &Fault>, alarms: CallResult<Vec<Alarm>>, now: SystemTime) {
@@ -100,10 +120,16 @@ impl Roll<'_> {
             self.warn(format!("the alarm {:?} has too little data, and counts as quiet", alarm.name));
         }
         let (phase, (mut lacking, is_sound)) = (self.phase, self.watch(look.ok(), &quiet));
+        // Time in which nobody could see the batch does not count towards its bake.
+        let since_the_last = now.duration_since(std::mem::replace(&mut self.looked_at, now)).unwrap_or_default();
+        if let (Phase::Baking(end), false) = (&mut self.phase, is_sound && look.is_ok()) {
+            *end += since_the_last;
+        }
         match look {
             Ok(look) => lacking.extend(self.move_on(look, is_sound, &alarms, now)),
             Err(fault) => _ = lacking.insert(Wait::Missing(Missing::Failed(None, fault.clone())).to_string()),
         }
+        self.weigh_the_fallen(look.ok(), now);
         if self.phase == phase {
             self.renew_marks(look.ok());
         }
@@ -118,7 +144,7 @@ impl Roll<'_> {
             _ => {}
         }
         let end_of_the_bake = if let Phase::Baking(end) = self.phase { Some(end) } else { None };
-        let limits = [end_of_the_bake, self.give_up].into_iter().flatten().filter(|then| *then >= now);
+        let limits = [end_of_the_bake, self.give_up, self.weighed_at].into_iter().flatten().filter(|then| *then >= now);
         self.next_look = limits.fold(self.next_look, SystemTime::min);
     }
 
@@ -145,14 +171,24 @@ impl Roll<'_> {
         (Lacking::new(), false)
     }
 
-    fn move_on(&mut self, look: &Look, is_sound: bool, alarms: &[Alarm], now: SystemTime) -> Lacking {
-        let (noted, verdict) = self.see_the_drain(look);
-        self.note_problems(&verdict);
-        // A mark may have outlived its taking back, if that went by a stale read.
-        for each in self.drain.ids().iter().filter_map(|id| look.instances.get(id)) {
-            let own = each.roll_mark().filter(|mark| mark.roll == self.options.mark && self.phase == Phase::Draining);
-            self.drains.extend(own.map(|mark| (each.id().clone(), mark.lasts)));
+    /// Clears those that have only fallen first.
+    fn weigh_the_fallen(&mut self, look: Option<&Look>, now: SystemTime) {
+        let Some(look) = look else { return };
+        let suspects = self.candidates(&self.changed_last, look);
+        for id in std::mem::take(&mut self.fallen) {
+            let groups = look.instances.get(self.current(&id)).map(|it| its_groups(it, look)).unwrap_or_default();
+            self.weighed_at.get_or_insert(now + time_for_the_rest_to_fall(&groups));
+            match groups.iter().any(|read| the_rest_has_fallen(read, &suspects)) {
+                true => self.host(&id).stage = Stage::Idle(Outcome::Unconfirmed),
+                false => self.fallen.push(id),
+            }
         }
+    }
+
+    fn move_on(&mut self, look: &Look, is_sound: bool, alarms: &[Alarm], now: SystemTime) -> Lacking {
+        let ((noted, verdict), (rivalled, search)) = (self.see_the_drain(look), self.see_late_rivals(look));
+        let verdict = verdict.and(search);
+        self.note_problems(&verdict);
         let is_sound = is_sound && self.halt.as_ref().is_none_or(|(_, ending)| *ending == Ending::FinishesTheBatch);
         self.batch.is_a_canary &= self.gets_traffic(look) || !look.unread.is_empty();
         match self.phase {
@@ -167,10 +203,14 @@ impl Roll<'_> {
             _ if self.halt.is_some() => {}
             Phase::Draining | Phase::Noting if verdict.is_done() && is_sound => self.begin_work(noted, look, now),
             Phase::Draining | Phase::Noting => self.go_on_draining(&verdict, is_sound, now),
+            Phase::Baking(_) if !rivalled.is_empty() => {
+                rivalled.keys().for_each(|id| self.host(id).stage = Stage::Awaited);
+                self.enter(Phase::Returning);
+            }
             Phase::Baking(end) if look.now < end => {
                 self.tell(News::Baking(end.duration_since(now).unwrap_or_default()))
             }
-            Phase::Baking(_) if is_sound => self.end_bake(),
+            Phase::Baking(_) if is_sound && verdict.is_done() => self.end_bake(),
             Phase::Passing if is_sound => self.pass(),
             Phase::Closing if is_sound => self.phase = Phase::Over,
             _ => {}
@@ -200,13 +240,18 @@ impl Roll<'_> {
         }
     }
 
-    /// An instance that has ended by now gets no command, unless Terraform is to replace it.
+    /// An instance that has ended by now gets no command, unless Terraform is to replace it. Nor does a member that has stopped.
     fn begin_work(&mut self, mut noted: Noted, look: &Look, now: SystemTime) {
-        let has_ended = |id: &InstanceId| look.instances.get(id).is_none_or(|it| it.is_ending() || it.is_taken_by_aws);
-        let (_, batch) = self.batches.latest();
-        let (gone, due): (Vec<_>, Vec<_>) =
-            batch.into_iter().partition(|id| self.options.source != Source::Plan && has_ended(id));
-        gone.iter().for_each(|id| self.host(id).stage = Stage::Idle(Outcome::Gone));
+        let (mut gone, mut due) = (Vec::new(), Vec::new());
+        for id in self.batches.latest().1 {
+            let alive = look.instances.get(&id).filter(|each| !each.is_ending() && !each.is_taken_by_aws);
+            self.host(&id).stage = match (self.options.source, alive.map(|each| each.instance.state)) {
+                (Source::Names | Source::Members, None) => Stage::Idle(Outcome::Gone),
+                (Source::Members, Some(State::Stopping | State::Stopped)) => Stage::Idle(Outcome::Skipped),
+                _ => Stage::Working,
+            };
+            if self.hosts[&id].stage == Stage::Working { &mut due } else { &mut gone }.push(id);
+        }
         let stage = if self.phase == Phase::Noting { Stage::Awaited } else { Stage::Working };
         for id in &due {
             let Host { stage: its_stage, current, before, .. } = self.host(id);
@@ -216,7 +261,7 @@ impl Roll<'_> {
         self.drain.keep_only(&due);
         if due.is_empty() {
             self.put_back(gone);
-            return self.pass();
+            return self.enter(Phase::Passing);
         }
         self.changed_last = due.clone();
         if stage == Stage::Awaited {
@@ -224,7 +269,7 @@ impl Roll<'_> {
         }
         self.batch.work_began = Some(now);
         self.start(Job::Work(due));
-        // A Spot instance may be started again.
+        // One that has stopped may be started again.
         self.put_back(gone);
     }
 
@@ -284,7 +329,12 @@ impl Roll<'_> {
                 self.next_look = now;
             }
             let (now, stays_out) = (current[0].clone(), finding == Finding::StaysOut);
+            let (itself, is_settled) = (look.instances.get(&id), !self.reads_may_lag(look));
+            self.host(&id).has_outlived_its_command |= is_settled && itself.is_some_and(|it| !it.is_ending());
             self.host(&id).current = current;
+            if itself.and_then(|it| it.roll_mark()).is_none_or(|mark| mark.roll != self.options.mark) {
+                self.forget_the_drain_of(&id);
+            }
             match finding {
                 // One that is still in doubt at the time-out stays awaited, and is let in.
                 Finding::NotYet(sign, why) if !is_late || sign == Sign::Unknown => _ = lacking.insert(why),
@@ -306,19 +356,20 @@ impl Roll<'_> {
         lacking
     }
 
-    /// The instances of the last change that are back, or their successors.
-    fn those_back<'l>(&self, look: &'l Look) -> Vec<&'l Candidate> {
-        self.at(Stage::Back).iter().filter_map(|id| Some(&**look.instances.get(self.current(id))?)).collect()
+    /// The instances themselves, or their successors.
+    fn candidates<'l>(&self, ids: &[InstanceId], look: &'l Look) -> Vec<&'l Candidate> {
+        ids.iter().filter_map(|id| Some(&**look.instances.get(self.current(id))?)).collect()
     }
 
     fn gets_traffic(&self, look: &Look) -> bool {
-        self.those_back(look).iter().any(|each| gets_traffic(each, look))
+        self.candidates(&self.at(Stage::Back), look).iter().any(|each| gets_traffic(each, look))
     }
 
     /// A batch that an earlier roll has changed is baked only if none has been yet, or if it had failed.
     fn begin_bake(&mut self, look: &Look, alarms: &[Alarm], now: SystemTime) {
         let is_due = self.batch.work_began.is_some() || !self.has_baked || self.marks().len() > 1;
-        let groups = self.those_back(look).into_iter().flat_map(|each| each.groups(&look.directory));
+        let groups =
+            self.candidates(&self.at(Stage::Back), look).into_iter().flat_map(|each| each.groups(&look.directory));
         let length = bake_length(self.options.bake, groups, alarms);
         self.batch.is_a_canary = self.gets_traffic(look);
         self.has_baked |= self.batch.is_a_canary;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Brake, ToRoll};
 use crate::judge::{Look, Stop, TagWrites};
 use crate::model::{Alarm, CallResult, DrainNote, InstanceId};
-use crate::plan::{Candidate, Change};
+use crate::plan::{Candidate, Change, Problem};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -44,8 +44,9 @@ pub enum Event {
     Read(CallResult<Vec<Rc<Candidate>>>),
     /// Answers `Write` and `GiveBack`, and says whether anything new was written.
     Wrote(CallResult<bool>),
-    /// Answers `LetIn` and `KeepOut`, with the instances whose drains have ended.
-    Tidied(Result<Vec<InstanceId>, Stop>),
+    LetIn(Result<Vec<InstanceId>, Stop>),
+    /// With the problems of that drain, such as a floor's hold.
+    KeptOut(Result<BTreeSet<Problem>, Stop>),
     /// Those that have the change already, each with the instance that stands in its place now. An error says why none may be touched.
     Prepared(Result<BTreeMap<InstanceId, InstanceId>, String>),
     /// One result for each instance, and the successors that the worker knows.

@@ -64,6 +64,8 @@ pub(super) enum Phase {
     Passing,
     /// The roll succeeds on a sound look.
     Closing,
+    /// It has stopped, and waits to see whether the rest of the fleet falls too.
+    Weighing,
     Over,
 }
 
@@ -106,7 +108,11 @@ pub struct Roll<'a> {
     /// When the wait at hand runs out.
     pub(super) give_up: Option<SystemTime>,
     pub(super) halt: Option<(Halt, Ending)>,
+    pub(super) looked_at: SystemTime,
     to_keep_out: Vec<InstanceId>,
+    /// Those that ELB has shown down alone. They are kept out at `weighed_at`, unless the rest have fallen by then.
+    pub(super) fallen: Vec<InstanceId>,
+    pub(super) weighed_at: Option<SystemTime>,
     /// Terraform must get to release its lock. Any other job that is left at the end can be dropped.
     is_preparing: bool,
     warnings: BTreeSet<String>,
@@ -118,13 +124,13 @@ impl<'a> Roll<'a> {
         let mut hosts = BTreeMap::from_iter(skipped.iter().map(|id| Host::new(id, Outcome::Skipped)));
         hosts.extend(batches.all().iter().flatten().map(|id| Host::new(id, Outcome::Untouched)));
         let (batch, changed_last, has_baked, drains, problems, steps, give_up, halt) = Default::default();
-        let (to_keep_out, is_preparing, warnings, rounds) = Default::default();
+        let (to_keep_out, fallen, weighed_at, is_preparing, warnings, rounds) = Default::default();
         let (drain, phase) = (DrainState::new(&[], options.drain_request(), UNIX_EPOCH), Phase::Asking);
-        let (next_look, pause) = (UNIX_EPOCH, FIRST_PAUSE);
+        let (looked_at, next_look, pause) = (UNIX_EPOCH, UNIX_EPOCH, FIRST_PAUSE);
         #[rustfmt::skip]
         let mut roll = Self {
             options, batches, hosts, phase, batch, drain, changed_last, has_baked, drains, problems, steps, next_look,
-            pause, give_up, halt, to_keep_out, is_preparing, warnings, rounds,
+            pause, give_up, halt, looked_at, to_keep_out, fallen, weighed_at, is_preparing, warnings, rounds,
         };
         match options.has_checks {
             true => roll.start(Job::Check),
@@ -146,9 +152,14 @@ impl<'a> Roll<'a> {
     pub fn on(&mut self, event: Event, now: SystemTime) {
         self.is_preparing &= !matches!(event, Event::Prepared(_));
         match event {
-            Event::Tidied(Ok(let_in)) => self.drains.retain(|id, _| !let_in.contains(id)),
-            Event::Tidied(Err(stop)) => self.stop(stop, Ending::AtOnce),
+            Event::LetIn(Ok(ids)) => ids.iter().for_each(|id| self.forget_the_drain_of(id)),
+            Event::KeptOut(Ok(problems)) => self.problems.extend(problems),
+            Event::LetIn(Err(stop)) | Event::KeptOut(Err(stop)) => {
+                self.warn(format!("an instance could not be kept out or let in, so see where each stands: {stop}"));
+                self.stop(stop, Ending::AtOnce);
+            }
             _ if self.phase == Phase::Over => {}
+            Event::Prepared(_) | Event::Checked(_) | Event::Listed(_) if self.phase == Phase::Weighing => {}
             Event::Interrupted => self.stop(Stop::Interrupted, Ending::AtOnce),
             Event::Looked(look, alarms) => self.on_look(look.as_deref(), alarms, now),
             Event::Read(Ok(current)) => self.set_marks(current, now),
@@ -282,7 +293,11 @@ impl<'a> Roll<'a> {
     pub(super) fn accuse(&mut self, id: &InstanceId, sign: Sign, why: &str, halt: impl Into<Halt>) {
         let (host, outcome) = (&self.hosts[id], Outcome::Failed(why.into()));
         let blame = blame(sign, self.changed_last.contains(id) && host.current.len() == 1);
-        self.to_keep_out.extend((blame == Blame::KeptOut).then(|| host.current[0].clone()));
+        match (blame, sign) {
+            (Blame::KeptOut, Sign::DownAlone) => self.fallen.push(id.clone()),
+            (Blame::KeptOut, _) => self.to_keep_out.push(id.clone()),
+            _ => {}
+        }
         self.host(id).stage = Stage::Idle(if blame == Blame::Unconfirmed { Outcome::Unconfirmed } else { outcome });
         self.stop(halt, Ending::FinishesTheBatch);
     }
@@ -304,15 +319,23 @@ impl<'a> Roll<'a> {
         let is_untouched =
             |id: &&InstanceId| self.hosts.get(id).is_some_and(|host| host.outcome() == Outcome::Untouched);
         self.put_back(self.drain.ids().iter().filter(is_untouched).cloned().collect());
-        let (blamed, awaited) = (take(&mut self.to_keep_out), self.at(Stage::Awaited));
+        if ending == Ending::AtOnce || self.weighed_at.is_some_and(|then| now >= then) {
+            self.to_keep_out.append(&mut self.fallen);
+        }
+        let blamed = Vec::from_iter(take(&mut self.to_keep_out).iter().map(|id| self.current(id).clone()));
+        let awaited = self.at(Stage::Awaited);
         self.drain.keep_only(&awaited);
         self.drains.extend(blamed.iter().map(|id| (id.clone(), Drain::until(now + Drain::LONGEST))));
         self.steps.extend((!blamed.is_empty()).then_some(Step::KeepOut(blamed)));
         if ending == Ending::AtOnce || awaited.is_empty() {
             let current = Vec::from_iter(awaited.iter().map(|id| self.current(id).clone()));
             self.steps.extend((!current.is_empty()).then_some(Step::LetIn(current, self.marks())));
-            self.phase = Phase::Over;
+            self.phase = if self.fallen.is_empty() { Phase::Over } else { Phase::Weighing };
         }
+    }
+
+    pub(super) fn forget_the_drain_of(&mut self, id: &InstanceId) {
+        self.drains.retain(|each, _| each != id || self.drain.tags.in_doubt.contains(id));
     }
 
     /// Leaves instances that get no command as they were.

@@ -8,7 +8,7 @@ use crate::model::InstanceId;
 use crate::plan::Candidate;
 
 /// Each successor is followed by those that fit as well and succeed no other, since any of them may be the real one.
-type Found = BTreeMap<InstanceId, Vec<InstanceId>>;
+pub type Found = BTreeMap<InstanceId, Vec<InstanceId>>;
 type Fit<'l> = Vec<&'l Candidate>;
 
 /// No newcomer succeeds two. `known` are the instances that are no newcomers.

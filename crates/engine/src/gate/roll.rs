@@ -104,8 +104,11 @@ impl<C: Monitor> Gate<'_, C> {
             Step::Read(ids) => Event::Read(reconciler.with_reads(deadline, async |it| it.candidates(&ids).await).await),
             Step::Write(tags, changes) => Event::Wrote(self.write(&tags, &changes).await),
             Step::GiveBack(ids) => Event::Wrote(self.take_back(roll.tags(), &ids).await.map(|()| true)),
-            Step::LetIn(ids, marks) => Event::Tidied(self.let_in(&ids, &marks, roll.tags()).await.map(|()| ids)),
-            Step::KeepOut(ids) => Event::Tidied(self.keep_out(&ids, &options.mark, roll.tags()).await.map(|()| vec![])),
+            Step::LetIn(ids, marks) => Event::LetIn(self.let_in(&ids, &marks, roll.tags()).await.map(|()| ids)),
+            Step::KeepOut(ids) => {
+                let kept_out = self.keep_out(&ids, &options.mark.failed(), roll.tags()).await;
+                Event::KeptOut(kept_out.map(|()| std::mem::take(&mut self.report.problems)))
+            }
             Step::Start(_) | Step::Tell(_) | Step::Pause(_) | Step::End => return None,
         })
     }
@@ -118,7 +121,6 @@ impl<C: Monitor> Gate<'_, C> {
     }
 
     async fn keep_out(&mut self, ids: &[InstanceId], mark: &DrainNote, tags: &mut DrainTags) -> Result<(), Stop> {
-        let mark = &mark.failed();
         let write = async |reads: &PacedReader<C>| {
             let mut alive = reads.candidates(ids).await?;
             alive.retain(|each| !each.is_ending());

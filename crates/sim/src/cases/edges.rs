@@ -324,6 +324,19 @@ async fn a_drain_goes_on_watching_an_address_that_is_a_twins_at_first() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tag_edit_waits_for_elb_to_see_an_instance_that_has_just_started() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let now = sim.world().stamp();
+    let id = sim.world().instance("");
+    sim.world().edit(&id).launched = now;
+    sim.world().weather.elb_lag = Duration::from_secs(4);
+    let edit = sim.world().retag(&id, GROUPS_KEY, "web");
+    sim.run(&[edit]).await;
+    assert_eq!(sim.world().members(&web), [id]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_group_waits_for_elb_to_see_an_instance_that_has_just_started() {
     let sim = Sim::new();
     let id = sim.world().instance("web");

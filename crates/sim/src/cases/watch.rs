@@ -245,3 +245,108 @@ async fn the_watch_goes_on_during_a_search_of_many_groups() {
     let longest = Vec::from_iter(looks).windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap();
     assert!(longest < Duration::from_secs(30), "{longest:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn whatever_replaces_a_host_that_has_outlived_its_command_is_no_successor() {
+    let service = Service::new(2, "1");
+    let heals = async {
+        sleep(DRAIN_TIME + 2 * MINUTE).await;
+        service.sim.world().edit(&service.fleet[0]).state = State::Terminated;
+        service.sim.world().instance("web");
+    };
+    let breaks_it = async |id: &InstanceId| {
+        service.sim.world().edit(id).sick = true;
+        Ok(())
+    };
+    assert_eq!(join(service.roll(1, breaks_it), heals).await.0.0, "failed untouched");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newcomer_during_the_bake_may_be_the_real_successor_and_must_be_ready_too() {
+    for (is_sick, expected) in [(false, "done"), (true, "failed")] {
+        let mut service =
+            Service { options: |plain| RollOptions { bake: Some(5 * MINUTE), ..plain }, ..Service::new(2, "1") };
+        service.fleet.pop();
+        let ends_it = async |id: &InstanceId| {
+            service.sim.world().edit(id).state = State::Terminated;
+            service.sim.world().instance("web");
+            Ok(())
+        };
+        let comes_late = async {
+            sleep(DRAIN_TIME + 2 * MINUTE).await;
+            let real = service.sim.world().instance("web");
+            service.sim.world().edit(&real).sick = is_sick;
+        };
+        assert_eq!(join(service.roll(1, ends_it), comes_late).await.0.0, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blip_that_reaches_the_changed_host_first_keeps_nobody_out() {
+    for (reaches, expected, is_kept_out) in [(5, "unconfirmed", false), (1, "failed", true)] {
+        let service =
+            Service { options: |plain| RollOptions { bake: Some(5 * MINUTE), ..plain }, ..Service::new(5, "1") };
+        service.sim.world().pool(&service.web).group.notices_a_failure_in = MINUTE;
+        let blips = async {
+            sleep(AFTER_THE_FIRST).await;
+            for id in &service.fleet[..reaches] {
+                service.sim.world().edit(id).sick = true;
+                sleep(MINUTE / 5).await;
+            }
+        };
+        let (outcomes, _) = join(service.roll(1, async |_| Ok(())), blips).await.0;
+        assert_eq!(outcomes, format!("{expected} untouched untouched untouched untouched"));
+        assert_eq!(service.tag_of(&service.fleet[0]).ends_with("failed"), is_kept_out);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn time_in_which_the_batch_cannot_be_seen_does_not_count_towards_its_bake() {
+    let mut service =
+        Service { options: |plain| RollOptions { bake: Some(5 * MINUTE), ..plain }, ..Service::new(2, "1") };
+    service.fleet.pop();
+    let blinds = async {
+        sleep(AFTER_THE_FIRST).await;
+        service.sim.world().weather.broken = Some((Action::Targets, None, FaultKind::Throttled));
+        sleep(5 * MINUTE).await;
+        service.sim.world().weather.broken = None;
+        sleep(MINUTE).await;
+        service.sim.world().edit(&service.fleet[0]).sick = true;
+    };
+    assert_eq!(join(service.roll(1, async |_| Ok(())), blinds).await.0.0, "failed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_stops_before_its_turn_is_skipped() {
+    let service = Service { options: |plain| RollOptions { source: Source::Members, ..plain }, ..Service::new(3, "1") };
+    let stops_the_next = async |id: &InstanceId| {
+        assert_ne!(*id, service.fleet[1]);
+        service.sim.world().edit(&service.fleet[1]).state = State::Stopped;
+        Ok(())
+    };
+    assert_eq!(service.roll(1, stops_the_next).await, ("done skipped done".into(), String::new()));
+    assert_eq!(service.tag_of(&service.fleet[1]), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_has_been_given_back_is_not_said_to_be_left() {
+    let service = Service::new(2, "1");
+    let blips = async |_: &InstanceId| {
+        service.fleet.iter().for_each(|id| service.sim.world().edit(id).sick = true);
+        Ok(())
+    };
+    assert_eq!(service.roll(1, blips).await.0, "unconfirmed untouched");
+    assert_eq!(*service.drains_left.borrow(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn among_few_groups_one_that_takes_the_host_late_in_its_drain_is_found_before_the_command() {
+    let service = Service::new(2, "1");
+    let theirs = service.sim.world().group("theirs", "");
+    let takes_it = async {
+        sleep(DRAIN_TIME - Duration::from_secs(1)).await;
+        service.sim.world().seat(&theirs, &service.fleet[0], None);
+    };
+    let (outcomes, error) = join(service.roll(1, async |_| Ok(())), takes_it).await.0;
+    assert!(outcomes == "untouched untouched" && error.contains("another manager's target in theirs"), "{error}");
+}

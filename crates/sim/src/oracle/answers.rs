@@ -140,6 +140,12 @@ impl View<'_> {
                 (had_time_to_wait && self.with_a_timed_drain(instance.id).fates().iter().any(is_starting))
                     .then_some(Rule::HelpOnItsWay)
             }
+            // Instances that are ended together cannot count on each other to stay.
+            Word::LastDrain { .. } if self.ending_together.len() > 1 => {
+                let together = self.ending_together.iter().filter(|id| self.machines.contains_key(id));
+                let as_one = together.fold(self.believing([]), |view, id| view.with_a_timed_drain(id));
+                (!as_one.floor_keeps(as_one.instance(instance.id)?)).then_some(Rule::StillListed)
+            }
             _ => Some(Rule::StillListed),
         }
     }
@@ -165,7 +171,8 @@ impl View<'_> {
 
     /// Takes a target of the instance as it was listed before its drain.
     pub fn objection_to_a_command(&self, id: &InstanceId, before: &Registration) -> Option<Rule> {
-        self.instance(id).filter(|each| self.exists() && each.names_group())?;
+        // No floor holds a departure.
+        self.instance(id).filter(|each| self.exists() && each.names_group() && !each.machine.state.is_down())?;
         let mut as_before = self.with_a_timed_drain(id);
         as_before.targets.retain(|listed| listed.target != before.target);
         as_before.targets.push(before.clone());

@@ -72,6 +72,8 @@ pub struct Told {
     pub is_a_roll: bool,
     /// A person has passed `--force`.
     pub is_forced: bool,
+    /// The instances of a last drain.
+    pub ending_together: Vec<InstanceId>,
 }
 
 impl Told {
@@ -149,6 +151,7 @@ impl Told {
         View {
             events: &self.events,
             called: &self.called,
+            ending_together: &self.ending_together,
             group_events: &self.group_events,
             run_began: self.began.unwrap_or(world.now()),
             ..View::truth(world, group)

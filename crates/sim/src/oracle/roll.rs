@@ -205,12 +205,17 @@ impl RollRecord {
         let is_fair = world.weather.fault_rate == 0.0 && world.weather.slowness < Duration::from_secs(1);
         let is_calm = is_fair && world.weather.staleness.is_zero() && world.weather.repeats_tokens == 0.0;
         let blind_for = if is_calm { Duration::from_secs(60) } else { self.timeout + 2 * LONGEST_LOOK };
+        // An instance that has ended takes no requests, wherever it is listed.
+        let had_ended_by = |time: Instant| {
+            world.machine_as_of(id, time.elapsed()).is_some_and(|each| each.state >= State::ShuttingDown)
+        };
         let pools = groups.iter().filter_map(|group| world.pools.get(group));
         for (endpoint, seat) in pools.flat_map(|pool| &pool.seats) {
             let is_its = world.holder(&endpoint.host).is_some_and(|(holder, _)| holder == id);
             if is_its
                 && seat.checked > began + WARM_UP - Duration::from_millis(1)
                 && let Some(gone) = seat.drained
+                && !had_ended_by(seat.checked - WARM_UP + blind_for)
             {
                 assert!(
                     gone + WARM_UP < seat.checked + blind_for,
@@ -258,12 +263,13 @@ impl RollRecord {
         oracle.tally.count("rolled: a successor");
         let was_a_member = groups.iter().any(|group| self.members[group].contains(now));
         assert!(
-            real == now || (!was_a_member && !self.back.values().any(|each| each == now)),
+            real == now || (!was_a_member && !self.back.iter().any(|(old, each)| old != id && each == now)),
             "{now} is no successor of {id}"
         );
         let is_as_launched = world.machines[real].state == State::Running
             && world.machines[real].tags.get("targetsync:groups") == world.machines[id].tags.get("targetsync:groups");
-        let is_another_ones = self.back.values().any(|each| each == real) || self.changed_last.len() > 1;
+        let is_another_ones =
+            self.back.iter().any(|(old, each)| old != id && each == real) || self.changed_last.len() > 1;
         match real == now || real == id || is_another_ones {
             true => {}
             false
@@ -304,6 +310,11 @@ impl RollRecord {
 
     pub fn check_success(&self, oracle: &mut Oracle, world: &World, told: &Told, standing: &Standing) {
         for (id, outcome) in &standing.outcomes {
+            let has_been_stopped =
+                history(world, id).any(|each| matches!(each.state, State::Stopping | State::Stopped));
+            if *outcome == Outcome::Skipped && has_been_stopped && !self.commands.contains_key(id) {
+                continue;
+            }
             assert!(matches!(outcome, Outcome::Done | Outcome::Gone), "the roll succeeded, and {id} is {outcome}");
             let has_the_change = self.commands.get(id).is_some_and(|each| each.result == Some(WorkResult::Succeeded));
             assert!(has_the_change || *outcome == Outcome::Gone, "{id} is done, and lacks the change");

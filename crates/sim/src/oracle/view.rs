@@ -108,6 +108,7 @@ pub struct View<'a> {
     pub events: &'a [InstanceEvent],
     /// The instances that its gate waits for.
     pub called: &'a [InstanceId],
+    pub ending_together: &'a [InstanceId],
     pub group_events: &'a [(GroupId, Option<SystemTime>)],
     pub machines: Cow<'a, BTreeMap<InstanceId, Machine>>,
     pub schedule: Cow<'a, BTreeMap<InstanceId, ScheduledEvent>>,
@@ -130,6 +131,7 @@ impl<'a> View<'a> {
             run_began: world.now(),
             events: &[],
             called: &[],
+            ending_together: &[],
             group_events: &[],
             machines: Cow::Borrowed(&world.machines),
             schedule: Cow::Borrowed(&world.schedule),
