@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use targetsync_core::model::BatchSizes;
 use targetsync_core::model::Drain;
 use targetsync_core::model::{DrainNote, Mode, Selector, Team};
-use targetsync_core::roll::BatchSizes;
 
 /// Keeps tagged EC2 instances in their load balancer target groups.
 #[derive(Parser)]

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use humantime::format_duration;
 use targetsync_core::judge::groups_to_search;
 use targetsync_core::model::{Directory, Health, InstanceId, Registration, State};
-use targetsync_core::plan::{Candidate, Lookup, Ruling};
-use targetsync_core::roll::{ToRoll, first_batch_held};
+use targetsync_core::plan::{Candidate, Lookup, Ruling, first_batch_held};
+use targetsync_core::roll::ToRoll;
 use targetsync_engine::cloud::{Cloud, Operator};
 use targetsync_engine::reconcile::{PacedReader, View, time_to_read};
 

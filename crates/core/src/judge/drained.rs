@@ -139,14 +139,14 @@ impl Judge<'_> {
 fn targets_of<'g>(candidate: &Candidate, projected: &'g ProjectedGroup) -> Vec<&'g Registration> {
     let (snapshot, mut targets) = (projected.snapshot(), Vec::new());
     for (host, is_outside) in snapshot.group.hosts_of(&candidate.instance) {
-        let may_be_its = |listed: &&&Registration| match projected.owners().of(&listed.target) {
+        let may_be_its = |listed: &&Registration| match projected.owners().of(&listed.target) {
             Some(Owner { candidate: owner, ownership: Ownership::Unique }) => owner.id() == candidate.id(),
             Some(Owner { ownership: Ownership::BestKnown, .. }) => {
                 is_outside && !candidate.ports_in(snapshot.group, snapshot.directory).is_empty()
             }
             _ => is_outside,
         };
-        targets.extend(projected.targets_at(&host).iter().filter(may_be_its));
+        targets.extend(snapshot.targets.iter().filter(|listed| listed.target.endpoint.host == host).filter(may_be_its));
     }
     targets
 }

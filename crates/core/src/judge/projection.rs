@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{Look, Missing};
-use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, Host, InstanceId, Registration};
+use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, InstanceId};
 use crate::plan::{
     Candidate, Change, Decision, GroupRead, Hold, InstanceStatus, Need, Owners, ProblemKind, Ruling, Snapshot, decide,
     turns_on_cross_zone,
@@ -29,7 +29,6 @@ pub struct ProjectedGroup<'a> {
     /// A member of which the look has two reads that differ. Neither is believed.
     unsettled: Option<&'a InstanceId>,
     owners: OnceCell<Owners<'a>>,
-    by_host: OnceCell<BTreeMap<&'a Host, Vec<&'a Registration>>>,
     decisions: OnceCell<Decisions>,
     /// For each zone's floor, and with `None` for the group's.
     queues: RefCell<BTreeMap<Option<String>, Queue>>,
@@ -55,8 +54,8 @@ impl<'a> Projection<'a> {
             everyone.sort_by_key(|candidate| candidate.id());
             let differs = members().map(Candidate::id).find(|id| unsettled.contains(id));
             let unsettled = differs.or_else(|| left_out_of_the_members(read, look));
-            let (owners, by_host, decisions, queues) = Default::default();
-            ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, by_host, decisions, queues }
+            let (owners, decisions, queues) = Default::default();
+            ProjectedGroup { read, everyone, directory: &look.directory, unsettled, owners, decisions, queues }
         };
         Self { look, own, groups: look.groups.iter().map(|(id, read)| (id, project(read))).collect() }
     }
@@ -99,15 +98,6 @@ impl<'a> ProjectedGroup<'a> {
 
     pub fn owners(&self) -> &Owners<'a> {
         self.owners.get_or_init(|| Owners::new(self.directory, &self.read.group, self.everyone.iter().copied()))
-    }
-
-    pub fn targets_at(&self, host: &Host) -> &[&'a Registration] {
-        let index = || {
-            let (mut by_host, targets) = (BTreeMap::<_, Vec<_>>::new(), &self.read.targets);
-            targets.iter().for_each(|listed| by_host.entry(&listed.target.endpoint.host).or_default().push(listed));
-            by_host
-        };
-        self.by_host.get_or_init(index).get(host).map_or(&[], Vec::as_slice)
     }
 
     fn decided(&self) -> &Decisions {

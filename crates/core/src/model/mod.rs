@@ -1,6 +1,7 @@
 //! Instances, groups, targets and the tag grammar.
 
 mod alarm;
+mod batch_sizes;
 mod directory;
 mod drain;
 mod entry;
@@ -19,6 +20,7 @@ mod target;
 mod team;
 
 pub use alarm::{Alarm, AlarmState};
+pub use batch_sizes::BatchSizes;
 pub use directory::{Directory, LenderRead, Unresolved};
 pub use drain::{Drain, DrainNote, Mark, TagWrite};
 pub use entry::{Entry, GroupArn, Selector, Unreadable, read_entries};

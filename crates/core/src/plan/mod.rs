@@ -14,6 +14,7 @@ mod owner;
 mod problem;
 mod read;
 mod scope;
+mod spare;
 mod status;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -34,6 +35,7 @@ pub use owner::{Owner, Owners, Ownership};
 pub use problem::{FloorSource, Hold, Problem, ProblemKind};
 pub use read::{GroupRead, Need};
 pub use scope::{DirectoryNeed, is_searchable};
+pub use spare::first_batch_held;
 pub use status::{InstanceStatus, Lag};
 pub use whose::Whose;
 pub use zones::Spread;

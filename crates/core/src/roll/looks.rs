@@ -1,116 +1,19 @@
-//! What a roll asks of each look, and how the look moves it.
+//! How a look moves a roll.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
+use std::time::SystemTime;
 
-use super::back::{self, Finding, Subject, Terms, gets_traffic, its_groups};
-use super::before::{Noted, note};
+use super::back::{Finding, its_groups};
+use super::before::Noted;
 use super::blame::{Sign, the_rest_has_fallen, time_for_the_rest_to_fall};
-use super::host::{Host, Stage};
-use super::state::{Ending, LONGEST_PAUSE, Phase};
-use super::successors::Found;
-use super::watch::{MarkCheck, Soundness, has_fallen, soundness, traffic_seen};
-use super::{Brake, Halt, Job, News, Outcome, Roll, Source, Step, all_are_quiet, bake_length, successors};
-use crate::judge::{self, Asker, Goal, Look, Missing, Refusal, Stop, TargetWait, Verdict, Wait};
+use super::host::Stage;
+use super::state::{Ending, LONGEST_PAUSE, Phase, READS_LAG_FOR};
+use super::watch::{Lacking, MarkCheck, has_fallen, soundness, traffic_seen};
+use super::{Brake, Halt, Job, News, Outcome, Roll, Source, Step, all_are_quiet, bake_length};
+use crate::judge::{self, Look, Missing, Refusal, Stop, TargetWait, Verdict, Wait};
 use crate::model::{Alarm, AlarmState, CallResult, DRAIN_KEY, Fault, Health, InstanceId, State};
-use crate::plan::{Candidate, Need};
-
-/// The reads of EC2 and ELB catch up well within this time.
-const READS_LAG_FOR: Duration = Duration::from_secs(15);
-
-/// For each of some hosts: the instances that stand in its place, and the first trouble among them.
-type Findings = BTreeMap<InstanceId, (Vec<InstanceId>, Finding)>;
-/// What the phase at hand still lacks after a look.
-type Lacking = BTreeSet<String>;
 
 impl Roll<'_> {
-    /// The instances that a look must read.
-    pub fn instances(&self) -> Vec<InstanceId> {
-        let changed = self.hosts.iter().filter(|(id, host)| host.is_watched() || self.changed_last.contains(id));
-        let current = changed.flat_map(|(_, host)| &host.current);
-        Vec::from_iter(BTreeSet::from_iter(self.drain.ids().iter().chain(current).cloned()))
-    }
-
-    /// It says what else the look must read.
-    pub fn judge(&self, look: &Look) -> Verdict {
-        let its_groups = self.candidates(&self.fallen, look).into_iter().flat_map(|each| each.groups(&look.directory));
-        let of_the_fallen =
-            Verdict::of_each(its_groups, |it| look.read(&it.id, &[Need::Targets]).map(|_| Verdict::done()));
-        let of_the_batch = self.see_the_drain(look).1.and(self.see_the_awaited(look).1);
-        of_the_batch.and(self.see_the_watched(look).1).and(self.see_late_rivals(look).1).and(of_the_fallen)
-    }
-
-    fn see_the_drain(&self, look: &Look) -> (Noted, Verdict) {
-        let is_out = matches!(self.phase, Phase::Draining | Phase::Working | Phase::Confirming);
-        let verdict = if is_out { judge::judge(&Goal::Drained(&self.drain), look) } else { Verdict::done() };
-        if !verdict.is_done() || !matches!(self.phase, Phase::Draining | Phase::Noting) {
-            return (Noted::default(), verdict);
-        }
-        let (noted, is_complete) = note(&self.drain, look);
-        (noted, verdict.and(is_complete))
-    }
-
-    fn see_the_watched(&self, look: &Look) -> (Findings, Verdict) {
-        let watched = self.hosts.iter().filter(|(_, host)| host.is_watched());
-        self.see(watched.map(|(id, host)| (id.clone(), host.current.clone())).collect(), look)
-    }
-
-    fn see_the_awaited(&self, look: &Look) -> (Findings, Verdict) {
-        let awaited = if self.phase == Phase::Returning { self.at(Stage::Awaited) } else { Vec::new() };
-        // EC2 listed each before the command, so one that it lists no more has ended.
-        let has_ended = |id: &InstanceId| look.instances.get(id).is_none_or(|it| it.is_ending() && !it.is_taken_by_aws);
-        let may_be_succeeded = |id| self.options.source != Source::Plan && !self.hosts[id].has_outlived_its_command;
-        let (ended, others): (Vec<_>, Vec<_>) = awaited.iter().partition(|id| may_be_succeeded(*id) && has_ended(id));
-        let settled = self.hosts.values().filter(|host| host.stage != Stage::Awaited).map(|host| &host.current[0]);
-        let (mut current, search) = self.seek_successors(&ended, settled.collect(), look);
-        current.extend(others.into_iter().map(|id| (id.clone(), vec![self.current(id).clone()])));
-        let (mut findings, verdict) = self.see(current, look);
-        for id in ended {
-            let without_one = || (vec![id.clone()], back::with_no_successor(id, &self.hosts[id].before, &search, look));
-            findings.entry(id.clone()).or_insert_with(without_one);
-        }
-        (findings, search.and(verdict))
-    }
-
-    /// The hosts whose successors have got a rival during the bake. That one may be the real successor.
-    fn see_late_rivals(&self, look: &Look) -> (Found, Verdict) {
-        let back = self.at(Stage::Back);
-        let is_a_guess = |id: &&InstanceId| self.options.source != Source::Plan && self.current(id) != *id;
-        let ended = Vec::from_iter(back.iter().filter(is_a_guess).filter(|_| matches!(self.phase, Phase::Baking(_))));
-        self.seek_successors(&ended, self.hosts.values().flat_map(|host| &host.current).collect(), look)
-    }
-
-    fn seek_successors(&self, ended: &[&InstanceId], taken: Vec<&InstanceId>, look: &Look) -> (Found, Verdict) {
-        let known = BTreeSet::from_iter(self.hosts.keys().chain(&self.batch.members).chain(taken));
-        let ended = Vec::from_iter(ended.iter().map(|id| (*id, &self.hosts[*id].before)));
-        let found = successors::find(&ended, &known, look);
-        (found.clone().unwrap_or_default(), found.map(|_| Verdict::done()).into())
-    }
-
-    fn see(&self, current: BTreeMap<InstanceId, Vec<InstanceId>>, look: &Look) -> (Findings, Verdict) {
-        let (marks, mut subjects) = (self.marks(), Vec::new());
-        for (host, id) in current.iter().flat_map(|(id, all)| all.iter().map(|each| (&self.hosts[id], each))) {
-            let asker = match host.before.instance.as_ref() {
-                _ if host.is_watched() => Asker::Watch,
-                Some(before) if before.id() == id => Asker::Roll(&marks),
-                _ => Asker::RollOfItsPredecessor,
-            };
-            subjects.push(Subject { id, before: &host.before, asker });
-        }
-        let (mark, timeout) = (&self.options.mark, self.options.timeout);
-        let reads_may_lag = self.reads_may_lag(look);
-        let (found, verdict) = back::judge(&subjects, Terms { mark, timeout, reads_may_lag }, look);
-        let first_trouble = |all: &[InstanceId]| {
-            all.iter().map(|id| &found[id]).find(|each| each.trouble().is_some()).unwrap_or(&found[&all[0]]).clone()
-        };
-        (current.iter().map(|(id, all)| (id.clone(), (all.clone(), first_trouble(all)))).collect(), verdict)
-    }
-
-    /// The command has only just ended, so a read may be from before what it did.
-    fn reads_may_lag(&self, look: &Look) -> bool {
-        self.batch.work_ended.is_some_and(|then| look.now < then + READS_LAG_FOR.min(self.options.timeout / 2))
-    }
-
     pub(super) fn on_look(&mut self, look: Result<&Look, &Fault>, alarms: CallResult<Vec<Alarm>>, now: SystemTime) {
         (self.next_look, self.pause) = (now + self.pause, LONGEST_PAUSE.min(2 * self.pause));
         let unread = |fault: &Fault| Brake::Unread(fault.to_string());
@@ -119,7 +22,7 @@ impl Roll<'_> {
         for alarm in alarms.iter().filter(|each| each.state == AlarmState::TooLittleData) {
             self.warn(format!("the alarm {:?} has too little data, and counts as quiet", alarm.name));
         }
-        let (phase, (mut lacking, is_sound)) = (self.phase, self.watch(look.ok(), &quiet));
+        let (phase, (is_sound, mut lacking)) = (self.phase, self.watch(look.ok(), &quiet));
         // Time in which nobody could see the batch does not count towards its bake.
         let since_the_last = now.duration_since(std::mem::replace(&mut self.looked_at, now)).unwrap_or_default();
         if let (Phase::Baking(end), false) = (&mut self.phase, is_sound && look.is_ok()) {
@@ -148,17 +51,16 @@ impl Roll<'_> {
         self.next_look = limits.fold(self.next_look, SystemTime::min);
     }
 
-    /// Stops the roll if the fleet is unsound. Returns what a look in doubt lacks, and whether it is sound.
-    fn watch(&mut self, look: Option<&Look>, quiet: &Result<(), Brake>) -> (Lacking, bool) {
+    /// Stops the roll if the fleet is unsound. Returns whether it is sound, and what a look in doubt lacks.
+    fn watch(&mut self, look: Option<&Look>, quiet: &Result<(), Brake>) -> (bool, Lacking) {
         let findings = look.map(|look| self.see_the_watched(look).0).unwrap_or_default();
         for (id, _) in findings.iter().filter(|(_, (_, finding))| *finding == Finding::Gone) {
             let host = self.host(id);
             host.stage = Stage::Idle(if host.stage == Stage::Done { Outcome::Done } else { Outcome::Gone });
         }
         let halt = match soundness(&Vec::from_iter(findings.values().map(|(_, finding)| finding)), quiet) {
-            Soundness::Sound => return (Lacking::new(), true),
-            Soundness::Unknown(lacking) => return (lacking, false),
-            Soundness::Unsound(halt) => halt,
+            Ok(doubts) => return (doubts.is_empty(), doubts),
+            Err(halt) => halt,
         };
         self.stop(halt.clone(), Ending::AwaitsTheBatch);
         if let Err(brake @ Brake::Rings(_)) = quiet {
@@ -168,7 +70,7 @@ impl Roll<'_> {
             let trouble = finding.trouble().filter(|_| self.hosts[id].is_watched());
             trouble.into_iter().for_each(|(sign, why)| self.accuse(id, sign, why, halt.clone()));
         }
-        (Lacking::new(), false)
+        (false, Lacking::new())
     }
 
     /// Clears those that have only fallen first.
@@ -248,15 +150,12 @@ impl Roll<'_> {
             self.host(&id).stage = match (self.options.source, alive.map(|each| each.instance.state)) {
                 (Source::Names | Source::Members, None) => Stage::Idle(Outcome::Gone),
                 (Source::Members, Some(State::Stopping | State::Stopped)) => Stage::Idle(Outcome::Skipped),
+                _ if self.phase == Phase::Noting => Stage::Awaited,
                 _ => Stage::Working,
             };
-            if self.hosts[&id].stage == Stage::Working { &mut due } else { &mut gone }.push(id);
+            if matches!(self.hosts[&id].stage, Stage::Idle(_)) { &mut gone } else { &mut due }.push(id);
         }
-        let stage = if self.phase == Phase::Noting { Stage::Awaited } else { Stage::Working };
-        for id in &due {
-            let Host { stage: its_stage, current, before, .. } = self.host(id);
-            (*its_stage, *before) = (stage.clone(), noted.instances.remove(&current[0]).unwrap_or_default());
-        }
+        due.iter().for_each(|id| self.host(id).before = noted.instances.remove(self.current(id)).unwrap_or_default());
         self.batch.members = noted.members;
         self.drain.keep_only(&due);
         if due.is_empty() {
@@ -264,7 +163,7 @@ impl Roll<'_> {
             return self.enter(Phase::Passing);
         }
         self.changed_last = due.clone();
-        if stage == Stage::Awaited {
+        if self.phase == Phase::Noting {
             return self.enter(Phase::Returning);
         }
         self.batch.work_began = Some(now);
@@ -354,15 +253,6 @@ impl Roll<'_> {
             }
         }
         lacking
-    }
-
-    /// The instances themselves, or their successors.
-    fn candidates<'l>(&self, ids: &[InstanceId], look: &'l Look) -> Vec<&'l Candidate> {
-        ids.iter().filter_map(|id| Some(&**look.instances.get(self.current(id))?)).collect()
-    }
-
-    fn gets_traffic(&self, look: &Look) -> bool {
-        self.candidates(&self.at(Stage::Back), look).iter().any(|each| gets_traffic(each, look))
     }
 
     /// A batch that an earlier roll has changed is baked only if none has been yet, or if it had failed.

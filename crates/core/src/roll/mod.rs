@@ -8,8 +8,7 @@ mod host;
 mod looks;
 mod messages;
 mod order;
-mod sizes;
-mod spare;
+mod seeing;
 mod state;
 mod successors;
 #[cfg(test)]
@@ -20,6 +19,4 @@ pub use self::brakes::{Brake, all_are_quiet, bake_length};
 pub use self::host::Outcome;
 pub use self::messages::{Event, Halt, Job, News, Step, WorkResult};
 pub use self::order::{Batches, ToRoll, is_in_a_group};
-pub use self::sizes::BatchSizes;
-pub use self::spare::first_batch_held;
 pub use self::state::{Roll, RollOptions, Source, Standing};

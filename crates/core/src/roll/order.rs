@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::BatchSizes;
-use crate::model::{Directory, Health, InstanceId, Registration};
+use crate::model::{BatchSizes, Directory, Health, InstanceId, Registration};
 use crate::plan::{Candidate, GroupRead, Owners, Ownership};
 
 /// Whether its tags or ELB say so. Doubt counts as yes. `reads` are of the groups that could list it.

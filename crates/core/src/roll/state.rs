@@ -17,6 +17,8 @@ use crate::plan::{Candidate, Problem};
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// CloudWatch judges an alarm no more often, and ELB's rate is needed for events.
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The reads of EC2 and ELB catch up well within this time.
+pub(super) const READS_LAG_FOR: Duration = Duration::from_secs(15);
 /// How often members that have joined are rolled too.
 const MOST_ROUNDS: usize = 3;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::back::{self, Finding, Subject, Terms};
 use super::before::{Noted, note};
 use super::blame::{Blame, Sign, blame};
-use super::watch::{Soundness, soundness};
+use super::watch::soundness;
 use super::*;
 use crate::judge::tests::{Account, Edit, HEALTHY, NOW, TAG, fault, id, scaled};
 use crate::judge::{Asker, DrainKind, DrainRequest, DrainState};
@@ -183,9 +183,9 @@ fn a_look_is_sound_only_if_all_that_is_back_is_ready_and_every_alarm_is_seen_to_
         (Finding::Never(Sign::Broken, "why".into()), &quiet, "unsound"),
     ] {
         let found = match soundness(&[&Finding::Ready, &finding], alarms) {
-            Soundness::Sound => "sound",
-            Soundness::Unknown(_) => "unknown",
-            Soundness::Unsound(..) => "unsound",
+            Ok(lacking) if lacking.is_empty() => "sound",
+            Ok(_) => "unknown",
+            Err(_) => "unsound",
         };
         assert_eq!(found, expected, "{finding:?} {alarms:?}");
     }

@@ -13,34 +13,27 @@ use crate::plan::Candidate;
 /// A mark is renewed once less than this is left: 15 minutes for a clock that is wrong, and 10 for writes that fail.
 const MARGIN: Duration = Duration::from_secs(25 * 60);
 
-#[derive(Debug)]
-pub enum Soundness {
-    Sound,
-    /// The look is to be repeated. Carries what it lacks.
-    Unknown(BTreeSet<String>),
-    Unsound(Halt),
-}
+/// What a look still lacks, in words.
+pub type Lacking = BTreeSet<String>;
 
 /// Whether an instance that was back is ready no more. To wait would pass a release that dies and is restarted.
 pub fn has_fallen(finding: &Finding) -> bool {
     matches!(finding, Finding::Never(..) | Finding::NotYet(Sign::DownAlone | Sign::DownWithTheRest, _))
 }
 
-/// Takes what a look has found of the instances that are back, and what the alarms say.
-pub fn soundness(findings: &[&Finding], alarms: &Result<(), Brake>) -> Soundness {
+/// Takes what a look has found of the instances that are back, and what the alarms say. It fails if the fleet is unsound.
+/// The fleet is sound if nothing is lacking, and otherwise the look is to be repeated.
+pub fn soundness(findings: &[&Finding], alarms: &Result<(), Brake>) -> Result<Lacking, Halt> {
     let in_words = |has_it: bool| {
         let troubles = findings.iter().filter(|each| has_fallen(each) == has_it).filter_map(|each| each.trouble());
         BTreeSet::from_iter(troubles.map(|(_, why)| why.to_owned()))
     };
-    let (fallen, mut doubts) = (Vec::from_iter(in_words(true)).join("; "), in_words(false));
+    let fallen = Vec::from_iter(in_words(true)).join("; ");
     match alarms {
-        Err(brake @ (Brake::Rings(_) | Brake::NoSuchAlarm(_))) => return Soundness::Unsound(brake.clone().into()),
-        _ if !fallen.is_empty() => {
-            return Soundness::Unsound(Halt::NotReady(format!("what was back no longer serves: {fallen}")));
-        }
-        read => doubts.extend(read.as_ref().err().map(Brake::to_string)),
+        Err(brake @ (Brake::Rings(_) | Brake::NoSuchAlarm(_))) => Err(brake.clone().into()),
+        _ if !fallen.is_empty() => Err(Halt::NotReady(format!("what was back no longer serves: {fallen}"))),
+        read => Ok(in_words(false).into_iter().chain(read.as_ref().err().map(Brake::to_string)).collect()),
     }
-    if doubts.is_empty() { Soundness::Sound } else { Soundness::Unknown(doubts) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

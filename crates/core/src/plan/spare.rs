@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::claim::WantedTargets;
+use super::{Candidate, Floors, Hold, InstanceStatus, Snapshot, Staying, those_that_stay};
 use crate::model::{Health, InstanceId, Registration};
-use crate::plan::claim::WantedTargets;
-use crate::plan::{Candidate, Floors, Hold, InstanceStatus, Snapshot, Staying, those_that_stay};
 
 /// The first batch that serves now, and that a floor would hold even if every member served. It is given by its index.
 pub fn first_batch_held(snapshot: Snapshot, batches: &[Vec<InstanceId>]) -> Option<(usize, Hold)> {

@@ -20,7 +20,7 @@ enum Size {
 
 impl BatchSizes {
     /// The size that follows the `used` ones, in a roll of `total` instances.
-    pub(super) fn after(&self, used: usize, total: usize) -> usize {
+    pub(crate) fn after(&self, used: usize, total: usize) -> usize {
         match self.0[used.min(self.0.len() - 1)] {
             Size::Count(count) => count,
             Size::Percent(percent) => (total * percent / 100).clamp(1, LARGEST_BATCH),
