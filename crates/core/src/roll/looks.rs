@@ -228,7 +228,8 @@ impl Roll<'_> {
                 self.next_look = now;
             }
             let (now, stays_out) = (current[0].clone(), finding == Finding::StaysOut);
-            let (itself, is_settled) = (look.instances.get(&id), !self.reads_may_lag(look));
+            let is_unhealthy = matches!(finding, Finding::NotYet(Sign::DownAlone | Sign::DownWithTheRest, _));
+            let (itself, is_settled) = (look.instances.get(&id), is_unhealthy || !self.reads_may_lag(look));
             self.host(&id).has_outlived_its_command |= is_settled && itself.is_some_and(|it| !it.is_ending());
             self.host(&id).current = current;
             if itself.and_then(|it| it.roll_mark()).is_none_or(|mark| mark.roll != self.options.mark) {

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use futures_util::future::join;
-use targetsync_core::model::{DRAIN_KEY, FaultKind, GROUPS_KEY, InstanceId, LABELS_KEY, State};
+use targetsync_core::model::{DRAIN_KEY, FaultKind, GROUPS_KEY, Health, InstanceId, LABELS_KEY, State};
 use targetsync_core::roll::{RollOptions, Source, WorkResult};
 use tokio::time::{Instant, sleep};
 
@@ -248,17 +248,26 @@ async fn the_watch_goes_on_during_a_search_of_many_groups() {
 
 #[tokio::test(start_paused = true)]
 async fn whatever_replaces_a_host_that_has_outlived_its_command_is_no_successor() {
-    let service = Service::new(2, "1");
-    let heals = async {
-        sleep(DRAIN_TIME + 2 * MINUTE).await;
-        service.sim.world().edit(&service.fleet[0]).state = State::Terminated;
-        service.sim.world().instance("web");
-    };
-    let breaks_it = async |id: &InstanceId| {
-        service.sim.world().edit(id).sick = true;
-        Ok(())
-    };
-    assert_eq!(join(service.roll(1, breaks_it), heals).await.0.0, "failed untouched");
+    for is_unhealthy_at_once in [false, true] {
+        let service = Service::new(2, "1");
+        let heals = async {
+            sleep(DRAIN_TIME).await;
+            while service.health_of(&service.fleet[0]) != Some(Health::Initial) {
+                sleep(MINUTE / 60).await;
+            }
+            if is_unhealthy_at_once {
+                service.sim.world().seat(&service.web, &service.fleet[0], None);
+            }
+            sleep(if is_unhealthy_at_once { MINUTE / 10 } else { WARM_UP - MINUTE / 60 }).await;
+            service.sim.world().edit(&service.fleet[0]).state = State::Terminated;
+            service.sim.world().instance("web");
+        };
+        let breaks_it = async |id: &InstanceId| {
+            service.sim.world().edit(id).sick = true;
+            Ok(())
+        };
+        assert_eq!(join(service.roll(1, breaks_it), heals).await.0.0, "failed untouched");
+    }
 }
 
 #[tokio::test(start_paused = true)]
