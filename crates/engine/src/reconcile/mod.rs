@@ -44,7 +44,7 @@ use self::write::{RefusedTargets, Writer};
 use crate::cloud::Cloud;
 use crate::settings::Settings;
 use targetsync_core::model::{CallResult, Fault, FaultKind};
-use targetsync_core::plan::Change;
+use targetsync_core::plan::{Change, Need};
 
 /// A group needs eight rounds at most, unless its instances change again each time that they are read.
 const MOST_ROUNDS: usize = 12;
@@ -137,6 +137,12 @@ impl<C: Cloud> Reconciler<C> {
                 writer.fail(fault, plan.undecided);
                 break;
             }
+        }
+        // The work on the whole group has taken time, and has put its members in the place of the refused instances.
+        let refused = writer.refused_instances();
+        let is_outdated = !refused.is_empty() && task.read.met.contains(&Need::Members);
+        if is_outdated && task.read(vec![Need::Instances(refused)]).await.is_ok() {
+            writer.keep_refused(|change| task.still_wants(change)).await;
         }
         task.conclude(writer.finish().await)
     }

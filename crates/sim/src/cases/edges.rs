@@ -272,6 +272,19 @@ async fn a_refused_registration_is_not_tried_again_once_a_later_read_speaks_agai
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_registration_is_read_again_once_the_rest_of_the_group_has_been_seen_to() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "exclusive");
+    let staying = sim.world().serving(&web, 2, "web");
+    let [leaves, refused, stranger] = ["web", "web", ""].map(|list| sim.world().instance(list));
+    sim.world().seat(&web, &stranger, None);
+    sim.world().edit(&refused).unsupported = true;
+    sim.world().weather.before = Some((Action::Write, Box::new(move |world| _ = world.retag(&leaves, GROUPS_KEY, ""))));
+    sim.sweep().await;
+    assert_eq!(sim.world().members(&web), staying);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_group_that_is_replaced_during_a_run_is_not_taken_for_a_typo() {
     let sim = Sim::new();
     let [web, api] = ["web", "api"].map(|name| sim.world().group(name, "shared"));

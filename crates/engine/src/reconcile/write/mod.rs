@@ -83,6 +83,10 @@ impl<'a, C: Cloud> Writer<'a, C> {
         self.refused.extend(refused);
     }
 
+    pub fn refused_instances(&self) -> BTreeSet<InstanceId> {
+        self.refused.iter().flat_map(|(batch, _)| batch).filter_map(|change| change.instance.clone()).collect()
+    }
+
     pub fn fail(&mut self, fault: Fault, instances: BTreeSet<InstanceId>) {
         self.result.faults.push((fault, instances));
     }
