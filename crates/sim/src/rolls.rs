@@ -200,10 +200,11 @@ impl Story {
     /// A story's own fleet is seldom sound enough for a roll to get far. This one starts so, and meets the same steps.
     fn sound_fleet(&self) -> Vec<InstanceId> {
         let (kind, size) = (self.pick(&[Kind::Instance(Family::V4), Kind::Ip(Family::V4)]), self.pick(&[2, 3]));
+        let delay = DRAIN_TIME / self.pick(&[30, 30, 4]);
         self.change(|world| {
             let name = format!("sound{}", world.pools.len());
             let group = world.group_of(kind, &name, "exclusive");
-            world.pool(&group).delay = DRAIN_TIME / 30;
+            world.pool(&group).delay = delay;
             world.serving(&group, size, name.as_str())
         })
     }

@@ -222,7 +222,7 @@ impl<'a> DrainState<'a> {
         self.listed_before.take_if(|_| is_past_doubt && !is_for_a_roll && !verdict.waits().any(Wait::is_a_hold));
         for proof in &verdict.proofs {
             if let (Proof::Listed(group, listed), Some(before)) = (proof, &mut self.listed_before)
-                && listed.health != Health::Initial
+                && !matches!(listed.health, Health::Initial | Health::Draining)
             {
                 before.insert((group.clone(), listed.target.endpoint.clone()), listed.clone());
             }

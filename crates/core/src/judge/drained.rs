@@ -56,7 +56,14 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn in_its_groups(&self, candidate: &Candidate) -> Verdict {
         let all_are_known = self.look.knows_groups_of(candidate).map(|()| Verdict::done());
-        Verdict::of_each(candidate.groups(&self.look.directory), |group| self.pair(candidate, group)).and(all_are_known)
+        let groups = || candidate.groups(&self.look.directory);
+        // What ELB lists is worth knowing even where the rest of the group could not be read.
+        let reads = groups().filter_map(|group| self.look.groups.get(&group.id));
+        let listed = reads
+            .flat_map(|read| read.targets_at(candidate).map(|it| Proof::Listed(read.group.id.clone(), it.clone())));
+        Verdict::of_each(groups(), |group| self.pair(candidate, group))
+            .and(Verdict::of_each(listed, Verdict::proved))
+            .and(all_are_known)
     }
 
     fn elsewhere(&self, candidate: &Candidate) -> Result<Verdict, Missing> {
@@ -173,7 +180,7 @@ impl ItsTarget<'_, '_> {
             return self.in_a_closed_group();
         };
         let (is_surely_its, is_a_trial) = (decision.instance.as_ref() == Some(id), drain.stage() == Stage::Trial);
-        let verdict = match &decision.ruling {
+        Ok(match &decision.ruling {
             Ruling::Member if let Some(twin) = decision.instance.clone().filter(|owner| owner != id) => {
                 let (group, endpoint) = (self.group().id.clone(), self.listed.target.endpoint.clone());
                 self.once_settled(Verdict::refuse(Refusal::Twin { group, instance: id.clone(), endpoint, twin }))
@@ -202,8 +209,7 @@ impl ItsTarget<'_, '_> {
                 if is_a_trial && may_serve { wait } else { self.once_settled(wait) }
             }
             _ => self.wait_until_it_is_gone(),
-        };
-        Ok(verdict.and(Verdict::proved(Proof::Listed(self.group().id.clone(), self.listed.clone()))))
+        })
     }
 
     /// The hold by which a group with no floor keeps it, though its tags no longer name the group. No timed drain meets

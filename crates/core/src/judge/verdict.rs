@@ -21,7 +21,7 @@ pub enum Proof {
     /// It asks for no group, and the request allows that.
     NoGroup(InstanceId),
     NotListed(GroupId, InstanceId),
-    /// A target that a drain has yet to take out.
+    /// A target of an instance that is being drained, in a group that it asks for.
     Listed(GroupId, Registration),
     /// A floor keeps it in a group, and lets its last drain pass all the same.
     KeptByFloor(InstanceId),

@@ -51,8 +51,9 @@ impl Roll<'_> {
         let awaited = if self.phase == Phase::Returning { self.at(Stage::Awaited) } else { Vec::new() };
         // EC2 listed each before the command, so one that it lists no more has ended.
         let has_ended = |id: &InstanceId| look.instances.get(id).is_none_or(|it| it.is_ending() && !it.is_taken_by_aws);
-        let may_be_succeeded = |id| self.options.source != Source::Plan && !self.hosts[id].has_outlived_its_command;
-        let (ended, others): (Vec<_>, Vec<_>) = awaited.iter().partition(|id| may_be_succeeded(*id) && has_ended(id));
+        let is_replaced = |id| self.current(id) != id || (has_ended(id) && !self.hosts[id].has_outlived_its_command);
+        let (ended, others): (Vec<_>, _) =
+            awaited.iter().partition(|id| self.options.source != Source::Plan && is_replaced(*id));
         let settled = self.hosts.values().filter(|host| host.stage != Stage::Awaited).map(|host| &host.current[0]);
         let (mut current, search) = self.seek_successors(&ended, settled.collect(), look);
         current.extend(others.into_iter().map(|id| (id.clone(), vec![self.current(id).clone()])));

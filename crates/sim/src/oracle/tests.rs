@@ -4,9 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use targetsync_core::model::{DRAIN_KEY, GROUPS_KEY, READY_KEY};
-use tokio::time::sleep;
+use targetsync_core::roll::WorkResult;
+use tokio::time::{Instant, sleep};
 
 use super::*;
+use crate::cases::roll::options;
+use crate::world::{DRAIN_TIME, WARM_UP};
 
 /// One instance that serves `web` beside another, and what one run has been told.
 struct Scene {
@@ -103,4 +106,22 @@ async fn ready_is_false_until_the_target_has_been_healthy_for_as_long_as_the_gro
         sleep(Duration::from_secs(20)).await;
         assert_eq!(scene.may_say(Word::Ready), is_ready);
     }
+}
+
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "was listed under its command")]
+async fn a_roll_must_notice_a_registration_under_its_command() {
+    let (mut world, mut oracle) = (World::new(0), Oracle::new(false));
+    let web = world.group("web", "shared");
+    let batch = [world.instance("web")];
+    world.retag(&batch[0], DRAIN_KEY, "true");
+    sleep(DRAIN_TIME).await;
+    let (mut record, told) = (RollRecord::new(&options(1)), Told::for_a_roll(world.now()));
+    record.commands_begin(&mut oracle, &world, &told, &batch);
+
+    let (seat, now) = (world.seat(&web, &batch[0], None), Instant::now());
+    (seat.checked, seat.drained) = (now + WARM_UP, Some(now + DRAIN_TIME));
+    sleep(DRAIN_TIME).await;
+    record.command_ends(&batch[0], WorkResult::Succeeded);
+    record.check_worked(&mut oracle, &world, &told, &batch[0]);
 }
