@@ -19,6 +19,7 @@ pub fn judge(drain: &DrainState, look: &Look) -> Verdict {
     let later = if kind == DrainKind::ForARoll { later_in_line(&own, look) } else { Assumed::new() };
     let judge = Judge { drain, look, projection: &Projection::new(look, &own, &later) };
     let where_they_ask_to_be = Verdict::of_each(ids, |id| match (look.instances.get(id), own.get(id)) {
+        (None, _) if look.memory.new.contains(id) => Ok(Verdict::wait_for(id, InstanceWait::Unseen)),
         (None, _) => judge.unseen(id),
         // It has ended.
         (Some(_), None) => Ok(Verdict::done()),
@@ -33,7 +34,10 @@ pub fn judge(drain: &DrainState, look: &Look) -> Verdict {
     if searches_last && !where_they_ask_to_be.is_done() {
         return where_they_ask_to_be;
     }
-    let elsewhere = Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate));
+    // Groups that cannot refuse the drain are not worth a search while a floor may hold it.
+    let may_be_held = where_they_ask_to_be.waits().any(|wait| wait.is_a_hold() || matches!(wait, Wait::Missing(_)));
+    let seeks_anothers = drain.is_for_work() && !(drain.request.allows_other_groups && may_be_held);
+    let elsewhere = Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate, seeks_anothers));
     where_they_ask_to_be.and(elsewhere).and(held::if_asked_for_now(drain, look, &own, &later))
 }
 
@@ -66,15 +70,13 @@ impl Judge<'_> {
             .and(all_are_known)
     }
 
-    fn elsewhere(&self, candidate: &Candidate) -> Result<Verdict, Missing> {
+    fn elsewhere(&self, candidate: &Candidate, seeks_anothers: bool) -> Result<Verdict, Missing> {
         self.look.knows_every_group()?;
         let directory = &self.look.directory;
         let its_own = BTreeSet::from_iter(candidate.groups(directory).map(|group| &group.id));
-        let could_send_traffic = |group: &Group| group.has_balancer() && group.could_hold(&candidate.instance);
+        let is_sought = |group: &Group| seeks_anothers && group.has_balancer() && group.could_hold(&candidate.instance);
         let mut groups = Vec::from_iter(directory.groups().map(|group| (group, is_ours(group, candidate, self.look))));
-        groups.retain(|(group, is_ours)| {
-            !its_own.contains(&group.id) && (*is_ours || (self.drain.is_for_work() && could_send_traffic(group)))
-        });
+        groups.retain(|(group, is_ours)| !its_own.contains(&group.id) && (*is_ours || is_sought(group)));
         groups.sort_by_key(|(_, is_ours)| !is_ours);
         let found = search(&groups, candidate.id(), (self.drain, self.look), |group, is_ours| match is_ours {
             true => self.pair(candidate, group),

@@ -17,6 +17,8 @@ pub struct Memory {
     /// These are watched until the instance has left, whatever becomes of their tags.
     pub(super) listed: BTreeSet<(GroupId, InstanceId)>,
     addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
+    /// Those that were new when EC2 last listed them. A read that lacks one is out of date.
+    pub(super) new: BTreeSet<InstanceId>,
     /// The targets that ELB has refused.
     refused: BTreeSet<Problem>,
     pub(super) streaks: Streaks,
@@ -39,6 +41,8 @@ impl Memory {
     pub fn note_instances(&mut self, instances: &BTreeMap<InstanceId, Rc<Candidate>>) {
         for (id, candidate) in instances {
             let addresses = Vec::from_iter(candidate.instance.addresses());
+            let is_new = candidate.was_launched_within(Duration::from_secs(5 * 60)) && !candidate.is_ending();
+            _ = if is_new { self.new.insert(id.clone()) } else { self.new.remove(id) };
             if self.addresses.insert(id.clone(), addresses.clone()) != Some(addresses) {
                 self.not_listed.retain(|(_, sought), _| sought != id);
             }

@@ -67,7 +67,7 @@ impl Goal<'_> {
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     let verdict = match goal {
         Goal::Ready(ids, terms) => {
-            Verdict::of_each(ready::judge_each(&Vec::from_iter(ids.iter().map(|id| (id, *terms))), look), |each| each)
+            Verdict::of_each(ready::judge_each(ids.iter().map(|id| (id, *terms)), look), |it| it)
         }
         Goal::Drained(drain) => drained::judge(drain, look),
         Goal::Healthy(groups, wanted) => Verdict::of_each(*groups, |id| count_healthy(id, *wanted, look)),

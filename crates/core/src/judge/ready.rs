@@ -56,7 +56,8 @@ impl ReadyTerms<'_> {
     };
 }
 
-pub fn judge_each(asked: &[(&InstanceId, ReadyTerms)], look: &Look) -> Vec<Verdict> {
+pub fn judge_each<'a>(asked: impl Iterator<Item = (&'a InstanceId, ReadyTerms<'a>)>, look: &Look) -> Vec<Verdict> {
+    let asked = Vec::from_iter(asked);
     let assume = |(id, terms): &(&InstanceId, ReadyTerms)| {
         let read = look.instances.get(id)?;
         let released = release(read, terms).map_or_else(|| (**read).clone(), |write| read.released(&write));

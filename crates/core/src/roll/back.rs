@@ -49,7 +49,7 @@ pub fn judge(subjects: &[Subject], terms: Terms, look: &Look) -> (BTreeMap<Insta
     let asked =
         subjects.iter().zip(&groups).map(|(it, groups)| (it.id, ReadyTerms { asker: it.asker, groups, ..alike }));
     let (mut findings, mut all) = (BTreeMap::new(), Verdict::done());
-    for (subject, verdict) in subjects.iter().zip(ready::judge_each(&Vec::from_iter(asked), look)) {
+    for (subject, verdict) in subjects.iter().zip(ready::judge_each(asked, look)) {
         let excuse = look.instances.get(subject.id).and_then(|candidate| excuse(candidate, subject, terms));
         findings.insert(subject.id.clone(), excuse.clone().unwrap_or_else(|| finding(subject, &verdict, look)));
         let releases_alone = Verdict { releases: verdict.releases.clone(), ..Verdict::done() };

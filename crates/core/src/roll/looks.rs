@@ -92,6 +92,7 @@ impl Roll<'_> {
         let verdict = verdict.and(search);
         self.note_problems(&verdict);
         let is_sound = is_sound && self.halt.as_ref().is_none_or(|(_, ending)| *ending == Ending::FinishesTheBatch);
+        let until = |end: SystemTime| end.duration_since(now).unwrap_or_default();
         self.batch.is_a_canary &= self.gets_traffic(look) || !look.unread.is_empty();
         match self.phase {
             Phase::Working | Phase::Confirming => return self.guard(&verdict, look, now).into_iter().collect(),
@@ -109,9 +110,7 @@ impl Roll<'_> {
                 rivalled.keys().for_each(|id| self.host(id).stage = Stage::Awaited);
                 self.enter(Phase::Returning);
             }
-            Phase::Baking(end) if look.now < end => {
-                self.tell(News::Baking(end.duration_since(now).unwrap_or_default()))
-            }
+            Phase::Baking(end) if look.now < end => self.tell(News::Baking(until(end))),
             Phase::Baking(_) if is_sound && verdict.is_done() => self.end_bake(),
             Phase::Passing if is_sound => self.pass(),
             Phase::Closing if is_sound => self.phase = Phase::Over,
@@ -222,6 +221,7 @@ impl Roll<'_> {
             self.steps.push_back(Step::Write(verdict.releases.clone(), verdict.due));
         }
         let (is_late, after) = (self.give_up.is_some_and(|then| now >= then), self.options.timeout);
+        let timed_out = |lacking| Stop::TimedOut { after, lacking };
         for (id, (current, finding)) in findings {
             // A newcomer that this look has found in a listing is read by the next.
             if current.iter().any(|each| !self.hosts[&id].current.contains(each)) {
@@ -238,9 +238,7 @@ impl Roll<'_> {
             match finding {
                 // One that is still in doubt at the time-out stays awaited, and is let in.
                 Finding::NotYet(sign, why) if !is_late || sign == Sign::Unknown => _ = lacking.insert(why),
-                Finding::NotYet(sign, why) => {
-                    self.accuse(&id, sign, &why, Stop::TimedOut { after, lacking: why.clone() })
-                }
+                Finding::NotYet(sign, why) => self.accuse(&id, sign, &why, timed_out(why.clone())),
                 Finding::Never(sign, why) => self.accuse(&id, sign, &why, Halt::NotReady(why.clone())),
                 Finding::Gone => {
                     self.host(&id).stage = Stage::Idle(Outcome::Gone);
@@ -259,8 +257,7 @@ impl Roll<'_> {
     /// A batch that an earlier roll has changed is baked only if none has been yet, or if it had failed.
     fn begin_bake(&mut self, look: &Look, alarms: &[Alarm], now: SystemTime) {
         let is_due = self.batch.work_began.is_some() || !self.has_baked || self.marks().len() > 1;
-        let groups =
-            self.candidates(&self.at(Stage::Back), look).into_iter().flat_map(|each| each.groups(&look.directory));
+        let groups = self.candidates(&self.at(Stage::Back), look).into_iter().flat_map(|it| it.groups(&look.directory));
         let length = bake_length(self.options.bake, groups, alarms);
         self.batch.is_a_canary = self.gets_traffic(look);
         self.has_baked |= self.batch.is_a_canary;

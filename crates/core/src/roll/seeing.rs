@@ -25,9 +25,8 @@ impl Roll<'_> {
 
     /// It says what else the look must read.
     pub fn judge(&self, look: &Look) -> Verdict {
-        let its_groups = self.candidates(&self.fallen, look).into_iter().flat_map(|each| each.groups(&look.directory));
-        let of_the_fallen =
-            Verdict::of_each(its_groups, |it| look.read(&it.id, &[Need::Targets]).map(|_| Verdict::done()));
+        let groups = self.candidates(&self.fallen, look).into_iter().flat_map(|each| each.groups(&look.directory));
+        let of_the_fallen = Verdict::of_each(groups, |it| look.read(&it.id, &[Need::Targets]).map(|_| Verdict::done()));
         let of_the_batch = self.see_the_drain(look).1.and(self.see_the_awaited(look).1);
         of_the_batch.and(self.see_the_watched(look).1).and(self.see_late_rivals(look).1).and(of_the_fallen)
     }
@@ -90,8 +89,7 @@ impl Roll<'_> {
             };
             subjects.push(Subject { id, before: &host.before, asker });
         }
-        let (mark, timeout) = (&self.options.mark, self.options.timeout);
-        let reads_may_lag = self.reads_may_lag(look);
+        let (mark, timeout, reads_may_lag) = (&self.options.mark, self.options.timeout, self.reads_may_lag(look));
         let (found, verdict) = back::judge(&subjects, Terms { mark, timeout, reads_may_lag }, look);
         let first_trouble = |all: &[InstanceId]| {
             all.iter().map(|id| &found[id]).find(|each| each.trouble().is_some()).unwrap_or(&found[&all[0]]).clone()

@@ -66,9 +66,7 @@ impl MarkCheck {
 pub fn traffic_seen(verdict: &Verdict, is_old_news: impl Fn(&Wait) -> bool) -> Vec<(InstanceId, String)> {
     let listed = |wait: &Wait| Some((wait.pair()?.1.clone(), wait.to_string()));
     let id = match verdict.refusal() {
-        Some(Refusal::Stays(problem) | Refusal::OtherGroup(problem) | Refusal::WouldNotReturn(problem)) => {
-            problem.instance.as_ref()
-        }
+        Some(Refusal::Stays(why) | Refusal::OtherGroup(why) | Refusal::WouldNotReturn(why)) => why.instance.as_ref(),
         Some(Refusal::Untagged(id, _) | Refusal::Twin { instance: id, .. }) => Some(id),
         _ => None,
     };

@@ -83,6 +83,31 @@ async fn a_drain_steps_back_once_elb_shows_a_rival_whose_tag_ec2_had_hidden() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_instance_that_a_stale_read_lacks_is_not_taken_to_have_ended() {
+    let (sim, web, fleet) = service(2, "1");
+    let now = sim.world().stamp();
+    sim.world().edit(&fleet[0]).launched = now;
+    let is_hidden = async {
+        sleep(DRAIN_TIME / 10).await;
+        sim.world().weather.staleness = 1000 * DRAIN_TIME;
+        sleep(DRAIN_TIME / 10).await;
+        sim.world().weather.staleness = Duration::ZERO;
+    };
+    let drains = async { gate(&sim).drain(&fleet[..1], PLAIN).await.map(|_| count(&sim, &web, None)) };
+    assert_eq!(join(drains, is_hidden).await.0.unwrap(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_drain_that_allows_other_groups_searches_none_of_them() {
+    let (sim, _, fleet) = service(2, "2");
+    let theirs = sim.world().group("theirs", "");
+    let error = gate(&sim).drain(&fleet[..1], DrainRequest { allows_other_groups: true, ..PLAIN }).await.unwrap_err();
+    let was_searched =
+        sim.world().calls.iter().any(|call| call.action == Action::Targets && call.groups == [theirs.clone()]);
+    assert!(error.to_string().contains("min-healthy") && !was_searched, "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn parallel_drains_take_turns_in_each_zone() {
     let (sim, web, fleet) = service(4, "1");
     sim.world().tag_group(&web, ZONE_FLOOR_KEY, "1");
