@@ -88,13 +88,15 @@ impl Judge<'_> {
     }
 
     /// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.
+    /// One that an earlier look has seen cannot have ended long ago, so its draining target is waited for.
     fn unseen(&self, id: &InstanceId) -> Result<Verdict, Missing> {
         self.look.knows_own_tags()?;
         let directory = &self.look.directory;
         let by_id = directory.groups_in(None).filter(|it| directory.has_a_key_of_ours(it) && !it.holds_addresses());
         let is_up = |listed: &Registration| {
             listed.target.endpoint.host == Host::Instance(id.clone())
-                && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
+                && !matches!(listed.health, Health::Unused | Health::Unreached)
+                && (listed.health != Health::Draining || self.look.memory.addresses.contains_key(id))
         };
         Ok(search(&Vec::from_iter(by_id.map(|group| (group, true))), id, (self.drain, self.look), |group, _| {
             Ok(match self.look.read(&group.id, &[Need::Targets])?.targets.iter().any(is_up) {

@@ -16,7 +16,7 @@ pub struct Memory {
     pub(super) not_listed: BTreeMap<(GroupId, InstanceId), SystemTime>,
     /// These are watched until the instance has left, whatever becomes of their tags.
     pub(super) listed: BTreeSet<(GroupId, InstanceId)>,
-    addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
+    pub(super) addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
     /// Those that were new when EC2 last listed them. A read that lacks one is out of date.
     pub(super) new: BTreeSet<InstanceId>,
     /// The targets that ELB has refused.

@@ -72,13 +72,12 @@ fn excuse(now: &Candidate, Subject { id, before, asker }: &Subject, terms: Terms
         (was_out && now.undrained().is_departing() && !now.is_ending()) || now.is_out_for_maintenance() || is_set_aside;
     let not_yet = |why: &str| Some(Finding::NotYet(Sign::Unknown, format!("{id} {why}")));
     match now.instance.state.is_down() {
-        _ if is_drained && now.is_ending() && is_watched => Some(Finding::Gone),
+        _ if now.is_taken_by_aws || (is_drained && now.is_ending() && is_watched) => Some(Finding::Gone),
         _ if is_drained && !now.is_ending() => Some(Finding::StaysOut),
         is_down if terms.reads_may_lag && !is_watched && (is_away || is_down) => {
             not_yet("is stopped or out, unless EC2 has yet to show what the command did")
         }
         _ if is_away => Some(Finding::StaysOut),
-        _ if now.is_taken_by_aws => Some(Finding::Gone),
         true if now.may_hide_a_reclaim() => not_yet("is down, and EC2 does not list its Spot request"),
         _ => None,
     }

@@ -83,18 +83,20 @@ async fn a_drain_steps_back_once_elb_shows_a_rival_whose_tag_ec2_had_hidden() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_instance_that_a_stale_read_lacks_is_not_taken_to_have_ended() {
-    let (sim, web, fleet) = service(2, "1");
-    let now = sim.world().stamp();
-    sim.world().edit(&fleet[0]).launched = now;
-    let is_hidden = async {
-        sleep(DRAIN_TIME / 10).await;
-        sim.world().weather.staleness = 1000 * DRAIN_TIME;
-        sleep(DRAIN_TIME / 10).await;
-        sim.world().weather.staleness = Duration::ZERO;
-    };
-    let drains = async { gate(&sim).drain(&fleet[..1], PLAIN).await.map(|_| count(&sim, &web, None)) };
-    assert_eq!(join(drains, is_hidden).await.0.unwrap(), 1);
+async fn an_instance_that_a_stale_read_lacks_is_not_taken_to_have_ended() {
+    for age in [Duration::ZERO, 10 * DRAIN_TIME] {
+        let (sim, web, fleet) = service(2, "1");
+        let now = sim.world().stamp();
+        sim.world().edit(&fleet[0]).launched = now - age;
+        let is_hidden = async {
+            sleep(DRAIN_TIME / 10).await;
+            sim.world().weather.staleness = 1000 * DRAIN_TIME;
+            sleep(DRAIN_TIME / 10).await;
+            sim.world().weather.staleness = Duration::ZERO;
+        };
+        let drains = async { gate(&sim).drain(&fleet[..1], PLAIN).await.map(|_| count(&sim, &web, None)) };
+        assert_eq!(join(drains, is_hidden).await.0.unwrap(), 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]

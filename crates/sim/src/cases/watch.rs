@@ -359,3 +359,17 @@ async fn among_few_groups_one_that_takes_the_host_late_in_its_drain_is_found_bef
     let (outcomes, error) = join(service.roll(1, async |_| Ok(())), takes_it).await.0;
     assert!(outcomes == "untouched untouched" && error.contains("another manager's target in theirs"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_aws_turns_out_to_have_stopped_is_gone_and_not_done() {
+    let service = Service::new(2, "1");
+    service.sim.world().edit(&service.fleet[0]).state = State::Stopped;
+    let shows_why = async |id: &InstanceId| {
+        if *id == service.fleet[0] {
+            reclaim(&mut service.sim.world(), id, "marked-for-stop");
+            service.sim.world().edit(id).state = State::Stopped;
+        }
+        Ok(())
+    };
+    assert!(service.roll(1, shows_why).await.0.starts_with("gone"));
+}

@@ -35,12 +35,16 @@ pub enum Word {
 /// Whether it serves, and every group that lists it could spare it and would take it back.
 pub fn could_be_patched(world: &World, id: &InstanceId) -> bool {
     let machine = &world.machines[id];
+    // A drain replaces an unreadable drain tag, and with it the hold that rests on that.
+    let mut tags = machine.tags.clone();
+    tags.insert("targetsync:drain".into(), "false".into());
+    let undrained = Fact::Tags(id.clone(), tags);
     let is_fine = |view: View| {
         let leaves = |fate: &Fate| *fate == Fate::TimedDrain && view.mode().is_some() && !view.has_unreadable_rule();
         let is_held_by_default =
             |fate: &Fate| matches!(fate, Fate::Stays(Rule::HeldOverHalf | Rule::HeldStrangersOutnumber));
         view.objection_to(Word::Ready, id).is_none()
-            && !view.fates_of(id).iter().any(is_held_by_default)
+            && !view.believing([&undrained]).fates_of(id).iter().any(is_held_by_default)
             && view.with_a_timed_drain(id).fates_of(id).iter().all(leaves)
     };
     machine.vpc == VPC && !machine.unsupported && world.pools.keys().map(|group| View::truth(world, group)).all(is_fine)
