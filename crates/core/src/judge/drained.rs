@@ -19,7 +19,7 @@ pub fn judge(drain: &DrainState, look: &Look) -> Verdict {
     let later = if kind == DrainKind::ForARoll { later_in_line(&own, look) } else { Assumed::new() };
     let judge = Judge { drain, look, projection: &Projection::new(look, &own, &later) };
     let where_they_ask_to_be = Verdict::of_each(ids, |id| match (look.instances.get(id), own.get(id)) {
-        (None, _) if look.memory.new.contains(id) => Ok(Verdict::wait_for(id, InstanceWait::Unseen)),
+        (None, _) if look.memory.must_be_listed(id, look.now) => Ok(Verdict::wait_for(id, InstanceWait::Unseen)),
         (None, _) => judge.unseen(id),
         // It has ended.
         (Some(_), None) => Ok(Verdict::done()),
@@ -88,15 +88,13 @@ impl Judge<'_> {
     }
 
     /// EC2 does not list an instance that ended long ago, nor for a moment one that is new. ELB tells them apart.
-    /// One that an earlier look has seen cannot have ended long ago, so its draining target is waited for.
     fn unseen(&self, id: &InstanceId) -> Result<Verdict, Missing> {
         self.look.knows_own_tags()?;
         let directory = &self.look.directory;
         let by_id = directory.groups_in(None).filter(|it| directory.has_a_key_of_ours(it) && !it.holds_addresses());
         let is_up = |listed: &Registration| {
             listed.target.endpoint.host == Host::Instance(id.clone())
-                && !matches!(listed.health, Health::Unused | Health::Unreached)
-                && (listed.health != Health::Draining || self.look.memory.addresses.contains_key(id))
+                && !matches!(listed.health, Health::Unused | Health::Unreached | Health::Draining)
         };
         Ok(search(&Vec::from_iter(by_id.map(|group| (group, true))), id, (self.drain, self.look), |group, _| {
             Ok(match self.look.read(&group.id, &[Need::Targets])?.targets.iter().any(is_up) {

@@ -7,8 +7,11 @@ use std::time::{Duration, SystemTime};
 
 use super::streak::Streaks;
 use super::{Answer, Look, Proof, Verdict, Wait, search_time};
-use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId};
+use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId, State};
 use crate::plan::{Candidate, Need, Problem, ProblemKind};
+
+/// EC2 lists an instance for up to an hour after its end, and its reads lag by far less than this.
+const LISTED_AFTER_ITS_END_FOR: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Default)]
 pub struct Memory {
@@ -16,9 +19,9 @@ pub struct Memory {
     pub(super) not_listed: BTreeMap<(GroupId, InstanceId), SystemTime>,
     /// These are watched until the instance has left, whatever becomes of their tags.
     pub(super) listed: BTreeSet<(GroupId, InstanceId)>,
-    pub(super) addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
-    /// Those that were new when EC2 last listed them. A read that lacks one is out of date.
-    pub(super) new: BTreeSet<InstanceId>,
+    addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
+    /// When EC2 last listed each instance that had not ended by then.
+    seen_alive: BTreeMap<InstanceId, SystemTime>,
     /// The targets that ELB has refused.
     refused: BTreeSet<Problem>,
     pub(super) streaks: Streaks,
@@ -38,15 +41,20 @@ impl Memory {
     }
 
     /// A search proves nothing once the instance has another address.
-    pub fn note_instances(&mut self, instances: &BTreeMap<InstanceId, Rc<Candidate>>) {
+    pub fn note_instances(&mut self, instances: &BTreeMap<InstanceId, Rc<Candidate>>, now: SystemTime) {
         for (id, candidate) in instances {
             let addresses = Vec::from_iter(candidate.instance.addresses());
-            let is_new = candidate.was_launched_within(Duration::from_secs(5 * 60)) && !candidate.is_ending();
-            _ = if is_new { self.new.insert(id.clone()) } else { self.new.remove(id) };
+            let is_alive = candidate.instance.state < State::ShuttingDown;
+            _ = if is_alive { self.seen_alive.insert(id.clone(), now) } else { self.seen_alive.remove(id) };
             if self.addresses.insert(id.clone(), addresses.clone()) != Some(addresses) {
                 self.not_listed.retain(|(_, sought), _| sought != id);
             }
         }
+    }
+
+    /// Whether a read that lacks the instance must be out of date.
+    pub(super) fn must_be_listed(&self, id: &InstanceId, now: SystemTime) -> bool {
+        self.seen_alive.get(id).is_some_and(|then| now < *then + LISTED_AFTER_ITS_END_FOR)
     }
 
     pub fn note_refusals(&mut self, problems: impl IntoIterator<Item = Problem>) {

@@ -7,7 +7,7 @@ use super::before::Before;
 use super::blame::Sign;
 use crate::judge::{Asker, Look, ReadyTerms, Refusal, TargetWait, Verdict, Wait, ready};
 use crate::model::{DrainNote, Health, InstanceId, State};
-use crate::plan::{Candidate, GroupRead};
+use crate::plan::{Candidate, GroupRead, Lookup};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -73,6 +73,9 @@ fn excuse(now: &Candidate, Subject { id, before, asker }: &Subject, terms: Terms
     let not_yet = |why: &str| Some(Finding::NotYet(Sign::Unknown, format!("{id} {why}")));
     match now.instance.state.is_down() {
         _ if now.is_taken_by_aws || (is_drained && now.is_ending() && is_watched) => Some(Finding::Gone),
+        _ if (is_drained || is_away) && matches!(now.scaling, Lookup::Failed(_)) => {
+            not_yet("is out, and Auto Scaling could not be asked whether it is ending")
+        }
         _ if is_drained && !now.is_ending() => Some(Finding::StaysOut),
         is_down if terms.reads_may_lag && !is_watched && (is_away || is_down) => {
             not_yet("is stopped or out, unless EC2 has yet to show what the command did")

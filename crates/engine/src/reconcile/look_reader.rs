@@ -32,7 +32,7 @@ impl<'a, C: Cloud> LookReader<'a, C> {
         let ((), found) = try_join(groups.list(request_began), reader.instances().for_proof().candidates(ids)).await?;
         let instances = found.into_iter().map(|candidate| (candidate.id().clone(), candidate)).collect();
         let (directory, mut memory) = (groups.cache.read_since(request_began, reader.this_run()), memory.clone());
-        memory.note_instances(&instances);
+        memory.note_instances(&instances, now);
         let (groups, unread) = Default::default();
         let look = Look { now, is_paused: false, is_a_preview: false, directory, instances, groups, unread, memory };
         Ok(Self { look, reader, request_began, look_began })

@@ -84,10 +84,12 @@ async fn a_drain_steps_back_once_elb_shows_a_rival_whose_tag_ec2_had_hidden() {
 
 #[tokio::test(start_paused = true)]
 async fn an_instance_that_a_stale_read_lacks_is_not_taken_to_have_ended() {
-    for age in [Duration::ZERO, 10 * DRAIN_TIME] {
-        let (sim, web, fleet) = service(2, "1");
+    for (age, kind) in [(0, Kind::Instance(Family::V4)), (10, Kind::Instance(Family::V4)), (10, Kind::Ip(Family::V4))] {
+        let sim = Sim::new();
+        let web = sim.world().group_of(kind, "web", "exclusive");
+        let fleet = sim.world().serving(&web, 2, "web");
         let now = sim.world().stamp();
-        sim.world().edit(&fleet[0]).launched = now - age;
+        sim.world().edit(&fleet[0]).launched = now - age * DRAIN_TIME;
         let is_hidden = async {
             sleep(DRAIN_TIME / 10).await;
             sim.world().weather.staleness = 1000 * DRAIN_TIME;

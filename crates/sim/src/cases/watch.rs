@@ -373,3 +373,23 @@ async fn a_host_that_aws_turns_out_to_have_stopped_is_gone_and_not_done() {
     };
     assert!(service.roll(1, shows_why).await.0.starts_with("gone"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_someone_has_drained_is_not_excused_while_auto_scaling_cannot_be_read() {
+    let service = Service::new(2, "1");
+    service.sim.world().scale(&service.fleet[0], "InService");
+    let is_scaled_in_unseen = async {
+        let has_a_mark = || service.tag_of(&service.fleet[0]).contains("roll-");
+        for is_marked in [true, false] {
+            while has_a_mark() != is_marked {
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+        let mut world = service.sim.world();
+        world.retag(&service.fleet[0], DRAIN_KEY, "2099-01-01T00:00:00Z");
+        world.scale(&service.fleet[0], "Terminating:Proceed");
+        world.weather.broken = Some((Action::Scaling, None, FaultKind::Throttled));
+    };
+    let (outcomes, error) = join(service.roll(1, async |_| Ok(())), is_scaled_in_unseen).await.0;
+    assert!(outcomes == "unconfirmed untouched" && error.contains("Auto Scaling"), "{outcomes}: {error}");
+}
