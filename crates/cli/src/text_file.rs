@@ -31,6 +31,11 @@ impl TextFile {
         self.0.starts_with(b"PK") || self.0.starts_with(br#"{"meta":"#)
     }
 
+    /// What `plan -out` writes for a run in HCP Terraform.
+    pub fn is_a_bookmark(&self) -> bool {
+        self.0.starts_with(br#"{"remote_plan_format""#)
+    }
+
     pub fn text(&self) -> Cow<'_, str> {
         encoding_rs::UTF_8.decode(&self.0).0
     }

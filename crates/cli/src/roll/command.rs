@@ -25,6 +25,8 @@ use crate::output::Error;
 use crate::{Context, far_deadline};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(10);
+/// A plan goes stale only if a colleague's apply comes first. An apply that fails more often has another cause.
+const MOST_APPLIES: usize = 3;
 
 pub struct Command<'a, C> {
     pub context: &'a Context<'a, C>,
@@ -73,9 +75,7 @@ impl<C: Operator> Command<'_, C> {
     }
 
     pub fn print(&self, line: &[OsString]) -> String {
-        quoted(&Vec::from_iter(
-            line.iter().map(|word| self.terraform.map_or(word.clone(), |each| each.without_secret(word))),
-        ))
+        self.terraform.map_or_else(|| quoted(line), |terraform| terraform.print(line))
     }
 
     fn line_for(&self, id: &InstanceId) -> Result<Vec<OsString>, String> {
@@ -141,27 +141,43 @@ impl<C: Operator> Command<'_, C> {
     async fn run_for(&self, id: &InstanceId, has_company: bool) -> WorkResult {
         let label = has_company.then(|| self.fleet().label(id));
         match self.line_for(id) {
-            Ok(line) => self.runner.run(&line, label.as_deref()).await,
+            Ok(line) => self.runner.run(&line.clone().into(), &quoted(&line), label.as_deref()).await,
             Err(why) => WorkResult::NotStarted(why),
         }
     }
 
-    async fn apply(&self, terraform: &Terraform<'_>, batch: &[InstanceId]) -> Event {
-        let launched = terraform.to_be_launched(batch);
-        let ask = async || terraform.find_successors(&launched).await;
-        let result = match terraform.apply().await {
-            WorkResult::Succeeded => {
-                self.persist(ask).await.map_or_else(WorkResult::Unconfirmed, |()| WorkResult::Succeeded)
-            }
-            // What it has launched by then must be kept out.
-            WorkResult::Failed(why) => {
-                _ = ask().await;
-                WorkResult::Failed(why)
-            }
-            other => other,
-        };
-        let successors = batch.iter().filter_map(|id| Some((id.clone(), terraform.successor_of(id)?)));
-        Event::Worked(vec![result; batch.len()], successors.collect())
+    /// An apply that fails before it has touched anything is planned, checked and made anew.
+    async fn apply(&self, terraform: &Terraform<'_>, batch: &[InstanceId]) -> Vec<WorkResult> {
+        let (give_up, mut applies) = (Instant::now() + self.args.timeout, 0);
+        loop {
+            let launched = terraform.to_be_launched(batch);
+            let why = match terraform.apply().await {
+                WorkResult::Failed(why) => why,
+                WorkResult::Succeeded => {
+                    let found = self.persist(async || terraform.find_successors(&launched).await).await;
+                    return vec![found.map_or_else(WorkResult::Unconfirmed, |()| WorkResult::Succeeded); batch.len()];
+                }
+                other => return vec![other; batch.len()],
+            };
+            applies += 1;
+            // This also finds what the apply has launched, which must be kept out.
+            let (untouched, plan) = terraform.plan_again(batch).await.unwrap_or_default();
+            let may_try_again = applies < MOST_APPLIES && Instant::now() < give_up && !*self.interrupt.borrow();
+            let is_sound = async || terraform.check(batch, &plan).and(self.check_bystanders(&plan, batch).await);
+            let why = match untouched.len() == batch.len() && may_try_again {
+                false => why,
+                true if let Err(difference) = is_sound().await => format!("{why}, and then {difference}"),
+                true => {
+                    self.runner.progress.say("the apply has changed nothing of the batch, so a new plan is applied");
+                    continue;
+                }
+            };
+            let result = |id| match untouched.contains(id) {
+                true => WorkResult::NotStarted(format!("{why}; the apply has not touched {id}")),
+                false => WorkResult::Failed(why.clone()),
+            };
+            return batch.iter().map(result).collect();
+        }
     }
 
     /// Repeats a read that fails, until the time-out or an interrupt.
@@ -211,7 +227,13 @@ impl<C: Operator> Worker for Command<'_, C> {
     async fn run(&self, job: Job) -> Event {
         match (job, self.terraform) {
             (Job::Prepare(batch), _) => Event::Prepared(self.prepare(&batch).await),
-            (Job::Work(batch), Some(terraform)) => self.apply(terraform, &batch).await,
+            (Job::Work(batch), Some(terraform)) => {
+                let results = self.apply(terraform, &batch).await;
+                Event::Worked(
+                    results,
+                    batch.iter().filter_map(|id| Some((id.clone(), terraform.successor_of(id)?))).collect(),
+                )
+            }
             (Job::Work(batch), None) => {
                 Event::Worked(join_all(batch.iter().map(|id| self.run_for(id, batch.len() > 1))).await, BTreeMap::new())
             }

@@ -127,7 +127,7 @@ async fn find<'a, C: Operator>(
     runner: &'a Runner,
 ) -> Result<(Fleet, Found, Option<Terraform<'a>>), Error> {
     let mut terraform = match file.zip(args.plan.as_deref()) {
-        Some((file, path)) => Some(Terraform::open(file, path, &args.command, runner).await?),
+        Some((file, path)) => Some(Terraform::open(file, path, args, runner).await?),
         None => None,
     };
     let (fleet, found) = Fleet::find(context.reads, args, terraform.as_ref()).await?;

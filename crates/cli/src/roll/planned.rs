@@ -10,7 +10,8 @@ use targetsync_core::roll::is_in_a_group;
 use targetsync_engine::cloud::Cloud;
 use targetsync_engine::reconcile::PacedReader;
 
-use super::terraform::{Resource, Terraform};
+use super::process::quoted;
+use super::terraform::{Plan, Resource, Terraform};
 use crate::lookup::{check_accounts, distinct};
 use crate::output::{Error, Note};
 
@@ -27,6 +28,7 @@ pub async fn find<C: Cloud>(
     terraform: &Terraform<'_>,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Planned>, Error> {
+    check_is_whole(reads, &terraform.approved).await?;
     let interrupted = terraform.approved.changes().filter(|each| each.is_interrupted());
     let interrupted = Vec::from_iter(interrupted.filter_map(|each| Some((each, each.instance.as_ref()?))));
     let mut listed = read(reads, interrupted.iter().map(|(_, id)| (*id).clone())).await?;
@@ -69,6 +71,26 @@ pub async fn find<C: Cloud>(
         notes.push(Note::new("not_rolled", reason, fix));
     }
     Ok(found)
+}
+
+/// A plain apply would restart those undrained, after a roll that said it was through.
+async fn check_is_whole<C: Cloud>(reads: &PacedReader<'_, C>, plan: &Plan) -> Result<(), Error> {
+    if plan.lacking.is_empty() {
+        return Ok(());
+    }
+    let listed = Vec::from_iter(read(reads, plan.lacking.keys().cloned()).await?.into_values());
+    let lacking =
+        Vec::from_iter(those_in_a_group(reads, &listed).await?.iter().map(|id| format!("{} ({id})", plan.lacking[id])));
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let targets =
+        plan.changes().filter(|each| each.is_to_roll()).map(|each| format!("-target={}", each.address).into());
+    Err(Error::refused(format!(
+        "the gate module's error has cut the plan short, so it says nothing of {}, which may change too. Roll a plan that is made with {} first, and then plan the whole again",
+        lacking.join(", "),
+        quoted(&Vec::from_iter(targets))
+    )))
 }
 
 async fn read<C: Cloud>(

@@ -42,6 +42,8 @@ struct Summary<'a> {
     notes: &'a [Note],
     /// With a plan, the addresses that no batch targets.
     changes_left: Option<Vec<&'a str>>,
+    /// The apply that must follow, where a plain one would fail.
+    next_apply: Option<String>,
     resume: Option<&'a str>,
 }
 
@@ -94,6 +96,7 @@ impl<C: Operator> Report<'_, C> {
             problems: self.standing.problems.iter().map(ProblemEntry::from).collect(),
             notes: &fleet.notes,
             changes_left: terraform.map(|terraform| terraform.left_by(&rolled)),
+            next_apply: terraform.and_then(|terraform| terraform.next_apply(&args.command)),
             resume: self.resume.as_deref(),
         };
         let mut notes: String = self.standing.problems.iter().map(problem_lines).collect();
@@ -101,7 +104,8 @@ impl<C: Operator> Report<'_, C> {
         notes.extend(summary.instances.iter().filter_map(|row| Some(advice(row)?.render(&row.instance.to_string()))));
         let body = if summary.dry_run { batches(&summary) } else { outcomes(&summary.instances) };
         let brakes = if summary.dry_run { brakes(&summary.brakes) } else { String::new() };
-        let parts = [body, brakes, notes, total(&summary) + &what_is_left(&summary, fleet.left_out)];
+        let is_cut_short = terraform.is_some_and(|terraform| terraform.approved.is_cut_short);
+        let parts = [body, brakes, notes, total(&summary) + &what_is_left(&summary, fleet.left_out, is_cut_short)];
         Output::with_error(
             Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"),
             &summary,
@@ -234,12 +238,23 @@ fn total(summary: &Summary) -> String {
 }
 
 /// A plain apply is advised only once it would interrupt nothing that the roll was to cover.
-fn what_is_left(summary: &Summary, left_out: usize) -> String {
-    match summary.changes_left.as_deref() {
-        _ if let Some(resume) = summary.resume => format!("To go on, mend the cause and run:\n  {}\n", inert(resume)),
+fn what_is_left(summary: &Summary, left_out: usize, is_cut_short: bool) -> String {
+    if let Some(resume) = summary.resume {
+        return format!("To go on, mend the cause and run:\n  {}\n", inert(resume));
+    }
+    let next_apply = summary.next_apply.iter().map(|line| {
+        format!(
+            "The gate module remembers the old values. Once every instance has the new ones, run:\n  {}\n",
+            inert(line)
+        )
+    });
+    let left = match summary.changes_left.as_deref() {
         None => String::new(),
         Some(_) if left_out > 0 => {
             format!("The plan has {} left to roll before a plain apply.\n", count(left_out, "instance"))
+        }
+        Some([]) if is_cut_short => {
+            "The gate module has cut the plan short, so a plain apply may have more to do.\n".into()
         }
         Some([]) => "The plan has no change left for a plain apply.\n".into(),
         Some(left) => {
@@ -248,5 +263,6 @@ fn what_is_left(summary: &Summary, left_out: usize) -> String {
             let more = if left.len() > ADDRESSES_SHOWN { "  ...\n" } else { "" };
             format!("The plan has {} left for a plain apply:\n{shown}{more}", count(left.len(), "change"))
         }
-    }
+    };
+    left + &String::from_iter(next_apply)
 }

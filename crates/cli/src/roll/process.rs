@@ -30,6 +30,18 @@ const FILES_FOR_A_COMMAND: u64 = 3;
 /// For the connections to AWS, and the pipes of a command that is starting.
 const FILES_FOR_OURSELVES: u64 = 64;
 
+/// A program's words, and the variables that it gets beside ours.
+pub struct Launch {
+    pub words: Vec<OsString>,
+    pub settings: Vec<(String, String)>,
+}
+
+impl From<Vec<OsString>> for Launch {
+    fn from(words: Vec<OsString>) -> Self {
+        Self { words, settings: Vec::new() }
+    }
+}
+
 pub struct Runner {
     /// Standard output is kept for our own JSON.
     prints_to_stderr: bool,
@@ -49,10 +61,11 @@ impl Runner {
     }
 
     /// Commands that run side by side each have a label, and no input: they would take it from each other.
-    pub async fn run(&self, line: &[OsString], label: Option<&str>) -> WorkResult {
+    /// `printed` is the command without its secrets.
+    pub async fn run(&self, launch: &Launch, printed: &str, label: Option<&str>) -> WorkResult {
         let _slot = self.slots.acquire().await;
-        self.progress.say(&format!("running: {}", quoted(line)));
-        let mut command = command(line);
+        self.progress.say(&format!("running: {printed}"));
+        let mut command = command(launch);
         command.stdin(if label.is_some() { Stdio::null() } else { Stdio::inherit() });
         self.wait_for(command, label, |_| ()).await
     }
@@ -60,7 +73,7 @@ impl Runner {
     /// Fails with words that name the check. It is ended if it outlasts the limit, and so is whatever it has started.
     pub async fn check(&self, line: &[OsString], limit: Duration) -> Result<(), String> {
         self.progress.say(&format!("checking: {}", quoted(line)));
-        let mut check = command(line);
+        let mut check = command(&line.to_vec().into());
         system::start_a_process_group(check.stdin(Stdio::null()).kill_on_drop(true));
         let why = match tokio::time::timeout(limit, self.wait_for(check, None, system::ProcessGroup)).await {
             Ok(WorkResult::Succeeded) => return Ok(()),
@@ -102,9 +115,9 @@ impl Runner {
     }
 
     /// Returns what the program prints. Its errors are shown only if it fails.
-    pub async fn capture(&self, line: &[OsString]) -> Result<Vec<u8>, String> {
+    pub async fn capture(&self, launch: &Launch) -> Result<Vec<u8>, String> {
         let output =
-            command(line).stdin(Stdio::null()).output().await.map_err(|error| format!("cannot be run: {error}"))?;
+            command(launch).stdin(Stdio::null()).output().await.map_err(|error| format!("cannot be run: {error}"))?;
         if output.status.success() {
             return Ok(output.stdout);
         }
@@ -126,11 +139,14 @@ pub fn quoted(line: &[OsString]) -> String {
     shlex::Quoter::new().allow_nul(true).join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
 }
 
-fn command(line: &[OsString]) -> Command {
+fn command(Launch { words, settings }: &Launch) -> Command {
     let ignored = std::env::var(IGNORED_TAGS).unwrap_or_default();
     let others = ignored.split(',').filter(|key| !["", DRAIN_KEY].contains(&key.trim()));
-    let mut command = Command::new(&line[0]);
-    command.args(&line[1..]).env(IGNORED_TAGS, Vec::from_iter(others.chain([DRAIN_KEY])).join(","));
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .envs(settings.iter().cloned())
+        .env(IGNORED_TAGS, Vec::from_iter(others.chain([DRAIN_KEY])).join(","));
     command
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use targetsync_core::model::DRAIN_KEY;
 
-use super::plan::{Plan, Resource, is_a_tag};
+use super::plan::{Plan, Resource, is_harmless};
 use super::values::Value;
 
 /// A longer value is a document, and may hold a secret that nobody has marked.
@@ -56,7 +56,7 @@ fn has_the_change(approved: &Resource, planned: &Resource) -> Result<(), String>
     let touched = approved.touched();
     for (key, (wanted, now)) in approved.after().attributes_beside(planned.after()) {
         // A provider fills in what a new instance leaves empty.
-        if !touched.contains(&key) || is_a_tag(&key) || (approved.is_replaced() && wanted.is_empty()) {
+        if !touched.contains(&key) || is_harmless(&key) || (approved.is_replaced() && wanted.is_empty()) {
             continue;
         }
         if !wanted.agrees_with(now) {
@@ -108,8 +108,8 @@ fn differs_in_kind(approved: Option<&Resource>, planned: &Resource) -> String {
 
 fn differs_in(key: &str, (approved, wanted): (&Resource, Value), (planned, now): (&Resource, Value)) -> String {
     let is_plain = |value: Value| value.json().len() <= LONGEST_SHOWN && !value.json().starts_with(['[', '{']);
-    let is_harmless = !approved.has_secrets() && !planned.has_secrets() && !key.starts_with("user_data");
-    match is_harmless && is_plain(wanted) && is_plain(now) {
+    let is_no_secret = !approved.has_secrets() && !planned.has_secrets() && !key.starts_with("user_data");
+    match is_no_secret && is_plain(wanted) && is_plain(now) {
         true => format!("gives {} the {key} {}, and the approved plan {}", planned.address, now.json(), wanted.json()),
         false => format!("gives {} another {key} than the approved plan", planned.address),
     }

@@ -12,6 +12,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use targetsync_core::model::InstanceId;
 use targetsync_core::roll::WorkResult;
@@ -20,7 +21,8 @@ use tempfile::TempDir;
 pub use self::plan::{Plan, Resource};
 use self::program::Program;
 use self::targets::Belongings;
-use super::process::Runner;
+use super::process::{Runner, quoted};
+use crate::args::RollArgs;
 use crate::output::Error;
 use crate::text_file::TextFile;
 
@@ -39,42 +41,36 @@ pub struct Terraform<'a> {
     pub addresses: BTreeMap<InstanceId, String>,
     /// What is at each address, by the latest plan. `None` if there is no instance.
     current: RefCell<BTreeMap<String, Option<InstanceId>>>,
-    /// The addresses that the latest plan would change, and those that were applied.
-    planned: RefCell<Vec<String>>,
+    latest: RefCell<Rc<Plan>>,
+    /// The addresses whose changes have been applied.
     applied: RefCell<BTreeSet<String>>,
-    /// Those at which the latest plan would launch an instance.
-    launching: RefCell<BTreeSet<String>>,
 }
 
 /// Runs Terraform. Plan files hold secrets, so they lie in a private folder that goes when this is dropped.
 struct Planner<'a> {
-    program: Program<'a>,
+    program: Program,
     runner: &'a Runner,
     folder: TempDir,
 }
 
 impl<'a> Terraform<'a> {
-    pub async fn open(file: TextFile, path: &Path, command: &'a [OsString], runner: &'a Runner) -> Result<Self, Error> {
-        let program = Program::new(command).ok_or_else(|| {
-            let message = "with --plan the command needs the word apply, as in `terraform apply`: the roll plans each batch with the words before it";
-            Error::new("BadUsage", message)
-        })?;
-        let planner = Planner { program, runner, folder: private_folder()? };
-        let approved = if file.is_a_saved_plan() { planner.show_saved(&file).await } else { Plan::parse(&file.text()) };
+    pub async fn open(file: TextFile, path: &Path, args: &RollArgs, runner: &'a Runner) -> Result<Self, Error> {
+        let program = Program::new(&args.command, |name| std::env::var(name).ok(), args.timeout);
+        let planner =
+            Planner { program: program.map_err(|why| Error::new("BadUsage", why))?, runner, folder: private_folder()? };
+        let is_saved = file.is_a_saved_plan() || file.is_a_bookmark();
+        let approved = if is_saved { planner.show_saved(&file).await } else { Plan::parse(&file.text()) };
         let approved = approved.map_err(|what| {
-            Error::bad_payload(format!("{} {what}. Make a plan with `terraform plan -out=plan`", path.display()))
+            let advice = match file.is_a_bookmark() {
+                true => {
+                    "It points to a remote run of HCP Terraform, whose plan only an admin of the workspace may read"
+                }
+                false => "Make a plan with `terraform plan -out=plan`",
+            };
+            Error::bad_payload(format!("{} {what}. {advice}", path.display()))
         })?;
-        let (addresses, current, planned, applied, launching) = Default::default();
-        Ok(Self {
-            belongings: Belongings::of(&approved),
-            approved,
-            planner,
-            addresses,
-            current,
-            planned,
-            applied,
-            launching,
-        })
+        let (addresses, current, latest, applied) = Default::default();
+        Ok(Self { belongings: Belongings::of(&approved), approved, planner, addresses, current, latest, applied })
     }
 
     /// Asks Terraform which instances are at these addresses now.
@@ -86,9 +82,15 @@ impl<'a> Terraform<'a> {
     }
 
     /// Plans the batch, and checks that. Returns its instances that need nothing more, and the plan.
-    pub async fn prepare(&self, batch: &[InstanceId]) -> Result<(BTreeSet<InstanceId>, Plan), String> {
-        let (addresses, planned) = (self.addresses_of(batch), self.plan(self.options(batch)).await?);
-        let changed = check::check(&self.approved, &planned, &addresses).map_err(|what| {
+    pub async fn prepare(&self, batch: &[InstanceId]) -> Result<(BTreeSet<InstanceId>, Rc<Plan>), String> {
+        let planned = self.plan(self.options(batch)).await?;
+        Ok((self.check(batch, &planned)?, planned))
+    }
+
+    /// Returns the batch's instances that need nothing more, or else how the plan differs from the approved one.
+    pub fn check(&self, batch: &[InstanceId], planned: &Plan) -> Result<BTreeSet<InstanceId>, String> {
+        let addresses = self.addresses_of(batch);
+        let changed = check::check(&self.approved, planned, &addresses).map_err(|what| {
             let advice = "give the command the variables of the approved plan, or approve a new one";
             format!("the plan for {} {what}: {advice}", Vec::from_iter(addresses.iter().copied()).join(", "))
         })?;
@@ -104,22 +106,43 @@ impl<'a> Terraform<'a> {
                 && !pending.contains(address)
                 && self.belongings.of_one(address, &addresses).is_disjoint(&pending)
         };
-        Ok((batch.iter().filter(needs_nothing).cloned().collect(), planned))
+        Ok(batch.iter().filter(needs_nothing).cloned().collect())
     }
 
-    /// Applies the plan that `prepare` has made.
+    /// Applies the latest plan.
     pub async fn apply(&self) -> WorkResult {
-        let Planner { program, runner, .. } = &self.planner;
-        let result = runner.run(&program.apply(&self.planner.file()), None).await;
+        let (Planner { program, runner, .. }, plan) = (&self.planner, self.latest.borrow().clone());
+        let launch = program.apply(&self.planner.file(), plan.is_applied_with_variables);
+        let result = runner.run(&launch, &self.print(&launch.words), None).await;
         if result == WorkResult::Succeeded {
-            self.applied.borrow_mut().extend(self.planned.take());
+            self.applied.borrow_mut().extend(plan.changes().map(|each| each.address.clone()));
         }
         result
     }
 
+    /// After an apply that has failed. Returns the instances that it has not touched, and the new plan.
+    ///
+    /// Whoever has made that apply fail may still hold the lock. A plan needs none to be safe, since it would go stale.
+    pub async fn plan_again(&self, batch: &[InstanceId]) -> Result<(BTreeSet<InstanceId>, Rc<Plan>), String> {
+        let (failed, addresses) = (self.latest.borrow().clone(), self.addresses_of(batch));
+        let again = self.plan([self.options(batch), vec!["-lock=false".into()]].concat()).await?;
+        let is_as_it_was = |address: &str| match (failed.at(address, None), again.at(address, None)) {
+            (Some(before), Some(now)) => before.is_still_pending_in(now),
+            (before, now) => before.is_none() && now.is_none(),
+        };
+        let is_untouched = |id: &&InstanceId| {
+            let address = self.addresses[*id].as_str();
+            is_as_it_was(address) && self.belongings.of_one(address, &addresses).into_iter().all(is_as_it_was)
+        };
+        Ok((batch.iter().filter(is_untouched).cloned().collect(), again.clone()))
+    }
+
     /// The batch's addresses at which the plan that `prepare` has made launches an instance.
     pub fn to_be_launched(&self, batch: &[InstanceId]) -> Vec<&str> {
-        self.addresses_of(batch).into_iter().filter(|address| self.launching.borrow().contains(*address)).collect()
+        let latest = self.latest.borrow();
+        let launches =
+            |address: &&str| latest.at(address, None).is_some_and(|each| each.is_replaced() || each.instance.is_none());
+        self.addresses_of(batch).into_iter().filter(launches).collect()
     }
 
     /// Asks Terraform which instances an apply has launched.
@@ -134,7 +157,7 @@ impl<'a> Terraform<'a> {
     }
 
     /// A word of a command as it may be printed: without the value of a sensitive variable.
-    pub fn without_secret(&self, word: &OsString) -> OsString {
+    fn without_secret(&self, word: &OsString) -> OsString {
         let text = word.to_string_lossy();
         let setting = text.trim_start_matches('-').strip_prefix("var=").unwrap_or(&text);
         match setting.split_once('=') {
@@ -148,7 +171,21 @@ impl<'a> Terraform<'a> {
     /// What is run for a batch.
     pub fn lines(&self, batch: &[InstanceId]) -> Vec<Vec<OsString>> {
         let (program, file) = (&self.planner.program, Path::new("FILE"));
-        vec![program.plan(file, self.options(batch)), program.apply(file)]
+        vec![
+            program.plan(file, self.options(batch)).words,
+            program.apply(file, self.approved.is_applied_with_variables).words,
+        ]
+    }
+
+    pub fn print(&self, line: &[OsString]) -> String {
+        quoted(&Vec::from_iter(line.iter().map(|word| self.without_secret(word))))
+    }
+
+    /// The plain apply that has the gate module remember anew what the roll changes, if it remembers any of that.
+    pub fn next_apply(&self, command: &[OsString]) -> Option<String> {
+        let options =
+            Vec::from_iter(self.approved.outdated_memories().map(|address| format!("-replace={address}").into()));
+        (!options.is_empty()).then(|| self.print(&[command, &options].concat()))
     }
 
     /// The approved changes that have not been applied, and that belong to none of these batches.
@@ -183,7 +220,7 @@ impl<'a> Terraform<'a> {
         self.targets(batch).into_iter().map(|address| format!("-target={address}")).chain(replace).collect()
     }
 
-    async fn plan(&self, options: Vec<String>) -> Result<Plan, String> {
+    async fn plan(&self, options: Vec<String>) -> Result<Rc<Plan>, String> {
         let Planner { program, runner, .. } = &self.planner;
         // A command that succeeds and writes no plan must not get the last batch's.
         _ = std::fs::remove_file(self.planner.file());
@@ -193,11 +230,9 @@ impl<'a> Terraform<'a> {
             .map_err(|why| format!("the plan for the batch {why}"))?;
         let plan = self.planner.show().await.map_err(|what| format!("the plan for the batch {what}"))?;
         let instances = plan.resources.iter().filter(|each| each.is_an_instance() && each.deposed.is_none());
-        let launching = instances.clone().filter(|each| each.is_replaced() || each.instance.is_none());
-        self.launching.replace(launching.map(|each| each.address.clone()).collect());
         self.current.borrow_mut().extend(instances.map(|each| (each.address.clone(), each.instance.clone())));
-        self.planned.replace(plan.changes().map(|each| each.address.clone()).collect());
-        Ok(plan)
+        self.latest.replace(plan.into());
+        Ok(self.latest.borrow().clone())
     }
 }
 
@@ -213,11 +248,13 @@ impl Planner<'_> {
     }
 
     async fn show(&self) -> Result<Plan, String> {
-        let printed = self
-            .runner
-            .capture(&self.program.show(&self.file()))
-            .await
-            .map_err(|why| format!("cannot be shown: that {why}"))?;
+        let show = async |with_variables| self.runner.capture(&self.program.show(&self.file(), with_variables)).await;
+        // Only a release that has constant variables takes any here, and only the plan would tell which release this is.
+        let printed = match show(false).await {
+            Err(_) if self.program.has_variables() => show(true).await,
+            printed => printed,
+        };
+        let printed = printed.map_err(|why| format!("cannot be shown: that {why}"))?;
         Plan::parse(&encoding_rs::UTF_8.decode(&printed).0)
     }
 }

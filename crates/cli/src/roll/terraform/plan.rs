@@ -10,6 +10,13 @@ use targetsync_core::model::InstanceId;
 use super::values::Value;
 
 const GATE: &str = "aws_lambda_invocation";
+/// How the names of the gate module's other resources begin.
+const OF_THE_GATE_MODULE: &str = "targetsync_";
+/// The one that remembers an instance's values of `REMEMBERED`, since no data source shows them.
+const MEMORY: &str = "targetsync_options";
+const REMEMBERED: [&str; 2] = ["cpu_options", "capacity_reservation_specification"];
+/// The provider leaves these unknown in some updates that stop nothing. They cannot be set.
+const ONLY_READ: [&str; 2] = ["public_ip", "public_dns"];
 /// A change to these alone interrupts nothing.
 const TAGS: [&str; 3] = ["tags", "tags_all", "volume_tags"];
 
@@ -19,6 +26,14 @@ pub struct Plan {
     pub resources: Vec<Resource>,
     /// The names of the variables that are declared so.
     pub sensitive_variables: Vec<String>,
+    /// Before 1.10, `apply` refuses variables beside a saved plan.
+    pub is_applied_with_variables: bool,
+    /// The gate module has failed it, so it lacks whatever depends on the gates.
+    pub is_cut_short: bool,
+    /// The instances that it lacks for that reason, with their addresses.
+    pub lacking: BTreeMap<InstanceId, String>,
+    /// For each instance, the address of the gate module's memory of it.
+    memories: BTreeMap<InstanceId, String>,
     by_address: BTreeMap<(String, Option<String>), usize>,
 }
 
@@ -29,6 +44,7 @@ pub struct Resource {
     pub deposed: Option<String>,
     #[serde(rename = "type")]
     kind: String,
+    name: Option<String>,
     mode: Option<String>,
     action_reason: Option<String>,
     change: Change,
@@ -54,6 +70,7 @@ struct Change {
 #[derive(Deserialize)]
 struct Document<'a> {
     format_version: Option<String>,
+    terraform_version: Option<String>,
     #[serde(borrow)]
     resource_changes: Option<Vec<&'a RawValue>>,
     planned_values: Option<IgnoredAny>,
@@ -95,6 +112,7 @@ struct Declarations {
 #[serde(default)]
 struct Variable {
     sensitive: bool,
+    ephemeral: bool,
 }
 
 #[derive(Deserialize)]
@@ -117,25 +135,49 @@ struct Module {
 #[derive(Deserialize)]
 struct Stored {
     address: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    mode: Option<String>,
+    values: Option<StoredIds>,
     #[serde(default)]
     depends_on: Vec<IgnoredAny>,
+}
+
+/// Another provider's `id` need not be text.
+#[derive(Deserialize)]
+struct StoredIds {
+    id: Option<serde_json::Value>,
+    spot_instance_id: Option<serde_json::Value>,
 }
 
 impl Plan {
     /// An error says what the text is instead of a plan.
     pub fn parse(text: &str) -> Result<Self, String> {
         let document = checked(text)?;
-        let mut dependencies = BTreeMap::new();
         let state = document.prior_state.iter().flat_map(|state| &state.values);
-        state.for_each(|values| values.root_module.count(&mut dependencies));
+        let stored = Vec::from_iter(state.flat_map(|values| values.root_module.all_resources()));
+        let dependencies =
+            BTreeMap::from_iter(stored.iter().map(|each| (each.address.as_str(), each.depends_on.len())));
 
-        let sensitive = document.configuration.root_module.variables.iter().filter(|(_, each)| each.sensitive);
-        let mut plan =
-            Self { sensitive_variables: sensitive.map(|(name, _)| name.clone()).collect(), ..Self::default() };
+        let variables = document.configuration.root_module.variables.iter();
+        let version = document
+            .terraform_version
+            .iter()
+            .flat_map(|text| text.split('.').map_while(|part| part.parse::<u32>().ok()));
+        let mut plan = Self {
+            sensitive_variables: variables
+                .filter(|(_, each)| each.sensitive || each.ephemeral)
+                .map(|(name, _)| name.clone())
+                .collect(),
+            is_applied_with_variables: version.ge([1, 10]),
+            is_cut_short: document.errored,
+            ..Self::default()
+        };
         for (number, json) in (1..).zip(document.resource_changes.iter().flatten()) {
             // serde's message could quote a value.
             let mut resource: Resource = serde_json::from_str(json.get())
                 .map_err(|_| format!("has a change that cannot be read, number {number}"))?;
+            plan.memories.extend(resource.remembered_instance().map(|id| (id, resource.address.clone())));
             if resource.is_an_instance() || resource.is_changed() {
                 resource.instance = resource.read_instance()?;
                 resource.dependencies = dependencies.get(resource.address.as_str()).copied().unwrap_or_default();
@@ -143,7 +185,16 @@ impl Plan {
                 plan.resources.push(resource);
             }
         }
-        Ok(plan)
+        let unplanned = stored.iter().filter(|each| document.errored && plan.at(&each.address, None).is_none());
+        let lacking = unplanned.filter_map(|each| Some((each.instance()?, each.address.clone()))).collect();
+        Ok(Self { lacking, ..plan })
+    }
+
+    /// The gate module's memories that are out of date once this plan's instances have been changed.
+    pub fn outdated_memories(&self) -> impl Iterator<Item = &str> {
+        let changes_one = |each: &&Resource| each.touched().iter().any(|key| REMEMBERED.contains(&key.as_str()));
+        let updated = self.changes().filter(|each| each.is_an_instance() && each.does("update")).filter(changes_one);
+        updated.filter_map(|each| self.memories.get(each.instance.as_ref()?)).map(String::as_str)
     }
 
     pub fn at(&self, address: &str, deposed: Option<&String>) -> Option<&Resource> {
@@ -207,6 +258,24 @@ impl Resource {
 
     pub fn is_a_gate(&self) -> bool {
         self.kind == GATE
+            || self
+                .name
+                .as_ref()
+                .is_some_and(|name| self.kind == "terraform_data" && name.starts_with(OF_THE_GATE_MODULE))
+    }
+
+    fn remembered_instance(&self) -> Option<InstanceId> {
+        let is_a_memory = self.is_a_gate() && self.name.as_deref() == Some(MEMORY);
+        is_a_memory.then(|| self.before().attribute("triggers_replace").attribute("instance").text()?.parse().ok())?
+    }
+
+    /// Whether a later plan shows that none of this change has been made, nor begun.
+    pub fn is_still_pending_in(&self, later: &Self) -> bool {
+        let is_as_it_was = |key| self.before().attribute(key).agrees_with(later.before().attribute(key));
+        let still_touched = later.touched();
+        (self.verb(), self.is_tainted()) == (later.verb(), later.is_tainted())
+            && ["id", "instance_state"].into_iter().all(is_as_it_was)
+            && self.touched().iter().all(|key| still_touched.contains(key) || is_harmless(key))
     }
 
     pub fn is_an_instance(&self) -> bool {
@@ -216,7 +285,7 @@ impl Resource {
     /// Whether it is an instance that would be ended, or updated in more than its tags.
     pub fn is_interrupted(&self) -> bool {
         self.instance.is_some()
-            && (self.does("delete") || (self.does("update") && self.touched().iter().any(|key| !is_a_tag(key))))
+            && (self.does("delete") || (self.does("update") && self.touched().iter().any(|key| !is_harmless(key))))
     }
 
     /// Whether a roll can take it. One that is only destroyed does not come back.
@@ -284,13 +353,25 @@ impl Resource {
     }
 }
 
-pub fn is_a_tag(attribute: &str) -> bool {
-    TAGS.contains(&attribute)
+/// Whether a change to this attribute leaves an instance running.
+pub fn is_harmless(attribute: &str) -> bool {
+    TAGS.contains(&attribute) || ONLY_READ.contains(&attribute)
 }
 
 impl Module {
-    fn count<'a>(&'a self, dependencies: &mut BTreeMap<&'a str, usize>) {
-        dependencies.extend(self.resources.iter().map(|each| (each.address.as_str(), each.depends_on.len())));
-        self.child_modules.iter().for_each(|child| child.count(dependencies));
+    fn all_resources(&self) -> Vec<&Stored> {
+        self.resources.iter().chain(self.child_modules.iter().flat_map(Self::all_resources)).collect()
+    }
+}
+
+impl Stored {
+    fn instance(&self) -> Option<InstanceId> {
+        let id = match self.kind.as_deref()? {
+            _ if self.mode.as_deref() == Some("data") => return None,
+            "aws_instance" => &self.values.as_ref()?.id,
+            "aws_spot_instance_request" => &self.values.as_ref()?.spot_instance_id,
+            _ => return None,
+        };
+        id.as_ref()?.as_str()?.parse().ok()
     }
 }

@@ -167,6 +167,7 @@ fn only_a_change_that_interrupts_an_instance_and_brings_it_back_is_rolled() {
         (UPDATE, json!({"type": "large"}), (true, true)),
         (UPDATE, json!({"user_data": "?"}), (true, true)),
         (UPDATE, json!({"tags": {"a": "b"}, "tags_all": "?"}), (false, false)),
+        (UPDATE, json!({"tags": {"a": "b"}, "public_ip": "?", "public_dns": "?"}), (false, false)),
         (REPLACE, json!({}), (true, true)),
         (&["delete"], json!({}), (true, false)),
         (NO_OP, json!({}), (false, false)),
@@ -176,19 +177,100 @@ fn only_a_change_that_interrupts_an_instance_and_brings_it_back_is_rolled() {
     }
 }
 
+fn program(words: &str, settings: &[(&str, &str)]) -> Result<Program, String> {
+    let setting = |name: &str| settings.iter().find(|(each, _)| *each == name).map(|(_, value)| value.to_string());
+    Program::new(&Vec::from_iter(words.split(' ').map(OsString::from)), setting, std::time::Duration::from_secs(9))
+}
+
 #[test]
-fn the_command_is_planned_with_its_variables_and_applied_without() {
-    let words = "tofu -chdir=x apply -auto-approve -var a=apply --var-file=f -parallelism 3 -no-color";
-    let words = Vec::from_iter(words.split(' ').map(OsString::from));
-    let (program, file) = (Program::new(&words).unwrap(), Path::new("FILE"));
-    let lines = [program.plan(file, ["-target=t".into()]), program.show(file), program.apply(file)];
-    let expected = [
-        "tofu -chdir=x plan -out=FILE -var a=apply --var-file=f -parallelism 3 -no-color -target=t",
-        "tofu -chdir=x show -json FILE",
-        "tofu -chdir=x apply -parallelism 3 -no-color FILE",
+fn each_option_reaches_the_commands_that_take_it() {
+    let file = Path::new("FILE");
+    for (words, with_variables, expected) in [
+        (
+            "tofu -chdir=x apply -auto-approve -var a=apply --var-file=f -parallelism 3 -json -lock-timeout=1m",
+            false,
+            [
+                "tofu -chdir=x plan -out=FILE -var a=apply --var-file=f -parallelism 3 -lock-timeout=1m -target=t",
+                "tofu -chdir=x show -json FILE",
+                "tofu -chdir=x apply -parallelism 3 -json -lock-timeout=1m FILE",
+            ],
+        ),
+        (
+            "terragrunt apply --working-dir web --non-interactive -var=a=b -refresh=false",
+            true,
+            [
+                "terragrunt plan -out=FILE --working-dir web --non-interactive -var=a=b -refresh=false -lock-timeout=9s -target=t",
+                "terragrunt show -json --working-dir web --non-interactive -var=a=b FILE",
+                "terragrunt apply --working-dir web --non-interactive -var=a=b -lock-timeout=9s FILE",
+            ],
+        ),
+    ] {
+        let it = program(words, &[]).unwrap();
+        let lines =
+            [it.plan(file, ["-target=t".into()]), it.show(file, with_variables), it.apply(file, with_variables)];
+        assert_eq!(lines.map(|line| line.words.join(" ".as_ref())), expected);
+    }
+    for (words, expected) in [
+        ("apply", "the word apply"),
+        ("terraform plan", "the word apply"),
+        ("terraform apply -auto-approve saved.plan", "leave \"saved.plan\" out"),
+        ("terragrunt run --all apply", "one Terragrunt unit"),
+    ] {
+        assert!(program(words, &[]).err().unwrap().contains(expected), "{words}");
+    }
+}
+
+#[test]
+fn options_in_the_environment_stay_there_and_reach_the_same_commands() {
+    let settings = [
+        ("TF_CLI_ARGS", "-input=false -lock-timeout=5s"),
+        ("TF_CLI_ARGS_plan", "-detailed-exitcode -out x -lock=false -var 'a=b c'"),
+        ("TF_CLI_ARGS_apply", "-auto-approve -var-file=f"),
     ];
-    assert_eq!(lines.map(|line| line.join(" ".as_ref())), expected);
-    assert!(Program::new(&words[2..]).is_none() && Program::new(&words[..2]).is_none());
+    let (it, file) = (program("terraform apply", &settings).unwrap(), Path::new("FILE"));
+    for (launch, expected) in [
+        (it.plan(file, []), "-lock=false|-var|a=b c|-var-file=f|-input=false|-lock-timeout=5s"),
+        (it.show(file, false), ""),
+        (it.apply(file, true), "-var|a=b c|-var-file=f|-input=false|-lock-timeout=5s"),
+    ] {
+        assert_eq!(launch.settings[0], ("TF_CLI_ARGS".into(), String::new()));
+        assert_eq!(shlex::split(&launch.settings[1].1).unwrap().join("|"), expected);
+        assert!(launch.words.len() <= 4);
+    }
+}
+
+#[test]
+fn an_instance_is_untouched_only_if_all_of_its_change_is_still_pending() {
+    let (old, both) =
+        (&with(vm(1), &json!({"instance_state": "running"})), || json!({"type": "large", "user_data": "x"}));
+    let failed = plan(&[web(UPDATE, old, both())]).resources.remove(0);
+    for (later, expected) in [
+        (web(UPDATE, old, both()), true),
+        (web(UPDATE, &with(old.clone(), &json!({"tags": {"a": "b"}})), both()), true),
+        (web(UPDATE, &with(old.clone(), &json!({"instance_state": "stopped"})), both()), false),
+        (web(UPDATE, &with(old.clone(), &json!({"type": "large"})), both()), false),
+        (web(UPDATE, &with(old.clone(), &json!({"id": "i-00000002"})), both()), false),
+        (web(&["create"], &Value::Null, both()), false),
+    ] {
+        assert_eq!(failed.is_still_pending_in(&plan(std::slice::from_ref(&later)).resources[0]), expected, "{later}");
+    }
+}
+
+#[test]
+fn a_plan_that_is_cut_short_knows_the_instances_that_it_lacks() {
+    let stored = |address, number| json!({"address": address, "type": "aws_instance", "values": vm(number)});
+    let child =
+        json!({"resources": [stored("module.api.aws_instance.this", 2), {"address": "other.x", "values": {"id": 1}}]});
+    for (errored, version, expected) in [(true, "1.9.8", (1, false)), (false, "1.10.0-rc1", (0, true))] {
+        let plan = json!({
+            "format_version": "1.2", "terraform_version": version, "errored": errored,
+            "checks": [{"address": {"type": "aws_lambda_invocation"}, "status": "fail"}],
+            "resource_changes": [web(NO_OP, &vm(1), json!({}))],
+            "prior_state": {"values": {"root_module": {"resources": [stored("aws_instance.web", 1)], "child_modules": [child]}}},
+        });
+        let plan = Plan::parse(&plan.to_string()).unwrap();
+        assert_eq!((plan.lacking.len(), plan.is_applied_with_variables), expected);
+    }
 }
 
 #[test]
