@@ -35,6 +35,7 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
         until: if wait { Until::Settled } else { Until::Written },
         allows_other_groups: args.allow_other_groups,
         note: note.as_ref(),
+        gate: None,
     };
     let drained =
         if args.dry_run { gate.preview_drain(&ids, request).await } else { gate.drain(&ids, request).await.map(drop) };

@@ -3,7 +3,7 @@
 //! Each error is the end of a sentence that begins with the field's name.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -83,5 +83,20 @@ impl TryFrom<Value> for Seconds {
             Some(number) => Ok(Self(Duration::from_secs_f64(number))),
             None => Err(format!("is {value}, but it must be a number of seconds from 1 to {most}")),
         }
+    }
+}
+
+/// In whole seconds, as a tag holds it.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Time(pub SystemTime);
+
+impl TryFrom<Value> for Time {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let read = || u64::try_from(chrono::DateTime::parse_from_rfc3339(value.as_str()?).ok()?.timestamp()).ok();
+        let seconds = read().ok_or(format!("is {value}, but it must be a time such as 2027-01-05T10:00:00Z"))?;
+        Ok(Self(UNIX_EPOCH + Duration::from_secs(seconds)))
     }
 }

@@ -55,7 +55,7 @@ impl Story {
             Ask::LastDrain => {
                 told.borrow_mut().ending_together = ids.to_vec();
                 let answer = gate.drain(ids, DrainRequest::of(DrainKind::Last { lasts: None })).await;
-                (answer, Word::LastDrain { had_time_to_wait: began.elapsed() < patience / 2 })
+                (answer, Word::LastDrain)
             }
         };
         self.world.borrow().say(format_args!("the gate says of {ids:?}: {word}? {answer:?}"));

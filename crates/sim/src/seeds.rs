@@ -23,8 +23,14 @@ const RARE_SIGNS: [&str; 5] = [
     "brakes: a batch passed",
     "brakes: a roll stopped",
 ];
-const RAREST_SIGNS: [&str; 4] =
-    ["no answer: refused, NoSurvivorServes", "roll: a batch was put back", "rolled: kept out", "rolled: found changed"];
+const RAREST_SIGNS: [&str; 6] = [
+    "no answer: refused, NoSurvivorServes",
+    "no answer: refused, EndsBelowFloor",
+    "a last drain past a floor",
+    "roll: a batch was put back",
+    "rolled: kept out",
+    "rolled: found changed",
+];
 
 impl Story {
     pub async fn check_two_sweeps(&self) -> Sim {

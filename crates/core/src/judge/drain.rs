@@ -12,8 +12,6 @@ use crate::plan::{Candidate, LONGEST_DELAY};
 const TIME_FOR_THE_WORK: Duration = Duration::from_secs(15 * 60);
 /// A roll renews its mark. Half of this allows for a clock that is wrong.
 const MARK_LASTS: Duration = Duration::from_secs(30 * 60);
-/// A destroy asks for the last drains of a whole fleet at once.
-const OTHER_DRAINS_SHOW_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DrainKind {
@@ -21,7 +19,7 @@ pub enum DrainKind {
     Timed { lasts: Option<Duration> },
     /// It writes the tag `true`. Force lets it break a floor.
     ForGood { is_forced: bool },
-    /// The instance is ended next in any case, so a floor must not block that.
+    /// The instance is ended next, so a floor lets it pass or fails it.
     Last { lasts: Option<Duration> },
     /// Each instance gets the roll's mark, even if no group lists it.
     ForARoll,
@@ -38,11 +36,20 @@ pub struct DrainRequest<'a> {
     /// Whether another manager's group may go on listing an instance that is to be worked on.
     pub allows_other_groups: bool,
     pub note: Option<&'a DrainNote>,
+    /// The gate that Terraform deletes, by the time of its plan. It drains no instance that another has taken over.
+    pub gate: Option<SystemTime>,
 }
 
 impl DrainRequest<'_> {
     pub const fn of(kind: DrainKind) -> Self {
-        Self { kind, until: Until::Settled, allows_other_groups: false, note: None }
+        Self { kind, until: Until::Settled, allows_other_groups: false, note: None, gate: None }
+    }
+
+    fn tags(self) -> DrainTags {
+        match self.kind {
+            DrainKind::Last { .. } => DrainTags::new(Some(&DrainNote::of_a_last_drain())),
+            _ => DrainTags::new(self.note),
+        }
     }
 
     fn stages(self, instances: usize) -> Vec<Stage> {
@@ -78,7 +85,6 @@ pub struct DrainState<'a> {
     stages: VecDeque<(Stage, Vec<InstanceId>)>,
     /// A last drain waits for a floor until then.
     patient_until: SystemTime,
-    pub(super) first_held: Option<SystemTime>,
     /// A tag that it has set has stayed away for longer than reads lag, and must not be set again.
     pub(super) has_lost_a_tag: bool,
     longest_delay: Option<Duration>,
@@ -96,13 +102,12 @@ impl<'a> DrainState<'a> {
             request,
             stages: request.stages(ids.len()).into_iter().map(|stage| (stage, ids.to_vec())).collect(),
             patient_until,
-            first_held: None,
             has_lost_a_tag: false,
             longest_delay: None,
             turn: Turn::Asking,
             deregistered_at: None,
             listed_before: matches!(request.kind, DrainKind::ForARoll | DrainKind::Timed { .. }).then(BTreeMap::new),
-            tags: DrainTags::new(request.note),
+            tags: request.tags(),
         }
     }
 
@@ -139,11 +144,6 @@ impl<'a> DrainState<'a> {
     pub(super) fn is_patient(&self, now: SystemTime) -> bool {
         let asks_by_itself = self.stages.back().is_some_and(|(_, all)| all.len() > self.ids().len());
         now < self.patient_until && !asks_by_itself
-    }
-
-    /// Whether the last drains of other members, asked for at the same moment, may not show yet.
-    pub(super) fn is_new(&self, now: SystemTime) -> bool {
-        self.first_held.is_none_or(|then| now < then + OTHER_DRAINS_SHOW_WITHIN)
     }
 
     /// The tag that it would set now. It is later than any that it has set, so that no stale read is taken for it.
@@ -188,7 +188,7 @@ impl<'a> DrainState<'a> {
         ids.iter().rev().filter(is_kept).for_each(|id| self.stages.push_front((stage, vec![id.clone()])));
         // The tags of an earlier stage are not the next one's to take back.
         if !self.tags.are_for_good() {
-            (self.turn, self.first_held, self.tags) = (Turn::Asking, None, DrainTags::new(self.request.note));
+            (self.turn, self.tags) = (Turn::Asking, self.request.tags());
         }
         true
     }
@@ -199,7 +199,6 @@ impl<'a> DrainState<'a> {
         if verdict.waits().next().is_none() || self.stage() == Stage::Search {
             return Step::Pause;
         }
-        self.first_held = self.first_held.or(verdict.waits().any(Wait::is_a_hold).then_some(now));
         let (step, turn) = self.turn.next(verdict.waits(), now);
         // The instance may serve again by now, and no floor would hold a new tag `true`.
         let is_unforced = self.request.kind == DrainKind::ForGood { is_forced: false };
@@ -212,7 +211,7 @@ impl<'a> DrainState<'a> {
         }
         self.turn = turn;
         self.deregistered_at = (step == Step::Deregister).then_some(now).or(self.deregistered_at);
-        step
+        if step == Step::Pause && !verdict.to_announce().is_empty() { Step::Announce } else { step }
     }
 
     /// A target that has been put back is `initial` for a while, which says nothing about how it served.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::model::{DRAIN_KEY, Drain, DrainNote, InstanceId, Mark, TagWrite};
+use super::tag::needs_a_notice;
+use crate::model::{DRAIN_KEY, Drain, DrainNote, InstanceId, Mark, Notice, TagWrite};
 use crate::plan::Candidate;
 
 pub type TagWrites = BTreeMap<InstanceId, TagWrite>;
@@ -44,18 +45,29 @@ impl DrainTags {
     pub fn set(&mut self, current: &[Rc<Candidate>], tag: Drain) -> TagWrites {
         let mut writes = TagWrites::new();
         for candidate in current {
-            let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
-            self.expected.entry(id.clone()).or_insert(tag);
-            let Some(value) = self.value_for(candidate, tag) else { continue };
-            if !self.is_ours(id, shown) {
-                self.before.insert(id.clone(), shown.map(|text| Mark::split(text).0.into()));
-            }
-            self.standing.insert(id.clone(), value.clone());
-            self.written.insert(value.clone());
-            writes.insert(id.clone(), TagWrite::Set(value));
+            self.expected.entry(candidate.id().clone()).or_insert(tag);
+            writes.extend(self.value_for(candidate, tag).map(|value| self.write(candidate, value)));
         }
         self.latest_end = if let Drain::Until(end) = tag { end } else { self.latest_end };
         writes
+    }
+
+    /// Says until `end` that the instances have a last drain, and leaves whatever drain they have.
+    pub fn announce(&mut self, current: &[Rc<Candidate>], end: Drain) -> TagWrites {
+        let value = |each: &Candidate| Notice::LastDrain.after(each.instance.tags.get(DRAIN_KEY), end);
+        current.iter().filter(|each| needs_a_notice(each)).map(|each| self.write(each, value(each))).collect()
+    }
+
+    /// Remembers the write, so that it can be taken back.
+    fn write(&mut self, candidate: &Candidate, value: String) -> (InstanceId, TagWrite) {
+        let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
+        if !self.is_ours(id, shown) {
+            let theirs = shown.filter(|text| !Notice::is_all_of(text));
+            self.before.insert(id.clone(), theirs.map(|text| Mark::split(text).0.into()));
+        }
+        self.standing.insert(id.clone(), value.clone());
+        self.written.insert(value.clone());
+        (id.clone(), TagWrite::Set(value))
     }
 
     /// It never replaces `true`, a later time or another roll's mark. A roll takes over from one that has failed.

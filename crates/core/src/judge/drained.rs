@@ -1,27 +1,34 @@
 //! Drained: no group of ours lists the instance, even as draining, and its tag keeps it out.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::drain::Stage;
 use super::projection::{Assumed, ProjectedGroup, Projection};
 use super::search::{is_ours, search};
-use super::{DrainKind, DrainState, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Verdict, Wait, held, tag};
+use super::{
+    DrainKind, DrainState, InstanceWait, Look, Missing, Proof, Refusal, TargetWait, Verdict, Wait, held, tag, takeover,
+};
 use crate::model::{Drain, Group, Health, Host, InstanceId, Registration, State};
 use crate::plan::{
-    Candidate, Decision, Hold, Lookup, Need, Owner, Ownership, Problem, ProblemKind, Ruling, audit, closed,
+    Candidate, Decision, Hold, InstanceStatus, Lookup, Need, Owner, Ownership, Problem, ProblemKind, Reason, Removal,
+    Ruling, audit, closed,
 };
 
 pub fn judge(drain: &DrainState, look: &Look) -> Verdict {
     let (ids, kind) = (drain.ids(), drain.request.kind);
-    let alive =
-        ids.iter().filter_map(|id| look.instances.get(id)).filter(|each| each.instance.state < State::ShuttingDown);
-    let own = Assumed::from_iter(alive.map(|each| (each.id().clone(), drain.assume(each, look.now))));
+    let is_to_drain = |each: &&Rc<Candidate>| {
+        let is_taken_over = drain.request.gate.is_some_and(|gate| takeover::is_taken_from(gate, each));
+        each.instance.state < State::ShuttingDown && !is_taken_over
+    };
+    let to_drain = ids.iter().filter_map(|id| look.instances.get(id)).filter(is_to_drain);
+    let own = Assumed::from_iter(to_drain.map(|each| (each.id().clone(), drain.assume(each, look.now))));
     let later = if kind == DrainKind::ForARoll { later_in_line(&own, look) } else { Assumed::new() };
     let judge = Judge { drain, look, projection: &Projection::new(look, &own, &later) };
     let where_they_ask_to_be = Verdict::of_each(ids, |id| match (look.instances.get(id), own.get(id)) {
         (None, _) if look.memory.must_be_listed(id, look.now) => Ok(Verdict::wait_for(id, InstanceWait::Unseen)),
         (None, _) => judge.unseen(id),
-        // It has ended.
+        // It has ended, or it stays under another gate.
         (Some(_), None) => Ok(Verdict::done()),
         (Some(read), _) if kind == DrainKind::ForAHook && !read.is_departing() => {
             Ok(Verdict::wait_for(id, InstanceWait::NotLeaving))
@@ -198,7 +205,8 @@ impl ItsTarget<'_, '_> {
             // The same, for the drain for good that follows.
             Ruling::Problem(kind) if kind.is_hold() && is_a_trial && !is_surely_its => Verdict::done(),
             Ruling::Problem(kind @ ProblemKind::Held(hold)) => match (hold, self.problem(kind)) {
-                (Hold::Floor { .. }, problem) => held::judge(&problem, drain, self.projected, projection)?,
+                (Hold::Floor { .. }, problem) => held::judge(&problem, drain, self.projected, projection)?
+                    .unwrap_or_else(|| self.to_remove_despite_the_floor(decision)),
                 (_, problem) if is_a_trial => Verdict::refuse(Refusal::BreaksFloor(problem)),
                 (Hold::UnreadableTag(_), problem) => Verdict::refuse(Refusal::Stays(problem)),
                 (_, problem) => Verdict::wait(Wait::Held { problem, has_turn: false }),
@@ -229,6 +237,14 @@ impl ItsTarget<'_, '_> {
             matches!(hold.kind, ProblemKind::Held(Hold::OverHalf { .. } | Hold::StrangersOutnumber { .. }))
         };
         decision.problem(&self.group().id).filter(|hold| hold.instance.as_ref() == Some(id) && is_by_default(hold))
+    }
+
+    fn to_remove_despite_the_floor(self, held: &Decision) -> Verdict {
+        let InstanceStatus::TimedDrain(absence) = &self.candidate.status else { return self.wait_until_it_is_gone() };
+        self.to_remove(&Decision {
+            ruling: Ruling::Change(Reason::Removal(Removal::TimedDrain(absence.clone()))),
+            ..held.clone()
+        })
     }
 
     fn to_remove(self, decision: &Decision) -> Verdict {

@@ -8,6 +8,7 @@ mod drain_tags;
 mod drained;
 mod held;
 mod hook;
+mod last_drain;
 mod look;
 mod memory;
 mod projection;
@@ -17,6 +18,7 @@ mod required;
 mod search;
 mod streak;
 mod tag;
+mod takeover;
 #[cfg(test)]
 pub(crate) mod tests;
 mod turn;
@@ -31,6 +33,7 @@ pub use self::memory::Memory;
 pub use self::ready::{Asker, ReadyTerms};
 pub use self::reasons::{InstanceWait, Missing, Refusal, Stop, TargetWait, Wait};
 pub use self::search::{groups_to_search, search_time};
+pub use self::takeover::Gates;
 pub use self::turn::Step;
 pub use self::verdict::{Answer, Proof, Verdict};
 use crate::model::{GroupId, InstanceId};
@@ -42,6 +45,8 @@ pub enum Goal<'a> {
     Ready(&'a [InstanceId], ReadyTerms<'a>),
     /// No group lists any of the drain's instances, and none is about to.
     Drained(&'a DrainState<'a>),
+    /// Each instance that may have two of Terraform's gates shows a notice of that.
+    Noted(&'a [InstanceId], Gates<'a>),
     /// Each group has this many healthy targets.
     Healthy(&'a [GroupId], usize),
 }
@@ -57,7 +62,7 @@ pub enum Until {
 impl Goal<'_> {
     pub fn instances(&self) -> &[InstanceId] {
         match self {
-            Self::Ready(ids, _) => ids,
+            Self::Ready(ids, _) | Self::Noted(ids, _) => ids,
             Self::Drained(drain) => drain.ids(),
             Self::Healthy(..) => &[],
         }
@@ -66,10 +71,12 @@ impl Goal<'_> {
 
 pub fn judge(goal: &Goal, look: &Look) -> Verdict {
     let verdict = match goal {
-        Goal::Ready(ids, terms) => {
-            Verdict::of_each(ready::judge_each(ids.iter().map(|id| (id, *terms)), look), |it| it)
-        }
+        Goal::Ready(ids, terms) => Verdict::of_each(
+            ready::judge_each(ready::those_asked(ids, terms, look).into_iter().map(|id| (id, *terms)), look),
+            |it| it,
+        ),
         Goal::Drained(drain) => drained::judge(drain, look),
+        Goal::Noted(ids, gates) => takeover::judge(ids, *gates, look),
         Goal::Healthy(groups, wanted) => Verdict::of_each(*groups, |id| count_healthy(id, *wanted, look)),
     };
     if look.is_paused { verdict.with_no_write() } else { verdict }.attributed(look)

@@ -41,6 +41,8 @@ pub enum Asker<'a> {
     Roll(&'a [DrainNote]),
     /// A roll that waits for a successor. It leaves alone what may be a reclaim, a scale-in or another tool's work.
     RollOfItsPredecessor,
+    /// Terraform, before it sends traffic to a new group. It ends no drain, and waits for no instance that is out.
+    ForNewGroups,
     /// A roll that has seen it ready before, and so asks for no time in good health again.
     Watch,
 }
@@ -56,12 +58,24 @@ impl ReadyTerms<'_> {
     };
 }
 
+/// A floor may be keeping the last instances in their old group despite timed drains. The new one needs them back then.
+pub fn those_asked<'i>(ids: &'i [InstanceId], terms: &ReadyTerms, look: &Look) -> Vec<&'i InstanceId> {
+    let without = |is_out: fn(&Candidate) -> bool| {
+        Vec::from_iter(ids.iter().filter(|id| !look.instances.get(id).is_some_and(|each| is_out(each))))
+    };
+    match terms.asker {
+        Asker::ForNewGroups if without(Candidate::is_leaving).is_empty() => without(Candidate::is_departing),
+        Asker::ForNewGroups => without(Candidate::is_leaving),
+        _ => ids.iter().collect(),
+    }
+}
+
 pub fn judge_each<'a>(asked: impl Iterator<Item = (&'a InstanceId, ReadyTerms<'a>)>, look: &Look) -> Vec<Verdict> {
     let asked = Vec::from_iter(asked);
     let assume = |(id, terms): &(&InstanceId, ReadyTerms)| {
         let read = look.instances.get(id)?;
         let released = release(read, terms).map_or_else(|| (**read).clone(), |write| read.released(&write));
-        let is_called = !matches!(terms.asker, Asker::RollOfItsPredecessor | Asker::Watch);
+        let is_called = !matches!(terms.asker, Asker::RollOfItsPredecessor | Asker::ForNewGroups | Asker::Watch);
         Some(((*id).clone(), if is_called { released.called_for() } else { released.awaited() }))
     };
     let (own, no_others) = (Assumed::from_iter(asked.iter().filter_map(assume)), Assumed::new());
@@ -77,10 +91,15 @@ pub fn judge_each<'a>(asked: impl Iterator<Item = (&'a InstanceId, ReadyTerms<'a
 fn release(candidate: &Candidate, terms: &ReadyTerms) -> Option<TagWrite> {
     let (is_in_a_roll, is_released) = (candidate.roll_mark().is_some(), terms.released.contains(candidate.id()));
     let is_ours_to_end = match terms.asker {
-        Asker::Gate => !is_released && !is_in_a_roll && matches!(candidate.tagging.drain, Ok(Drain::Until(_))),
+        Asker::Gate => match candidate.tagging.drain {
+            _ if is_released || is_in_a_roll => false,
+            Ok(Drain::Until(_)) => true,
+            Ok(Drain::Off) => candidate.has_a_last_drain(),
+            Ok(Drain::Indefinite) | Err(_) => false,
+        },
         Asker::Person { is_forced } => !is_released && (is_forced || !is_in_a_roll),
         Asker::Roll(marks) => candidate.drain_note().is_some_and(|note| marks.contains(note)),
-        Asker::RollOfItsPredecessor | Asker::Watch => false,
+        Asker::RollOfItsPredecessor | Asker::ForNewGroups | Asker::Watch => false,
     };
     match candidate.instance.tags.get(DRAIN_KEY) {
         _ if !is_ours_to_end => None,

@@ -48,6 +48,8 @@ pub enum InstanceWait {
     /// EC2 does not list its Spot request, which may carry its tags.
     SpotRequest,
     NeedsTag,
+    /// Its tag does not say yet that it has a last drain.
+    NeedsNotice,
     /// EC2 does not show the drain tag as it was just set or cleared.
     TagNotShown,
     /// Someone else has drained it since the request began.
@@ -107,6 +109,9 @@ pub enum Refusal {
         wording::the_first_few(survivors)
     )]
     NoSurvivorServes { hold: Problem, survivors: Vec<InstanceId> },
+    /// A floor that someone has set holds a last drain, and members stay.
+    #[error("{0}. To end it all the same, lower that tag on the group, and apply again")]
+    EndsBelowFloor(Problem),
     #[error(
         "{0} is drained by {1}, whose command may be running: wait for that roll or, if it was killed, pass --force"
     )]
@@ -178,7 +183,7 @@ impl Wait {
             self,
             Self::Missing(Missing::NotRead(..))
                 | Self::Search { .. }
-                | Self::Instance(_, InstanceWait::NeedsTag)
+                | Self::Instance(_, InstanceWait::NeedsTag | InstanceWait::NeedsNotice)
                 | Self::Target { state: TargetWait::ToRegister | TargetWait::ToDeregister, .. }
         )
     }

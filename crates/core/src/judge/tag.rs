@@ -29,13 +29,27 @@ pub fn is_as_set(candidate: &Candidate, drain: &DrainState, now: SystemTime) -> 
     }
 }
 
+/// For an instance with a last drain whose own timed tag is held back, or would be shorter than someone else's.
+pub fn says_it_is_last(candidate: &Candidate, drain: &DrainState) -> Verdict {
+    let is_last = matches!(drain.request.kind, DrainKind::Last { .. });
+    match is_last && needs_a_notice(candidate) && !drain.tags.expected.contains_key(candidate.id()) {
+        true => Verdict::wait_for(candidate.id(), InstanceWait::NeedsNotice),
+        false => Verdict::done(),
+    }
+}
+
+/// Whether other gates would count on the instance to stay. Nothing of ours replaces a roll's mark.
+pub fn needs_a_notice(candidate: &Candidate) -> bool {
+    !candidate.has_a_last_drain() && !candidate.is_departing() && candidate.roll_mark().is_none()
+}
+
 /// For an instance that a group would keep or take. Without the tag, the next sweep would put it back.
 pub fn keeps_out(candidate: &Candidate, drain: &DrainState, now: SystemTime) -> Verdict {
     match shown(candidate, drain) {
         Some(shown) if shown < drain.tag(now) && !drain.tags.expected.contains_key(candidate.id()) => {
             Verdict::wait_for(candidate.id(), InstanceWait::NeedsTag)
         }
-        _ => Verdict::done(),
+        _ => says_it_is_last(candidate, drain),
     }
 }
 

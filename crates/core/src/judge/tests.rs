@@ -1,5 +1,6 @@
 //! Tables of looks and what the judge makes of them. Each *done* has a row beside it in which it would be false.
 
+mod last_drain;
 mod roll;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use crate::plan::{Candidate, Facts, GroupRead, Lookup, Problem, ProblemKind};
 
 pub const NOW: u64 = 10_000;
 pub const TAG: &str = "1970-01-01T04:00:00Z";
+const LAST_TAG: &str = "1970-01-01T04:00:00Z by gate: last drain";
 pub const HEALTHY: Option<Health> = Some(Health::Healthy);
 const LAST: DrainKind = DrainKind::Last { lasts: Some(Duration::from_secs(60)) };
 const PLAIN: DrainKind = DrainKind::Timed { lasts: Some(Duration::from_secs(60)) };
@@ -141,11 +143,9 @@ fn ready(look: &Look) -> Verdict {
     judge(&Goal::Ready(&[id(1)], ready_terms()), look)
 }
 
-/// A last drain is patient, and has been held for a while.
+/// A last drain is patient.
 fn drain_of(number: u8, request: DrainRequest) -> DrainState {
-    let mut drain = DrainState::new(&[id(number)], request, at(2 * NOW));
-    drain.first_held = Some(at(0));
-    drain
+    DrainState::new(&[id(number)], request, at(2 * NOW))
 }
 
 fn drained(look: &Look, kind: DrainKind) -> Verdict {
@@ -330,48 +330,11 @@ fn drained_needs_every_group_of_ours_to_have_let_it_go() {
         ),
     ];
     for (edit, expected) in rows {
-        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, TAG).seat("web", 1, None));
+        let mut account = Account::with(|a| _ = a.tag(1, DRAIN_KEY, LAST_TAG).seat("web", 1, None));
         edit(&mut account);
         expect(drained(&account.look(), LAST), expected);
     }
     expect(drained(&Account::with(|a| _ = a.untag()).look(), PLAIN), "refuse: web lists i-00000001");
-}
-
-#[test]
-fn only_a_floor_with_nothing_on_its_way_lets_a_last_drain_through() {
-    let (through, held) = ("done: held_floor", "wait: min-healthy is 2");
-    let rows: [(Edit, &str); _] = [
-        (|_| (), through),
-        (|a| _ = a.member(3, Some(Health::Initial)), held),
-        (|a| _ = a.member(3, None), held),
-        (|a| a.member(3, None).host(3).state = State::Pending, held),
-        (|a| a.member(3, None).tag(3, GROUPS_KEY, "").host(3).state = State::Pending, through),
-        (|a| _ = a.member(3, Some(Health::Unhealthy)), through),
-        (|a| a.member(3, Some(Health::Unhealthy)).host(3).launched = Some(at(NOW - 60)), held),
-        (|a| _ = a.member(3, HEALTHY).tag(3, DRAIN_KEY, TAG), held),
-        (|a| _ = a.tag(2, DRAIN_KEY, TAG), through),
-        (
-            |a| _ = a.member(3, HEALTHY).scaling(3, Some(Scaling { lifecycle: None, fills: [].into() }).into()),
-            "wait: does not show i-00000003",
-        ),
-        (
-            |a| _ = a.member(3, HEALTHY).scaling(3, Lookup::Failed(fault(FaultKind::Throttled).into())),
-            "wait: Throttled",
-        ),
-        (|a| _ = a.group("api", &[(MODE_KEY, "shared"), (FLOOR_KEY, "0")]).seat("api", 1, HEALTHY), "wait: from api"),
-    ];
-    for (edit, expected) in rows {
-        let mut account = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]));
-        edit(&mut account);
-        expect(drained(&account.look(), LAST), expected);
-    }
-    let mut look = Account::with(|a| _ = a.group("web", &[(FLOOR_KEY, "2")]).member(3, None)).look();
-    expect(drained(&look, PLAIN), held);
-    expect(judge(&Goal::Drained(&DrainState::new(&[id(1)], DrainRequest::of(LAST), at(0))), &look), through);
-    let change = drained(&look, LAST).due.pop_first().unwrap();
-    let refusal = Problem::new(ProblemKind::TargetRefused("no".into())).within(&change.group);
-    look.memory.note_refusals([Problem { endpoint: Some(change.target.endpoint), ..refusal }]);
-    expect(drained(&look, LAST), through);
 }
 
 #[test]
@@ -435,9 +398,15 @@ fn a_listing_adds_no_departing_holder_of_an_address_to_the_members_that_were_rea
 
 #[test]
 fn a_member_that_two_groups_have_read_differently_lets_no_last_drain_through() {
-    let account =
-        |edit| Account::with(edit).group("web", &[(FLOOR_KEY, "2")]).group("api", &[(MODE_KEY, "shared")]).look();
-    let (mut look, mut earlier) = (account(|_| ()), account(|a| _ = a.tag(2, DRAIN_KEY, TAG)));
+    let account = |edit| {
+        let mut account = Account::with(edit);
+        account
+            .tag(1, DRAIN_KEY, LAST_TAG)
+            .group("web", &[(FLOOR_KEY, "2")])
+            .group("api", &[(MODE_KEY, "shared")])
+            .look()
+    };
+    let (mut look, mut earlier) = (account(|a| _ = a.tag(2, DRAIN_KEY, LAST_TAG)), account(|_| ()));
     look.instances.remove(&id(2));
     expect(drained(&look, LAST), "done: held_floor");
     look.groups.extend(earlier.groups.pop_first());

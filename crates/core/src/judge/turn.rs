@@ -24,6 +24,8 @@ pub enum Turn {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     SetTag,
+    /// A last drain that does not set its tag now says in a notice that it is one.
+    Announce,
     Deregister,
     TakeBack,
     Pause,
@@ -34,6 +36,7 @@ pub enum Step {
 enum Seen {
     OnlyDraining,
     Members,
+    NoNotice,
     NoTag,
     Doubt,
     TagNotShown,
@@ -52,6 +55,7 @@ impl Seen {
             | Wait::Search { of_ours: true }
             | Wait::Instance(_, InstanceWait::SpotRequest | InstanceWait::Unseen) => Self::Doubt,
             Wait::Instance(_, InstanceWait::NeedsTag) => Self::NoTag,
+            Wait::Instance(_, InstanceWait::NeedsNotice) => Self::NoNotice,
             Wait::Target { state: TargetWait::ToDeregister, .. } => Self::Members,
             _ => Self::OnlyDraining,
         }
@@ -70,7 +74,7 @@ impl Turn {
             (_, Seen::HeldWithTurn) => (Step::Pause, Self::Tagged { since: now }),
 
             (_, Seen::TagNotShown) if is_overdue => (Step::TakeBack, Self::Asking),
-            (_, Seen::TagNotShown | Seen::Doubt) => (Step::Pause, self),
+            (_, Seen::TagNotShown | Seen::Doubt | Seen::NoNotice) => (Step::Pause, self),
 
             (_, Seen::NoTag) => (Step::SetTag, Self::Tagged { since: now }),
             (_, Seen::Members) => (Step::Deregister, Self::Draining { since: now }),

@@ -36,7 +36,7 @@ pub struct Verdict {
     pub problems: BTreeSet<Problem>,
     /// What must still be read, with the group that each need is about.
     pub needs: BTreeSet<(Option<GroupId>, Need)>,
-    /// The writes that end drains.
+    /// The writes that end drains, or that leave them as they are.
     pub releases: TagWrites,
     /// The changes to write now.
     pub due: BTreeSet<Change>,
@@ -149,8 +149,20 @@ impl Verdict {
 
     /// The instances that are to get the drain tag.
     pub fn to_tag(&self) -> Vec<InstanceId> {
-        let needing = |wait| if let &Wait::Instance(ref id, InstanceWait::NeedsTag) = wait { Some(id) } else { None };
-        self.waits().filter_map(needing).cloned().collect()
+        self.those_that(&InstanceWait::NeedsTag)
+    }
+
+    /// Those whose tags are to say that they have a last drain.
+    pub fn to_announce(&self) -> Vec<InstanceId> {
+        self.those_that(&InstanceWait::NeedsNotice)
+    }
+
+    fn those_that(&self, wait_for: &InstanceWait) -> Vec<InstanceId> {
+        let waiting = |wait: &Wait| match wait {
+            Wait::Instance(id, why) if why == wait_for => Some(id.clone()),
+            _ => None,
+        };
+        self.waits().filter_map(waiting).collect()
     }
 
     /// Whether it shows the instance with no drain left to end, and with nothing left to register.

@@ -66,7 +66,7 @@ pub fn instance(id: &InstanceId, why: &InstanceWait) -> String {
         InstanceWait::NotInService(Some(Lifecycle(state))) => format!("{id} is {state} in Auto Scaling"),
         InstanceWait::NotInService(None) => format!("Auto Scaling does not show {id}"),
         InstanceWait::SpotRequest => format!("EC2 does not list the Spot request of {id}"),
-        InstanceWait::NeedsTag => format!("{id} is to get {DRAIN_KEY}"),
+        InstanceWait::NeedsTag | InstanceWait::NeedsNotice => format!("{id} is to get {DRAIN_KEY}"),
         InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
         InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
         InstanceWait::InRoll(Mark { roll, lasts }) => format!(

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{Typed, read_word};
+use super::{Notice, Typed, read_word};
 
 /// In order of how long it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +55,11 @@ impl DrainNote {
         Self(UNDRAIN.into())
     }
 
+    /// It says that the instance is ended next, so that no other gate counts on it.
+    pub fn of_a_last_drain() -> Self {
+        Self::new("gate", &Notice::LastDrain.to_string())
+    }
+
     /// The mark of one roll.
     pub fn of_roll(number: u32) -> Self {
         Self(format!("{ROLL}{number:08x}").into())
@@ -95,21 +100,33 @@ pub struct Mark {
 impl Mark {
     /// Splits a tag's value into someone else's drain, and the mark that may follow it.
     pub fn split(text: &str) -> (&str, Option<Self>) {
-        let in_brackets = || {
-            let (theirs, ours) = text.strip_suffix(')')?.rsplit_once(" (")?;
-            let (roll, time) = ours.split_once(" until ").filter(|(roll, _)| roll.starts_with(ROLL))?;
-            let mark = Self { roll: DrainNote(roll.into()), lasts: read_word(time).ok()? };
-            Some((theirs.strip_suffix(" by").unwrap_or(theirs), Some(mark)))
-        };
-        in_brackets().unwrap_or((text, None))
+        let (theirs, brackets) = split_brackets(text);
+        let mark = brackets.filter(|(who, _)| who.starts_with(ROLL));
+        (theirs, mark.map(|(roll, lasts)| Self { roll: DrainNote(roll.into()), lasts }))
     }
 
-    /// The value of a tag that keeps someone else's drain. Their reason is cut short if both do not fit.
+    /// The value of a tag that keeps someone else's drain.
     pub fn after(&self, their_tag: &str) -> String {
-        let (theirs, ours) = (Self::split(their_tag).0, format!(" ({} until {})", self.roll.0, self.lasts));
-        let by = if Drain::read(theirs).1.is_none() { " by" } else { "" };
-        String::from_iter(theirs.chars().take(LONGEST_TAG - ours.len() - by.len())) + by + &ours
+        with_brackets(their_tag, &self.roll.0, self.lasts)
     }
+}
+
+/// Splits off a roll's mark or a gate's notice. Any other brackets are part of someone's reason.
+pub(super) fn split_brackets(text: &str) -> (&str, Option<(&str, Drain)>) {
+    let in_brackets = || {
+        let (theirs, ours) = text.strip_suffix(')')?.rsplit_once(" (")?;
+        let is_ours = |words: &str| words.starts_with(ROLL) || words.parse::<Notice>().is_ok();
+        let (words, time) = ours.split_once(" until ").filter(|(words, _)| is_ours(words))?;
+        Some((theirs.strip_suffix(" by").unwrap_or(theirs), Some((words, read_word(time).ok()?))))
+    };
+    in_brackets().unwrap_or((text, None))
+}
+
+/// Their reason is cut short if both do not fit.
+pub(super) fn with_brackets(their_tag: &str, words: &str, lasts: Drain) -> String {
+    let (theirs, ours) = (split_brackets(their_tag).0, format!(" ({words} until {lasts})"));
+    let by = if Drain::read(theirs).1.is_none() { " by" } else { "" };
+    String::from_iter(theirs.chars().take(LONGEST_TAG - ours.len() - by.len())) + by + &ours
 }
 
 impl Drain {

@@ -12,6 +12,7 @@ mod instance;
 mod keys;
 mod loan;
 mod maintenance;
+mod notice;
 mod policy;
 mod scaling;
 mod selection;
@@ -34,6 +35,7 @@ pub use keys::{
 };
 pub use loan::{Account, NotOurs};
 pub use maintenance::{Maintenance, ScheduledEvent};
+pub use notice::Notice;
 pub use policy::{Mode, Policy, Readiness, Rejoin};
 pub use scaling::{DRAIN_HOOK, Lifecycle, Phase, Scaling, ScalingGroup};
 pub use selection::{BadSelection, Selection};

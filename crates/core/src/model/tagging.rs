@@ -1,6 +1,8 @@
 //! The tags on an instance, or inherited from its Spot request.
 
-use super::{DRAIN_KEY, Drain, DrainNote, Entry, Keys, Mark, MisspeltKey, Selector, Tags, Team, Typed, read_entries};
+use super::{
+    DRAIN_KEY, Drain, DrainNote, Entry, Keys, Mark, MisspeltKey, Notice, Selector, Tags, Team, Typed, read_entries,
+};
 
 #[derive(Clone, Debug)]
 pub struct Tagging {
@@ -14,6 +16,8 @@ pub struct Tagging {
     pub drain_note: Option<DrainNote>,
     /// One that follows someone else's drain. Few instances have one.
     pub added_mark: Option<Box<Mark>>,
+    /// With the time until which it holds. Few instances have one either.
+    pub notice: Option<Box<(Notice, Drain)>>,
     pub drain_inherited: bool,
     pub team: Option<Team>,
     pub misspelt: Vec<MisspeltKey>,
@@ -26,7 +30,9 @@ impl Tagging {
         let values = lists.iter().filter(|(key, _)| keys.lists_groups(key)).map(|(_, value)| value);
         let mut entries: Vec<Entry> = values.flat_map(|value| read_entries(value)).collect();
         entries.shrink_to_fit();
-        let drain = own.get(DRAIN_KEY).or_else(|| request?.get(DRAIN_KEY));
+        let own_tag = own.get(DRAIN_KEY);
+        let own_drain = own_tag.filter(|text| !Notice::is_all_of(text));
+        let drain = own_drain.or_else(|| request?.get(DRAIN_KEY));
         Self {
             tagged: keys.any_lists_groups(lists),
             selectable: keys.any_can_select(own),
@@ -34,8 +40,9 @@ impl Tagging {
             entries_inherited: inherited.is_some(),
             drain: Self::read_drain(drain),
             drain_note: drain.and_then(|text| Drain::read(text).1),
-            added_mark: drain.and_then(|text| Mark::split(text).1).map(Box::new),
-            drain_inherited: drain.is_some() && !own.contains_key(DRAIN_KEY),
+            added_mark: own_tag.and_then(|text| Mark::split(text).1).map(Box::new),
+            notice: own_tag.and_then(|text| Notice::in_tag(text)).map(Box::new),
+            drain_inherited: drain.is_some() && own_drain.is_none(),
             team: Team::in_tags(own).or_else(|| Team::in_tags(request?)),
             misspelt: [own].into_iter().chain(request).flat_map(|tags| keys.misspelt_in(tags)).collect(),
         }
@@ -64,6 +71,7 @@ mod tests {
             (&[(GROUPS_KEY, "")], &[], Ok(Drain::Indefinite)),
             (&[("targetsync:groups:b", "b"), ("targetsync:groups:a", "a")], &["a", "b"], Ok(Drain::Indefinite)),
             (&[(DRAIN_KEY, "false")], &["theirs"], Ok(Drain::Off)),
+            (&[(DRAIN_KEY, "false by gate (new gate until 2027-01-05T10:00:00Z)")], &["theirs"], Ok(Drain::Indefinite)),
             (&[(DRAIN_KEY, "perhaps")], &["theirs"], Err("perhaps".to_owned())),
             (&[("Targetsync:Groups", "a"), ("targetsync:groupsx", "b")], &["theirs"], Ok(Drain::Indefinite)),
         ] {

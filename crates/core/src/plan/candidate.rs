@@ -7,7 +7,7 @@ use super::status::{FRESH_FOR, by_its_schedule, lag, status};
 use super::{Absence, Departure, Facts, InstanceStatus, Lag, Lookup};
 use crate::model::{
     DRAIN_KEY, Directory, Drain, DrainNote, Entry, Events, Fault, FaultKind, Group, Instance, InstanceId, Lifecycle,
-    Maintenance, Mark, Phase, Scaling, State, TagWrite, Tagging, Tags, TagsRead,
+    Maintenance, Mark, Notice, Phase, Scaling, State, TagWrite, Tagging, Tags, TagsRead,
 };
 
 /// The longest deregistration delay. A target can go on draining for this long after its timed drain has ended.
@@ -117,7 +117,7 @@ impl Candidate {
     pub fn undrained(&self) -> Self {
         let mut undrained = self.clone();
         (undrained.tagging.drain, undrained.tagging.drain_note) = (Ok(Drain::Off), None);
-        undrained.tagging.added_mark = None;
+        (undrained.tagging.added_mark, undrained.tagging.notice) = (None, None);
         if matches!(self.status, InstanceStatus::TimedDrain(_) | InstanceStatus::Departing(Departure::Drained(_))) {
             undrained.status = by_its_schedule(&self.instance, &self.schedule, self.judged_at);
         }
@@ -166,6 +166,17 @@ impl Candidate {
     /// The mark of a roll that has failed on it.
     pub fn failed_mark(&self) -> Option<&DrainNote> {
         self.drain_note().filter(|note| note.says_failed() && self.drain() != Drain::Indefinite)
+    }
+
+    /// The gate's notice that is in force.
+    pub fn notice(&self) -> Option<Notice> {
+        let in_force = self.tagging.notice.as_deref().filter(|(_, lasts)| lasts.at(self.judged_at) != Drain::Off);
+        in_force.map(|(notice, _)| *notice)
+    }
+
+    /// Whether its tag says that a gate has been asked to end it.
+    pub fn has_a_last_drain(&self) -> bool {
+        self.drain_note() == Some(&DrainNote::of_a_last_drain()) || self.notice() == Some(Notice::LastDrain)
     }
 
     /// Whether a drain is in force that no roll has set.

@@ -1,9 +1,11 @@
 //! `drain`: sets the drain tag once it is the instances' turn, deregisters them, and waits until that is over.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use targetsync_core::judge::{DrainRequest, DrainState, Goal, Step, Verdict};
 use targetsync_core::model::{CallResult, FaultKind, InstanceId};
+use targetsync_core::plan::Candidate;
 
 use super::{Gate, GateError, Passed, Wrote};
 use crate::cloud::Operator;
@@ -56,6 +58,11 @@ impl<C: Operator> Gate<'_, C> {
                 }
                 true
             }
+            Step::Announce => {
+                let current = self.read_before_a_write(drain, verdict, &verdict.to_announce()).await?;
+                let end = drain.tag(self.now());
+                self.write_tags(&drain.tags.announce(&current, end)).await.map(|()| false)?
+            }
             Step::Deregister => self.apply(&verdict.foreseen).await?,
             Step::TakeBack => self.take_back(&mut drain.tags, &ids).await.map(|()| false)?,
             Step::Pause => false,
@@ -67,6 +74,18 @@ impl<C: Operator> Gate<'_, C> {
     }
 
     async fn set_tag(&self, drain: &mut DrainState<'_>, verdict: &Verdict) -> CallResult<()> {
+        let current = self.read_before_a_write(drain, verdict, &verdict.to_tag()).await?;
+        let tag = drain.tag(self.now());
+        self.write_tags(&drain.tags.set(&current, tag)).await
+    }
+
+    /// Learns how long the tag must last, and returns the instances as they are now.
+    async fn read_before_a_write(
+        &self,
+        drain: &mut DrainState<'_>,
+        verdict: &Verdict,
+        ids: &[InstanceId],
+    ) -> CallResult<Vec<Rc<Candidate>>> {
         let read = async |reads: &PacedReader<C>| {
             let mut longest = Duration::ZERO;
             for group in drain.delays_to_read(verdict) {
@@ -75,11 +94,10 @@ impl<C: Operator> Gate<'_, C> {
                     attributes => longest = longest.max(attributes?.deregistration_delay),
                 }
             }
-            Ok((longest, reads.candidates(&verdict.to_tag()).await?))
+            Ok((longest, reads.candidates(ids).await?))
         };
         let (delay, current) = self.reconciler.with_reads(self.look_deadline(), read).await?;
         drain.set_longest_delay(delay);
-        let tag = drain.tag(self.now());
-        self.write_tags(&drain.tags.set(&current, tag)).await
+        Ok(current)
     }
 }

@@ -13,8 +13,8 @@ mod tag;
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use targetsync_core::judge::{Answer, Goal, Missing, Proof, Refusal, Stop, Verdict, judge, search_time};
-use targetsync_core::model::{Fault, GroupId};
+use targetsync_core::judge::{Answer, Gates, Goal, Missing, Proof, Refusal, Stop, Verdict, judge, search_time};
+use targetsync_core::model::{Fault, GroupId, InstanceId};
 use targetsync_core::plan::Change;
 use tokio::time::Instant;
 
@@ -67,10 +67,20 @@ impl<'a, C: Operator> Gate<'a, C> {
 
     /// Waits until each group has this many healthy targets.
     pub async fn healthy(&mut self, groups: &[GroupId], wanted: usize) -> Passed {
+        self.reach(&Goal::Healthy(groups, wanted)).await
+    }
+
+    /// Notes Terraform's gates on those of the instances that may have another, and waits until EC2 shows that.
+    pub async fn note(&mut self, ids: &[InstanceId], gates: Gates<'_>) -> Passed {
+        self.reach(&Goal::Noted(ids, gates)).await
+    }
+
+    async fn reach(&mut self, goal: &Goal<'_>) -> Passed {
         self.begin_goal();
         loop {
-            let verdict = self.look(&Goal::Healthy(groups, wanted)).await;
-            if let Some(end) = self.end_or_pause(&verdict, Ok(false)).await {
+            let verdict = self.look(goal).await;
+            let wrote = self.write_tags(&verdict.releases).await.map(|()| false);
+            if let Some(end) = self.end_or_pause(&verdict, wrote).await {
                 return self.conclude(verdict, end);
             }
         }

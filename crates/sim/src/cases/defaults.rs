@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::world::PEERED_VPC;
 use futures_util::future::{join, join_all};
 use targetsync_core::judge::{DrainKind, DrainRequest};
-use targetsync_core::model::{DRAIN_KEY, EventKind, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
+use targetsync_core::model::{DRAIN_KEY, EventKind, FLOOR_KEY, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
 use targetsync_core::model::{Family, Kind};
 use tokio::time::{Instant, sleep};
 
@@ -89,11 +89,25 @@ fn writes(sim: &Sim) -> [usize; 2] {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_scale_in_onto_a_broken_survivor_fails_soon_and_writes_nothing() {
+async fn a_scale_in_onto_a_broken_survivor_fails_halfway_and_leaves_nothing() {
     let ((sim, fleet), start) = (with_a_broken_member(), Instant::now());
     let error = gate(&sim).drain(&fleet[..1], LAST).await.unwrap_err().to_string();
     assert!(error.contains(&fleet[1].to_string()) && error.contains("outage"), "{error}");
-    assert_eq!((writes(&sim), start.elapsed().as_secs() < 30), ([0, 0], true));
+    assert_eq!((writes(&sim)[0], start.elapsed().as_secs() / 10), (0, 44));
+    assert!(!sim.world().machines[&fleet[0]].tags.contains_key(DRAIN_KEY));
+}
+
+/// Terraform ends no instance until every gate has answered.
+#[tokio::test(start_paused = true)]
+async fn the_gates_of_a_destroy_see_each_other_though_a_floor_or_a_longer_drain_keeps_their_tags_back() {
+    let (sim, fleet) = with_a_broken_member();
+    let web = sim.world().pools.keys().next().unwrap().clone();
+    sim.world().tag_group(&web, FLOOR_KEY, "3");
+    let fleet = [fleet, sim.world().serving(&web, 2, "web")].concat();
+    sim.world().retag(&fleet[1], DRAIN_KEY, "2099-01-01T00:00:00Z by roll-1: failed");
+    let destroy = async |id| gate(&sim.cold()).drain(std::slice::from_ref(id), LAST).await.unwrap();
+    futures_util::future::join_all(fleet.iter().map(destroy)).await;
+    assert!(sim.world().machines[&fleet[1]].tags[DRAIN_KEY].starts_with("2099-01-01T00:00:00Z by roll-1: failed ("));
 }
 
 #[tokio::test(start_paused = true)]

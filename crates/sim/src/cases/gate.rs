@@ -291,11 +291,11 @@ async fn a_last_drain_of_a_whole_fleet_drains_those_that_the_floor_can_spare() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_last_drain_does_not_wait_for_a_member_that_elb_refuses() {
+async fn a_last_drain_does_not_count_on_a_member_that_elb_refuses() {
     let (sim, _, fleet) = service(1, "1");
     let refused = sim.world().instance("web");
     sim.world().edit(&refused).unsupported = true;
-    let answer = timeout(Duration::from_secs(30), gate(&sim).drain(&fleet, DESTROY)).await.unwrap();
+    let answer = gate(&sim).drain(&fleet, DESTROY).await;
     assert_eq!(answer.unwrap_err().code(), "GateRefused");
 }
 
@@ -361,7 +361,7 @@ async fn a_last_drain_registers_a_newcomer_that_elb_lags_and_cancels_no_drain_fo
         sim.world().weather.elb_lag = Duration::from_secs(4);
         sim.world().edit(&new).launched = now;
         sim.world().edit(&new).request = Request::fulfilled(&[]);
-        let draining = Instant::now() + DRAIN_TIME;
+        let draining = Instant::now() + 10 * DRAIN_TIME;
         let take_out =
             move |world: &mut World| is_taken_out.then(|| world.seat(&group, &new, None).drained = Some(draining));
         sim.world().weather.before = Some((Action::Requests, Box::new(move |world| _ = take_out(world))));

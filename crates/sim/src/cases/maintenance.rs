@@ -57,11 +57,12 @@ async fn an_instance_is_out_from_its_lead_until_the_event_ends_in_any_way() {
 #[tokio::test(start_paused = true)]
 async fn the_floor_holds_it_and_a_last_drain_does_not_wait_for_it_to_step_back() {
     let (sim, web, fleet) = service(2);
+    sim.world().pool(&web).delay = Duration::ZERO;
     sim.world().plan_maintenance(&fleet[1], MAINTENANCE_LEAD, None);
     assert_eq!(codes(&sim.sweep().await), ["held_floor"; 2]);
     let start = Instant::now();
     gate(&sim).drain(&fleet[1..], LAST_DRAIN).await.unwrap();
-    assert!(start.elapsed() < Duration::from_secs(5) && sim.world().members(&web) == fleet);
+    assert!(start.elapsed() < Duration::from_secs(5) && sim.world().members(&web) == fleet[..1]);
 }
 
 #[tokio::test(start_paused = true)]

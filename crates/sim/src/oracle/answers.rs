@@ -26,9 +26,7 @@ pub enum Word {
         allows_others: bool,
         searches_all: bool,
     },
-    LastDrain {
-        had_time_to_wait: bool,
-    },
+    LastDrain,
     Hook,
 }
 
@@ -132,23 +130,8 @@ impl View<'_> {
             Word::Drained { .. } if !is_asked_for && !has_our_key && !instance.has_lost_a_label() => None,
             Word::Drained { .. } if is_untagged => Some(Rule::StillListed),
             _ if self.is_another_managers(instance) => None,
-            Word::LastDrain { .. }
-                if self.floor_keeps(instance) && self.with_a_timed_drain(instance.id).is_dark_without(instance.id) =>
-            {
-                Some(Rule::NoSurvivorServes)
-            }
-            Word::LastDrain { had_time_to_wait } if self.floor_keeps(instance) => {
-                let is_starting = |(listed, fate): &(&Registration, Fate)| {
-                    listed.health == Health::Initial && *fate == Fate::Stays(Rule::Member)
-                };
-                (had_time_to_wait && self.with_a_timed_drain(instance.id).fates().iter().any(is_starting))
-                    .then_some(Rule::HelpOnItsWay)
-            }
-            // Instances that are ended together cannot count on each other to stay.
-            Word::LastDrain { .. } if self.ending_together.len() > 1 => {
-                let together = self.ending_together.iter().filter(|id| self.machines.contains_key(id));
-                let as_one = together.fold(self.believing([]), |view, id| view.with_a_timed_drain(id));
-                (!as_one.floor_keeps(as_one.instance(instance.id)?)).then_some(Rule::StillListed)
+            Word::LastDrain if self.with_the_last_drains(instance.id).floor_keeps(instance.id) => {
+                self.members_that_stay(instance.id).next().map(|_| Rule::EndedWhileMembersStay)
             }
             _ => Some(Rule::StillListed),
         }
@@ -205,10 +188,46 @@ impl View<'_> {
         self.believing(&facts).objection(Write::Deregister, target) == Some(Rule::HeldFloor)
     }
 
-    fn floor_keeps(&self, instance: Seen) -> bool {
-        let fates = self.with_a_timed_drain(instance.id).fates_of(instance.id);
-        let is_held = |fate: &Fate| *fate == Fate::Stays(Rule::HeldFloor);
-        self.mode().is_some() && fates.len() == self.targets_of(instance).count() && fates.iter().all(is_held)
+    /// A last drain may break a floor that no tag has set, as long as a member stays that serves.
+    pub fn objection_to_a_last_drain(&self, write: Write, target: &Target) -> Option<Rule> {
+        let objection = self.objection(write, target)?;
+        let owner = self.owner(target).filter(|owner| self.ending_together.contains(owner.id));
+        let Some(owner) = owner.filter(|owner| objection == Rule::HeldFloor && owner.has_timed_drain()) else {
+            return Some(objection);
+        };
+        let mut tags = self.group_tags[&self.group.id].clone();
+        for key in ["targetsync:min-healthy", "targetsync:min-healthy-per-zone"] {
+            tags.entry(key.into()).or_insert("0".into());
+        }
+        let by_its_tags = self.believing([&Fact::GroupTags(self.group.id.clone(), tags)]).objection(write, target);
+        let fails_open = self.targets.iter().all(|listed| listed.health != Health::Healthy || listed.is_shifted);
+        let serves = |listed: &Registration| {
+            !listed.is_shifted && listed.health == if fails_open { Health::Unhealthy } else { Health::Healthy }
+        };
+        let goes_on_serving = |member: Seen| {
+            (!member.has_timed_drain() || member.is_in_its_window()) && self.targets_of(member).any(serves)
+        };
+        by_its_tags.or((!self.members_that_stay(owner.id).any(goes_on_serving)).then_some(objection))
+    }
+
+    fn members_that_stay(&self, ending: &InstanceId) -> impl Iterator<Item = Seen<'_>> {
+        let is_ending = move |each: &Seen| each.id == ending || self.ending_together.contains(each.id);
+        let is_a_member = |each: &Seen| !each.asks_for().is_empty() && each.is_admitted();
+        self.instances()
+            .filter(move |each| is_a_member(each) && !is_ending(each) && !each.departs() && !each.has_a_last_drain())
+    }
+
+    /// Instances that are ended together cannot count on each other to stay.
+    fn with_the_last_drains(&self, id: &InstanceId) -> Self {
+        let together = self.ending_together.iter().filter(|id| self.machines.contains_key(id));
+        together.fold(self.with_a_timed_drain(id), |view, id| view.with_a_timed_drain(id))
+    }
+
+    fn floor_keeps(&self, id: &InstanceId) -> bool {
+        let (fates, targets) = (self.fates_of(id), self.instance(id).map_or(0, |each| self.targets_of(each).count()));
+        self.mode().is_some()
+            && fates.len() == targets
+            && fates.iter().all(|fate| *fate == Fate::Stays(Rule::HeldFloor))
     }
 
     fn exists(&self) -> bool {

@@ -62,8 +62,12 @@ impl Oracle {
             if is_timed && truth.owner(target).is_some_and(|owner| owner.is_in_its_window()) {
                 self.tally.count("maintenance: a drain");
             }
-            let objection = |view: &View| {
-                if told.is_a_roll { view.objection_to_a_roll(write, target) } else { view.objection(write, target) }
+            if !told.ending_together.is_empty() && is_timed && truth.objection(write, target) == Some(Rule::HeldFloor) {
+                self.tally.count("a last drain past a floor");
+            }
+            let objection = |view: &View| match told.is_a_roll {
+                true => view.objection_to_a_roll(write, target),
+                false => view.objection_to_a_last_drain(write, target),
             };
             let Some((rule, excuse)) = judge(world, told, &truth, &what, true, objection) else {
                 continue;

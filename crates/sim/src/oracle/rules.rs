@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::tags::{MISSPELT_ON_GROUP, Seen};
 use super::view::View;
 use crate::world::VPC;
-use targetsync_core::model::{Endpoint, Health, Host, InstanceId, Registration, State, Target, Write};
+use targetsync_core::model::{Endpoint, Health, Host, Registration, State, Target, Write};
 
 /// A rule that a write can break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -35,8 +35,7 @@ pub enum Rule {
     HeldUnreadableTag,
     StillListed,
     NotKeptOut,
-    HelpOnItsWay,
-    NoSurvivorServes,
+    EndedWhileMembersStay,
     NoGroup,
     NotServing,
 }
@@ -144,21 +143,6 @@ impl View<'_> {
             &serving_among(owners.iter().filter(|(_, owner)| owner.is_none_or(is_left))),
         );
         rows.into_iter().map(|row| (row.listed, row.fate)).collect()
-    }
-
-    /// Whether it lists a member that is meant to stay, while nothing that stays would serve. A floor of 0 accepts that.
-    pub fn is_dark_without(&self, id: &InstanceId) -> bool {
-        let owners =
-            Vec::from_iter(self.fates().into_iter().map(|(listed, fate)| (listed, self.owner(&listed.target), fate)));
-        let present = Vec::from_iter(owners.iter().map(|&(listed, owner, _)| (listed, owner)));
-        let serving = serving_among(present.iter().filter(|(_, owner)| !owner.is_some_and(Seen::departs)));
-        let is_going = |owner: Seen| owner.id == id || (owner.is_leaving() && !owner.is_in_its_window());
-        let goes_on_serving = |&(listed, owner, fate): &(&Registration, Option<Seen>, Fate)| {
-            let stays = self.stays(&Row { listed, owner, fate }) && !owner.is_some_and(is_going);
-            stays && serving.contains(&listed.target.endpoint)
-        };
-        let has_a_member = owners.iter().any(|(.., fate)| *fate == Fate::Stays(Rule::Member));
-        has_a_member && !owners.iter().any(goes_on_serving) && self.tag("targetsync:min-healthy") != Some("0")
     }
 
     fn apply_floors(&self, rows: &mut [Row], serving: &BTreeSet<&Endpoint>) {

@@ -79,7 +79,8 @@ impl<'a> Seen<'a> {
     }
 
     fn tag(self, key: &str) -> Option<&'a str> {
-        self.machine.tags.get(key).or_else(|| self.request()?.tags.get(key)).map(String::as_str)
+        let own = self.machine.tags.get(key).filter(|tag| !tag.starts_with("false by gate"));
+        own.or_else(|| self.request()?.tags.get(key)).map(String::as_str)
     }
 
     pub fn is_tagged(self) -> bool {
@@ -235,6 +236,13 @@ impl<'a> Seen<'a> {
         self.tag("targetsync:drain").is_some_and(|tag| is_in_force(tag) && !tag.contains(" by roll-"))
     }
 
+    /// Whether its tag tells other gates that it is about to be ended.
+    pub fn has_a_last_drain(self) -> bool {
+        let Some(tag) = self.machine.tags.get("targetsync:drain") else { return false };
+        let noticed = tag.split_once("(last drain until ").and_then(|(_, end)| end_of_drain(end.strip_suffix(')')?));
+        noticed.or(end_of_drain(tag).filter(|_| tag.contains(" by gate: last drain"))) > Some(self.view.now)
+    }
+
     pub fn has_a_drain(self) -> bool {
         self.tag("targetsync:drain").is_some_and(|tag| drains_for_good(tag) || end_of_drain(tag) > Some(self.view.now))
     }
@@ -244,7 +252,7 @@ impl<'a> Seen<'a> {
         self.view.schedule.get(self.id).is_some_and(|event| {
             let (now, begins) = (self.view.now, event.not_before - MAINTENANCE_LEAD);
             let has_ended = event.description.starts_with('[') || event.not_after.is_some_and(|end| end <= now);
-            let by_hand = self.machine.tags.get("targetsync:drain").filter(|tag| tag.ends_with(" by undrain"));
+            let by_hand = self.machine.tags.get("targetsync:drain").filter(|tag| tag.contains(" by undrain"));
             let has_ended = has_ended || by_hand.and_then(|tag| end_of_drain(tag)) >= Some(event.not_before);
             (self.machine.launched..=now).contains(&begins) && !has_ended
         })
