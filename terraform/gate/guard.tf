@@ -4,48 +4,67 @@
 # The data source must have no condition and no depends_on: either would put every read off until after the change.
 
 locals {
-  # Those that are objects. `length` gives an answer even for an ID that is not known yet.
-  planned = { for key, vm in var.instances : key => vm if !can(length([tostring(vm)])) }
+  # `length` gives an answer even for an ID that is not known yet.
+  objects = { for key, vm in var.instances : key => vm if !can(length([tostring(vm)])) }
+
+  # The provider never updates a Spot request's instance, nor its tags.
+  planned = { for key, vm in local.objects : key => vm if !contains(keys(vm), "wait_for_fulfillment") }
 
   # EC2's copy is known by its SHA-1, and Terraform can hash only text.
   user_data = {
     for key, vm in local.planned : key => {
-      text   = vm.user_data == null ? "" : vm.user_data
-      base64 = vm.user_data_base64 == null ? "" : vm.user_data_base64
-    }
+      text   = try(vm.user_data, null) == null ? "" : vm.user_data
+      base64 = try(vm.user_data_base64, null) == null ? "" : vm.user_data_base64
+    } if contains(keys(vm), "user_data") || contains(keys(vm), "user_data_base64")
   }
-  is_binary = { for key, given in local.user_data : key => !can(base64decode(given.base64)) }
 
-  # Compressed user data must be fetched to be compared. A secret is not, since its copy would not be marked as one.
-  is_fetched = { for key, given in local.user_data : key => try(!issensitive(given.base64), false) ? local.is_binary[key] : false }
+  # The provider takes user_data in Base64 too. Version 5 shows it as its hash, which only looks like that.
+  as_base64 = {
+    for key, given in local.user_data :
+    key => replace(given.base64 != "" ? given.base64 : replace(given.text, "/^[0-9a-f]{40}$/", ""), "/[\\r\\n]/", "")
+  }
+
+  # Terraform cannot decode what is compressed, and it would put other text into Unicode's form NFC.
+  is_opaque = {
+    for key, encoded in local.as_base64 :
+    key => length(encoded) % 4 == 0 && can(regex("^[A-Za-z0-9+/]+=?=?$", encoded)) && try(base64encode(base64decode(encoded)), "") != encoded
+  }
+
+  # Such user data must be fetched to be compared, and so must text that EC2 may hold in another form than NFC.
+  # A secret is not fetched, since its copy would not be marked as one.
+  is_fetched = {
+    for key, given in local.user_data :
+    key => try(!issensitive(local.as_base64[key]), false) ? local.is_opaque[key] || can(regex("[^[:ascii:]]", given.text)) : false
+  }
 }
 
 data "aws_instance" "live" {
-  for_each = { for key, vm in local.planned : key => vm.id }
+  for_each = { for key, vm in local.planned : key => local.ids[key] }
 
   instance_id   = each.value
-  get_user_data = local.is_fetched[each.key]
+  get_user_data = lookup(local.is_fetched, each.key, false)
 }
 
 locals {
   live = data.aws_instance.live
 
-  # Version 5 of the provider shows user_data as its hash, and both take it in Base64 too.
   user_data_hashes = {
-    for key, given in local.user_data : key => given.base64 != "" ? [try(sha1(base64decode(given.base64)), "")] : [
-      given.text, sha1(given.text), try(sha1(base64decode(given.text)), given.text),
-    ]
+    for key, given in local.user_data :
+    key => concat([try(sha1(base64decode(local.as_base64[key])), "?")], given.base64 == "" ? [given.text, sha1(given.text)] : [])
   }
 
   keeps_user_data = {
-    for key, live in local.live : key => (
-      local.is_fetched[key] ? live.user_data_base64 == local.user_data[key].base64 :
-      local.is_binary[key] || contains(local.user_data_hashes[key], live.user_data == null ? "" : live.user_data)
+    for key, given in local.user_data : key => (
+      contains(local.user_data_hashes[key], local.live[key].user_data == null ? "" : local.live[key].user_data) ? true :
+      !local.is_fetched[key] ? local.is_opaque[key] :
+      local.live[key].user_data_base64 == local.as_base64[key] || try(base64decode(local.live[key].user_data_base64), null) == given.text
     )
   }
 
+  # A module's input may be null, where a launch template gives the type.
   keeps_running = {
-    for key, live in local.live : key => live.instance_type == local.planned[key].instance_type && local.keeps_user_data[key]
+    for key, live in local.live :
+    key => coalesce(local.planned[key].instance_type, live.instance_type) == live.instance_type && lookup(local.keeps_user_data, key, true)
   }
 
   # With ignore_tags, the data source does not show the tag either.
@@ -59,7 +78,7 @@ locals {
   # A configuration that sets the tag itself may change its own bare word.
   keeps_its_drain = {
     for key, tag in local.drain_tags : key => (
-      contains(["false", "no", "off", "0"], tag.live) ||
+      contains(["false", "no", "off", "0"], split(" ", tag.live)[0]) ||
       (tag.planned == null ? false : lower(trimspace(tag.planned)) == tag.live || !strcontains(tag.live, " ") && !strcontains(tag.live, ":"))
     )
   }

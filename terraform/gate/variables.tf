@@ -9,14 +9,26 @@ terraform {
 }
 
 variable "instances" {
-  description = "A list or map of aws_instance objects. A map of IDs works too, but then no plan is guarded."
+  description = "A list or map of aws_instance or aws_spot_instance_request, or of any objects with an id and an instance_type."
   type        = any
   nullable    = false
 
   validation {
-    condition     = try(alltrue([for vm in var.instances : can(tostring(vm)) || can([vm.id, vm.instance_type, vm.tags_all][0])]), false)
-    error_message = "Pass a list or map of aws_instance objects, or a map of IDs. For a single instance, write [aws_instance.NAME]."
+    condition     = try(alltrue([for vm in var.instances : can(length([tostring(vm)])) || can(length([vm.id, vm.instance_type]))]), false)
+    error_message = "Pass a list or map of objects that have an id and an instance_type. For a single instance, write [aws_instance.NAME]."
   }
+
+  validation {
+    condition     = try(alltrue([for vm in var.instances : try(vm.wait_for_fulfillment, true) == true]), true)
+    error_message = "Set wait_for_fulfillment = true on each aws_spot_instance_request. Without it, Terraform does not know its instance."
+  }
+}
+
+variable "unguarded" {
+  description = "Lets instances hold bare IDs. A plan that restarts those in place then passes, and drops requests."
+  type        = bool
+  default     = false
+  nullable    = false
 }
 
 variable "after" {

@@ -48,6 +48,8 @@ class Balancer:
         """If set, each instance's zone. Requests then reach the zones in turn, and none crosses to another."""
         self.broken: set[str] = set()
         """The instances that never pass a health check."""
+        self.broken_ports: set[int] = set()
+        """Those on which no instance passes one."""
         self.faulty: set[str] = set()
         """Those that pass it, and answer every request with an error."""
         self.first_error = inf
@@ -57,10 +59,10 @@ class Balancer:
 
     def states(self) -> dict[Target, str]:
         with self.lock:
-            states = {target: self.state(target[0], each) for target, each in self.registrations.items()}
+            states = {target: self.state(*target, each) for target, each in self.registrations.items()}
         return {target: state for target, state in states.items() if state != "unused"}
 
-    def state(self, instance: str, registration: Registration) -> str:
+    def state(self, instance: str, port: int, registration: Registration) -> str:
         now = time.monotonic()
         if now >= registration.until:
             return "draining" if now < registration.until + self.delay else "unused"
@@ -68,7 +70,8 @@ class Balancer:
         if now < max(registration.since, used_since, self.restarted.get(instance, -inf)) + self.warm_up:
             return "initial"
         is_seen_to_be_down = now > self.ended.get(instance, inf) + self.detection
-        return "unhealthy" if instance in self.broken or is_seen_to_be_down else "healthy"
+        is_broken = instance in self.broken or port in self.broken_ports
+        return "unhealthy" if is_broken or is_seen_to_be_down else "healthy"
 
     def healthy(self) -> list[Target]:
         return [target for target, state in self.states().items() if state == "healthy"]

@@ -1,14 +1,22 @@
 """moto's server, made more like AWS where the tests need it."""
 
 import json
+import re
 from typing import Any
 
 from moto.awslambda.models import LambdaFunction
 from moto.ec2.models.instances import Instance
+from moto.ec2.responses import EC2Response
 from moto.ec2.utils import filter_dict_attribute_mapping
 from moto.elbv2.models import ELBv2Backend
 from moto.server import main
 from moto.sqs.models import Queue
+
+INSTANCE = r"<instanceId>(i-[0-9a-f]+)</instanceId>"
+OPTIONS = """<cpuOptions><coreCount>{CoreCount}</coreCount><threadsPerCore>{ThreadsPerCore}</threadsPerCore></cpuOptions>
+<capacityReservationSpecification>
+<capacityReservationPreference>{CapacityReservationPreference}</capacityReservationPreference>
+</capacityReservationSpecification>"""
 
 
 def keep_logging_config() -> None:
@@ -64,6 +72,31 @@ def name_network_balancers() -> None:
     ELBv2Backend.create_load_balancer = create_and_rename  # type: ignore[method-assign]
 
 
+def keep_options() -> None:
+    """moto knows neither an instance's CPU options nor its preference for Capacity Reservations."""
+    kept: dict[str, dict[str, str]] = {}
+    act = EC2Response.call_action
+
+    def options_in(call: Any) -> dict[str, str]:
+        return {key.split(".")[-1]: value[0] for key, value in call.querystring.items()}
+
+    def with_options(found: re.Match[str]) -> str:
+        options = {"CoreCount": "1", "ThreadsPerCore": "2", "CapacityReservationPreference": "open"}
+        return found[0] + OPTIONS.format_map(options | kept.get(found[1], {}))
+
+    def act_and_keep(self: Any) -> Any:
+        call = options_in(self)
+        if call.get("Action") == "ModifyInstanceCpuOptions":
+            kept[call["InstanceId"]] |= call
+            return 200, {}, "<ModifyInstanceCpuOptionsResponse/>"
+        status, headers, body = act(self)
+        if call.get("Action") == "RunInstances":
+            kept.update(dict.fromkeys(re.findall(INSTANCE, body), call))
+        return status, headers, re.sub(INSTANCE, with_options, body) if call.get("Action") == "DescribeInstances" else body
+
+    EC2Response.call_action = act_and_keep  # type: ignore[method-assign]
+
+
 if __name__ == "__main__":
     # moto's instances have one address each.
     filter_dict_attribute_mapping["network-interface.addresses.private-ip-address"] = "private_ip"
@@ -71,4 +104,5 @@ if __name__ == "__main__":
     compact_redrive_policy()
     release_addresses()
     name_network_balancers()
+    keep_options()
     main()

@@ -6,10 +6,10 @@ from harness.local import ROOT
 from harness.manual import blocks
 
 EXAMPLE = ROOT / "examples/terraform/scaling"
-_, MOVED, REMOVED = blocks(ROOT / "docs/gate.md", "hcl")
+*_, REMOVED = blocks(ROOT / "docs/gate.md", "hcl")
 
 
-def test_a_new_name_a_moved_key_and_taking_the_gates_off_drain_nothing(account, terraform, network, relay):
+def test_a_new_name_a_new_key_and_taking_the_gates_off_drain_nothing(account, terraform, network, relay):
     example = terraform(EXAMPLE)
     fleet = example.apply(**network, size=2)["instance_ids"]
     main = example.folder / "main.tf"
@@ -18,7 +18,7 @@ def test_a_new_name_a_moved_key_and_taking_the_gates_off_drain_nothing(account, 
     renamed = module.replace(
         "aws_instance.web", '{ for key, vm in aws_instance.web : (key == 0 ? "blue" : key) => vm }'
     )
-    for replacement in (module.replace("{\n", '{\n  function_name = "other-gate"\n', 1), renamed + MOVED, REMOVED):
+    for replacement in (module.replace("{\n", '{\n  function_name = "other-gate"\n', 1), renamed, REMOVED):
         main.write_text(original.replace(module, replacement))
         example.apply()
     assert "gate" not in example.run("state", "list")
@@ -30,15 +30,3 @@ def test_the_floor_does_not_block_a_destroy(account, terraform, network):
     example.apply(**network, size=2)
     example.run("destroy", "-auto-approve")
     assert example.run("state", "list") == ""
-
-
-def test_gates_from_before_the_input_groups_get_an_empty_plan(terraform, network, tmp_path):
-    example, module = terraform(EXAMPLE), tmp_path / "terraform/gate/main.tf"
-    current = module.read_text()
-    released = 'input = jsonencode({ action = "gate", instances = [each.value], timeout = var.timeout })\n'
-    older, count = re.subn(r"input = jsonencode\(merge\(.*?\)\)\n", released, current, flags=re.S)
-    assert count == 1
-    module.write_text(older)
-    example.apply(**network)
-    module.write_text(current)
-    example.expect_empty_plan()

@@ -9,6 +9,7 @@ import pytest
 from harness.region import NEXT_IMAGE
 
 SCRIPTS = {"plain": "one", "secret": "hunter2", "encoded": "one", "compressed": "one", "compressed_secret": "hunter2"}
+SCRIPTS |= {"not_nfc": "ZcyBIQ=="}
 DRAIN = "targetsync:drain"
 
 
@@ -31,7 +32,7 @@ def test_a_restart_in_place_fails_the_plan_and_that_plan_can_be_rolled(fleet, ne
     ids = fleet.apply(**network)["ids"]
     fleet.expect_empty_plan()
 
-    said = refusal(fleet, scripts={key: script + "!" for key, script in SCRIPTS.items()})
+    said = refusal(fleet, scripts={key: "ZcyB" + script for key, script in SCRIPTS.items()})
     assert named_in(said) == set(SCRIPTS) - {"compressed_secret"} and "hunter2" not in said
 
     # A pending change in what the gates come after does not put the guard off.
@@ -58,13 +59,15 @@ def test_a_move_from_ids_a_replacement_and_a_destroy_pass_and_show_no_secret(fle
     # Modules often output an ID like this, whose very type is unknown at plan time.
     ids = "= { for key, vm in aws_instance.web : key => try(vm.id, null) }\n"
     main.write_text(objects.replace("= aws_instance.web\n", ids))
+    assert "unguarded = true" in refusal(fleet, **network)
+    main.write_text(objects.replace("= aws_instance.web\n", ids + "unguarded = true\n"))
     old = fleet.apply(**network)["ids"]
     main.write_text(objects)
-    fleet.expect_empty_plan()
+    assert fleet.apply()["ids"] == old and relay.made("DeregisterTargets") == []
 
     new = fleet.apply(ami=NEXT_IMAGE, instance_type="t3.small")["ids"]
     assert set(new.values()).isdisjoint(old.values())
     state = json.loads(fleet.run("show", "-json"))["values"]["root_module"]
     live = {each["index"]: each["values"] for each in state["child_modules"][0]["resources"] if each["mode"] == "data"}
-    assert [key for key, values in live.items() if values["user_data_base64"]] == ["compressed"]
+    assert [key for key, values in live.items() if values["user_data_base64"]] == ["compressed", "not_nfc"]
     fleet.run("destroy", "-auto-approve")

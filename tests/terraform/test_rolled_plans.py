@@ -47,7 +47,7 @@ def test_each_host_of_a_module_keeps_its_volume_address_and_record(fleet, under_
     with under_load("Hosts from a module"):
         rolled = hosts.roll(ami=NEXT_IMAGE)
         assert outcomes(rolled) == ["done"] * 3
-        assert rolled["changes_left"] and all("aws_lambda_invocation" in each for each in rolled["changes_left"])
+        assert rolled["changes_left"] and all(each.startswith("module.gate.") for each in rolled["changes_left"])
 
         ids = {each["successor"] for each in rolled["instances"]}
         reservations = account.ec2.describe_instances(InstanceIds=list(ids))["Reservations"]

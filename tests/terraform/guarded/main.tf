@@ -21,7 +21,7 @@ variable "tags" { default = {} }
 variable "listener" { default = 1 }
 
 variable "scripts" {
-  default = { plain = "one", secret = "hunter2", encoded = "one", compressed = "one", compressed_secret = "hunter2" }
+  default = { plain = "one", secret = "hunter2", encoded = "one", compressed = "one", compressed_secret = "hunter2", not_nfc = "ZcyBIQ==" }
 }
 
 locals {
@@ -30,6 +30,7 @@ locals {
     plain             = { text = var.scripts.plain, base64 = null }
     secret            = { text = sensitive(var.scripts.secret), base64 = null }
     encoded           = { text = null, base64 = base64encode(var.scripts.encoded) }
+    not_nfc           = { text = null, base64 = var.scripts.not_nfc } # an e, and then an accent
     compressed        = { text = null, base64 = base64gzip(var.scripts.compressed) }
     compressed_secret = { text = null, base64 = sensitive(base64gzip(var.scripts.compressed_secret)) }
   }

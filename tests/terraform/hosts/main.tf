@@ -36,5 +36,5 @@ module "host" {
 module "gate" {
   source = "../../../terraform/gate"
 
-  instances = { for key, host in module.host : key => host.id }
+  instances = { for key, host in module.host : key => { id = host.id, instance_type = "t3.micro" } }
 }
