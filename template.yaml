@@ -28,7 +28,7 @@ Parameters:
     Description: Up to 20 instance tag keys that a group's targetsync:select may use, separated by commas.
   MaintenanceLead:
     Type: Number
-    Default: 0
+    Default: 15
     MinValue: 0
     MaxValue: 1440
     Description: How many whole minutes before EC2's scheduled reboot, stop or retirement an instance is drained. 0 is off.
@@ -559,13 +559,15 @@ Resources:
   SpotWarningRule:
     Type: AWS::Events::Rule
     Properties:
-      Description: EC2 is about to reclaim a Spot instance.
+      Description: EC2 is about to reclaim an instance.
       State: ENABLED
       EventPattern:
         account: [!Ref AWS::AccountId]
         region: [!Ref AWS::Region]
         source: [aws.ec2]
-        detail-type: [EC2 Spot Instance Interruption Warning]
+        detail-type:
+          - EC2 Spot Instance Interruption Warning
+          - EC2 Capacity Reservation Instance Interruption Warning
       Targets:
         - Id: Departures
           Arn: !GetAtt DeparturesQueue.Arn
@@ -705,6 +707,7 @@ Resources:
             - targetsync:select
             - targetsync:admit
             - targetsync:rejoin
+            - targetsync:ignore
             - targetsync:account
       Targets:
         - Id: Arrivals
@@ -735,6 +738,7 @@ Resources:
             - targetsync:select
             - targetsync:admit
             - targetsync:rejoin
+            - targetsync:ignore
             - targetsync:account
       Targets:
         - Id: Arrivals

@@ -4,6 +4,9 @@ locals {
   # A Spot request's own ID is not its instance's. `coalesce` passes over the null that a module may output for one.
   ids = { for key, vm in var.instances : key => try(coalesce(try(vm.spot_instance_id, null), vm.id), vm) }
 
+  # A gate is known by `since`, so the gates of an instance that is listed twice lie a year apart.
+  keys_of = { for key, id in local.ids : id => key... }
+
   # Terraform ends no instance until every gate is deleted, which can take hours in a large fleet, or a second apply.
   last_drain_seconds = 24 * 60 * 60
 }
@@ -20,7 +23,7 @@ resource "aws_lambda_invocation" "gate" {
     groups    = var.groups
     timeout   = var.timeout
     "for"     = local.last_drain_seconds
-    since     = plantimestamp()
+    since     = timeadd(plantimestamp(), "${index(local.keys_of[each.value], each.key) * 8760}h")
   })
 
   # A new ID replaces the invocation, which makes the new instance ready and only then drains the old.
@@ -76,12 +79,25 @@ resource "aws_lambda_invocation" "gate" {
     }
 
     precondition {
+      condition     = lookup(local.keeps_its_attribute, each.key, true)
+      error_message = <<-TEXT
+        This plan would restart the instance ${jsonencode(each.key)} in place, since its user data moves between user_data
+        and user_data_base64. Leave it where it was, or roll the plan, which is saved despite this error:
+
+          terraform plan -out=plan
+          targetsync roll --plan plan -- terraform apply
+
+        After that, apply once with -replace for this module's terraform_data.targetsync_attribute[${jsonencode(each.key)}].
+      TEXT
+    }
+
+    precondition {
       condition     = lookup(local.keeps_its_drain, each.key, true)
       error_message = <<-TEXT
         This plan would undo the tag targetsync:drain on the instance ${jsonencode(each.key)}, which would then serve in
         the middle of whatever it was drained for. Add this to the AWS provider:
 
-          ignore_tags { keys = ["targetsync:drain"] }
+          ignore_tags { keys = ["targetsync:drain", "targetsync:change"] }
 
         If the drain is meant to end, run `targetsync undrain` first.
       TEXT

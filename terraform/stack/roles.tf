@@ -15,7 +15,7 @@ locals {
     Role        = concat(["read_with_hooks"], local.membership, ["complete_hooks", "receive"], local.logging)
     GateRole    = concat(["read"], local.membership, ["write_drain_tag"], local.logging)
     read_only   = concat(["read_with_hooks"], local.classic_reads, local.for_commands)
-    operator    = distinct(concat(["read_with_hooks"], local.membership, ["complete_hooks", "write_drain_tag"], local.for_commands, ["call_function"]))
+    operator    = distinct(concat(["read_with_hooks"], local.membership, ["complete_hooks", "write_drain_tag", "write_change_tag"], local.for_commands, ["call_function", "call_gate"]))
     gate_caller = ["call_gate"]
   }
 

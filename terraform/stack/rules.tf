@@ -11,7 +11,7 @@ locals {
   on_group = {
     service = ["elasticloadbalancing"]
     changed-tag-keys = [
-      for key in ["mode", "labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin", "account"] :
+      for key in ["mode", "labels", "min-healthy", "min-healthy-per-zone", "interface", "select", "admit", "rejoin", "ignore", "account"] :
       "targetsync:${key}"
     ]
   }
@@ -23,9 +23,12 @@ locals {
       pattern     = merge(local.state_change, { detail = { state = ["stopping", "stopped", "shutting-down", "terminated"] } })
     }
     SpotWarningRule = {
-      description = "EC2 is about to reclaim a Spot instance."
+      description = "EC2 is about to reclaim an instance."
       queue       = "DeparturesQueue"
-      pattern     = { source = ["aws.ec2"], detail-type = ["EC2 Spot Instance Interruption Warning"] }
+      pattern = {
+        source      = ["aws.ec2"]
+        detail-type = ["EC2 Spot Instance Interruption Warning", "EC2 Capacity Reservation Instance Interruption Warning"]
+      }
     }
     ScaleInRule = {
       description = "A termination hook holds an instance."

@@ -102,6 +102,16 @@ locals {
       }
     }
 
+    write_change_tag = {
+      Sid      = "WriteTheNameOfAChange"
+      Action   = ["ec2:CreateTags", "ec2:DeleteTags"]
+      Resource = "${local.arn.ec2}:instance/*"
+      Condition = {
+        "ForAllValues:StringEquals" = { "aws:TagKeys" = ["targetsync:change"] }
+        "Null"                      = { "aws:TagKeys" = "false" }
+      }
+    }
+
     receive = {
       Sid      = "Queues"
       Action   = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
@@ -128,7 +138,7 @@ locals {
       Resource = "*"
     }
 
-    # `check` asks it for a plan. The same right can forge a departure, so only operators get it.
+    # `check` asks it for a plan, and to try its writes. The same right can forge a departure, so only operators get it.
     call_function = { Sid = "CallTheFunction", Action = ["lambda:InvokeFunction"], Resource = [local.function_arn] }
 
     read_settings = { Sid = "ReadTheStacksSettings", Action = ["lambda:GetFunctionConfiguration"], Resource = concat(local.gate_arns, [local.function_arn]) }

@@ -88,7 +88,7 @@ variable "select_keys" {
 variable "maintenance_lead" {
   description = "How many minutes before EC2's scheduled reboot, stop or retirement an instance is drained. 0 is off."
   type        = number
-  default     = 0
+  default     = 15
   nullable    = false
 
   validation {

@@ -38,7 +38,7 @@ class Function:
 
     def __init__(self, command: list[str], server: StandIn, stack: ExitStack) -> None:
         self.command, self.server, self.stack, self.pid = command, server, stack, 0
-        self.settings = dict[str, str]()
+        self.settings = {"TARGETSYNC_MAINTENANCE_LEAD": "15"}  # as a stack has it by default
 
     def seconds_for(self, event: object) -> float:
         address = f"127.0.0.1:{self.server.server_port}"

@@ -59,7 +59,7 @@ class StandIn(ThreadingHTTPServer):
         match action := form["Action"]:
             case "DescribeInstances":
                 reply = self.page(ids_in(form), int(form.get("NextToken", 0)))
-            case "DescribeSpotInstanceRequests":
+            case "DescribeSpotInstanceRequests" | "DescribeInstanceStatus":
                 reply = ""
             case _:
                 reply = f"<{action}Result>{self.result(form, key)}</{action}Result>"

@@ -1,6 +1,7 @@
 """`targetsync check` on a sound stack, and with each fault made for real. These run first, in an empty account."""
 
 import json
+import shlex
 from contextlib import contextmanager
 
 import pytest
@@ -30,6 +31,11 @@ def undone_by(repair):
         repair()
 
 
+def option(fix, name):
+    words = shlex.split(fix.split("`")[1])
+    return words[words.index(name) + 1]
+
+
 def alarm(account, name):
     alarms = account.client("cloudwatch").describe_alarms()["MetricAlarms"]
     return next(each["AlarmName"] for each in alarms if name in each["AlarmName"])
@@ -43,6 +49,7 @@ def test_a_sound_stack_passes_and_a_new_one_is_told_to_wait(account, stack):
     code, answers = stack.check()
     passed = {each["question"] for each in answers if each["status"] == "ok"}
     assert code == 0 and passed >= {"deployed", "release", "paused", "rules", "queues", "function", "problems"}, answers
+    assert [each["status"] for each in answers if each["question"] == "rights"] == ["ok", "ok"], answers
     assert any("wait" in each["fix"] for each in answers if each["question"] == "alarms")
     assert {"notified", "admit"} <= with_status(stack, "warn").keys()
 
@@ -56,14 +63,55 @@ def test_each_rule_that_is_off_is_named(stack):
     with undone_by(lambda: [stack.events.enable_rule(Name=name) for name in rules]):
         for name in rules:
             stack.events.disable_rule(Name=name)
-        assert len(rules) == 9 and with_status(stack, "fail")["rules"]["about"] == rules
+        off = [each for each in stack.check()[1] if each["status"] == "fail"]
+        assert len(rules) == 9 and [each["about"] for each in off] == [[name] for name in rules]
+        for each in off:
+            stack.events.enable_rule(Name=option(each["fix"], "--name"))
+        assert with_status(stack, "fail") == {}
+
+
+def test_a_rule_that_reaches_nothing_is_named(stack):
+    rule = next(each["Name"] for each in stack.events.list_rules()["Rules"] if "ScaleInRule" in each["Name"])
+    targets = stack.events.list_targets_by_rule(Rule=rule)["Targets"]
+    with undone_by(lambda: stack.events.put_targets(Rule=rule, Targets=targets)):
+        stack.events.remove_targets(Rule=rule, Ids=[each["Id"] for each in targets])
+        assert with_status(stack, "fail")["rules"]["about"] == ["ScaleInRule"]
 
 
 def test_a_mapping_that_is_off_fails(stack):
     mapping = stack.functions.list_event_source_mappings()["EventSourceMappings"][0]["UUID"]
     with undone_by(lambda: stack.functions.update_event_source_mapping(UUID=mapping, Enabled=True)):
         stack.functions.update_event_source_mapping(UUID=mapping, Enabled=False)
-        assert list(with_status(stack, "fail")) == ["queues"]
+        ((question, answer),) = with_status(stack, "fail").items()
+        assert (question, option(answer["fix"], "--uuid")) == ("queues", mapping)
+
+
+@pytest.mark.parametrize(
+    ("function", "action"),
+    [
+        ("FunctionName", "elasticloadbalancing:RegisterTargets"),
+        ("FunctionName", "elasticloadbalancing:DeregisterTargets"),
+        ("GateFunctionName", "elasticloadbalancing:DeregisterTargets"),
+        ("GateFunctionName", "ec2:CreateTags"),
+        ("GateFunctionName", "ec2:DeleteTags"),
+        ("GateFunctionName", "*"),
+    ],
+)
+def test_a_role_that_may_not_write_fails_and_the_check_changes_nothing(account, stack, function, action):
+    which = {"RoleName": stack.role_of(function).split("/")[-1], "PolicyName": "denial"}
+    denial = {"Version": "2012-10-17", "Statement": [{"Effect": "Deny", "Action": action, "Resource": "*"}]}
+    before = account.targets("checked"), account.ec2.describe_tags()["Tags"]
+    with undone_by(lambda: stack.iam.delete_role_policy(**which)):
+        stack.iam.put_role_policy(**which, PolicyDocument=json.dumps(denial))
+        assert action.strip("*") in with_status(stack, "fail")["rights"]["reason"]
+    assert (account.targets("checked"), account.ec2.describe_tags()["Tags"]) == before
+
+
+def test_a_gate_that_lambda_does_not_run_fails(stack):
+    gate = {"FunctionName": stack.outputs["GateFunctionName"]}
+    with undone_by(lambda: stack.functions.delete_function_concurrency(**gate)):
+        stack.functions.put_function_concurrency(**gate, ReservedConcurrentExecutions=0)
+        assert "concurrency" in with_status(stack, "fail")["rights"]["fix"]
 
 
 def test_a_function_whose_policy_is_gone_fails(stack):

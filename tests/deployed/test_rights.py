@@ -76,10 +76,9 @@ def test_the_read_only_policy_allows_the_commands_that_write_nothing(account, st
     assert eventually(lambda: account.targets("read"))
     for words in (["plan"], ["status"], ["explain", instance], ["wait", "read", "--healthy", "1"], ["adopt", "read"]):
         assert "error" not in json.loads(account.say(*words, "--json", "--stack", "targetsync", **keys))
-    (unasked,) = stack.unasked(keys)
-    assert (unasked["question"], unasked["status"]) == ("function", "warn") and "lambda:InvokeFunction" in unasked[
-        "reason"
-    ]
+    unasked = stack.unasked(keys)
+    assert [each["question"] for each in unasked] == ["function", "rights", "rights"]
+    assert all(each["status"] == "warn" and "lambda:InvokeFunction" in each["reason"] for each in unasked)
     assert allowed(keys) == READS | {SETTINGS}
 
 
@@ -91,11 +90,11 @@ def test_the_operators_policy_allows_every_command(account, stack, allowed):
     for words in (
         ["drain", instance, "--for", "1m", "--wait"],
         ["undrain", instance, "--wait"],
-        ["roll", instance, "--", "true"],
+        ["roll", instance, "--change", "v2", "--", "true"],
     ):
         account.say("--stack", "targetsync", *words, **keys)
     assert stack.unasked(keys) == []
-    assert allowed(keys) == READS | WRITES | DRAINS | {SETTINGS, "invoke the function"}
+    assert allowed(keys) == READS | WRITES | DRAINS | {SETTINGS, INVOKE_THE_GATE, "invoke the function"}
 
 
 def test_the_callers_policy_lets_terraform_call_the_gate(account, stack, allowed, tmp_path):
@@ -105,6 +104,6 @@ def test_the_callers_policy_lets_terraform_call_the_gate(account, stack, allowed
     assert eventually(lambda: len(account.targets("called")) == 2)
     gate = Terraform(shutil.copytree(ROOT / "terraform/gate", tmp_path / "gate"), account, tmp_path)
     gate.env |= keys
-    gate.apply(instances={"only": instance})
+    gate.apply(instances={"only": instance}, unguarded=True)
     gate.apply(instances={})
     assert account.targets("called") == {(other, 80)} and allowed(keys) == {INVOKE_THE_GATE}

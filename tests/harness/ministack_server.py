@@ -46,6 +46,12 @@ def with_events(handler: Callable[[Parameters], Any]) -> Callable[[Parameters], 
     return handle
 
 
+def with_a_dry_run(handler: Callable[[Parameters], Any]) -> Callable[[Parameters], Any]:
+    """It would make the write."""
+    refusal = ("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
+    return lambda parameters: ec2._error(*refusal) if parameters.get("DryRun") == ["true"] else handler(parameters)
+
+
 def name_the_tagged_instance() -> None:
     """Its IAM takes CreateTags and DeleteTags for calls on every resource."""
     extract = iam_actions.extract_resource_arn
@@ -62,6 +68,8 @@ def name_the_tagged_instance() -> None:
 if __name__ == "__main__":
     for action in ("RunInstances", "StartInstances", "StopInstances", "TerminateInstances", "CreateTags", "DeleteTags"):
         ec2._ACTION_MAP[action] = with_events(ec2._ACTION_MAP[action])
+    for action in ("CreateTags", "DeleteTags"):
+        ec2._ACTION_MAP[action] = with_a_dry_run(ec2._ACTION_MAP[action])
     tagging._RESOURCE_TAG_COLLECTORS["elasticloadbalancing"] = lambda: alb._tags.items()
     name_the_tagged_instance()
     main()

@@ -54,6 +54,29 @@ def test_new_keys_drain_nothing_and_a_scale_in_after_them_does(terraform, networ
     fleet.expect_empty_plan()
 
 
+def test_a_host_under_two_keys_stays_when_one_of_them_moves(terraform, network, served, relay):
+    fleet = terraform(HERE / "ending")
+    ids = fleet.apply(**network, primary=0)["ids"]
+    served(3)
+    fleet.apply(primary=1)
+    assert drained(relay) == set()
+    fleet.apply(api=1, primary=None)
+    assert drained(relay) == {ids[2]}
+
+
+def test_the_revert_of_a_scale_in_that_has_timed_out_ends_its_drain(terraform, network, served, region, account):
+    fleet = terraform(HERE / "ending")
+    ids = fleet.apply(**network, timeout=15)["ids"]
+    served(3)
+    region.balancer.delay = 40
+    with pytest.raises(RuntimeError, match="still draining"):
+        fleet.apply(api=1)
+    assert "last drain" in drain_tags(account)[ids[2]]
+    fleet.apply(api=2)
+    account.say("sync")
+    region.settle(3)
+
+
 def test_the_revert_of_a_shift_that_has_failed_drains_nothing_that_stays(terraform, network, served, relay):
     fleet = terraform(HERE / "ending")
     ids = fleet.apply(**network, timeout=15)["ids"]

@@ -35,6 +35,8 @@ def test_a_restart_in_place_fails_the_plan_and_that_plan_can_be_rolled(fleet, ne
     said = refusal(fleet, scripts={key: "ZcyB" + script for key, script in SCRIPTS.items()})
     assert named_in(said) == set(SCRIPTS) - {"compressed_secret"} and "hunter2" not in said
 
+    assert named_in(refusal(fleet, moved=True)) == {"plain", "encoded"}
+
     # A pending change in what the gates come after does not put the guard off.
     said = refusal(fleet, instance_type="t3.small", listener=2)
     assert named_in(said) == set(ids) and "targetsync roll --plan plan" in said

@@ -12,6 +12,7 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
 use aws_smithy_http_client::tls::TrustStore;
+use targetsync_core::command_line::CommandLine;
 
 use super::faults::root_cause;
 use super::{Aws, transport};
@@ -55,11 +56,13 @@ impl Aws {
                 "no AWS credentials found: pass --profile, set AWS_PROFILE, or run `aws configure`".to_owned()
             }
             (CredentialsError::CredentialsNotLoaded(_), Some(profile)) => {
-                format!("the profile {profile:?} gives no AWS credentials: check its name, or run `aws configure`")
+                let configure = CommandLine::new(["aws", "configure"]).with([("--profile", Some(profile.clone()))]);
+                format!("the profile {profile:?} gives no AWS credentials: check its name, or run `{configure}`")
             }
             _ => format!(
-                "cannot load AWS credentials ({}): check the profile, or run `aws login` or `aws sso login`",
-                root_cause(&error)
+                "cannot load AWS credentials ({}): check the profile, or sign in, as by `{}`",
+                root_cause(&error),
+                CommandLine::new(["aws", "sso", "login"]).with([("--profile", profile.clone())])
             ),
         })?;
         let primed = SharedCredentialsProvider::new(Primed { first: Mutex::new(Some(first)), chain });

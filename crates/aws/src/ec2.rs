@@ -101,6 +101,8 @@ fn instance(found: sdk::Instance, account: &str) -> Option<Instance> {
         zone: found.placement.and_then(|placement| placement.availability_zone),
         interfaces: found.network_interfaces.iter().flatten().filter_map(interface).collect::<Box<[_]>>().into(),
         profile: found.iam_instance_profile.and_then(|profile| Some(profile.arn?.rsplit('/').next()?.to_owned())),
+        is_interruptible: found.instance_lifecycle
+            == Some(sdk::InstanceLifecycleType::InterruptibleCapacityReservation),
         spot: found.instance_lifecycle == Some(sdk::InstanceLifecycleType::Spot)
             || found.spot_instance_request_id.is_some(),
         request_id: found.spot_instance_request_id,

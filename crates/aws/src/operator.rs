@@ -3,18 +3,33 @@
 use aws_sdk_ec2::types::Tag;
 
 use super::{Aws, presigned, zones};
-use targetsync_core::model::{CallResult, DRAIN_KEY, Fault, FaultKind, InstanceId, TagWrite};
+use targetsync_core::model::{CallResult, Fault, FaultKind, InstanceId, TagWrite};
 use targetsync_engine::cloud::{BalancerZones, Operator};
 
-impl Operator for Aws {
-    async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
+impl Aws {
+    async fn send_tag(&self, key: &str, ids: &[InstanceId], write: &TagWrite, dry_run: Option<bool>) -> CallResult<()> {
         let ids = Some(ids.iter().map(ToString::to_string).collect());
         let (TagWrite::Set(value) | TagWrite::DeleteIf(value)) = write;
-        let tag = Tag::builder().key(DRAIN_KEY).value(value).build();
+        let tag = Tag::builder().key(key).value(value).build();
         if matches!(write, TagWrite::Set(_)) {
-            self.answer("ec2:CreateTags", self.ec2().create_tags().set_resources(ids).tags(tag).send().await).map(drop)
+            let request = self.ec2().create_tags().set_resources(ids).tags(tag).set_dry_run(dry_run);
+            self.answer("ec2:CreateTags", request.send().await).map(drop)
         } else {
-            self.answer("ec2:DeleteTags", self.ec2().delete_tags().set_resources(ids).tags(tag).send().await).map(drop)
+            let request = self.ec2().delete_tags().set_resources(ids).tags(tag).set_dry_run(dry_run);
+            self.answer("ec2:DeleteTags", request.send().await).map(drop)
+        }
+    }
+}
+
+impl Operator for Aws {
+    async fn tag(&self, key: &str, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
+        self.send_tag(key, ids, write, None).await
+    }
+
+    async fn may_tag(&self, key: &str, id: &InstanceId, write: &TagWrite) -> CallResult<()> {
+        match self.send_tag(key, std::slice::from_ref(id), write, Some(true)).await {
+            Err(fault) if fault.code == "DryRunOperation" => Ok(()),
+            answer => answer,
         }
     }
 

@@ -10,6 +10,8 @@ use targetsync_engine::reconcile::View;
 use super::output::Note;
 
 const SPOT_WARNING: Duration = Duration::from_secs(120);
+/// The least deregistration delay that AWS recommends there.
+const NLB_LETS_GO_WITHIN: Duration = Duration::from_secs(120);
 
 /// Takes a view that has the group's attributes.
 pub fn about_draining(view: &View) -> Vec<Note> {
@@ -28,7 +30,18 @@ pub fn about_draining(view: &View) -> Vec<Note> {
     if group.is_behind_an_nlb() && attributes.is_some_and(|found| !found.closes_connections) {
         notes.push(open_connections());
     }
+    if group.is_behind_an_nlb() && attributes.is_some_and(|found| found.deregistration_delay < NLB_LETS_GO_WITHIN) {
+        notes.push(short_drain());
+    }
     notes
+}
+
+fn short_drain() -> Note {
+    Note::new(
+        "delay_short_for_nlb",
+        "its Network Load Balancer can still send new connections when so short a deregistration delay is over",
+        format!("set the delay to {} s or more", NLB_LETS_GO_WITHIN.as_secs()),
+    )
 }
 
 fn open_connections() -> Note {

@@ -70,7 +70,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  targetsync explain i-0123456789abcdef0")]
     Explain {
         /// An ID, a Name tag, a private address or a private DNS name
-        #[arg(value_parser = instance)]
+        #[arg(value_parser = tag_value)]
         instance: String,
     },
     /// Take instances out of every group, and keep them out
@@ -227,6 +227,12 @@ pub struct RollArgs {
     /// Take the members of this group, but for stopped ones: a name, an ARN or an @label
     #[arg(long = "group", value_name = "GROUP", value_parser = group, value_delimiter = ',', conflicts_with = "instances")]
     pub groups: Vec<GroupArg>,
+    /// Leave this instance out. It can be repeated.
+    #[arg(long = "skip", value_name = "INSTANCE", value_parser = instance_or_list)]
+    pub skips: Vec<String>,
+    /// Tag each instance that is done with this name, and skip those that have it, so that the same command goes on after a stop
+    #[arg(long, value_name = "NAME", value_parser = tag_value)]
+    pub change: Option<String>,
     /// Take the instances that this approved plan would change. It is saved, or as `show -json` prints it; - is standard input.
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
@@ -239,7 +245,7 @@ pub struct RollArgs {
     /// A CloudWatch alarm that stops the roll if it rings, and takes the last batch out. It can be repeated.
     #[arg(long = "alarm", value_name = "NAME", value_parser = alarm)]
     pub alarms: Vec<AlarmArg>,
-    /// A program and its arguments, which must succeed before the first batch and after each. It can be repeated.
+    /// A program and its arguments, which must succeed before the first batch and after each. With a placeholder it runs only after each, for each instance. It can be repeated.
     #[arg(long = "check", value_name = "'PROGRAM ARGS'", value_parser = check)]
     pub checks: Vec<Check>,
     /// How long to wait for a batch to drain, again for it to serve, and for a check. The command has no limit.
@@ -261,7 +267,7 @@ pub struct InvokeArgs {
     /// The payload, or - for standard input
     pub file: PathBuf,
     /// Aim the event at this instance, and date it now
-    #[arg(long, value_name = "INSTANCE", value_parser = instance)]
+    #[arg(long, value_name = "INSTANCE", value_parser = tag_value)]
     pub instance: Option<String>,
     /// Plan and report, but write nothing
     #[arg(long)]
@@ -283,9 +289,13 @@ pub struct AlarmArg {
     pub home: Option<(String, String)>,
 }
 
-/// At least a program.
 #[derive(Clone)]
-pub struct Check(pub Vec<OsString>);
+pub struct Check {
+    /// As it was given.
+    pub text: String,
+    /// At least a program.
+    pub words: Vec<OsString>,
+}
 
 #[derive(Clone)]
 pub struct GroupArg {
@@ -331,7 +341,7 @@ fn check(text: &str) -> Result<Check, String> {
             ))
         }
         None if words.is_empty() => Err("it names no program".into()),
-        None => Ok(Check(words.into_iter().map(OsString::from).collect())),
+        None => Ok(Check { text: text.into(), words: words.into_iter().map(OsString::from).collect() }),
     }
 }
 
@@ -347,7 +357,7 @@ fn team(text: &str) -> Result<Team, &'static str> {
     Team::read(text).ok_or("it must not be blank")
 }
 
-fn instance(text: &str) -> Result<String, String> {
+fn tag_value(text: &str) -> Result<String, String> {
     let text = text.trim();
     if (1..=LONGEST_NAME).contains(&text.chars().count()) {
         Ok(text.to_owned())
@@ -358,7 +368,8 @@ fn instance(text: &str) -> Result<String, String> {
 
 /// Only EC2 can tell a list from a Name tag that holds commas.
 fn instance_or_list(text: &str) -> Result<String, String> {
-    instance(text).or_else(|_| text.split(',').try_for_each(|part| instance(part).map(drop)).map(|()| text.to_owned()))
+    tag_value(text)
+        .or_else(|_| text.split(',').try_for_each(|part| tag_value(part).map(drop)).map(|()| text.to_owned()))
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

@@ -1,6 +1,6 @@
 //! `drain` and `undrain`: ask the gate, and print what it did.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use targetsync_core::judge::{Asker, DrainKind, DrainRequest, Proof, ReadyTerms, Until};
 use targetsync_core::model::{DrainNote, InstanceId};
@@ -13,16 +13,15 @@ use super::args::{CommonDrainArgs, DrainArgs, UndrainArgs};
 use super::lookup::{find_instances, identify_all};
 use super::output::{Error, Output, count};
 use super::progress::Progress;
-use super::{Context, far_deadline, sweep};
+use super::{Context, far_deadline, stack, sweep};
 
 pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> Result<Output, Error> {
     let (progress, wait) = (Progress::default(), args.common.wait && !args.dry_run);
     let show = |lacking: &str| progress.show(lacking);
     let mut gate = Gate::new(context.reconciler, Some(args.common.timeout), far_deadline(), &show);
     let ids = tagged_instances(context, &args.common, args.dry_run).await?;
-    if args.lasts.is_none() {
-        refuse_in_a_roll(context, &ids).await?;
-    }
+    let earlier_notes =
+        if args.lasts.is_none() { notes_of_earlier_drains(context, &ids).await? } else { BTreeMap::new() };
     if args.dry_run || (!wait && args.lasts.is_none()) {
         gate.set_timeout(time_for_writes(context.reconciler));
     }
@@ -35,6 +34,7 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
         until: if wait { Until::Settled } else { Until::Written },
         allows_other_groups: args.allow_other_groups,
         note: note.as_ref(),
+        earlier_notes: &earlier_notes,
         gate: None,
     };
     let drained =
@@ -44,15 +44,20 @@ pub async fn drain<C: Operator>(context: &Context<'_, C>, args: &DrainArgs) -> R
 
 async fn note<C: Operator>(context: &Context<'_, C>, reason: Option<&str>) -> Result<Option<DrainNote>, Error> {
     let Some(reason) = reason else { return Ok(None) };
-    context.stack.check_reads_notes()?;
+    context.stack.check_reads(stack::NOTES)?;
     let caller = context.reads.unpaced(|| context.reconciler.cloud.caller()).await?;
     Ok(Some(DrainNote::of_caller(&caller, reason)))
 }
 
-async fn refuse_in_a_roll<C: Operator>(context: &Context<'_, C>, ids: &[InstanceId]) -> Result<(), Error> {
-    match context.reads.candidates(ids).await?.iter().find_map(|each| Some((each.id(), each.roll_mark()?.roll))) {
+/// Refuses an instance that is in a roll.
+async fn notes_of_earlier_drains<C: Operator>(
+    context: &Context<'_, C>,
+    ids: &[InstanceId],
+) -> Result<BTreeMap<InstanceId, DrainNote>, Error> {
+    let read = context.reads.candidates(ids).await?;
+    match read.iter().find_map(|each| Some((each.id(), each.roll_mark()?.roll))) {
         Some((id, mark)) => Err(Error::refused(format!("{id} is drained by {mark}: wait for that roll"))),
-        None => Ok(()),
+        None => Ok(read.iter().filter_map(|each| Some((each.id().clone(), each.persons_note()?.clone()))).collect()),
     }
 }
 
@@ -128,9 +133,7 @@ async fn tagged_instances<C: Operator>(
     let (candidates, directory) = (find_instances(reads, &ids).await?, reads.directory().await?);
     if let Some(candidate) = candidates.iter().find(|each| each.is_untagged(&directory)) {
         let (id, key) = (candidate.id(), &reconciler.settings.keys.groups);
-        return Err(Error::refused(format!(
-            "{id} has no {key} tag, so nothing would put it back: tag it first (`targetsync adopt`)"
-        )));
+        return Err(Error::refused(format!("{id} has no {key} tag, so nothing would put it back: tag it first")));
     }
     Ok(ids)
 }

@@ -7,6 +7,7 @@ use super::lookup::{distinct, find_instances, identify};
 use super::membership::{Membership, health_note, maintenance_notes, note, shifted, status_note};
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::trail::Trail;
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::model::{DRAIN_KEY, Directory, Entry, Group, InstanceId, Keys, Registration, SELECT_KEY, serving};
 use targetsync_core::plan::{
     Candidate, Decision, GroupRead, Need, Owners, Problem, ProblemKind, Ruling, audit_entry, closed, is_searchable,
@@ -103,7 +104,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, instance: &str) -> Resul
         notes: instance_notes(candidate, &directory, &reconciler.settings.keys),
         entries,
         stack_dry_run: stack.dry_run,
-        trail: Trail::of(context, id)?,
+        trail: Trail::of(context, id),
     };
     Ok(Output::new(stack.dry_run_warning() + &render(&explanation), &explanation))
 }
@@ -279,7 +280,8 @@ fn render(explanation: &Explanation) -> String {
         text += &format!("\n{notes}");
     }
     if !explanation.searched_all_groups {
-        text += "\nOf the opted-in groups, only its own were read. `targetsync plan` reads them all.\n";
+        let plan = CommandLine::targetsync(["plan"]);
+        text += &format!("\nOf the opted-in groups, only its own were read. `{plan}` reads them all.\n");
     }
     text + &explanation.trail.render()
 }

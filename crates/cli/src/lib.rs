@@ -35,8 +35,9 @@ use self::args::{Cli, Command, LONGEST_WAIT};
 use self::output::{BAD, Error, Output, paint, to_stderr};
 use self::stack::Stack;
 use self::streams::{STDERR, STDOUT};
+use targetsync_core::command_line::Origin;
 use targetsync_core::text::inert;
-use targetsync_engine::cloud::{Connection, Monitor, Operator};
+use targetsync_engine::cloud::{Connection, Monitor};
 use targetsync_engine::installation::Installation;
 use targetsync_engine::reconcile::{PacedReader, Reconciler};
 use targetsync_engine::settings::Settings;
@@ -49,7 +50,6 @@ struct Context<'a, C> {
     reconciler: &'a Reconciler<C>,
     reads: &'a PacedReader<'a, C>,
     stack: &'a Stack,
-    profile: Option<&'a str>,
 }
 
 /// Connects to AWS in a region and with a profile, where the command line gives them.
@@ -99,6 +99,7 @@ async fn start<C: Installation>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Ou
         Command::Check => {
             let cloud = sign_in(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
             let named = stack::named(cli.stack.as_deref());
+            origin(cli, cloud.region()).enter();
             Box::pin(check::run(cloud, named.as_deref().unwrap_or(stack::DEFAULT_STACK))).await
         }
         Command::Invoke(args) => {
@@ -107,7 +108,13 @@ async fn start<C: Installation>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<Ou
                 // The setting alone would make the gate refuse, as a paused stack's does.
                 payload["dry_run"] = true.into();
             }
-            let (mut reconciler, _) = Box::pin(connect(cli, sign_in)).await?;
+            let (mut reconciler, stack) = Box::pin(connect(cli, sign_in)).await?;
+            if !args.dry_run
+                && (payload.get("RequestType").is_some()
+                    || ["gate", "takeover"].contains(&payload["action"].as_str().unwrap_or_default()))
+            {
+                stack.check_reads(stack::NOTES)?;
+            }
             reconciler.settings.dry_run |= args.dry_run;
             STDERR.flush(STALLED_AFTER);
             targetsync_lambda::log_to(std::io::stderr);
@@ -125,13 +132,18 @@ async fn connect<C: Connection>(cli: &Cli, sign_in: impl SignIn<C>) -> Result<(R
     let writes = !Settings::from_env().map_err(Error::bad_setup)?.dry_run && cli.command.writes();
     let cloud = sign_in(cli.region.clone(), cli.profile.clone()).await.map_err(Error::bad_setup)?;
     let named = stack::named(cli.stack.as_deref());
+    origin(cli, cloud.region()).enter();
     let (settings, stack) = stack::settings(&cloud, named.as_deref(), writes).await?;
     Ok((Reconciler::new(cloud.borrowing(&settings.lenders), settings, fastrand::Rng::new()), stack))
 }
 
+fn origin(cli: &Cli, region: &str) -> Origin {
+    Origin { region: Some(region.into()), profile: cli.profile.clone(), stack: stack::named(cli.stack.as_deref()) }
+}
+
 async fn run<C: Monitor>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -> Result<Output, Error> {
     let command = async |reads: &PacedReader<'_, C>| {
-        let context = &Context { reconciler, reads, stack, profile: cli.profile.as_deref() };
+        let context = &Context { reconciler, reads, stack };
         match &cli.command {
             Command::Plan(args) => sweep::plan(context, args).await,
             Command::Sync => Ok(sweep::sync(reconciler).await),
@@ -151,14 +163,4 @@ async fn run<C: Monitor>(reconciler: &Reconciler<C>, stack: &Stack, cli: &Cli) -
 /// A person can interrupt, so a command's only limits are its time-out and the retries' patience.
 fn far_deadline() -> Instant {
     Instant::now() + 2 * LONGEST_WAIT
-}
-
-impl<C: Operator> Context<'_, C> {
-    /// A command for the AWS CLI, in this command's region and profile, quoted for a shell.
-    fn aws_command(&self, service_and_action: [&str; 2], arguments: &[&str]) -> Result<String, Error> {
-        let profile = self.profile.into_iter().flat_map(|profile| ["--profile", profile]);
-        let start = ["aws"].into_iter().chain(service_and_action).chain(["--region", self.reconciler.cloud.region()]);
-        shlex::try_join(start.chain(profile).chain(arguments.iter().copied()))
-            .map_err(|error| Error::refused(error.to_string()))
-    }
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::output::{BAD, GOOD, Note, PLAIN, WARN, paint};
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::model::{Group, Health};
 use targetsync_core::plan::{
     Absence, Candidate, Decision, Departure, InstanceStatus, ProblemKind, Reason, Ruling, denied_read,
@@ -32,7 +33,7 @@ impl Membership {
         match &decision.ruling {
             Ruling::Member => Self::Member,
             Ruling::Stranger => Self::Stranger,
-            Ruling::Attached => Self::Unmanaged,
+            Ruling::Attached | Ruling::Ignored => Self::Unmanaged,
             Ruling::Waiting | Ruling::Unconfirmed => Self::Pending,
             Ruling::Change(Reason::Arrival(_)) => Self::Joining,
             Ruling::Leaving | Ruling::Change(_) => Self::Leaving,
@@ -73,7 +74,8 @@ pub fn note(decision: &Decision) -> Option<Note> {
     }
     let reason = decision.ruling.reason()?;
     let write: &str = reason.write().into();
-    let fix = "wait for the next sweep, or run `targetsync sync`; if nothing changes, see the function's log";
+    let sync = CommandLine::targetsync(["sync"]);
+    let fix = format!("wait for the next sweep, or run `{sync}`; if nothing changes, see the function's log");
     Some(Note::new(reason.code(), format!("a sweep would {write} it: {reason}"), fix))
 }
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use crate::streams::STDERR;
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::judge::{Refusal, Stop};
 use targetsync_core::model::{Fault, FaultKind};
 use targetsync_core::text::{inert, inert_json};
@@ -130,12 +131,14 @@ impl Error {
     }
 
     pub fn with_fix(what: &impl Display, fault: &Fault) -> Self {
+        let sign_in = format!(
+            "Renew your credentials, as by `{}`, and check the region and your clock",
+            CommandLine::aws(["sso", "login"])
+        );
         let fix = match fault.kind {
             FaultKind::Unreachable => "Check the network, the region and AWS_ENDPOINT_URL",
             FaultKind::Denied => "Allow that action for your identity, or use another --profile",
-            FaultKind::BadCredentials => {
-                "Renew your credentials (`aws login` or `aws sso login`), and check the region and your clock"
-            }
+            FaultKind::BadCredentials => &sign_in,
             FaultKind::Throttled | FaultKind::Passing | FaultKind::OutOfTime | FaultKind::GroupGone => "Try again",
             _ => return Self::new(&fault.code, what.to_string()),
         };

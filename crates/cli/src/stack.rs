@@ -1,6 +1,7 @@
 //! The command line must judge as the deployed function does, so it takes that function's settings.
 
 use super::output::{Error, WARN, paint, to_stderr};
+use targetsync_core::model::CHANGE_KEY;
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::{Connection, DeployedFunction};
 use targetsync_engine::settings::{DRY_RUN, EVENTS, Settings, VERSION, environment};
@@ -14,17 +15,36 @@ pub struct Stack {
     pub name: String,
     pub dry_run: bool,
     pub log_group: Option<String>,
-    pub is_before_notes: bool,
+    /// `None` if there is no stack.
+    pub release: Option<Release>,
 }
 
+/// One that cannot be read, or that is from before stacks named theirs, is older than any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release([u32; 2]);
+
+impl Release {
+    pub fn of(function: &DeployedFunction) -> Self {
+        let numbers = function.variables.get(VERSION).into_iter().flat_map(|text| text.trim().split('.').take(2));
+        Vec::from_iter(numbers.map_while(|number| number.parse().ok())).try_into().map(Self).unwrap_or_default()
+    }
+}
+
+/// Something that a command writes in a tag, and the first release that can read it.
+pub struct Readable(&'static str, Release);
+
+pub const NOTES: Readable = Readable("a drain that says who set it", Release([0, 3]));
+pub const CHANGES: Readable = Readable(CHANGE_KEY, Release([0, 5]));
+/// The first release whose functions take the action `rights`.
+pub const TRIES_ITS_RIGHTS: Release = Release([0, 5]);
+
 impl Stack {
-    /// It would take a drain tag with a note for a mistake, and put the instance back.
-    pub fn check_reads_notes(&self) -> Result<(), Error> {
-        let message = format!(
-            "the stack {} is from before 0.3.0, and cannot read a drain that says who set it: upgrade it first",
-            self.name
-        );
-        if self.is_before_notes { Err(Error::refused(message)) } else { Ok(()) }
+    /// An older stack would take the tag for a mistake: it would put a drained instance back, or hold its removals.
+    pub fn check_reads(&self, Readable(what, since): Readable) -> Result<(), Error> {
+        let (name, Release([major, minor])) = (&self.name, since);
+        let message =
+            format!("the stack {name} is from before {major}.{minor}.0, and cannot read {what}: upgrade it first");
+        if self.release.is_some_and(|own| own < since) { Err(Error::refused(message)) } else { Ok(()) }
     }
 
     pub fn dry_run_warning(&self) -> String {
@@ -75,6 +95,6 @@ pub async fn settings(cloud: &impl Connection, named: Option<&str>, writes: bool
     };
     let in_the_stack = |why| Error::bad_setup(format!("in the function {function}, {why}"));
     let dry_run = Settings::read(deployed.variables.clone()).map_err(in_the_stack)?.dry_run;
-    let (settings, is_before_notes) = (inherit(Some(&deployed))?, !deployed.variables.contains_key(VERSION));
-    Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group, is_before_notes }))
+    let (settings, release) = (inherit(Some(&deployed))?, Some(Release::of(&deployed)));
+    Ok((settings, Stack { name: name.to_owned(), dry_run, log_group: deployed.log_group, release }))
 }

@@ -11,6 +11,7 @@ use super::membership::{Membership, health_note, no_balancer, note, status_note}
 use super::output::{BOLD, Error, Note, Output, or_dash, paint, table};
 use super::zones::{self, ZoneRow};
 use super::{Context, advice};
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::model::{Directory, Health, Host, InstanceId, MODE_KEY, Policy, Target, Team, Typed};
 use targetsync_core::plan::{Candidate, Decision, FloorSource, Floors, Ruling, audit_group, closed};
 use targetsync_core::text::inert;
@@ -58,6 +59,8 @@ struct Row {
     instance: Option<InstanceId>,
     name: Option<String>,
     lifecycle_state: Option<String>,
+    /// The last named change that a roll has seen through on it.
+    change: Option<String>,
     health: Option<String>,
     standing: Membership,
     notes: Vec<Note>,
@@ -104,7 +107,10 @@ pub async fn run<C: Operator>(
         false => statuses.iter().map(render).collect::<Vec<_>>().join("\n"),
     };
     if is_brief {
-        text += "\nAmong so many groups, warnings about cross-zone balancing and draining are left out. For those, name a group, or run `targetsync check`.\n";
+        let check = CommandLine::targetsync(["check"]);
+        text += &format!(
+            "\nAmong so many groups, warnings about cross-zone balancing and draining are left out. For those, name a group, or run `{check}`.\n"
+        );
     }
     match check_accounts(&directory, "this may lack", |_| group.is_none()).err() {
         Some(error) if statuses.is_empty() => Err(error),
@@ -132,6 +138,7 @@ fn describe(view: &View, directory: &Directory) -> Option<GroupStatus> {
             instance: instance.cloned(),
             name: instance.and_then(|id| Some(candidates.get(id)?.instance.name()?.to_owned())),
             lifecycle_state: instance.and_then(|id| Some(candidates.get(id)?.scaling.lifecycle()?.0.clone())),
+            change: instance.and_then(|id| Some(candidates.get(id)?.instance.change()?.to_owned())),
             health: health.map(|health| health.to_string()),
             standing,
             notes: [note, unreached.and_then(|health| health_note(group, health))].into_iter().flatten().collect(),
@@ -203,23 +210,25 @@ fn render(status: &GroupStatus) -> String {
     facts.extend(status.team.as_ref().map(|team| format!("team {}", inert(team))));
     let who = |row: &Row| row.target.clone().or(row.instance.as_ref().map(ToString::to_string));
     let has_scaling = status.targets.iter().any(|row| row.lifecycle_state.is_some());
-    let heading = ["TARGET", "NAME", "PORT", "HEALTH", "STANDING", "AUTO SCALING"];
-    let columns = heading.len() - usize::from(!has_scaling);
+    let has_changes = status.targets.iter().any(|row| row.change.is_some());
+    let mut heading = vec!["TARGET", "NAME", "PORT", "HEALTH", "STANDING"];
+    heading.extend(has_scaling.then_some("AUTO SCALING").into_iter().chain(has_changes.then_some("CHANGE")));
     let cells = |row: &Row| {
-        [
+        let mut cells = vec![
             or_dash(who(row)),
             or_dash(row.name.as_ref()),
             or_dash(row.port),
             or_dash(row.health.as_ref()),
             row.standing.painted(),
-            or_dash(row.lifecycle_state.as_ref()),
-        ][..columns]
-            .to_vec()
+        ];
+        cells.extend(has_scaling.then(|| or_dash(row.lifecycle_state.as_ref())));
+        cells.extend(has_changes.then(|| or_dash(row.change.as_ref())));
+        cells
     };
     let mut text = format!("{}: {}\n", paint(BOLD, &status.name), facts.join(", "));
     text += &match status.targets.is_empty() {
         true => "  No targets.\n".to_owned(),
-        false => table(&heading[..columns], status.targets.iter().map(cells)),
+        false => table(&heading, status.targets.iter().map(cells)),
     };
     text += &zones::render(&status.zones);
     text.extend(status.notes.iter().map(|note| note.render("")));

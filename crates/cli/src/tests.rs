@@ -1,13 +1,18 @@
 //! Golden files of each command's output. `EXPECTORATE=overwrite make test-quick` rewrites them.
 
+use std::collections::BTreeSet;
+
 use super::*;
 use targetsync_core::model::{
-    DRAIN_KEY, Family, FaultKind, GROUPS_KEY, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY, ZONE_FLOOR_KEY, tags,
+    CHANGE_KEY, DRAIN_KEY, Endpoint, Family, FaultKind, GROUPS_KEY, Host, Kind, LABELS_KEY, MODE_KEY, State, TEAM_KEY,
+    Target, Write, ZONE_FLOOR_KEY, tags,
 };
 use targetsync_sim::{Action, LENDER, Request, Sim, ZONES};
 
 async fn command(sim: &Sim, line: &str) -> Output {
     let cli = Cli::try_parse_from(["targetsync"].into_iter().chain(line.split(' '))).unwrap();
+    origin(&cli, "us-east-1").enter();
+    fastrand::seed(1);
     run(&sim.function, &Stack::default(), &cli).await.unwrap_or_else(Output::from)
 }
 
@@ -20,8 +25,31 @@ async fn golden(sim: &Sim, name: &str, lines: &[&str]) {
         let error = output.error.map(|error| format!("error: {error}\n")).unwrap_or_default();
         let status = if output.status == 0 { String::new() } else { format!("[exit {}]\n", output.status) };
         transcript += &format!("$ targetsync {line}\n{printed}{error}{status}\n");
+        for advice in commands_in(&(printed + &error)) {
+            follow(&sim.fork(), line, advice).await;
+        }
     }
     expectorate::assert_contents(format!("../../tests/golden/{name}.txt"), &transcript);
+}
+
+/// Each command of ours that stands in backticks, without the program's name.
+fn commands_in(text: &str) -> BTreeSet<&str> {
+    text.split('`').skip(1).step_by(2).filter_map(|quoted| quoted.strip_prefix("targetsync ")).collect()
+}
+
+/// Runs a piece of advice, and then the command that gave it, which must have no more cause to.
+async fn follow(sim: &Sim, line: &str, advice: &str) {
+    // The advice about maintenance is for the time after EC2's work.
+    sim.world().schedule.values_mut().for_each(|event| event.not_before -= Duration::from_secs(600));
+    let followed = command(sim, advice).await;
+    assert!(followed.error.is_none(), "`{advice}`, from `{line}`: {}", followed.error.unwrap());
+    if advice.starts_with("adopt") {
+        apply_tags(sim, followed);
+    }
+    let again = command(sim, line).await;
+    let said = again.text + &again.error.map(|error| error.to_string()).unwrap_or_default();
+    // This one only shows more.
+    assert!(advice.starts_with("plan") || !said.contains(advice), "`{advice}` has not cured `{line}`:\n{said}");
 }
 
 /// Instances 1 to 9, each in another situation.
@@ -367,6 +395,48 @@ async fn adopt() {
     let sim = account();
     golden(&sim, "adopt", &lines).await;
     assert_eq!(sim.world().count(Action::Write), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn adopt_proposes_ranges_that_spare_the_others_and_shut_out_no_member() {
+    let sim = Sim::new();
+    let web = sim.world().group_of(Kind::Ip(Family::V4), "web", "exclusive");
+    let fleet = [(); 3].map(|()| sim.world().instance(None));
+    for id in &fleet {
+        sim.world().edit(id).profile = Some("web");
+        sim.world().seat(&web, id, None);
+    }
+    for (address, zone) in [("10.0.0.200", None), ("192.168.4.9", Some("all")), ("192.168.5.1", Some("all"))] {
+        let endpoint = Endpoint { host: Host::Address(address.parse().unwrap()), port: Some(80) };
+        sim.world().write(Write::Register, &web, &[Target { endpoint, zone: zone.map(Into::into) }]).unwrap();
+    }
+    golden(&sim, "adopt-shared-ip", &["adopt web --format aws"]).await;
+
+    let adoption = command(&sim, "adopt web").await;
+    let proposed: serde_json::Value = serde_json::from_str(adoption.json.as_ref().unwrap()).unwrap();
+    for (key, value) in proposed["groups"][0]["tags"].as_object().unwrap() {
+        sim.world().tag_group(&web, key, value.as_str().unwrap());
+    }
+    apply_tags(&sim, adoption);
+    assert_eq!(command(&sim, "plan").await.text, "No changes.\n");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_skips_whom_it_is_told_to_and_those_that_have_its_change() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    let fleet = sim.world().serving(&web, 5, "web");
+    sim.world().instance(None);
+    fleet[..3].iter().for_each(|id| _ = sim.world().retag(id, CHANGE_KEY, "v2"));
+    sim.world().retag(&fleet[2], DRAIN_KEY, "2099-01-01T00:00:00Z by roll-1: failed");
+    let lines = [
+        "roll --group web --change v2 --skip i-5 --dry-run -- echo {}",
+        "roll i-2 i-3 --change v2 -- echo {}",
+        "roll --group web --skip i-7 -- echo {}",
+        "roll i-2 --skip i-2 -- echo {}",
+        "status web",
+    ];
+    golden(&sim, "roll-skips", &lines).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,10 +3,9 @@
 use serde::Serialize;
 
 use super::Context;
-use super::output::Error;
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::model::InstanceId;
 use targetsync_core::text::inert;
-use targetsync_engine::cloud::Operator;
 
 #[derive(Serialize)]
 pub struct Trail {
@@ -18,17 +17,17 @@ pub struct Trail {
 }
 
 impl Trail {
-    pub fn of<C: Operator>(context: &Context<C>, id: &InstanceId) -> Result<Self, Error> {
+    pub fn of<C>(context: &Context<C>, id: &InstanceId) -> Self {
         let attribute = format!("AttributeKey=ResourceName,AttributeValue={id}");
         let columns = "Events[].[EventTime,EventName,Username]";
         let arguments = ["--lookup-attributes", &attribute, "--query", columns, "--output", "table"];
-        Ok(Self {
-            cloudtrail: context.aws_command(["cloudtrail", "lookup-events"], &arguments)?,
+        Self {
+            cloudtrail: CommandLine::aws(["cloudtrail", "lookup-events"]).and(arguments).to_string(),
             log_query: format!(
                 "filter instance = \"{id}\" | fields @timestamp, kind, action, group, reason | sort @timestamp desc"
             ),
             log_group: context.stack.log_group.clone(),
-        })
+        }
     }
 
     pub fn render(&self) -> String {

@@ -63,7 +63,9 @@ pub fn of(view @ View { spread, .. }: &View, enabled: &BalancerZones) -> Zones {
 fn empty(zone: &str) -> Note {
     Note::new(
         "empty_zone",
-        format!("no target serves in {zone}, and cross-zone balancing is off: requests that reach that zone fail"),
+        format!(
+            "no target serves in {zone}, and cross-zone balancing is off: requests that still reach that zone can fail"
+        ),
         "launch a member there, or turn cross-zone balancing on",
     )
 }

@@ -1,7 +1,7 @@
 //! Keeps a user's text from acting on a terminal or a log viewer.
 
 /// Controls, bidirectional overrides and whatever else a terminal would obey or hide.
-fn is_active(c: char) -> bool {
+pub(crate) fn is_active(c: char) -> bool {
     !matches!(c, '"' | '\'' | '\\') && c.escape_debug().len() > 1
 }
 

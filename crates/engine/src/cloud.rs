@@ -90,7 +90,9 @@ pub trait Cloud {
 
 /// The calls that only the gate and the command line make. The role that events and sweeps run under lacks them.
 pub trait Operator: Cloud {
-    async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()>;
+    async fn tag(&self, key: &str, ids: &[InstanceId], write: &TagWrite) -> CallResult<()>;
+    /// Only asks whether that write would be allowed.
+    async fn may_tag(&self, key: &str, id: &InstanceId, write: &TagWrite) -> CallResult<()>;
     /// The ARN of whoever makes the calls.
     async fn caller(&self) -> CallResult<String>;
 

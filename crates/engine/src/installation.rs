@@ -6,17 +6,24 @@ use crate::cloud::{Connection, Monitor, Page};
 
 /// What makes a function read a queue.
 pub struct Mapping {
+    pub uuid: String,
     pub queue_arn: String,
     pub is_enabled: bool,
+}
+
+pub struct Rule {
+    pub is_enabled: bool,
+    /// Such as `rate(1 minute)`.
+    pub schedule: Option<String>,
 }
 
 pub trait Installation: Connection + Monitor {
     async fn mappings(&self, function: &str, page: Option<String>) -> CallResult<Page<Mapping>>;
     /// The names of the rules that send their events to a queue or a function.
     async fn rules_to(&self, target_arn: &str, page: Option<String>) -> CallResult<Page<String>>;
-    async fn is_rule_enabled(&self, name: &str) -> CallResult<bool>;
+    async fn rule(&self, name: &str) -> CallResult<Rule>;
     /// How many invocations the account can run at once, of functions that have reserved none.
     async fn unreserved_concurrency(&self) -> CallResult<usize>;
-    /// Invokes the function with the action `plan`. The inner error is the function's own.
-    async fn ask_for_a_plan(&self, function: &str) -> CallResult<Result<(), String>>;
+    /// Invokes a function with an action, and returns its reply or its own error.
+    async fn ask(&self, function: &str, action: &str) -> CallResult<Result<String, String>>;
 }

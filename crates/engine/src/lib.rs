@@ -4,4 +4,5 @@ pub mod cloud;
 pub mod gate;
 pub mod installation;
 pub mod reconcile;
+pub mod rights;
 pub mod settings;

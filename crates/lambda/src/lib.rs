@@ -26,8 +26,10 @@ pub use self::log::log_to;
 use self::payload::Payload;
 use self::reply::Reply;
 pub use self::reply::Summary;
+use targetsync_core::command_line::Origin;
 use targetsync_engine::cloud::{Cloud, Connection, Operator};
 use targetsync_engine::reconcile::{Cause, Reconciler, Report, Trigger};
+use targetsync_engine::rights;
 use targetsync_engine::settings::Settings;
 
 /// Kept back from the deadline to write the reply, which can be megabytes on a fraction of a core.
@@ -61,6 +63,9 @@ pub async fn serve<C: Connection>(connect: impl AsyncFnOnce() -> Result<C, Strin
 async fn start<C: Connection>(connect: impl AsyncFnOnce() -> Result<C, String>) -> Result<(), String> {
     let settings = Settings::from_env()?;
     let cloud = connect().await?.borrowing(&settings.lenders);
+    let function = std::env::var("AWS_LAMBDA_FUNCTION_NAME").unwrap_or_default();
+    let stack = function.strip_suffix("-gate").filter(|_| settings.refuses_events).map(String::from);
+    Origin { region: Some(cloud.region().into()), profile: None, stack }.enter();
     let reconciler = &Reconciler::new(cloud, settings, fastrand::Rng::new());
     let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| async move {
         let left = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
@@ -89,6 +94,12 @@ pub async fn handle<C: Operator>(reconciler: &Reconciler<C>, payload: &str, dead
         Ok(Payload::Gate(request)) => {
             let (report, result) = Box::pin(gate::run(reconciler, &request, deadline)).await;
             Handled { reply: result.map(|()| reply::summary(&report)), report, rejected: 0 }
+        }
+        Ok(Payload::Rights) => {
+            let tried = Box::pin(rights::try_writes(reconciler, deadline)).await;
+            let reply =
+                tried.map(|tried| Reply::Rights { tried }).map_err(|fault| failure(&fault.code, &fault.message));
+            Handled { reply, report: Report::default(), rejected: 0 }
         }
         Ok(Payload::CustomResource(resource)) => {
             Box::pin(custom_resource::handle(reconciler, &resource, deadline)).await

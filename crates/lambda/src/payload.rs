@@ -25,6 +25,8 @@ pub enum Payload {
     /// `sync` or `plan`.
     Sweep(Trigger),
     Gate(GateRequest),
+    /// `check` asks whether this function's role may make its writes.
+    Rights,
     CustomResource(Box<CustomResource>),
     /// Message IDs, each with what its body says.
     Batch(Vec<(String, Result<Trigger, String>)>),
@@ -53,6 +55,7 @@ pub fn read(text: &str) -> Result<Payload, String> {
             Some(action) if gate::ACTIONS.contains(&action.as_str()) => {
                 gate::read(&action, &payload, dry_run(&payload)?).map(Payload::Gate)
             }
+            Some(action) if action == "rights" => Ok(Payload::Rights),
             Some(_) => trigger(&payload).map(Payload::Sweep),
             None if custom_resource::is_one(&payload) => {
                 custom_resource::read(&payload, dry_run(&payload)?).map(|read| Payload::CustomResource(Box::new(read)))
@@ -132,7 +135,9 @@ fn trigger(event: &Value) -> Result<Trigger, String> {
         "EC2 Instance Rebalance Recommendation" => return instance().map(|_| Trigger::Nothing),
         "EC2 Instance State-change Notification" => (instance()?, EventKind::Entered(state(field("state")?)?)),
         "EC2 Spot Instance Request Fulfillment" => (instance()?, EventKind::SpotFulfilled),
-        "EC2 Spot Instance Interruption Warning" => (instance()?, EventKind::SpotWarning),
+        "EC2 Spot Instance Interruption Warning" | "EC2 Capacity Reservation Instance Interruption Warning" => {
+            (instance()?, EventKind::SpotWarning)
+        }
         "EC2 Instance Launch Successful" => match (scaled()?, event["detail"]["Destination"].as_str()) {
             (instance, None | Some("AutoScalingGroup")) => (instance, EventKind::InService),
             // It was launched into a warm pool.

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use targetsync_core::text::inert_json;
 use targetsync_engine::reconcile::{ChangeEntry, ProblemEntry, Report};
+use targetsync_engine::rights::Right;
 
 /// For both lists together. Lambda refuses a reply over 6 MB.
 const LIST_BYTES: usize = 5_000_000;
@@ -18,6 +19,10 @@ const FAILURES_QUOTED: usize = 5;
 pub enum Reply {
     Direct(Summary),
     Batch(SqsBatchResponse),
+    /// The kinds of write that IAM has let through.
+    Rights {
+        tried: std::collections::BTreeSet<Right>,
+    },
 }
 
 #[derive(Debug, Serialize)]

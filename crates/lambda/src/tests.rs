@@ -43,6 +43,7 @@ fn every_sample_event_is_understood() {
             Payload::Event { trigger, .. } | Payload::Sweep(trigger) => summary(&trigger),
             Payload::Gate(request) => format!("ready {}, drain {}", request.ready.len(), request.drain.len()),
             Payload::CustomResource(resource) => format!("ready {}", resource.request.unwrap().ready.len()),
+            Payload::Rights => "rights".into(),
             Payload::Batch(messages) => messages.iter().map(|(_, each)| summary(each.as_ref().unwrap())).collect(),
         };
         (path.file_stem().unwrap().to_str().unwrap().to_owned(), meaning)
@@ -59,6 +60,8 @@ fn every_sample_event_is_understood() {
         ("instance-tagged", "edit=true"),
         ("pending", "Entered(Pending)"),
         ("plan", "Plan"),
+        ("reservation-warning", "SpotWarning"),
+        ("rights", "rights"),
         ("running", "Entered(Running)"),
         ("schedule", "Sync"),
         ("shutting-down", "Entered(ShuttingDown)"),

@@ -145,7 +145,10 @@ impl Client {
         let (mut found, mut unknown) = (Vec::new(), Vec::new());
         for (id, machine) in world.as_of(&lags, ids) {
             let tags = machine.map(|machine| world.tags_as_read(id, machine, &lags));
-            if !is_listing && world.machines.contains_key(id) && is_about(which, world, id) {
+            if (!is_listing || self.could_hide_a_survivor(id))
+                && world.machines.contains_key(id)
+                && is_about(which, world, id)
+            {
                 self.tell(world, Fact::record(id, machine));
                 // A search by address says nothing about the tags of an instance that it leaves out.
                 let is_left_out =
@@ -179,11 +182,17 @@ impl Client {
         let (drops_tags, lags, mut random) =
             (world.chance(world.weather.drops_tags), world.lags(), world.random.fork());
         let mut found = Vec::new();
+        let is_marked = |machine: &Machine| machine.request.as_ref().is_some_and(|each| each.status != "fulfilled");
         for (id, machine) in world.as_of(&lags, ids.as_deref()) {
             let machine = if random.f64() < world.weather.hides_requests { None } else { machine };
-            if !matches!(which, Requests::All) {
-                self.tell(world, Fact::spot_status(id, machine));
-            }
+            let told_of = match which {
+                // That it leaves a request out says only that it is not being reclaimed.
+                Requests::Reclaimed if machine.is_none() && !world.machines.get(id).is_some_and(is_marked) => None,
+                Requests::All if !self.could_hide_a_survivor(id) => None,
+                Requests::All => (machine.is_none() || drops_tags).then_some(None),
+                _ => Some(machine),
+            };
+            told_of.inspect(|machine| self.tell(world, Fact::spot_status(id, *machine)));
             let Some(request) = machine.and_then(|machine| machine.request.clone()) else { continue };
             let (status, tags) = (request.status.to_owned(), if drops_tags { Tags::new() } else { request.tags });
             if !matches!(which, Requests::Reclaimed) || status != "fulfilled" {
@@ -192,6 +201,12 @@ impl Client {
             }
         }
         found
+    }
+
+    /// No write may rest on a listing. But only a listing can tell a last drain that no member stays, so what that leaves out has misled it.
+    fn could_hide_a_survivor(&self, id: &InstanceId) -> bool {
+        let ending = &self.told.borrow().ending_together;
+        !ending.is_empty() && !ending.contains(id)
     }
 
     fn list_lifecycles(&self, world: &mut World, ids: Option<&[InstanceId]>) -> Vec<(InstanceId, Lifecycle)> {
@@ -323,6 +338,7 @@ fn describe(id: &InstanceId, machine: &Machine, tags: Tags) -> Instance {
         interfaces: Vec::from_iter(alive.then_some(interface)),
         profile: machine.profile.map(String::from),
         spot: machine.request.is_some(),
+        is_interruptible: false,
         request_id: machine.request.as_ref().map(|_| request_id(id)),
         tags_in_doubt: tags.is_empty(),
         tags,
@@ -413,7 +429,11 @@ impl Cloud for Client {
 
     async fn complete_drain_hook(&self, _: &str, id: &InstanceId) -> CallResult<bool> {
         self.call(Action::Hook, &[], |world| {
-            let is_held = world.machines[id].lifecycle.is_some_and(|state| state.ends_with("Terminating:Wait"));
+            let is_held = world
+                .machines
+                .get(id)
+                .and_then(|each| each.lifecycle)
+                .is_some_and(|state| state.ends_with("Terminating:Wait"));
             if is_held {
                 self.consult(|oracle, told| oracle.check_answer(world, told, Word::Hook, id));
                 world.scale(id, "Terminating:Proceed");
@@ -481,27 +501,32 @@ impl Cloud for Client {
 }
 
 impl Operator for Client {
-    async fn tag_drain(&self, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
+    async fn tag(&self, key: &str, ids: &[InstanceId], write: &TagWrite) -> CallResult<()> {
         let answer = self.call(Action::TagWrite, &[], |world| {
             if ids.iter().any(|id| !world.machines.contains_key(id)) {
                 return Err(Fault::new(FaultKind::InstanceGone, "InvalidInstanceID.NotFound", "no such instance"));
             }
             for id in ids {
-                let current = world.machines[id].tags.get(DRAIN_KEY).cloned();
+                let current = world.machines[id].tags.get(key).cloned();
                 let new = match write {
                     TagWrite::Set(value) => Some(value.as_str()),
                     TagWrite::DeleteIf(value) => current.as_deref().filter(|current| *current != value),
                 };
-                if let Some(tag) = new {
+                if let Some(tag) = new.filter(|_| key == DRAIN_KEY) {
                     self.consult(|oracle, told| oracle.check_drain_tag(world, told, id, tag));
                 }
-                let event = (new != current.as_deref()).then(|| world.retag(id, DRAIN_KEY, new));
-                world.raised.extend(event);
+                let event = (new != current.as_deref()).then(|| world.retag(id, key, new));
+                // No rule wakes the function for a change's name.
+                world.raised.extend(event.filter(|_| key == DRAIN_KEY));
             }
             world.on_raise.notify_one();
             Ok(())
         });
         answer.await
+    }
+
+    async fn may_tag(&self, _: &str, _: &InstanceId, _: &TagWrite) -> CallResult<()> {
+        self.call(Action::TagWrite, &[], |_| Ok(())).await
     }
 
     async fn caller(&self) -> CallResult<String> {

@@ -40,6 +40,7 @@ impl Story {
         if ids.len() > 1 {
             self.consult(|oracle, _| oracle.tally.count("story: a gate for several"));
         }
+        self.world.borrow().say(format_args!("the gate is asked about {ids:?}"));
         let mut gate = Gate::new(&sim.function, Some(patience), began + GATE_TIME, &|_| ());
         let (answer, word) = match ask {
             Ask::Ready => (gate.ready(ids, ReadyTerms::GATE).await, Word::Ready),

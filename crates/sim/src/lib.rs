@@ -79,6 +79,13 @@ impl Sim {
         Self { function: Reconciler::new(client, self.function.settings.clone(), random), world: self.world.clone() }
     }
 
+    /// A copy of the world, in which to try something.
+    pub fn fork(&self) -> Self {
+        let world = Rc::new(RefCell::new(self.world().copy()));
+        let (client, random) = (Client::new(world.clone(), None), world.borrow_mut().random.fork());
+        Self { function: Reconciler::new(client, self.function.settings.clone(), random), world }
+    }
+
     pub fn with_maintenance(mut self) -> Self {
         self.function.settings.maintenance_lead = Some(MAINTENANCE_LEAD);
         self

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use targetsync_core::model::{DRAIN_KEY, DrainNote, Family, GROUPS_KEY, InstanceId, Kind, State};
+use targetsync_core::model::{CHANGE_KEY, DRAIN_KEY, DrainNote, Family, GROUPS_KEY, InstanceId, Kind, State, Tags};
 use targetsync_core::roll::{Batches, Event, Halt, Job, News, Roll, RollOptions, Source, ToRoll, WorkResult};
 use targetsync_engine::gate::{Worker, roll};
 use tokio::sync::watch;
@@ -37,6 +37,9 @@ struct Workers<'a> {
     list: Option<String>,
     record: RefCell<RollRecord>,
     brakes: RefCell<BrakeRecord>,
+    /// What each instance is back as, and those whose batches have passed.
+    back_as: RefCell<BTreeMap<InstanceId, InstanceId>>,
+    passed: RefCell<BTreeSet<InstanceId>>,
 }
 
 impl Workers<'_> {
@@ -127,7 +130,7 @@ impl Worker for Workers<'_> {
         match job {
             Job::Prepare(batch) => Event::Prepared(self.prepare(&batch).await),
             Job::Work(batch) => self.work(&batch).await,
-            Job::Check => Event::Checked(self.check().await),
+            Job::Check(_) => Event::Checked(self.check().await),
             Job::ListNewMembers(known) => Event::Listed(Ok(self.new_members(&known))),
         }
     }
@@ -142,13 +145,15 @@ impl Worker for Workers<'_> {
                 record.check_worked(oracle, world, told, &id)
             }),
             News::Back { id, now, stays_out } => {
+                self.back_as.borrow_mut().insert(id.clone(), now.clone());
                 let must_bake = self.judge(&format!("{id} is back as {now}"), |record, oracle, world, told| {
                     record.check_back(oracle, world, told, [&id, &now], stays_out);
                     record.must_bake(world, told, &id)
                 });
                 self.brakes.borrow_mut().is_back(now, must_bake);
             }
-            News::Done(_) => {
+            News::Done(ids) => {
+                self.passed.borrow_mut().extend(ids.iter().map(|id| self.back_as.borrow()[id].clone()));
                 self.judge("the batch is done", |record, oracle, world, told| {
                     self.brakes.borrow_mut().has_passed(world, |id| record.has_had_traffic(world, told, id));
                     oracle.tally.count("brakes: a batch passed");
@@ -247,12 +252,15 @@ impl Story {
             alarms: brakes.alarm.iter().cloned().collect(),
             has_checks: brakes.has_checks,
             source,
+            change: self.chance(0.4).then(|| mark.who().into()),
             mark,
         };
         let (record, list) =
             (RollRecord::new(&options).into(), self.world.borrow().machines[&fleet[0]].tags.get(GROUPS_KEY).cloned());
-        let workers = Workers { story: self, sim: &sim, source, applied, list, record, brakes: brakes.into() };
-        let mut state = Roll::new(batches_of(fleet, sizes), &[], &options);
+        let (back_as, passed) = Default::default();
+        let workers =
+            Workers { story: self, sim: &sim, source, applied, list, record, brakes: brakes.into(), back_as, passed };
+        let mut state = Roll::new(batches_of(fleet, sizes), &options);
         let interrupts = async {
             sleep(stop_after).await;
             interrupt.send_replace(ending == "interrupted");
@@ -268,6 +276,15 @@ impl Story {
             workers.judge(&format!("it ends: {halt:?} {:?}", standing.outcomes), |record, oracle, world, told| {
                 record.check_blame(oracle, world, told, brakes.has_objected(world));
                 record.check_drains_left(world, &standing);
+                let has_its_name =
+                    |tags: &Tags| options.change.is_some() && tags.get(CHANGE_KEY) == options.change.as_ref();
+                for (id, _) in world.machines.iter().filter(|(_, each)| has_its_name(&each.tags)) {
+                    assert!(
+                        workers.passed.borrow().contains(id),
+                        "{id} has the change's name, and its batch has not passed"
+                    );
+                    oracle.tally.count("rolled: a name was written");
+                }
                 if let Some(Halt::Brake(_)) = standing.halt {
                     oracle.tally.count("brakes: a roll stopped");
                 }
@@ -286,7 +303,7 @@ impl Story {
 
     /// As a person does who has looked into each failure.
     pub fn clear_failed_marks(&self) {
-        for id in self.all(|each| each.tags.get(DRAIN_KEY).is_some_and(|tag| tag.ends_with(": failed"))) {
+        for id in self.all(|each| each.tags.get(DRAIN_KEY).is_some_and(|tag| tag.contains(": failed"))) {
             self.change(|world| world.retag(&id, DRAIN_KEY, None));
         }
     }

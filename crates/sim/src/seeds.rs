@@ -23,7 +23,9 @@ const RARE_SIGNS: [&str; 5] = [
     "brakes: a batch passed",
     "brakes: a roll stopped",
 ];
-const RAREST_SIGNS: [&str; 6] = [
+const RAREST_SIGNS: [&str; 8] = [
+    "an ignored address stayed",
+    "rolled: a name was written",
     "no answer: refused, NoSurvivorServes",
     "no answer: refused, EndsBelowFloor",
     "a last drain past a floor",

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::accounts::{ACCOUNT, lender_of};
-use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
+use super::oracle::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN, UNREADABLE_RANGE};
 use super::story::Story;
 use super::world::{DRAIN_TIME, Machine, Request, SCALING_GROUP, TWIN_VPC, ZONES};
 use super::{MAINTENANCE_LEAD, ROLE};
 use targetsync_core::model::{
-    ADMIT_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, Instance, InstanceId, Kind,
-    LABELS_KEY, MODE_KEY, READY_KEY, REJOIN_KEY, SELECT_KEY, State, ZONE_FLOOR_KEY,
+    ADMIT_KEY, CHANGE_KEY, DRAIN_KEY, EventKind, FLOOR_KEY, Family, GROUPS_KEY, GroupId, Host, IGNORE_KEY, Instance,
+    InstanceId, Kind, LABELS_KEY, MODE_KEY, READY_KEY, REJOIN_KEY, SELECT_KEY, State, ZONE_FLOOR_KEY,
 };
 use targetsync_engine::reconcile::Trigger;
 
@@ -36,7 +36,7 @@ const LENT_ENTRIES: [&str; 5] = ["lent", "lent", "lent", "lent:8080", "hub"];
 type Step = fn(&Story) -> Option<()>;
 
 /// Each with how often it is taken.
-const STEPS_WITH_EVENTS: [(usize, Step); 22] = [
+const STEPS_WITH_EVENTS: [(usize, Step); 23] = [
     (4, Story::launch),
     (2, |story| story.pass(story.any_unwarned()?, State::Stopping, State::Stopped)),
     (1, |story| story.pass(story.any(|each| each.state == State::Stopped)?, State::Pending, State::Running)),
@@ -62,6 +62,7 @@ const STEPS_WITH_EVENTS: [(usize, Step); 22] = [
     }),
     (1, |story| story.retag_group(ADMIT_KEY, &[Some("blue green"), Some("blue"), Some(""), None, None])),
     (1, |story| story.retag_group(REJOIN_KEY, &[Some("manual"), Some("auto"), None])),
+    (1, Story::ignore_ranges),
     (1, |story| story.retag(&story.any_running()?, ROLE, story.pick(&[Some("web"), Some("db"), None]))),
 ];
 
@@ -173,7 +174,7 @@ impl Story {
             let machine = world.machines.get_mut(&id).unwrap();
             (machine.state, machine.tags, machine.profile) = (State::Pending, like.tags, like.profile);
             (machine.zone, machine.lifecycle) = (like.zone, like.lifecycle.map(|_| "Pending:Wait"));
-            machine.tags.remove(DRAIN_KEY);
+            machine.tags.retain(|key, _| key != DRAIN_KEY && key != CHANGE_KEY);
             id
         });
         self.pass(new.clone(), State::Pending, State::Running);
@@ -267,6 +268,20 @@ impl Story {
 
     fn retag_group(&self, key: &str, values: &[Option<&str>]) -> Option<()> {
         self.retag_this_group(self.any_group(), key, self.pick(values))
+    }
+
+    /// The ranges cover some members' own addresses, some further ones, and some that nobody holds any more.
+    fn ignore_ranges(&self) -> Option<()> {
+        let group =
+            (0..4).map(|_| self.any_group()).find(|id| self.world.borrow().pools[id].group.holds_addresses())?;
+        let ranges = [
+            Some("10.0.0.6/31"),
+            Some("10.0.0.8/29 192.168.0.0/16"),
+            Some("10.9.0.0/16"),
+            Some(UNREADABLE_RANGE),
+            None,
+        ];
+        self.retag_this_group(group, IGNORE_KEY, self.pick(&ranges))
     }
 
     pub fn retag_this_group(&self, id: GroupId, key: &str, value: Option<&str>) -> Option<()> {

@@ -73,6 +73,7 @@ impl Request {
     }
 }
 
+#[derive(Clone)]
 pub struct Pool {
     pub group: Group,
     pub tags: Tags,
@@ -86,6 +87,7 @@ pub struct Pool {
     pub opted_in: Option<Instant>,
 }
 
+#[derive(Clone)]
 pub struct Seat {
     pub zone: Option<String>,
     /// When its first health checks end.
@@ -142,6 +144,14 @@ impl World {
             epoch: Instant::now(),
             serial: 0,
         }
+    }
+
+    /// The same account, in fair weather.
+    pub fn copy(&self) -> Self {
+        let Self { hook_timeout, shifted, epoch, serial, .. } = *self;
+        let (machines, pools, attached) = (self.machines.clone(), self.pools.clone(), self.attached.clone());
+        let (past, schedule, alarms) = (self.past.clone(), self.schedule.clone(), self.alarms.clone());
+        Self { machines, past, pools, attached, hook_timeout, shifted, schedule, alarms, epoch, serial, ..Self::new(0) }
     }
 
     pub fn say(&self, what: std::fmt::Arguments) {

@@ -2,7 +2,7 @@
 
 provider "aws" {
   ignore_tags {
-    keys = ["targetsync:drain"]
+    keys = ["targetsync:drain", "targetsync:change"]
   }
 }
 

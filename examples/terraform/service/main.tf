@@ -4,7 +4,7 @@
 
 provider "aws" {
   ignore_tags {
-    keys = ["targetsync:drain"]
+    keys = ["targetsync:drain", "targetsync:change"]
   }
 }
 

@@ -21,6 +21,7 @@ variable "later_ami" { default = null }
 variable "prefix" { default = "" }
 variable "floor" { default = null }
 variable "timeout" { default = 30 }
+variable "primary" { default = null }
 variable "crosses_zones" { default = true }
 
 resource "aws_lb_target_group" "web" {
@@ -58,9 +59,13 @@ resource "aws_instance" "api" {
 module "gate" {
   source = "../../../terraform/gate"
 
-  instances = { for index, vm in concat(aws_instance.web, aws_instance.api) : "${var.prefix}${index}" => vm }
-  groups    = [aws_lb_target_group.web.arn]
-  timeout   = var.timeout
+  instances = merge(
+    { for index, vm in concat(aws_instance.web, aws_instance.api) : "${var.prefix}${index}" => vm },
+    { for index, vm in aws_instance.api : "primary" => vm if tostring(index) == tostring(var.primary) },
+  )
+
+  groups  = [aws_lb_target_group.web.arn]
+  timeout = var.timeout
 }
 
 output "ids" {

@@ -18,6 +18,7 @@ variable "subnet_ids" { type = list(string) }
 variable "instance_type" { default = "t3.micro" }
 variable "ignored" { default = [] }
 variable "tags" { default = {} }
+variable "moved" { default = false }
 variable "listener" { default = 1 }
 
 variable "scripts" {
@@ -27,9 +28,9 @@ variable "scripts" {
 locals {
   hosts = {
     none              = { text = null, base64 = null }
-    plain             = { text = var.scripts.plain, base64 = null }
+    plain             = { text = var.moved ? null : var.scripts.plain, base64 = var.moved ? base64encode(var.scripts.plain) : null }
     secret            = { text = sensitive(var.scripts.secret), base64 = null }
-    encoded           = { text = null, base64 = base64encode(var.scripts.encoded) }
+    encoded           = { text = var.moved ? var.scripts.encoded : null, base64 = var.moved ? null : base64encode(var.scripts.encoded) }
     not_nfc           = { text = null, base64 = var.scripts.not_nfc } # an e, and then an accent
     compressed        = { text = null, base64 = base64gzip(var.scripts.compressed) }
     compressed_secret = { text = null, base64 = sensitive(base64gzip(var.scripts.compressed_secret)) }

@@ -16,7 +16,7 @@ EVERY_PARAMETER = {
     "TagKey": "load balancer",
     "Classic": "true",
     "SelectKeys": "Role,eks:nodegroup-name",
-    "MaintenanceLead": 15,
+    "MaintenanceLead": 0,
     "GroupRoles": "arn:aws:iam::210987654321:role/lend,arn:aws:iam::555555555555:role/net/lend",
     "SweepSchedule": "rate(5 minutes)",
     "SweepAlarmMinutes": 30,

@@ -7,12 +7,12 @@ use aws_sdk_eventbridge::types::RuleState;
 use aws_sdk_lambda::primitives::Blob;
 use targetsync_core::model::{CallResult, Fault, FaultKind};
 use targetsync_engine::cloud::Page;
-use targetsync_engine::installation::{Installation, Mapping};
+use targetsync_engine::installation::{Installation, Mapping, Rule};
 
 use crate::Aws;
 
 /// A little longer than the function may run.
-const PLAN_WITHIN: Duration = Duration::from_secs(70);
+const ANSWER_WITHIN: Duration = Duration::from_secs(70);
 
 impl Installation for Aws {
     async fn mappings(&self, function: &str, page: Option<String>) -> CallResult<Page<Mapping>> {
@@ -20,6 +20,7 @@ impl Installation for Aws {
         let reply = request.function_name(function).set_marker(page).send().await;
         let reply = self.answer("lambda:ListEventSourceMappings", reply)?;
         let items = reply.event_source_mappings().iter().map(|found| Mapping {
+            uuid: found.uuid().unwrap_or_default().into(),
             queue_arn: found.event_source_arn().unwrap_or_default().into(),
             is_enabled: found.state() == Some("Enabled"),
         });
@@ -33,10 +34,12 @@ impl Installation for Aws {
         Ok(Page { items: reply.rule_names.unwrap_or_default(), next: reply.next_token })
     }
 
-    async fn is_rule_enabled(&self, name: &str) -> CallResult<bool> {
+    async fn rule(&self, name: &str) -> CallResult<Rule> {
         let request = aws_sdk_eventbridge::Client::new(&self.config).describe_rule().name(name);
-        let state = self.answer("events:DescribeRule", request.send().await)?.state;
-        Ok(matches!(state, Some(RuleState::Enabled | RuleState::EnabledWithAllCloudtrailManagementEvents)))
+        let rule = self.answer("events:DescribeRule", request.send().await)?;
+        let is_enabled =
+            matches!(rule.state, Some(RuleState::Enabled | RuleState::EnabledWithAllCloudtrailManagementEvents));
+        Ok(Rule { is_enabled, schedule: rule.schedule_expression.filter(|text| !text.is_empty()) })
     }
 
     async fn unreserved_concurrency(&self) -> CallResult<usize> {
@@ -46,13 +49,13 @@ impl Installation for Aws {
         unreserved.ok_or(Fault::new(FaultKind::Other, "BadResponse", "Lambda names no limit"))
     }
 
-    async fn ask_for_a_plan(&self, function: &str) -> CallResult<Result<(), String>> {
+    async fn ask(&self, function: &str, action: &str) -> CallResult<Result<String, String>> {
         let config = aws_sdk_lambda::config::Builder::from(&self.config)
-            .timeout_config(TimeoutConfig::builder().operation_timeout(PLAN_WITHIN).build());
+            .timeout_config(TimeoutConfig::builder().operation_timeout(ANSWER_WITHIN).build());
         let request = aws_sdk_lambda::Client::from_conf(config.build()).invoke().function_name(function);
-        let reply = request.payload(Blob::new(r#"{"action": "plan"}"#)).send().await;
+        let reply = request.payload(Blob::new(format!(r#"{{"action": "{action}"}}"#))).send().await;
         let reply = self.answer("lambda:InvokeFunction", reply)?;
         let said = String::from_utf8_lossy(reply.payload().map_or(&[], Blob::as_ref)).into_owned();
-        Ok(if reply.function_error.is_none() && said.contains(r#""changes""#) { Ok(()) } else { Err(said) })
+        Ok(if reply.function_error.is_none() { Ok(said) } else { Err(said) })
     }
 }

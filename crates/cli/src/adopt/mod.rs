@@ -1,5 +1,6 @@
 //! `adopt`: the tags that reproduce today's registrations.
 
+mod groups;
 mod print;
 mod tags;
 
@@ -19,6 +20,7 @@ use targetsync_engine::cloud::Operator;
 #[derive(Default, Serialize)]
 struct Adoption {
     instances: Vec<Retag>,
+    groups: Vec<groups::GroupTags>,
     /// What the tags cannot reproduce.
     warnings: Vec<String>,
 }
@@ -61,7 +63,8 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
     let mut registered: BTreeMap<&InstanceId, Vec<Registered>> = BTreeMap::new();
     for GroupRead { group, targets, .. } in &groups_read {
         let owners = Owners::new(&directory, group, candidates.values().copied());
-        for listed in targets {
+        let is_ignored = |host| directory.policy(&group.id).is_some_and(|policy| policy.ignores(host));
+        for listed in targets.iter().filter(|listed| !is_ignored(&listed.target.endpoint.host)) {
             match owners.of(&listed.target) {
                 Some(Owner { ownership: Ownership::AddressAlone { has_twins: true }, .. }) => {
                     adoption.warnings.push(format!(
@@ -78,7 +81,7 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
                 }
                 Some(owner) => registered.entry(owner.candidate.id()).or_default().push((group, listed)),
                 None if adopted.contains(&group) => adoption.warnings.push(format!(
-                    "{} in {} is no instance here, so no tag can keep it",
+                    "{} in {} is no instance here, so no instance's tag can keep it",
                     listed.target.endpoint,
                     group.name()
                 )),
@@ -91,9 +94,12 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
             adoption.add(candidate, registered, &groups, &directory, &reconciler.settings.keys);
         }
     }
+    let listed = Vec::from_iter(candidates.values().copied());
+    let proposals = groups_read[..adopted.len()].iter().map(|read| groups::proposal(read, &directory, &listed));
+    adoption.groups = proposals.flatten().collect();
     let text = match format {
         Format::Terraform => print::terraform(&adoption, &adopted),
-        Format::Aws => print::commands(&adoption, context),
+        Format::Aws => print::commands(&adoption),
     };
     Ok(Output::new(text?, &adoption))
 }

@@ -3,11 +3,10 @@
 use serde_json::json;
 
 use super::{Adoption, Retag};
-use crate::Context;
 use crate::output::Error;
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::model::Group;
 use targetsync_core::text::{inert, inert_hcl, inert_json};
-use targetsync_engine::cloud::Operator;
 
 pub fn terraform(adoption: &Adoption, adopted: &[&Group]) -> Result<String, Error> {
     let advice = "# Where Terraform manages the instance, put each key and value in its own `tags` instead:\n\
@@ -27,12 +26,12 @@ pub fn terraform(adoption: &Adoption, adopted: &[&Group]) -> Result<String, Erro
     })
 }
 
-pub fn commands<C: Operator>(adoption: &Adoption, context: &Context<C>) -> Result<String, Error> {
+pub fn commands(adoption: &Adoption) -> Result<String, Error> {
     document(adoption, "", |retag| {
         // JSON, because the CLI's shorthand would split a value at its commas.
         let tags: Vec<_> = retag.tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
         let (id, tags) = (retag.instance.to_string(), inert_json(&json!(tags).to_string()));
-        Ok(context.aws_command(["ec2", "create-tags"], &["--resources", &id, "--tags", &tags])? + "\n")
+        Ok(format!("{}\n", CommandLine::aws(["ec2", "create-tags"]).and(["--resources", &id, "--tags", &tags])))
     })
 }
 
@@ -47,6 +46,14 @@ fn document(
     for retag in &adoption.instances {
         let name = retag.name.as_ref().map(|name| format!("# {}\n", inert(name))).unwrap_or_default();
         parts.push(name + &print(retag)?);
+    }
+    for each in &adoption.groups {
+        let tags = each.tags.iter().map(|(key, value)| format!("#   {}\n", inert(&format!("{key:?} = {value:?}"))));
+        parts.push(format!(
+            "# Proposed for the tags of the group {}:\n{}",
+            inert(&each.group),
+            String::from_iter(tags)
+        ));
     }
     parts.retain(|part: &String| !part.is_empty());
     Ok(parts.join("\n"))

@@ -9,6 +9,7 @@ use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::{PacedReader, Reconciler, View};
 
 use super::answer::{Answer, Question, Status};
+use super::serving;
 use crate::advice::{self, members};
 use crate::lookup::opted_in;
 use crate::output::count;
@@ -22,16 +23,24 @@ const HOOKS: Question = Question("hooks");
 const MAINTENANCE: Question = Question("maintenance");
 const ADMIT: Question = Question("admit");
 
-/// A sweep completes a hook, and two may pass before one finds the drain over.
-const UNTIL_A_SWEEP_FINDS_IT: Duration = Duration::from_secs(120);
+/// A sweep completes a hook, and this many may pass before one finds the drain over.
+const SWEEPS_FOR_A_HOOK: u32 = 2;
 
-pub async fn ask<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>) -> Vec<Answer> {
-    ask_all(reconciler, reads)
+pub async fn ask<C: Operator>(
+    reconciler: &Reconciler<C>,
+    reads: &PacedReader<'_, C>,
+    between_sweeps: Option<Duration>,
+) -> Vec<Answer> {
+    ask_all(reconciler, reads, between_sweeps)
         .await
         .unwrap_or_else(|fault| vec![GROUPS.unasked("the groups and instances are sound", &fault)])
 }
 
-async fn ask_all<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>) -> CallResult<Vec<Answer>> {
+async fn ask_all<C: Operator>(
+    reconciler: &Reconciler<C>,
+    reads: &PacedReader<'_, C>,
+    between_sweeps: Option<Duration>,
+) -> CallResult<Vec<Answer>> {
     let (directory, fleet) = (&reads.directory().await?, reads.fleet().await?);
     let views = &reads.whole_views(&opted_in(directory)).await?;
     let mut answers =
@@ -58,8 +67,10 @@ async fn ask_all<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_
     answers.extend(PROBLEMS.sum_up(problems.chain(undecided), "no tag or target has a problem"));
 
     if !views.is_empty() {
+        answers.extend(serving::groups(directory, views));
+        answers.extend(serving::drains(directory, fleet));
         answers.extend(balancers(reconciler, reads, views).await);
-        answers.extend(hooks(reconciler, reads, views).await);
+        answers.extend(hooks(reconciler, reads, views, between_sweeps).await);
         answers.extend(maintenance(reconciler, reads, views).await);
         answers.extend(admission(directory, views));
     }
@@ -97,7 +108,12 @@ async fn balancers<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<
     BALANCERS.sum_up(findings, "no load balancer's settings will drop requests")
 }
 
-async fn hooks<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, C>, views: &[View]) -> Vec<Answer> {
+async fn hooks<C: Operator>(
+    reconciler: &Reconciler<C>,
+    reads: &PacedReader<'_, C>,
+    views: &[View],
+    between_sweeps: Option<Duration>,
+) -> Vec<Answer> {
     let mut longest_delays: BTreeMap<&str, Duration> = BTreeMap::new();
     for view in views {
         let delay = view.read.attributes.found().map_or(Duration::ZERO, |found| found.deregistration_delay);
@@ -110,8 +126,12 @@ async fn hooks<C: Operator>(reconciler: &Reconciler<C>, reads: &PacedReader<'_, 
     let mut findings =
         Vec::from_iter(failed_read(views).map(|fault| HOOKS.unasked("each Auto Scaling group has its hook", fault)));
     for (name, delay) in longest_delays {
-        let needed = (delay + UNTIL_A_SWEEP_FINDS_IT).as_secs();
+        let needed = (delay + SWEEPS_FOR_A_HOOK * between_sweeps.unwrap_or_default()).as_secs();
         let finding = match reads.unpaced(|| reconciler.cloud.drain_hook(name)).await {
+            Ok(Some(timeout)) if timeout > delay && between_sweeps.is_none() => HOOKS.warn(
+                "not checked, whether the hook outlasts a drain: the stack's schedule is unknown, or is no rate",
+                "give it a heartbeat timeout of at least the deregistration delay and two sweeps",
+            ),
             Ok(Some(timeout)) if timeout.as_secs() >= needed => continue,
             Ok(Some(timeout)) => HOOKS.warn(
                 format!(

@@ -1,8 +1,9 @@
-//! `check`: whether the deployed stack is alive, and what would drop requests. It writes nothing.
+//! `check`: whether the deployed stack is alive, and what would drop requests. It changes nothing.
 
 mod answer;
 mod groups;
 mod parts;
+mod serving;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ pub async fn run<C: Installation>(cloud: C, name: &str) -> Result<Output, Error>
         let parts = Box::pin(Parts::read(&reconciler.cloud, reads, name, gate)).await;
         Answers {
             stack: stack::judge(&parts, reconciler.cloud.now()),
-            groups: Box::pin(groups::ask(&reconciler, reads)).await,
+            groups: Box::pin(groups::ask(&reconciler, reads, parts.between_sweeps())).await,
         }
     };
     Ok(reconciler.with_reads(far_deadline(), ask).await.output())

@@ -1,16 +1,26 @@
 //! Finds a stack's parts, starting from its gate, whichever way it was deployed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use serde::de::{DeserializeOwned, IgnoredAny};
 use targetsync_core::model::{Alarm, CallResult};
 use targetsync_engine::cloud::{Alarms, DeployedFunction};
-use targetsync_engine::installation::{Installation, Mapping};
+use targetsync_engine::installation::{Installation, Mapping, Rule};
 use targetsync_engine::reconcile::PacedReader;
+use targetsync_engine::rights::Right;
 use targetsync_engine::settings::FUNCTION;
+
+use crate::stack::{Release, TRIES_ITS_RIGHTS, gate_of};
+
+/// What a function has answered, or else its own error.
+pub type Said<T> = CallResult<Result<T, String>>;
 
 pub struct Parts {
     pub stack: String,
     pub gate: CallResult<DeployedFunction>,
+    /// The writes that IAM has let the gate try. `None` if its release cannot be asked.
+    pub gates_rights: Option<Said<BTreeSet<Right>>>,
     /// `None` if the gate does not name the function.
     pub wiring: Option<CallResult<Wiring>>,
     /// All whose names begin with the stack's.
@@ -22,10 +32,10 @@ pub struct Parts {
 pub struct Wiring {
     pub function: DeployedFunction,
     pub mappings: CallResult<Vec<Mapping>>,
-    /// Whether each is enabled.
-    pub rules: CallResult<BTreeMap<String, bool>>,
+    pub rules: CallResult<BTreeMap<String, Rule>>,
     /// Its answer, when it was asked for a plan.
-    pub plan: CallResult<Result<(), String>>,
+    pub plan: Said<()>,
+    pub rights: Option<Said<BTreeSet<Right>>>,
 }
 
 impl Parts {
@@ -41,7 +51,20 @@ impl Parts {
         }
         let alarms = reads.pages("DescribeAlarms", |page| cloud.alarms(Alarms::WithPrefix(&prefix), page)).await;
         let concurrency = reads.unpaced(|| cloud.unreserved_concurrency()).await;
-        Self { stack: stack.to_owned(), gate, wiring, alarms, concurrency }
+        let gates_rights = match &gate {
+            Ok(gate) => rights(cloud, &gate_of(stack), gate).await,
+            Err(_) => None,
+        };
+        Self { stack: stack.to_owned(), gate, gates_rights, wiring, alarms, concurrency }
+    }
+
+    /// `None` if the schedule could not be read, or is no `rate`.
+    pub fn between_sweeps(&self) -> Option<Duration> {
+        let rules = self.wiring.as_ref()?.as_ref().ok()?.rules.as_ref().ok()?;
+        let rate = |rule: &Rule| {
+            humantime::parse_duration(rule.schedule.as_ref()?.strip_prefix("rate(")?.strip_suffix(')')?).ok()
+        };
+        rules.values().filter_map(rate).min()
     }
 }
 
@@ -54,12 +77,23 @@ impl Wiring {
             let mut rules = BTreeMap::new();
             for target in queues.chain([&function.arn]) {
                 for rule in reads.pages("ListRuleNamesByTarget", |page| cloud.rules_to(target, page)).await? {
-                    let is_enabled = reads.unpaced(|| cloud.is_rule_enabled(&rule)).await?;
-                    rules.insert(rule, is_enabled);
+                    rules.insert(rule.clone(), reads.unpaced(|| cloud.rule(&rule)).await?);
                 }
             }
             Ok(rules)
         };
-        Ok(Self { rules: rules.await, plan: cloud.ask_for_a_plan(name).await, function, mappings })
+        let plan = ask::<IgnoredAny>(cloud, name, "plan", "changes").await.map(|said| said.map(drop));
+        Ok(Self { rules: rules.await, plan, rights: rights(cloud, name, &function).await, function, mappings })
     }
+}
+
+/// An older release would count the question as an error, and ring its alarm.
+async fn rights(cloud: &impl Installation, name: &str, function: &DeployedFunction) -> Option<Said<BTreeSet<Right>>> {
+    if Release::of(function) < TRIES_ITS_RIGHTS { None } else { Some(ask(cloud, name, "rights", "tried").await) }
+}
+
+/// A reply that lacks the field is no answer.
+async fn ask<T: DeserializeOwned>(cloud: &impl Installation, function: &str, action: &str, field: &str) -> Said<T> {
+    let read = |reply: &str| T::deserialize(serde_json::from_str::<serde_json::Value>(reply).ok()?.get(field)?).ok();
+    Ok(cloud.ask(function, action).await?.and_then(|reply| read(&reply).ok_or(reply)))
 }

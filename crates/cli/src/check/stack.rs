@@ -1,13 +1,16 @@
 //! What the stack's parts say about its health. Nothing here reads.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use targetsync_core::model::{Alarm, AlarmState, CallResult};
+use targetsync_core::command_line::CommandLine;
+use targetsync_core::model::{Alarm, AlarmState, CallResult, FaultKind};
 use targetsync_engine::cloud::DeployedFunction;
+use targetsync_engine::rights::Right;
 use targetsync_engine::settings::{Settings, VERSION};
 
 use super::answer::{Answer, Question};
-use super::parts::{Parts, Wiring};
+use super::parts::{Parts, Said, Wiring};
 use crate::stack::{NO_SUCH_FUNCTION, gate_of};
 
 const DEPLOYED: Question = Question("deployed");
@@ -16,14 +19,21 @@ const PAUSED: Question = Question("paused");
 const RULES: Question = Question("rules");
 const QUEUES: Question = Question("queues");
 const PLAN: Question = Question("function");
+const RIGHTS: Question = Question("rights");
 const ALARMS: Question = Question("alarms");
 const NOTIFIED: Question = Question("notified");
 const CONCURRENCY: Question = Question("concurrency");
 
 const OWN_RELEASE: &str = env!("CARGO_PKG_VERSION");
 const REPAIR: &str = "apply the stack module again; with SAM, detect the drift in CloudFormation, and undo it";
-/// Three for departures, five for arrivals, and the schedule.
-const RULES_OF_EVERY_STACK: usize = 9;
+const RESTORE_THE_ROLE: &str =
+    "if a call is denied, restore its role's policy and check your boundary; otherwise see its log";
+/// By their logical IDs, which are part of their names.
+#[rustfmt::skip]
+const RULES_OF_EVERY_STACK: [&str; 9] = [
+    "DownRule", "SpotWarningRule", "ScaleInRule", "RunningRule", "InServiceRule", "SpotFulfilledRule", "InstanceTagRule",
+    "GroupTagRule", "SweepRule",
+];
 const QUEUES_OF_EVERY_STACK: usize = 2;
 /// The queues take six, a sweep one, and Terraform runs ten gates at once.
 const CONCURRENCY_NEEDED: usize = 17;
@@ -46,7 +56,9 @@ pub fn judge(parts: &Parts, now: SystemTime) -> Vec<Answer> {
     let mut answers = vec![DEPLOYED.ok(format!("the stack {stack} is deployed")), release(gate)];
     match &parts.wiring {
         Some(Ok(wiring)) => {
-            answers.extend([paused(&[gate, &wiring.function]), rules(wiring), queues(wiring), plan(wiring)]);
+            answers.push(paused(&[gate, &wiring.function]));
+            answers.extend(rules(wiring).into_iter().chain(queues(wiring)));
+            answers.extend([plan(wiring), rights("the function", Right::Targets, wiring.rights.as_ref())]);
         }
         Some(Err(fault)) if fault.code == NO_SUCH_FUNCTION => {
             answers.push(PLAN.fail("the function that takes the events does not exist", REPAIR));
@@ -59,6 +71,7 @@ pub fn judge(parts: &Parts, now: SystemTime) -> Vec<Answer> {
             answers.extend([paused(&[gate]), PLAN.warn(reason, "upgrade the stack")]);
         }
     }
+    answers.push(rights("the gate", Right::DrainTag, parts.gates_rights.as_ref()));
     match &parts.alarms {
         Ok(found) => answers.extend(alarms(stack, found, now)),
         Err(fault) => answers.push(ALARMS.unasked("its alarms are quiet, and notify someone", fault)),
@@ -87,55 +100,75 @@ fn paused(functions: &[&DeployedFunction]) -> Answer {
     }
 }
 
-fn rules(Wiring { function, rules, .. }: &Wiring) -> Answer {
+fn rules(Wiring { function, rules, .. }: &Wiring) -> Vec<Answer> {
     let found = match rules {
         Ok(found) => found,
-        Err(fault) => return RULES.unasked("its rules are on", fault),
+        Err(fault) => return vec![RULES.unasked("its rules are on", fault)],
     };
     let settings = Settings::read(function.variables.clone()).unwrap_or_default();
-    let expected = RULES_OF_EVERY_STACK + usize::from(settings.classic) + usize::from(!settings.keys.select.is_empty());
-    let off = Vec::from_iter(found.iter().filter(|(_, is_enabled)| !**is_enabled).map(|(name, _)| name.clone()));
-    if !off.is_empty() {
-        let answer = RULES.fail("the rule is off, so its events are lost", "run `aws events enable-rule --name NAME`");
-        Answer { about: off, ..answer }
-    } else if found.len() < expected {
-        RULES.fail(format!("only {} of its {expected} rules reach the function", found.len()), REPAIR)
-    } else {
-        RULES.ok(format!("its {} rules are on", found.len()))
-    }
+    let optional =
+        [settings.classic.then_some("ClassicTagRule"), (!settings.keys.select.is_empty()).then_some("SelectTagRule")];
+    let expected = RULES_OF_EVERY_STACK.into_iter().chain(optional.into_iter().flatten());
+    let missing = expected.filter(|id| !found.keys().any(|name| name.split('-').any(|part| part == *id)));
+    let missing = missing.map(|id| RULES.fail("the rule is missing, or does not reach the function", REPAIR).about(id));
+    let off = found.iter().filter(|(_, rule)| !rule.is_enabled).map(|(name, _)| {
+        let enable = CommandLine::aws(["events", "enable-rule"]).with([("--name", Some(name.clone()))]);
+        RULES.fail("the rule is off, so its events are lost", format!("run `{enable}`")).about(name)
+    });
+    RULES.sum_up(off.chain(missing), format!("its {} rules are on", found.len()))
 }
 
-fn queues(wiring: &Wiring) -> Answer {
+fn queues(wiring: &Wiring) -> Vec<Answer> {
     let found = match &wiring.mappings {
         Ok(found) => found,
-        Err(fault) => return QUEUES.unasked("the function reads its queues", fault),
+        Err(fault) => return vec![QUEUES.unasked("the function reads its queues", fault)],
     };
-    let off = found.iter().filter(|each| !each.is_enabled).filter_map(|each| each.queue_arn.rsplit(':').next());
-    let off = Vec::from_iter(off.map(String::from));
-    if !off.is_empty() {
-        let fix =
-            "run `aws lambda update-event-source-mapping --enabled --uuid ID`; just after a deploy, wait a minute";
-        Answer { about: off, ..QUEUES.fail("the queue's mapping is not enabled, so its events wait", fix) }
-    } else if found.len() < QUEUES_OF_EVERY_STACK {
+    let off = found.iter().filter(|each| !each.is_enabled).map(|each| {
+        let enable =
+            CommandLine::aws(["lambda", "update-event-source-mapping"]).and(["--enabled", "--uuid", &each.uuid]);
+        let fix = format!("run `{enable}`; just after a deploy, wait a minute");
+        let queue = each.queue_arn.rsplit(':').next().unwrap_or_default();
+        QUEUES.fail("the queue's mapping is not enabled, so its events wait", fix).about(queue)
+    });
+    let too_few = (found.len() < QUEUES_OF_EVERY_STACK).then(|| {
         QUEUES.fail(format!("the function reads only {} of its {QUEUES_OF_EVERY_STACK} queues", found.len()), REPAIR)
-    } else {
-        QUEUES.ok("the function reads both of its queues")
-    }
+    });
+    QUEUES.sum_up(off.chain(too_few), "the function reads both of its queues")
 }
 
 fn plan(wiring: &Wiring) -> Answer {
     match &wiring.plan {
         Ok(Ok(())) => PLAN.ok("the function can read the account, and plan a sweep"),
-        Ok(Err(said)) => {
-            let reply: serde_json::Value = serde_json::from_str(said).unwrap_or_default();
-            let error = reply["errorMessage"].as_str().unwrap_or(said);
-            PLAN.fail(
-                format!("asked for a plan, the function answers with an error: {error}"),
-                "if a call is denied, restore its role's policy and check your boundary; otherwise see its log",
-            )
-        }
+        Ok(Err(said)) => PLAN.fail(
+            format!("asked for a plan, the function answers with an error: {}", error_in(said)),
+            RESTORE_THE_ROLE,
+        ),
         Err(fault) => PLAN.unasked("the function can plan a sweep", fault),
     }
+}
+
+/// `own` is the write that shows that there was something to try on.
+fn rights(who: &str, own: Right, said: Option<&Said<BTreeSet<Right>>>) -> Answer {
+    let what = format!("{who} may make its writes");
+    match said {
+        None => RIGHTS.warn(format!("not checked, whether {what}: its release cannot be asked"), "upgrade the stack"),
+        Some(Ok(Ok(tried))) if tried.contains(&Right::Targets) && tried.contains(&own) => RIGHTS.ok(what),
+        Some(Ok(Ok(_))) => RIGHTS.warn(
+            format!("not checked, whether {what}: it is paused, or has no group or no instance to try them on"),
+            "check again once it is at work on a group that has a member",
+        ),
+        Some(Ok(Err(said))) => RIGHTS.fail(format!("{who} cannot do its work: {}", error_in(said)), RESTORE_THE_ROLE),
+        Some(Err(fault)) if fault.kind == FaultKind::Throttled => RIGHTS.fail(
+            format!("Lambda does not run {who}: {fault}"),
+            "if its reserved concurrency is 0, remove that; otherwise raise the account's quota",
+        ),
+        Some(Err(fault)) => RIGHTS.unasked(&what, fault),
+    }
+}
+
+fn error_in(said: &str) -> String {
+    let reply: serde_json::Value = serde_json::from_str(said).unwrap_or_default();
+    reply["errorMessage"].as_str().unwrap_or(said).into()
 }
 
 fn alarms(stack: &str, found: &[Alarm], now: SystemTime) -> Vec<Answer> {

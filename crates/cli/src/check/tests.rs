@@ -2,9 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use targetsync_core::model::{ADMIT_KEY, Alarm, AlarmState, Fault, FaultKind, GroupId, InstanceId, tags};
+use targetsync_core::command_line::Origin;
+use targetsync_core::model::{ADMIT_KEY, Alarm, AlarmState, DRAIN_KEY, Fault, FaultKind, GroupId, InstanceId, tags};
 use targetsync_engine::cloud::DeployedFunction;
-use targetsync_engine::installation::Mapping;
+use targetsync_engine::installation::{Mapping, Rule};
+use targetsync_engine::rights::Right;
 use targetsync_sim::{Action, LENDER, Request, Sim, World};
 use tokio::time::Instant;
 
@@ -19,18 +21,22 @@ fn function() -> DeployedFunction {
 }
 
 fn sound_stack() -> Parts {
-    let queue = |name| Mapping { queue_arn: format!("arn:aws:sqs:::{name}"), is_enabled: true };
+    let queue = |name| Mapping { uuid: "a1b2".into(), queue_arn: format!("arn:aws:sqs:::{name}"), is_enabled: true };
     let alarm = |name: &str| Alarm { name: name.into(), state: AlarmState::Ok, has_actions: true, ..Alarm::default() };
     let own = ["DeadLetter", "Departures", "Errors", "Failures", "NoSweep", "PartialSweep", "Problems"];
     let anothers = Alarm { state: AlarmState::Rings, ..alarm("targetsync-test-ErrorsAlarm") };
+    let rules = "Down SpotWarning ScaleIn Running InService SpotFulfilled InstanceTag GroupTag Sweep".split(' ');
+    let rule = |id| Rule { is_enabled: true, schedule: (id == "Sweep").then(|| "rate(1 minute)".into()) };
     Parts {
+        gates_rights: Some(Ok(Ok([Right::Targets, Right::DrainTag].into()))),
         stack: "targetsync".into(),
         gate: Ok(function()),
         wiring: Some(Ok(Wiring {
             function: function(),
             mappings: Ok(["arrivals", "departures"].map(queue).into()),
-            rules: Ok((1..=9).map(|number| (format!("rule-{number}"), true)).collect()),
+            rules: Ok(rules.map(|id| (format!("targetsync-{id}Rule-A1B2"), rule(id))).collect()),
             plan: Ok(Ok(())),
+            rights: Some(Ok(Ok([Right::Targets].into()))),
         })),
         alarms: Ok(own.map(|id| alarm(&format!("targetsync-{id}Alarm-A1B2"))).into_iter().chain([anothers]).collect()),
         concurrency: Ok(1000),
@@ -39,6 +45,10 @@ fn sound_stack() -> Parts {
 
 fn wiring(parts: &mut Parts) -> &mut Wiring {
     parts.wiring.as_mut().unwrap().as_mut().unwrap()
+}
+
+fn sweep_rule(parts: &mut Parts) -> &mut Rule {
+    wiring(parts).rules.as_mut().unwrap().get_mut("targetsync-SweepRule-A1B2").unwrap()
 }
 
 fn alarm<'p>(parts: &'p mut Parts, id: &str) -> &'p mut Alarm {
@@ -81,7 +91,25 @@ fn each_fault_of_a_stack_is_found_and_a_question_that_cannot_be_asked_is_never_o
         (|parts| parts.wiring = None, "warn function"),
         (|parts| parts.wiring = Some(Err(not_found())), "fail function"),
         (|parts| parts.wiring = Some(Err(denied())), "warn function"),
-        (|parts| _ = wiring(parts).rules.as_mut().unwrap().insert("rule-1".into(), false), "fail rules"),
+        (|parts| sweep_rule(parts).is_enabled = false, "fail rules"),
+        (
+            |parts| {
+                let rules = wiring(parts).rules.as_mut().unwrap();
+                let (_, rule) = rules.pop_last().unwrap();
+                rules.insert("someone-elses".into(), rule);
+            },
+            "fail rules",
+        ),
+        (|parts| wiring(parts).rights = Some(Ok(Err("{}".into()))), "fail rights"),
+        (|parts| wiring(parts).rights = Some(Ok(Ok([].into()))), "warn rights"),
+        (|parts| wiring(parts).rights = None, "warn rights"),
+        (|parts| parts.gates_rights = Some(Ok(Err("{}".into()))), "fail rights"),
+        (|parts| parts.gates_rights = Some(Ok(Ok([Right::Targets].into()))), "warn rights"),
+        (
+            |parts| parts.gates_rights = Some(Err(Fault::new(FaultKind::Throttled, "TooManyRequests", ""))),
+            "fail rights",
+        ),
+        (|parts| parts.gates_rights = Some(Err(denied())), "warn rights"),
         (|parts| _ = wiring(parts).rules.as_mut().unwrap().pop_last(), "fail rules"),
         (|parts| set(&mut wiring(parts).function, "CLASSIC", "true"), "fail rules"),
         (|parts| wiring(parts).rules = Err(denied()), "warn rules"),
@@ -116,7 +144,29 @@ fn sound_account(sim: &Sim) -> (GroupId, InstanceId) {
 }
 
 async fn ask_about_groups(sim: &Sim) -> Vec<Answer> {
-    sim.function.with_reads(far_deadline(), async |reads| groups::ask(&sim.function, reads).await).await
+    ask_with(sim, &sound_stack()).await
+}
+
+async fn ask_with(sim: &Sim, parts: &Parts) -> Vec<Answer> {
+    let ask = async |reads: &PacedReader<_>| groups::ask(&sim.function, reads, parts.between_sweeps()).await;
+    sim.function.with_reads(far_deadline(), ask).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_must_outlast_the_drain_and_two_of_the_stacks_own_sweeps() {
+    let rows = [("rate(1 minute)", ""), ("rate(5 minutes)", "warn hooks"), ("cron(0 * * * ? *)", "warn hooks")];
+    for (schedule, expected) in rows {
+        let (sim, mut parts) = (Sim::new(), sound_stack());
+        let (_, id) = sound_account(&sim);
+        scale(&mut sim.world(), &id, Some(600));
+        sweep_rule(&mut parts).schedule = Some(schedule.into());
+        assert_eq!(not_ok(&ask_with(&sim, &parts).await), expected, "{schedule}");
+    }
+}
+
+fn sicken_both(world: &mut World, web: &GroupId) {
+    world.pool(web).group.balancer = Some("arn:loadbalancer/app/a/1".into());
+    Vec::from_iter(world.machines.keys().cloned()).iter().for_each(|id| world.edit(id).sick = true);
 }
 
 fn scale(world: &mut World, id: &InstanceId, hook_timeout: Option<u64>) {
@@ -133,6 +183,17 @@ async fn each_problem_fails_and_whatever_will_drop_requests_later_warns() {
         (|world, _, _| _ = world.instance("wbe"), "fail problems"),
         (|world, web, _| world.tag_group(web, "targetsync:min-healthy", "3"), "fail problems"),
         (|world, web, _| world.tag_group(web, "targetsync:ready", "soon"), "fail problems"),
+        (|world, _, id| world.edit(id).sick = true, ""),
+        (|world, web, _| sicken_both(world, web), "fail serving"),
+        (
+            |world, web, _| {
+                sicken_both(world, web);
+                world.tag_group(web, "targetsync:ready", "registered");
+            },
+            "",
+        ),
+        (|world, _, id| _ = world.retag(id, DRAIN_KEY, "true"), "warn drains"),
+        (|world, _, id| _ = world.retag(id, DRAIN_KEY, "2099-01-01T00:00:00Z by roll-1: failed"), "warn drains"),
         (|world, _, id| scale(world, id, Some(420)), ""),
         (|world, _, id| scale(world, id, Some(300)), "warn hooks"),
         (|world, _, id| scale(world, id, None), "warn hooks"),
@@ -185,8 +246,8 @@ async fn it_prints_a_line_for_each_question_and_the_fix_for_each_that_is_not_ok(
     let (sim, mut parts) = (Sim::new(), sound_stack());
     let (_, id) = sound_account(&sim);
     scale(&mut sim.world(), &id, None);
-    wiring(&mut parts).rules.as_mut().unwrap().remove("rule-1");
-    wiring(&mut parts).rules.as_mut().unwrap().insert("targetsync-SweepRule".into(), false);
+    sweep_rule(&mut parts).is_enabled = false;
+    Origin { region: Some("us-east-1".into()), ..Origin::default() }.enter();
     let output = Answers { stack: stack::judge(&parts, UNIX_EPOCH), groups: ask_about_groups(&sim).await }.output();
     let printed = anstream::adapter::strip_str(&output.text);
     expectorate::assert_contents(

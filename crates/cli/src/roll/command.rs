@@ -21,6 +21,7 @@ use super::planned::those_in_a_group;
 use super::process::{Runner, quoted};
 use super::terraform::{Plan, Terraform};
 use crate::args::{Check, RollArgs};
+use crate::lookup::find_instances;
 use crate::output::Error;
 use crate::{Context, far_deadline};
 
@@ -192,8 +193,35 @@ impl<C: Operator> Command<'_, C> {
         }
     }
 
-    async fn run_checks(&self) -> Result<(), String> {
-        for Check(line) in &self.args.checks {
+    /// A check with a placeholder is asked once for each of these that is up, and any other once for all.
+    pub fn checks_for(&self, baked: &[Rc<Candidate>]) -> Result<Vec<Vec<OsString>>, String> {
+        let mut lines = Vec::new();
+        for Check { words, .. } in &self.args.checks {
+            if !placeholders::are_in(words) {
+                lines.push(words.clone());
+                continue;
+            }
+            for each in baked.iter().filter(|each| !each.instance.state.is_down()) {
+                lines.push(placeholders::fill(words, &each.instance)?);
+            }
+        }
+        Ok(lines)
+    }
+
+    /// The change may have given an instance a new address, or a successor.
+    async fn fresh_checks(&self, baked: &[InstanceId]) -> Result<Vec<Vec<OsString>>, String> {
+        if !self.args.checks.iter().any(|check| placeholders::are_in(&check.words)) {
+            return self.checks_for(&[]);
+        }
+        let read = async |reads: &PacedReader<C>| {
+            let found = find_instances(reads, baked).await;
+            found.map_err(|error| format!("the instances cannot be read for the checks: {}", error.message))
+        };
+        self.checks_for(&self.persist(async || self.context.reconciler.with_reads(far_deadline(), &read).await).await?)
+    }
+
+    async fn run_checks(&self, lines: &[Vec<OsString>]) -> Result<(), String> {
+        for line in lines {
             self.runner.check(line, self.args.timeout).await?;
         }
         Ok(())
@@ -237,7 +265,10 @@ impl<C: Operator> Worker for Command<'_, C> {
             (Job::Work(batch), None) => {
                 Event::Worked(join_all(batch.iter().map(|id| self.run_for(id, batch.len() > 1))).await, BTreeMap::new())
             }
-            (Job::Check, _) => Event::Checked(self.run_checks().await),
+            (Job::Check(baked), _) => match self.fresh_checks(&baked).await {
+                Ok(lines) => Event::Checked(self.run_checks(&lines).await),
+                Err(why) => Event::NotChecked(why),
+            },
             (Job::ListNewMembers(known), _) => Event::Listed(self.new_members(&known).await),
         }
     }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use humantime::format_duration;
+use targetsync_core::command_line::CommandLine;
 use targetsync_core::judge::groups_to_search;
-use targetsync_core::model::{Directory, Health, InstanceId, Registration, State};
+use targetsync_core::model::{Directory, Health, InstanceId, Registration};
 use targetsync_core::plan::{Candidate, Lookup, Ruling, first_batch_held};
-use targetsync_core::roll::ToRoll;
+use targetsync_core::roll::{Skip, Skips, ToRoll};
 use targetsync_engine::cloud::{Cloud, Operator};
 use targetsync_engine::reconcile::{PacedReader, View, time_to_read};
 
@@ -23,8 +24,8 @@ use crate::output::{Error, Note, count};
 pub struct Fleet {
     /// With a plan, an instance that has ended may not be among them.
     pub candidates: BTreeMap<InstanceId, Rc<Candidate>>,
-    /// The members that are stopped.
-    pub skipped: Vec<Rc<Candidate>>,
+    pub skipped: BTreeMap<InstanceId, (Rc<Candidate>, Skip)>,
+    pub skips: Skips,
     /// With a plan, each instance's address in it.
     pub addresses: BTreeMap<InstanceId, String>,
     /// How many of the plan's instances in groups were not chosen.
@@ -48,33 +49,67 @@ impl Fleet {
         terraform: Option<&Terraform<'_>>,
     ) -> Result<(Self, Found), Error> {
         let (directory, mut fleet) = (reads.directory().await?, Self::default());
-        let mut ids = identify_all(reads, &args.instances).await?;
-        if !args.groups.is_empty() {
-            let found = members(reads, &directory, args, &mut fleet.notes).await?;
-            ids = found.iter().filter(|each| !is_stopped(each)).map(|each| each.id().clone()).collect();
-            fleet.skipped = found.into_iter().filter(|each| is_stopped(each)).collect();
-            if ids.is_empty() {
-                return Err(Error::refused("every member is stopped, and --group leaves those out: name them"));
-            }
-        }
-        let Some(terraform) = terraform else {
-            let candidates = find_instances(reads, &ids).await?;
-            if candidates.iter().all(|each| each.is_ending()) {
-                let message = "every instance that is named has ended: name their successors, or their --group";
-                return Err(Error::refused(message));
-            }
-            return fleet.add(reads, &ids, candidates).await.map(|found| (fleet, found));
+        fleet.skips = Skips {
+            asked: identify_all(reads, &args.skips).await?.into_iter().collect(),
+            // Terraform knows better than a tag who has a plan's change.
+            change: args.change.clone().filter(|_| terraform.is_none()),
+            leaves_stopped_ones: !args.groups.is_empty(),
         };
+        let members = members(reads, &directory, args, &mut fleet.notes).await?;
+        let mut ids = identify_all(reads, &args.instances).await?;
+        ids.extend(members.iter().map(|each| each.id().clone()));
+        let (mut planned, mut candidates) = (Vec::new(), members);
+        if let Some(terraform) = terraform {
+            planned = planned::find(reads, terraform, &mut fleet.notes).await?;
+            ids = chosen(&planned, ids, args)?;
+            candidates = reads.candidates(&ids).await?;
+        } else if args.groups.is_empty() {
+            candidates = find_instances(reads, &ids).await?;
+        }
+        if terraform.is_none() && candidates.iter().all(|each| each.is_ending()) {
+            let message = "every instance that is named has ended: name their successors, or their --group";
+            return Err(Error::refused(message));
+        }
 
-        let planned = planned::find(reads, terraform, &mut fleet.notes).await?;
-        let ids = chosen(&planned, ids, args)?;
-        let mut found = fleet.add(reads, &ids, reads.candidates(&ids).await?).await?;
+        let candidates = fleet.without_the_skipped(candidates);
+        ids.retain(|id| !fleet.skipped.contains_key(id));
+        fleet.check_skips(reads, &ids).await?;
+        let mut found = fleet.add(reads, &ids, candidates).await?;
         let ranks = BTreeMap::from_iter(planned.iter().map(|each| (&each.id, each.dependencies)));
-        found.to_roll.iter_mut().for_each(|each| each.rank = ranks[&each.id]);
-        fleet.skipped.retain(|each| ranks.contains_key(each.id()));
-        fleet.left_out = planned.len().saturating_sub(ids.len() + fleet.skipped.len());
+        found.to_roll.iter_mut().for_each(|each| each.rank = ranks.get(&each.id).copied().unwrap_or_default());
+        fleet.left_out = planned.len().saturating_sub(ids.len() + fleet.skipped_as(Skip::Stopped).count());
         fleet.addresses = planned.into_iter().map(|each| (each.id, each.address)).collect();
         Ok((fleet, found))
+    }
+
+    fn without_the_skipped(&mut self, mut found: Vec<Rc<Candidate>>) -> Vec<Rc<Candidate>> {
+        for each in &found {
+            match self.skips.of(each) {
+                Some(why) => self.skipped.insert(each.id().clone(), (each.clone(), why)),
+                None => self.skipped.remove(each.id()),
+            };
+        }
+        found.retain(|each| !self.skipped.contains_key(each.id()));
+        found
+    }
+
+    pub fn skipped_as(&self, cause: Skip) -> impl Iterator<Item = &InstanceId> {
+        self.skipped.iter().filter(move |(_, (_, why))| *why == cause).map(|(id, _)| id)
+    }
+
+    /// A `--skip` that misses may have been meant for an instance that would now be rolled.
+    async fn check_skips<C: Cloud>(&self, reads: &PacedReader<'_, C>, to_roll: &[InstanceId]) -> Result<(), Error> {
+        let missed = Vec::from_iter(self.skips.asked.iter().filter(|id| !self.skipped.contains_key(id)).cloned());
+        if let Some(stray) = find_instances(reads, &missed).await?.iter().find(|each| !each.is_ending()) {
+            return Err(Error::not_found(format!("--skip names {}, which is not in this roll", stray.id())));
+        }
+        if to_roll.is_empty() && !self.skipped.is_empty() && self.skipped_as(Skip::HasTheChange).next().is_none() {
+            return Err(Error::refused(match self.skips.asked.is_empty() {
+                true => "every member is stopped, and --group leaves those out: name them",
+                false => "--skip leaves no running instance to roll",
+            }));
+        }
+        Ok(())
     }
 
     /// Adds the members that run, and are not `known`.
@@ -85,9 +120,9 @@ impl Fleet {
         known: &BTreeSet<InstanceId>,
     ) -> Result<Found, Error> {
         let mut joined = members(reads, &*reads.directory().await?, args, &mut Vec::new()).await?;
-        joined.retain(|each| !is_stopped(each) && !known.contains(each.id()));
+        joined.retain(|each| !known.contains(each.id()));
+        let joined = self.without_the_skipped(joined);
         let ids = Vec::from_iter(joined.iter().map(|each| each.id().clone()));
-        self.skipped.retain(|each| !ids.contains(each.id()));
         self.add(reads, &ids, joined).await
     }
 
@@ -105,7 +140,12 @@ impl Fleet {
         let groups = distinct(found.iter().flat_map(|candidate| candidate.groups(&directory)));
         let views = if groups.is_empty() { Vec::new() } else { reads.whole_views(&groups).await? };
         self.candidates.extend(found.into_iter().map(|each| (each.id().clone(), each)));
-        self.by_name = by_name(self.candidates.values().chain(views.iter().flat_map(|view| &view.read.candidates)));
+        self.by_name = by_name(
+            self.candidates
+                .values()
+                .chain(self.skipped.values().map(|(each, _)| each))
+                .chain(views.iter().flat_map(|view| &view.read.candidates)),
+        );
 
         let targets = targets_by_instance(&views);
         let to_roll = |id| {
@@ -227,10 +267,6 @@ fn targets_by_instance(views: &[View]) -> BTreeMap<&InstanceId, Vec<Option<&Regi
     found
 }
 
-fn is_stopped(member: &Candidate) -> bool {
-    matches!(member.instance.state, State::Stopping | State::Stopped)
-}
-
 /// Names, or the members of a group, choose among a plan's instances.
 fn chosen(planned: &[Planned], asked: Vec<InstanceId>, args: &RollArgs) -> Result<Vec<InstanceId>, Error> {
     if asked.is_empty() {
@@ -257,6 +293,9 @@ async fn members<C: Cloud>(
     args: &RollArgs,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Rc<Candidate>>, Error> {
+    if args.groups.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut all = BTreeMap::new();
     for view in reads.views(&find_all_groups(directory, &args.groups)?, None).await? {
         let group = &view.read.group;
@@ -264,13 +303,19 @@ async fn members<C: Cloud>(
         let members = view.read.candidates.iter().filter(is_member);
         let members = BTreeMap::from_iter(members.map(|each| (each.id().clone(), each.clone())));
         if members.is_empty() {
-            return Err(Error::not_found(format!("no instance's tags name {}: see `targetsync status`", group.name())));
+            let (name, status) = (group.name(), CommandLine::targetsync(["status"]));
+            return Err(Error::not_found(format!("no instance's tags name {name}: see `{status}`")));
         }
         let listed = view.decisions.iter().filter(|each| each.health.is_some() && each.ruling != Ruling::Leaving);
         let others = listed.filter(|each| each.instance.as_ref().is_none_or(|id| !members.contains_key(id))).count();
         if others > 0 {
             let reason = format!("{} has {} that no member stands behind", group.name(), count(others, "target"));
-            notes.push(Note::new("not_rolled", reason, "to roll those too, tag their instances (`targetsync adopt`)"));
+            let adopt = CommandLine::targetsync(["adopt", group.id.in_full()]);
+            notes.push(Note::new(
+                "not_rolled",
+                reason,
+                format!("to roll those too, tag their instances as `{adopt}` shows"),
+            ));
         }
         all.extend(members);
     }

@@ -1,5 +1,6 @@
 //! `roll`: finds the instances, has the gate take them a batch at a time, and says where that ended.
 
+mod after;
 mod command;
 mod fleet;
 mod placeholders;
@@ -10,17 +11,14 @@ mod signals;
 mod system;
 mod terraform;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use targetsync_core::model::{Drain, DrainNote, InstanceId};
+use targetsync_core::model::{DrainNote, InstanceId};
 use targetsync_core::plan::Problem;
-use targetsync_core::roll::{
-    Batches, Brake, Halt, Outcome, Roll, RollOptions, Source, Standing, all_are_quiet, bake_length,
-};
+use targetsync_core::roll::{Batches, Brake, Halt, Roll, RollOptions, Source, all_are_quiet, bake_length};
 use targetsync_engine::cloud::{ALARMS_PER_CALL, Monitor, Operator};
 use targetsync_engine::gate::{self, Gate, GateError, read_alarms};
 use targetsync_engine::reconcile::View;
@@ -29,12 +27,12 @@ use tokio::sync::watch;
 use self::command::Command;
 use self::fleet::{Fleet, Found};
 use self::print::Report;
-use self::process::{Runner, check_exists, quoted};
+use self::process::{Runner, check_exists};
 use self::terraform::Terraform;
-use super::args::{Check, Cli, RollArgs};
+use super::args::{Cli, RollArgs};
 use super::drain::refuse_in_a_dry_run;
 use super::output::{Error, Output};
-use super::{Context, far_deadline};
+use super::{Context, far_deadline, stack};
 use crate::text_file::TextFile;
 
 pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArgs) -> Result<Output, Error> {
@@ -50,7 +48,6 @@ pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArg
         () = &mut second_interrupt => return Err(left_at_once()),
         found = Box::pin(find(context, args, file, &runner)) => found?,
     };
-    let skipped = Vec::from_iter(fleet.skipped.iter().map(|each| each.id().clone()));
     let batches = Batches::new(to_roll, args.batch.clone(), !args.instances.is_empty());
     let (fleet, terraform) = (Rc::new(fleet).into(), terraform.as_ref());
     let command = Command { context, args, terraform, fleet, runner: &runner, interrupt: interrupt.clone() };
@@ -61,7 +58,7 @@ pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArg
         rehearsal = Box::pin(rehearse(&command, &foreseen, &views, &options)) => rehearsal?,
     };
 
-    let (mut roll, mut error) = (Roll::new(batches, &skipped, &options), None);
+    let (mut roll, mut error) = (Roll::new(batches, &options), None);
     if !args.dry_run {
         context.stack.dry_run_warning().lines().take(1).for_each(crate::output::to_stderr);
         problems.iter().for_each(|problem| runner.progress.say(&format!("note: {problem}")));
@@ -74,9 +71,9 @@ pub async fn run<C: Monitor>(context: &Context<'_, C>, cli: &Cli, args: &RollArg
     let mut standing = roll.standing();
     let error = error.or(standing.halt.take().map(Error::from));
     standing.problems.extend(problems);
-    let resume = error.as_ref().and_then(|_| resume(cli, args, &roll)).map(|line| command.print(&line));
-    standing.drains = drains_left(context, &roll).await;
-    Ok(Report { command: &command, roll: &roll, standing, bake, resume }.output(error))
+    let drains = after::drains_left(context, &roll, &options.mark).await;
+    let (id, is_json) = (options.mark.who(), cli.json);
+    Ok(Report { command: &command, roll: &roll, standing, drains, bake, id, is_json }.output(error))
 }
 
 fn options(args: &RollArgs) -> RollOptions {
@@ -87,6 +84,7 @@ fn options(args: &RollArgs) -> RollOptions {
         bake: args.bake,
         alarms: args.alarms.iter().map(|alarm| alarm.name.clone()).collect(),
         has_checks: !args.checks.is_empty(),
+        change: args.change.clone(),
         source: match (&args.plan, args.groups.is_empty()) {
             (Some(_), _) => Source::Plan,
             (None, true) => Source::Names,
@@ -99,17 +97,11 @@ fn check_setup<C: Operator>(context: &Context<'_, C>, args: &RollArgs) -> Result
     if !args.dry_run {
         refuse_in_a_dry_run(&context.reconciler.settings)?;
     }
-    context.stack.check_reads_notes()?;
+    context.stack.check_reads(if args.change.is_some() { stack::CHANGES } else { stack::NOTES })?;
     if let Some(found) = placeholders::first_in(&args.command).filter(|_| args.plan.is_some()) {
         let message =
             format!("with --plan the command runs once for a whole batch, so {found} stands for nothing: leave it out");
         return Err(Error::new("BadUsage", message));
-    }
-    if let Some(found) = args.checks.iter().find_map(|Check(line)| placeholders::first_in(line)) {
-        return Err(Error::new(
-            "BadUsage",
-            format!("a check runs once for a whole batch, so {found} stands for nothing"),
-        ));
     }
     if args.alarms.len() > ALARMS_PER_CALL {
         return Err(Error::new(
@@ -157,7 +149,8 @@ async fn rehearse<C: Monitor>(
     let problems = problems.map_err(GateError::from)?;
     fleet.check_groups(context, views, batches, args).await?;
     let lines = batches.iter().flat_map(|batch| command.lines(batch));
-    let lines = lines.chain(args.checks.iter().map(|Check(line)| line.clone()));
+    let lines =
+        lines.chain(command.checks_for(&Vec::from_iter(fleet.candidates.values().cloned())).map_err(Error::refused)?);
     BTreeSet::from_iter(lines.map(|mut line| line.swap_remove(0)))
         .iter()
         .try_for_each(|program| check_exists(program))?;
@@ -183,54 +176,6 @@ async fn check_homes_of_alarms<C: Operator>(context: &Context<'_, C>, args: &Rol
         }
     }
     Ok(())
-}
-
-/// The command for what is left. With a plan it is the same one, since what has the change already is done.
-fn resume(cli: &Cli, args: &RollArgs, roll: &Roll) -> Option<Vec<OsString>> {
-    let Standing { batches, outcomes, .. } = roll.standing();
-    let is_left = |id: &InstanceId| matches!(outcomes[id], Outcome::Untouched | Outcome::Failed(_));
-    let left = batches.into_iter().flatten().filter(is_left);
-    let left = Vec::from_iter(left.map(|id| roll.current(&id).to_string().into()));
-    let mut words: Vec<OsString> = vec!["targetsync".into(), "roll".into()];
-    match &args.plan {
-        Some(plan) => {
-            words.extend(args.instances.iter().map(OsString::from));
-            words.extend(args.groups.iter().flat_map(|group| ["--group".into(), (&group.text).into()]));
-            words.extend(["--plan".into(), plan.into()]);
-        }
-        None if left.is_empty() => return None,
-        None => words.extend(left),
-    }
-    let (batch, timeout) = (Some(args.batch.to_string()), Some(humantime::format_duration(args.timeout).to_string()));
-    let options = [
-        ("--batch", &batch),
-        ("--timeout", &timeout),
-        ("--bake", &args.bake.map(|bake| humantime::format_duration(bake).to_string())),
-        ("--region", &cli.region),
-        ("--profile", &cli.profile),
-        ("--stack", &cli.stack),
-    ];
-    words.extend(options.into_iter().filter_map(|(name, value)| Some([name.into(), value.as_ref()?.into()])).flatten());
-    words.extend(args.alarms.iter().map(|alarm| format!("--alarm={}", alarm.name).into()));
-    words.extend(args.checks.iter().flat_map(|Check(line)| ["--check".into(), quoted(line).into()]));
-    words.extend(args.allow_other_groups.then(|| "--allow-other-groups".into()));
-    Some([&words[..], &["--".into()], &args.command].concat())
-}
-
-/// Those that this roll may have left, and those of other rolls, if they can be read.
-async fn drains_left<C: Operator>(context: &Context<'_, C>, roll: &Roll<'_>) -> BTreeMap<InstanceId, Drain> {
-    let Standing { outcomes, mut drains, .. } = roll.standing();
-    let unfinished = outcomes.iter().filter(|(_, outcome)| !matches!(outcome, Outcome::Done | Outcome::Gone));
-    let ids = Vec::from_iter(unfinished.map(|(id, _)| roll.current(id).clone()));
-    let read = context.reconciler.with_reads(far_deadline(), async |reads| reads.candidates(&ids).await).await;
-    for each in read.into_iter().flatten() {
-        if each.is_ending() || (each.has_anothers_drain() && each.roll_mark().is_none()) {
-            drains.remove(each.id());
-        } else if each.roll_mark().is_some() || each.failed_mark().is_some() {
-            drains.insert(each.id().clone(), each.roll_mark().map_or(each.drain(), |mark| mark.lasts));
-        }
-    }
-    drains
 }
 
 impl From<Halt> for Error {

@@ -16,6 +16,10 @@ pub fn first_in(words: &[OsString]) -> Option<&'static str> {
     words.iter().find_map(in_word)
 }
 
+pub fn are_in(words: &[OsString]) -> bool {
+    first_in(words).is_some() || words.iter().any(|word| word.to_string_lossy().contains("{}"))
+}
+
 pub fn uses_the_name(words: &[OsString]) -> bool {
     words.iter().any(|word| word == NAME)
 }

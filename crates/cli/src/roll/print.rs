@@ -1,38 +1,41 @@
 //! Where a roll stands, as text and as JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::after::LeftBy;
 use super::command::Command;
 use super::fleet::Fleet;
 use super::process::quoted;
-use crate::args::Check;
 use crate::output::{BAD, Error, GOOD, Note, Output, PLAIN, WARN, count, or_dash, paint, table};
 use crate::sweep::problem_lines;
-use targetsync_core::model::InstanceId;
-use targetsync_core::plan::Candidate;
-use targetsync_core::roll::{Outcome, Roll, Standing};
+use targetsync_core::command_line::CommandLine;
+use targetsync_core::model::{Drain, InstanceId};
+use targetsync_core::roll::{Outcome, Record, Roll, Skip, Standing};
 use targetsync_core::text::inert;
 use targetsync_engine::cloud::Operator;
 use targetsync_engine::reconcile::ProblemEntry;
 
 /// The JSON has them all.
 const ADDRESSES_SHOWN: usize = 10;
+const UNSEEN: &str = "its command succeeded, and it was not seen to serve, or to pass the brakes";
 
 pub struct Report<'a, C> {
     pub command: &'a Command<'a, C>,
     pub standing: Standing,
     pub roll: &'a Roll<'a>,
     pub bake: Duration,
-    /// The command for what is left, after a stop.
-    pub resume: Option<String>,
+    pub drains: BTreeMap<InstanceId, (Drain, LeftBy)>,
+    /// As its drains give it.
+    pub id: &'a str,
+    pub is_json: bool,
 }
 
 #[derive(Serialize)]
 struct Summary<'a> {
+    id: &'a str,
     dry_run: bool,
     instances: Vec<Row<'a>>,
     /// For each batch.
@@ -44,7 +47,10 @@ struct Summary<'a> {
     changes_left: Option<Vec<&'a str>>,
     /// The apply that must follow, where a plain one would fail.
     next_apply: Option<String>,
-    resume: Option<&'a str>,
+    changed: Vec<&'a InstanceId>,
+    /// After a stop, the command for what is left.
+    resume: Option<String>,
+    take_back: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -66,12 +72,16 @@ struct Row<'a> {
     successor: Option<&'a InstanceId>,
     reason: Option<String>,
     drained_until: Option<String>,
+    command_began: Option<String>,
+    command_ended: Option<String>,
+    done_at: Option<String>,
+    #[serde(skip)]
+    drained_by: Option<LeftBy>,
+    #[serde(skip)]
+    skip: Option<Skip>,
     /// A floor keeps it in some group, despite its drain.
     #[serde(skip)]
     is_held: bool,
-    /// An earlier roll has kept it out.
-    #[serde(skip)]
-    had_failed: bool,
 }
 
 fn as_a_word<S: serde::Serializer>(outcome: &Outcome, serializer: S) -> Result<S::Ok, S::Error> {
@@ -85,19 +95,22 @@ impl<C: Operator> Report<'_, C> {
         let is_rolled = |id: &&InstanceId| args.dry_run || self.standing.outcomes[*id] == Outcome::Done;
         let rolled = Vec::from_iter(all.iter().map(|batch| Vec::from_iter(batch.iter().filter(is_rolled).cloned())));
         let summary = Summary {
+            id: self.id,
             dry_run: args.dry_run,
             instances: self.rows(all, &fleet),
             commands: all.iter().map(|batch| self.command.printed(batch)).collect(),
             brakes: BrakesShown {
                 bake_seconds: self.bake.as_secs(),
                 alarms: args.alarms.iter().map(|alarm| alarm.name.as_str()).collect(),
-                checks: args.checks.iter().map(|Check(line)| quoted(line)).collect(),
+                checks: args.checks.iter().map(|check| quoted(&check.words)).collect(),
             },
             problems: self.standing.problems.iter().map(ProblemEntry::from).collect(),
             notes: &fleet.notes,
             changes_left: terraform.map(|terraform| terraform.left_by(&rolled)),
             next_apply: terraform.and_then(|terraform| terraform.next_apply(&args.command)),
-            resume: self.resume.as_deref(),
+            changed: self.changed(),
+            resume: error.as_ref().and_then(|_| self.resume()),
+            take_back: error.as_ref().and_then(|_| self.take_back()),
         };
         let mut notes: String = self.standing.problems.iter().map(problem_lines).collect();
         notes.extend(summary.notes.iter().map(|note| note.render("")));
@@ -105,7 +118,13 @@ impl<C: Operator> Report<'_, C> {
         let body = if summary.dry_run { batches(&summary) } else { outcomes(&summary.instances) };
         let brakes = if summary.dry_run { brakes(&summary.brakes) } else { String::new() };
         let is_cut_short = terraform.is_some_and(|terraform| terraform.approved.is_cut_short);
-        let parts = [body, brakes, notes, total(&summary) + &what_is_left(&summary, fleet.left_out, is_cut_short)];
+        let parts = [
+            body,
+            brakes,
+            notes,
+            total(&summary) + &what_is_left(&summary, fleet.left_out, is_cut_short),
+            way_back(&summary),
+        ];
         Output::with_error(
             Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n"),
             &summary,
@@ -115,28 +134,42 @@ impl<C: Operator> Report<'_, C> {
 
     fn rows<'r>(&'r self, batches: &'r [Vec<InstanceId>], fleet: &'r Fleet) -> Vec<Row<'r>> {
         let numbered = (1..).zip(batches).flat_map(|(batch, ids)| ids.iter().map(move |id| (Some(batch), id)));
-        let rolled = numbered.map(|(batch, id)| (batch, id, fleet.candidates.get(id)));
-        let skipped = fleet.skipped.iter().map(|each| (None, each.id(), Some(each)));
-        let row = |(batch, instance, candidate): (_, &'r InstanceId, Option<&'r Rc<Candidate>>)| {
-            let (outcome, current) = (self.standing.outcomes[instance].clone(), self.roll.current(instance));
+        let skipped = fleet.skipped.keys().filter(|id| !self.standing.outcomes.contains_key(id)).map(|id| (None, id));
+        let row = |(batch, instance): (Option<usize>, &'r InstanceId)| {
+            let skipped = fleet.skipped.get(instance).filter(|_| batch.is_none());
+            let candidate = fleet.candidates.get(instance).or(skipped.map(|(each, _)| each));
+            let (outcome, Record { command_began, command_ended, done, doubt }, current) = match skipped {
+                Some(_) => (Outcome::Skipped, Record::default(), instance),
+                None => {
+                    let Standing { outcomes, records, .. } = &self.standing;
+                    (outcomes[instance].clone(), records[instance].clone(), self.roll.current(instance))
+                }
+            };
+            let skip = (outcome == Outcome::Skipped).then(|| skipped.map_or(Skip::Stopped, |(_, why)| *why));
+            let time = |at: Option<SystemTime>| at.map(|at| humantime::format_rfc3339_seconds(at).to_string());
+            let mut holds = self.standing.problems.iter().filter(|problem| problem.kind.is_hold());
             Row {
                 batch,
                 instance,
                 name: candidate.and_then(|each| each.instance.name()),
                 address: fleet.addresses.get(instance).map(String::as_str),
                 successor: Some(current).filter(|current| *current != instance),
-                reason: if let Outcome::Failed(why) = &outcome { Some(why.clone()) } else { None },
-                drained_until: self.standing.drains.get(current).map(ToString::to_string),
-                is_held: self
-                    .standing
-                    .problems
-                    .iter()
-                    .any(|it| it.kind.is_hold() && it.instance.as_ref() == Some(current)),
-                had_failed: candidate.is_some_and(|each| each.failed_mark().is_some()),
+                reason: match &outcome {
+                    Outcome::Failed(why) => Some(why.clone()),
+                    Outcome::Unconfirmed => Some(doubt.unwrap_or_else(|| UNSEEN.into())),
+                    _ => skip.map(|why| why.to_string()),
+                },
+                drained_until: self.drains.get(current).map(|(until, _)| until.to_string()),
+                drained_by: self.drains.get(current).map(|(_, by)| *by),
+                command_began: time(command_began),
+                command_ended: time(command_ended),
+                done_at: time(done.filter(|_| outcome == Outcome::Done)),
+                is_held: holds.any(|hold| hold.instance.as_ref() == Some(current)),
+                skip,
                 outcome,
             }
         };
-        rolled.chain(skipped).map(row).collect()
+        numbered.chain(skipped).map(row).collect()
     }
 }
 
@@ -173,50 +206,64 @@ fn outcomes(rows: &[Row]) -> String {
             Outcome::Unconfirmed => WARN,
             Outcome::Untouched | Outcome::Skipped | Outcome::Gone => PLAIN,
         };
-        let outcome =
-            row.successor.map_or(row.outcome.to_string(), |new| format!("{}, succeeded by {new}", row.outcome));
+        let outcome = match (row.successor, row.skip) {
+            (Some(new), _) => format!("{}, succeeded by {new}", row.outcome),
+            (None, Some(why)) => format!("{}: {why}", row.outcome),
+            (None, None) => row.outcome.to_string(),
+        };
         vec![row.instance.to_string(), or_dash(row.address.or(row.name)), paint(style, outcome)]
     };
     if rows.is_empty() { String::new() } else { table(&["INSTANCE", "NAME", "OUTCOME"], rows.iter().map(cells)) }
 }
 
 fn advice(row: &Row) -> Option<Note> {
-    let id = row.successor.unwrap_or(row.instance);
-    let undrain = format!("run `targetsync undrain {id} --wait`");
-    Some(match (&row.outcome, &row.drained_until) {
-        (Outcome::Failed(why), Some(end)) if row.is_held => Note::new(
-            "failed",
+    let (id, why) = (row.successor.unwrap_or(row.instance), row.reason.as_deref().unwrap_or_default());
+    let run = |command, flags: &[&str]| format!("`{}`", CommandLine::about(id, command, flags));
+    let code = match row.outcome {
+        Outcome::Failed(_) => "failed",
+        Outcome::Untouched => "untouched",
+        Outcome::Skipped => "skipped",
+        Outcome::Unconfirmed | Outcome::Done | Outcome::Gone => "unconfirmed",
+    };
+    let (reason, fix) = match (&row.outcome, row.drained_by.zip(row.drained_until.as_ref())) {
+        (Outcome::Failed(_), Some((LeftBy::AFailure, end))) if row.is_held => (
             format!("{why}; it still serves, since a floor holds the drain that it has until {end}"),
-            format!("take the change back, or run `targetsync drain {id} --force` to break the floor"),
+            format!("take the change back, or run {} to break the floor", run("drain", &["--force"])),
         ),
-        (Outcome::Untouched, Some(end)) if row.had_failed => Note::new(
-            "untouched",
-            format!("it has failed in an earlier roll, and stays drained until {end}"),
-            "mend it, and roll again",
-        ),
-        (Outcome::Failed(why), Some(end)) => Note::new(
-            "failed",
+        (Outcome::Failed(_), Some((LeftBy::AFailure, end))) => (
             format!("{why}; it stays drained until {end}"),
-            format!("mend it, and roll again or {undrain}"),
+            format!("mend it, and roll again or run {}", run("undrain", &["--wait"])),
         ),
-        (Outcome::Failed(why), None) => Note::new("failed", why, "mend the cause, and roll again"),
-        (Outcome::Unconfirmed, None) => Note::new(
-            "unconfirmed",
-            "its command succeeded, and it was not seen to serve, or to pass the brakes; it has been let in",
-            format!("see whether it serves with `targetsync explain {id}`"),
+        (_, Some((LeftBy::AFailure, end))) => (
+            format!("it has failed in an earlier roll, and stays drained until {end}"),
+            "mend it, and roll again".into(),
         ),
-        (Outcome::Skipped, _) => Note::new(
-            "skipped",
-            "it is stopped, so it lacks the change",
-            "roll it by its ID or name, if it is to run again",
+        (_, Some((LeftBy::AnotherRoll, end))) => (
+            format!("another roll's drain keeps it out until {end}"),
+            format!("if that roll was killed, run {}", run("undrain", &["--force", "--wait"])),
         ),
-        (_, Some(end)) => Note::new(
-            if row.outcome == Outcome::Untouched { "untouched" } else { "unconfirmed" },
-            format!("a roll's drain may keep it out until {end}"),
-            format!("run `targetsync undrain {id} --force --wait`, unless another roll is at work on it"),
+        (_, Some((LeftBy::ThisRoll, end))) => (
+            format!("{why}{}this roll's drain may keep it out until {end}", if why.is_empty() { "" } else { "; " }),
+            format!("once it is fit to serve, run {}", run("undrain", &["--force", "--wait"])),
         ),
+        (Outcome::Failed(_), None) => (why.into(), "mend the cause, and roll again".into()),
+        (Outcome::Unconfirmed, None) => {
+            (format!("{why}; it has been let in"), format!("see whether it serves with {}", run("explain", &[])))
+        }
+        (Outcome::Skipped, None) if row.skip == Some(Skip::Stopped) => {
+            (format!("{why}, so it lacks the change"), "roll it by its ID or name, if it is to run again".into())
+        }
         _ => return None,
-    })
+    };
+    Some(Note::new(code, reason, fix))
+}
+
+fn way_back(summary: &Summary) -> String {
+    let how = match summary.changes_left {
+        Some(_) => "undo it in the configuration, save a new plan in the same file, and run",
+        None => "add the command that undoes it to",
+    };
+    summary.take_back.iter().map(|line| format!("To take the change back, {how}:\n  {line}\n")).collect()
 }
 
 fn total(summary: &Summary) -> String {
@@ -226,8 +273,10 @@ fn total(summary: &Summary) -> String {
     }
     if summary.dry_run {
         let batches = summary.commands.len();
+        let skipped = rows.iter().filter_map(|row| Some(format!("Would skip {}: {}\n", row.instance, row.skip?)));
         return format!(
-            "Would roll {} in {batches} batch{}.\n",
+            "{}Would roll {} in {batches} batch{}.\n",
+            String::from_iter(skipped),
             count(rows.iter().filter(|row| row.batch.is_some()).count(), "instance"),
             if batches == 1 { "" } else { "es" }
         );
@@ -239,8 +288,8 @@ fn total(summary: &Summary) -> String {
 
 /// A plain apply is advised only once it would interrupt nothing that the roll was to cover.
 fn what_is_left(summary: &Summary, left_out: usize, is_cut_short: bool) -> String {
-    if let Some(resume) = summary.resume {
-        return format!("To go on, mend the cause and run:\n  {}\n", inert(resume));
+    if let Some(resume) = &summary.resume {
+        return format!("To go on, mend the cause and run:\n  {resume}\n");
     }
     let next_apply = summary.next_apply.iter().map(|line| {
         format!(

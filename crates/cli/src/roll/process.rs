@@ -6,7 +6,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use targetsync_core::model::DRAIN_KEY;
+use targetsync_core::command_line::CommandLine;
+use targetsync_core::model::{CHANGE_KEY, DRAIN_KEY};
 use targetsync_core::roll::WorkResult;
 use targetsync_core::text::inert;
 use tokio::process::{Child, Command};
@@ -17,7 +18,7 @@ use crate::output::Error;
 use crate::progress::Progress;
 use crate::streams::{STDERR, STDOUT, Stream};
 
-/// Without our key in it, a plan would take the drain tag for drift, and delete it.
+/// Without our keys in it, a plan would take their tags for drift, and delete them.
 const IGNORED_TAGS: &str = "TF_AWS_IGNORE_TAGS_KEYS";
 /// A program can leave another behind that keeps its output open.
 const OUTPUT_ENDS_WITHIN: Duration = Duration::from_secs(2);
@@ -133,20 +134,18 @@ pub fn check_exists(program: &OsStr) -> Result<(), Error> {
     which::which(program).map(drop).map_err(missing)
 }
 
-/// For a POSIX shell.
 pub fn quoted(line: &[OsString]) -> String {
-    let words = Vec::from_iter(line.iter().map(|word| word.to_string_lossy()));
-    shlex::Quoter::new().allow_nul(true).join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
+    CommandLine::new(line).to_string()
 }
 
 fn command(Launch { words, settings }: &Launch) -> Command {
     let ignored = std::env::var(IGNORED_TAGS).unwrap_or_default();
-    let others = ignored.split(',').filter(|key| !["", DRAIN_KEY].contains(&key.trim()));
+    let others = ignored.split(',').filter(|key| !["", DRAIN_KEY, CHANGE_KEY].contains(&key.trim()));
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
         .envs(settings.iter().cloned())
-        .env(IGNORED_TAGS, Vec::from_iter(others.chain([DRAIN_KEY])).join(","));
+        .env(IGNORED_TAGS, Vec::from_iter(others.chain([DRAIN_KEY, CHANGE_KEY])).join(","));
     command
 }
 

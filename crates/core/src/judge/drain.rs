@@ -36,13 +36,16 @@ pub struct DrainRequest<'a> {
     /// Whether another manager's group may go on listing an instance that is to be worked on.
     pub allows_other_groups: bool,
     pub note: Option<&'a DrainNote>,
+    /// The tag `true` is written with no read before it. With no note of its own, it keeps these.
+    pub earlier_notes: &'a BTreeMap<InstanceId, DrainNote>,
     /// The gate that Terraform deletes, by the time of its plan. It drains no instance that another has taken over.
     pub gate: Option<SystemTime>,
 }
 
 impl DrainRequest<'_> {
     pub const fn of(kind: DrainKind) -> Self {
-        Self { kind, until: Until::Settled, allows_other_groups: false, note: None, gate: None }
+        let earlier_notes = const { &BTreeMap::new() };
+        Self { kind, until: Until::Settled, allows_other_groups: false, note: None, earlier_notes, gate: None }
     }
 
     fn tags(self) -> DrainTags {
@@ -173,7 +176,7 @@ impl<'a> DrainState<'a> {
             return TagWrites::new();
         }
         self.turn = Turn::Draining { since: now };
-        self.tags.set_for_good(&self.stages[0].1)
+        self.tags.set_for_good(&self.stages[0].1, self.request.earlier_notes)
     }
 
     /// Goes on to the next stage, if there is one and the verdict ends this one.

@@ -32,9 +32,14 @@ impl DrainTags {
     }
 
     /// Sets `true`, which is never taken back.
-    pub(super) fn set_for_good(&mut self, ids: &[InstanceId]) -> TagWrites {
+    pub(super) fn set_for_good(
+        &mut self,
+        ids: &[InstanceId],
+        earlier_notes: &BTreeMap<InstanceId, DrainNote>,
+    ) -> TagWrites {
         self.expected.extend(ids.iter().map(|id| (id.clone(), Drain::Indefinite)));
-        ids.iter().map(|id| (id.clone(), TagWrite::Set(Drain::Indefinite.with(self.note.as_ref())))).collect()
+        let value = |id| Drain::Indefinite.with(self.note.as_ref().or(earlier_notes.get(id)));
+        ids.iter().map(|id| (id.clone(), TagWrite::Set(value(id)))).collect()
     }
 
     pub(super) fn are_for_good(&self) -> bool {
@@ -62,8 +67,10 @@ impl DrainTags {
     fn write(&mut self, candidate: &Candidate, value: String) -> (InstanceId, TagWrite) {
         let (id, shown) = (candidate.id(), candidate.instance.tags.get(DRAIN_KEY));
         if !self.is_ours(id, shown) {
-            let theirs = shown.filter(|text| !Notice::is_all_of(text));
-            self.before.insert(id.clone(), theirs.map(|text| Mark::split(text).0.into()));
+            let theirs = shown.filter(|text| !Notice::is_all_of(text)).map(|text| Mark::split(text).0.into());
+            // An apply that has failed needs its takeover again when it is repeated.
+            let has_a_takeover = matches!(candidate.notice(), Some(Notice::TakenOverBy(_)));
+            self.before.insert(id.clone(), if has_a_takeover { shown.cloned() } else { theirs });
         }
         self.standing.insert(id.clone(), value.clone());
         self.written.insert(value.clone());
@@ -76,7 +83,7 @@ impl DrainTags {
         match (candidate.roll_mark(), roll) {
             (Some(mark), _) if roll.is_none_or(|own| own.who() != mark.roll.who()) => None,
             _ if candidate.drain() < tag || (roll.is_some() && !candidate.has_anothers_drain()) => {
-                Some(tag.with(self.note.as_ref()))
+                Some(tag.with(self.note.as_ref().or(candidate.persons_note())))
             }
             (_, Some(roll)) if !roll.says_failed() => {
                 let theirs = candidate.instance.tags.get(DRAIN_KEY).cloned().unwrap_or(candidate.drain().to_string());

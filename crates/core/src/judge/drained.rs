@@ -160,6 +160,8 @@ fn targets_of<'g>(candidate: &Candidate, projected: &'g ProjectedGroup) -> Vec<&
             Some(Owner { ownership: Ownership::BestKnown, .. }) => {
                 is_outside && !candidate.ports_in(snapshot.group, snapshot.directory).is_empty()
             }
+            // Work on the instance would stop whatever has that address on it.
+            None if snapshot.directory.ignores(snapshot.group, &host) => is_outside || !listed.target.is_outside_vpc(),
             _ => is_outside,
         };
         targets.extend(snapshot.targets.iter().filter(|listed| listed.target.endpoint.host == host).filter(may_be_its));
@@ -194,7 +196,7 @@ impl ItsTarget<'_, '_> {
                 let (group, endpoint) = (self.group().id.clone(), self.listed.target.endpoint.clone());
                 self.once_settled(Verdict::refuse(Refusal::Twin { group, instance: id.clone(), endpoint, twin }))
             }
-            Ruling::Attached => self.left_to_another(ProblemKind::OtherManager),
+            Ruling::Attached | Ruling::Ignored => self.left_to_another(ProblemKind::OtherManager),
             Ruling::Stranger | Ruling::Problem(ProblemKind::TagDeleted) => self.as_a_stranger(),
             Ruling::Change(_) if let Some(hold) = self.default_hold() => Verdict::refuse(Refusal::WouldNotReturn(hold)),
             Ruling::Change(_) => self.to_remove(decision),

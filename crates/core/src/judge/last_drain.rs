@@ -16,7 +16,7 @@ pub enum Way {
     /// No member stays, so the instance may end while the group lists it.
     GroupGoesAway,
     Fails(Refusal),
-    /// Members stay and serve, and nobody has set the floor that is broken.
+    /// Members stay and serve, and nobody has set the floor that is broken. Or only another manager's targets stay.
     DrainsAllTheSame,
 }
 
@@ -36,6 +36,7 @@ pub fn way(
         return Ok(Way::Waits(arrivals));
     }
     let refusal = match Vec::from_iter(staying.iter().map(|each| each.id().clone())) {
+        survivors if survivors.is_empty() && anothers_target_serves(group) => return Ok(Way::DrainsAllTheSame),
         survivors if survivors.is_empty() => return Ok(Way::GroupGoesAway),
         survivors if !any_serves(&staying, group) => Refusal::NoSurvivorServes { hold: hold.clone(), survivors },
         _ if is_set_by_a_tag(hold, group, all.look) => Refusal::EndsBelowFloor(hold.clone()),
@@ -45,7 +46,7 @@ pub fn way(
     Ok(if is_patient { Way::Waits(BTreeSet::new()) } else { Way::Fails(refusal) })
 }
 
-/// The group's members that have not departed, apart from the drain's own. One that someone has drained is among them.
+/// The group's members that are still in the fleet, apart from the drain's own. One that someone has drained is among them.
 pub fn other_members<'g>(group: &'g ProjectedGroup, all: &Projection) -> Result<Vec<&'g Candidate>, Missing> {
     let (Projection { look, own, .. }, read) = (all, group.read);
     look.read(&read.group.id, &[Need::Fleet])?;
@@ -54,7 +55,7 @@ pub fn other_members<'g>(group: &'g ProjectedGroup, all: &Projection) -> Result<
     look.read(&read.group.id, to_confirm.as_slice())?;
     let is_one = |each: &&Candidate| {
         let wanted = WantedTargets::new(each, &read.group, &look.directory);
-        wanted.is_admitted && !wanted.targets.is_empty() && !own.contains_key(each.id()) && !each.is_departing()
+        wanted.is_admitted && !wanted.targets.is_empty() && !own.contains_key(each.id()) && !each.has_left_the_fleet()
     };
     Ok(group.everyone.iter().copied().filter(is_one).collect())
 }
@@ -72,6 +73,14 @@ fn any_serves(members: &[&Candidate], group: &ProjectedGroup) -> bool {
         .filter(|each| !may_leave(each))
         .flat_map(|each| group.decisions_about(each.id()))
         .any(goes_on_serving)
+}
+
+/// The group then outlives its members, and would send requests to one that is left in it.
+fn anothers_target_serves(group: &ProjectedGroup) -> bool {
+    let serving = serving(&group.read.targets);
+    let mut anothers =
+        group.decisions().iter().filter(|each| matches!(each.ruling, Ruling::Stranger | Ruling::Ignored));
+    anothers.any(|each| each.endpoint().is_some_and(|it| serving.contains(it)))
 }
 
 /// A hold names only the first floor that is broken. Where that is the group's default, a zone's tag is broken as well.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::wording;
+use crate::command_line::CommandLine;
 use crate::model::{
     DRAIN_KEY, Drain, DrainNote, Endpoint, FLOOR_KEY, Fault, GroupId, Health, InstanceId, Lifecycle, Mark, READY_KEY,
 };
@@ -119,7 +120,7 @@ pub enum Refusal {
     /// Only this hold keeps it in a group that it no longer names.
     #[error("{0}. A drain would carry that removal out, and nothing would put the instance back")]
     WouldNotReturn(Problem),
-    #[error("{group} lists {0}, which has no groups tag, so nothing would put it back: tag it first (`targetsync adopt`)", group = .1.name())]
+    #[error("{group} lists {0}, which has no groups tag, so nothing would put it back: give it the tags that `{adopt}` prints", group = .1.name(), adopt = CommandLine::targetsync(["adopt", .1.name()]))]
     Untagged(InstanceId, GroupId),
     #[error("{DRAIN_KEY} ran out at {0}, before the drain was over: drain for longer")]
     RanOut(Drain),

@@ -40,7 +40,7 @@ pub fn says_it_is_last(candidate: &Candidate, drain: &DrainState) -> Verdict {
 
 /// Whether other gates would count on the instance to stay. Nothing of ours replaces a roll's mark.
 pub fn needs_a_notice(candidate: &Candidate) -> bool {
-    !candidate.has_a_last_drain() && !candidate.is_departing() && candidate.roll_mark().is_none()
+    !candidate.has_a_last_drain() && !candidate.has_left_the_fleet() && candidate.roll_mark().is_none()
 }
 
 /// For an instance that a group would keep or take. Without the tag, the next sweep would put it back.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::{InstanceWait, Look, Verdict};
-use crate::model::{DRAIN_KEY, Drain, InstanceId, Notice, State, TagWrite};
+use crate::model::{DRAIN_KEY, Drain, DrainNote, InstanceId, Notice, State, TagWrite};
 use crate::plan::Candidate;
 
 /// The old gates are deleted later in the same apply, or in its next try.
@@ -26,7 +26,9 @@ pub enum Gates<'a> {
 pub fn judge(ids: &[InstanceId], gates: Gates, look: &Look) -> Verdict {
     Verdict::of_each(ids.iter().filter_map(|id| look.instances.get(id)), |each| {
         let Some(notice) = notice_due(each, gates) else { return Verdict::done() };
-        let value = notice.after(each.instance.tags.get(DRAIN_KEY), Drain::until(look.now + NOTICE_LASTS));
+        let is_left_by_a_gate = each.drain_note() == Some(&DrainNote::of_a_last_drain());
+        let drain_that_stays = each.instance.tags.get(DRAIN_KEY).filter(|_| !is_left_by_a_gate);
+        let value = notice.after(drain_that_stays, Drain::until(look.now + NOTICE_LASTS));
         let releases = [(each.id().clone(), TagWrite::Set(value))].into();
         Verdict { releases, ..Verdict::wait_for(each.id(), InstanceWait::TagNotShown) }
     })
@@ -43,6 +45,10 @@ fn notice_due(candidate: &Candidate, gates: Gates) -> Option<Notice> {
         Gates::New(gate) => is_older_than(gate).then_some(Notice::NewGate),
         Gates::Staying(gates) => {
             let gate = *gates.get(candidate.id())?;
+            // A scale-in that has failed and been reverted leaves a last drain, which the notice ends.
+            if candidate.has_a_last_drain() {
+                return Some(Notice::TakenOverBy(gate));
+            }
             (has_had_another || is_older_than(gate)).then_some(Notice::TakenOverBy(gate))
         }
     };

@@ -479,7 +479,7 @@ fn the_lowest_ids_have_the_turn_as_far_as_the_floor_can_spare_them() {
 fn a_drain_looks_writes_looks_again_and_only_then_deregisters() {
     let (now, long_ago) = (at(NOW), at(NOW) - Duration::from_secs(100));
     let (tagged, draining) = (Turn::Tagged { since: now }, Turn::Draining { since: now });
-    let held = |has_turn| Wait::Held { problem: Problem::new(ProblemKind::LeftOut), has_turn };
+    let held = |has_turn| Wait::Held { problem: Problem::new(ProblemKind::TagDeleted), has_turn };
     let [needs_tag, not_shown] =
         [InstanceWait::NeedsTag, InstanceWait::TagNotShown].map(|why| Wait::Instance(id(1), why));
     let failed = Wait::Missing(Missing::Failed(None, fault(FaultKind::Passing)));

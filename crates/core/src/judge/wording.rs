@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use humantime::format_duration as words;
 
 use super::{InstanceWait, Missing, TargetWait, Verdict, Wait};
+use crate::command_line::CommandLine;
 use crate::model::{DRAIN_KEY, Endpoint, GroupId, Health, Host, InstanceId, Lifecycle, Mark, READY_KEY};
 use crate::plan::{Problem, ProblemKind};
 
@@ -70,7 +71,8 @@ pub fn instance(id: &InstanceId, why: &InstanceWait) -> String {
         InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
         InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
         InstanceWait::InRoll(Mark { roll, lasts }) => format!(
-            "{id} is drained by {roll} until {lasts}; if that roll was killed, run `targetsync undrain {id} --force`"
+            "{id} is drained by {roll} until {lasts}; if that roll was killed, run `{}`",
+            CommandLine::about(id, "undrain", &["--force"])
         ),
         InstanceWait::UnknownGroup(entry) => format!("{id} must be ready in {entry:?}, which names no group"),
         InstanceWait::NotLeaving => format!("no read shows that {id} is leaving"),

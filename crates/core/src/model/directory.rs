@@ -110,6 +110,11 @@ impl Directory {
         self.policy(&group.id).is_some_and(|policy| policy.has_a_key_of_ours)
     }
 
+    /// Whether the group leaves this address to another manager.
+    pub fn ignores(&self, group: &Group, host: &super::Host) -> bool {
+        self.policy(&group.id).is_some_and(|policy| policy.ignores(host))
+    }
+
     pub fn policy(&self, id: &GroupId) -> Option<&Policy> {
         self.policies.get(id)
     }

@@ -151,7 +151,7 @@ impl Drain {
     }
 }
 
-/// A write to the drain tag, which is the only tag that targetsync ever writes.
+/// A write to the drain tag, or to the name of a roll's change. targetsync writes no other tag.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TagWrite {
     Set(String),

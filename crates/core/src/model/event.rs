@@ -39,6 +39,7 @@ impl InstanceEvent {
 pub enum EventKind {
     Entered(State),
     SpotFulfilled,
+    /// The same for an interruptible Capacity Reservation.
     SpotWarning,
     /// Auto Scaling has put it in service.
     InService,

@@ -29,6 +29,11 @@ impl GroupId {
         }
     }
 
+    /// What a command takes for it, whichever other groups there are.
+    pub fn in_full(&self) -> &str {
+        self.arn().unwrap_or(self.name())
+    }
+
     /// Its owner. A Classic Load Balancer names none, and is always our own.
     pub fn account(&self) -> Option<&str> {
         self.arn()?.split(':').nth(4)
@@ -66,6 +71,7 @@ pub enum Unfit {
     NoIpv4(u16),
     NoIpv6(u16),
     NoPrimaryIpv6,
+    IgnoredAddress(String),
     PortOnClassic(u16),
 }
 

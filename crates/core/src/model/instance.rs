@@ -8,11 +8,18 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::Tags;
+use super::{CHANGE_KEY, Tags};
 
 /// A well-formed instance ID, and therefore safe in an EC2 filter.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InstanceId(Arc<str>);
+
+impl InstanceId {
+    /// It is well-formed, and EC2 gives it to no instance.
+    pub fn nobodys() -> Self {
+        Self("i-00000000000000000".into())
+    }
+}
 
 impl FromStr for InstanceId {
     type Err = String;
@@ -87,6 +94,8 @@ pub struct Instance {
     /// The name of its instance profile, which no tag can set.
     pub profile: Option<String>,
     pub spot: bool,
+    /// It runs in a Capacity Reservation that its owner can take back.
+    pub is_interruptible: bool,
     pub request_id: Option<String>,
     pub tags: Tags,
     /// The reply had no tag at all for it. EC2 has been seen to leave out tags that exist.
@@ -99,6 +108,11 @@ impl Instance {
 
     pub fn name(&self) -> Option<&str> {
         self.tags.get(Self::NAME_KEY).map(String::as_str)
+    }
+
+    /// The last named change that a roll has seen through on it.
+    pub fn change(&self) -> Option<&str> {
+        self.tags.get(CHANGE_KEY).map(String::as_str)
     }
 
     pub fn scaling_group(&self) -> Option<&str> {
@@ -115,7 +129,7 @@ impl Instance {
 
     /// Whether AWS may take it away, by a reclaim or a scale-in, before any read shows that.
     pub fn can_be_taken(&self) -> bool {
-        self.spot || self.scaling_group().is_some()
+        self.spot || self.is_interruptible || self.scaling_group().is_some()
     }
 }
 

@@ -6,6 +6,7 @@ use super::{Instance, Tags};
 
 pub const GROUPS_KEY: &str = "targetsync:groups";
 pub const DRAIN_KEY: &str = "targetsync:drain";
+pub const CHANGE_KEY: &str = "targetsync:change";
 pub const MODE_KEY: &str = "targetsync:mode";
 pub const LABELS_KEY: &str = "targetsync:labels";
 pub const FLOOR_KEY: &str = "targetsync:min-healthy";
@@ -15,10 +16,11 @@ pub const INTERFACE_KEY: &str = "targetsync:interface";
 pub const SELECT_KEY: &str = "targetsync:select";
 pub const ADMIT_KEY: &str = "targetsync:admit";
 pub const REJOIN_KEY: &str = "targetsync:rejoin";
+pub const IGNORE_KEY: &str = "targetsync:ignore";
 pub const ACCOUNT_KEY: &str = "targetsync:account";
 pub const TEAM_KEY: &str = "targetsync:team";
 
-const KEYS_OF_A_GROUP: [&str; 11] = [
+const KEYS_OF_A_GROUP: [&str; 12] = [
     MODE_KEY,
     LABELS_KEY,
     FLOOR_KEY,
@@ -28,6 +30,7 @@ const KEYS_OF_A_GROUP: [&str; 11] = [
     SELECT_KEY,
     ADMIT_KEY,
     REJOIN_KEY,
+    IGNORE_KEY,
     ACCOUNT_KEY,
     TEAM_KEY,
 ];
@@ -71,17 +74,17 @@ impl Keys {
     pub fn is_misspelt(&self, key: &str) -> bool {
         let plain = key.trim().to_lowercase();
         let resembles_ours = has_our_prefix(&plain) || is_or_extends(&plain, &self.groups.to_lowercase());
-        resembles_ours && !self.is_ours(key) && !KEYS_OF_A_GROUP.contains(&key)
+        resembles_ours && !self.is_ours(key) && key != CHANGE_KEY && !KEYS_OF_A_GROUP.contains(&key)
     }
 
     pub fn misspelt_in<'a>(&'a self, tags: &'a Tags) -> impl Iterator<Item = MisspeltKey> {
         let misspelt = tags.keys().filter(|key| self.is_misspelt(key));
-        misspelt.map(|key| MisspeltKey::among(key, &[&self.groups, DRAIN_KEY, TEAM_KEY]))
+        misspelt.map(|key| MisspeltKey::among(key, &[&self.groups, DRAIN_KEY, CHANGE_KEY, TEAM_KEY]))
     }
 
     /// Drops the tags that no rule or report uses, which are most of a large fleet's memory.
     pub fn drop_unused(&self, tags: &mut Tags) {
-        let shown = [Instance::NAME_KEY, Instance::AUTO_SCALING_KEY, TEAM_KEY];
+        let shown = [Instance::NAME_KEY, Instance::AUTO_SCALING_KEY, CHANGE_KEY, TEAM_KEY];
         tags.retain(|key, _| self.is_ours(key) || shown.contains(&key.as_str()) || self.is_misspelt(key));
     }
 }

@@ -30,8 +30,8 @@ pub use fault::{CallResult, Fault, FaultKind};
 pub use group::{Attributes, Family, Group, GroupId, Kind, Unfit, Unsupported};
 pub use instance::{Instance, InstanceId, Interface, SpotRequest, State};
 pub use keys::{
-    ACCOUNT_KEY, ADMIT_KEY, DRAIN_KEY, FLOOR_KEY, GROUPS_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey,
-    READY_KEY, REJOIN_KEY, SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
+    ACCOUNT_KEY, ADMIT_KEY, CHANGE_KEY, DRAIN_KEY, FLOOR_KEY, GROUPS_KEY, IGNORE_KEY, INTERFACE_KEY, Keys, LABELS_KEY,
+    MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, TEAM_KEY, ZONE_FLOOR_KEY,
 };
 pub use loan::{Account, NotOurs};
 pub use maintenance::{Maintenance, ScheduledEvent};

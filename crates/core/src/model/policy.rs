@@ -1,13 +1,16 @@
 //! The tags on a group.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use super::keys::resembles_our_keys;
 use super::{
-    ACCOUNT_KEY, ADMIT_KEY, BadSelection, FLOOR_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY, MisspeltKey, READY_KEY,
-    REJOIN_KEY, SELECT_KEY, Selection, TEAM_KEY, Tags, Team, Typed, ZONE_FLOOR_KEY, read_word,
+    ACCOUNT_KEY, ADMIT_KEY, BadSelection, FLOOR_KEY, Host, IGNORE_KEY, INTERFACE_KEY, Keys, LABELS_KEY, MODE_KEY,
+    MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, Selection, TEAM_KEY, Tags, Team, Typed, ZONE_FLOOR_KEY, read_word,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -62,6 +65,8 @@ pub struct Policy {
     /// The names of instance profiles, in lower case.
     pub admit: Option<Typed<BTreeSet<String>>>,
     pub rejoin: Typed<Rejoin>,
+    /// The ranges whose addresses are another manager's.
+    pub ignore: Typed<Vec<IpNet>>,
     /// The account to which it is lent, as it was typed.
     pub account: Option<String>,
     pub team: Option<Team>,
@@ -85,6 +90,7 @@ impl Policy {
             select: tags.get(SELECT_KEY).map(|text| Selection::read(text, &keys.select)),
             admit: tags.get(ADMIT_KEY).map(|text| read_profiles(text)),
             rejoin: tags.get(REJOIN_KEY).map_or(Ok(Rejoin::Auto), |text| read_word(text)),
+            ignore: tags.get(IGNORE_KEY).map_or(Ok(Vec::new()), |text| read_ranges(text)),
             account: tags.get(ACCOUNT_KEY).cloned(),
             team: Team::in_tags(tags),
             misspelt: MisspeltKey::on_group(tags).collect(),
@@ -101,6 +107,10 @@ impl Policy {
         }
     }
 
+    pub fn ignores(&self, host: &Host) -> bool {
+        matches!(host, Host::Address(address) if self.ignore.iter().flatten().any(|range| range.contains(address)))
+    }
+
     /// A key that was probably meant to be the admit key. While it stands, nobody can tell whom the group admits.
     pub fn misspelt_admit(&self) -> Option<&MisspeltKey> {
         self.misspelling_of(ADMIT_KEY, "admi")
@@ -109,6 +119,11 @@ impl Policy {
     /// The same for the ready key.
     pub fn misspelt_ready(&self) -> Option<&MisspeltKey> {
         self.misspelling_of(READY_KEY, "read")
+    }
+
+    /// The same for the ignore key. Any stranger may be meant to stay.
+    pub fn misspelt_ignore(&self) -> Option<&MisspeltKey> {
+        self.misspelling_of(IGNORE_KEY, "ign")
     }
 
     fn misspelling_of(&self, known: &str, stem: &str) -> Option<&MisspeltKey> {
@@ -133,6 +148,13 @@ impl Policy {
     pub fn is_exclusive(&self) -> bool {
         self.mode == Ok(Mode::Exclusive)
     }
+}
+
+/// An address alone is a range of one.
+fn read_ranges(text: &str) -> Typed<Vec<IpNet>> {
+    let read =
+        |word: &str| word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)).map_err(|_| text.to_owned());
+    text.split_whitespace().map(read).collect()
 }
 
 /// An ARN may be a role's or another account's, so only a bare name is read.

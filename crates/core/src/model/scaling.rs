@@ -47,6 +47,10 @@ impl Lifecycle {
         }
     }
 
+    pub fn is_standby(&self) -> bool {
+        self.0.ends_with("Standby")
+    }
+
     pub fn is_in_a_warm_pool(&self) -> bool {
         self.0.starts_with("Warmed:") && self.phase() == Phase::SetAside
     }

@@ -2,8 +2,8 @@
 
 use super::{Candidate, Lookup, Problem, ProblemKind, Whose};
 use crate::model::{
-    ADMIT_KEY, Directory, Entry, FLOOR_KEY, FaultKind, Group, Kind, Mode, NotOurs, Policy, REJOIN_KEY, Readiness,
-    SELECT_KEY, Selector, Unresolved, ZONE_FLOOR_KEY,
+    ADMIT_KEY, Directory, Entry, FLOOR_KEY, FaultKind, Group, IGNORE_KEY, Kind, Mode, NotOurs, Policy, REJOIN_KEY,
+    Readiness, SELECT_KEY, Selector, Unresolved, ZONE_FLOOR_KEY,
 };
 
 /// Why a group must not be written, if it must not.
@@ -76,7 +76,8 @@ pub fn unreadable_rules(policy: &Policy) -> impl Iterator<Item = (&'static str, 
         policy.select.clone().and_then(Result::err).map(|why| (SELECT_KEY, ProblemKind::UnreadableSelect(why)));
     let admit = policy.admit.clone().and_then(Result::err).map(|text| (ADMIT_KEY, ProblemKind::UnreadableAdmit(text)));
     let rejoin = policy.rejoin.clone().err().map(|text| (REJOIN_KEY, ProblemKind::UnreadableRejoin(text)));
-    [select, admit, rejoin].into_iter().flatten()
+    let ignore = policy.ignore.clone().err().map(|text| (IGNORE_KEY, ProblemKind::UnreadableIgnore(text)));
+    [select, admit, rejoin, ignore].into_iter().flatten()
 }
 
 /// What is wrong with an instance's tags. One that is down needs no mending.

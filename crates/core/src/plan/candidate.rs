@@ -151,6 +151,11 @@ impl Candidate {
         self.tagging.drain_note.as_ref().filter(|_| self.drain() != Drain::Off)
     }
 
+    /// Who has set the drain that is in force, and why, unless that was a roll or a gate.
+    pub fn persons_note(&self) -> Option<&DrainNote> {
+        self.drain_note().filter(|note| !note.is_a_rolls() && **note != DrainNote::of_a_last_drain())
+    }
+
     /// The mark of a roll that is working on it, or was when it was killed.
     pub fn roll_mark(&self) -> Option<Mark> {
         let own_drain = self.drain_note().filter(|note| !self.has_anothers_drain() && !note.says_failed());
@@ -285,6 +290,16 @@ impl Candidate {
 
     pub fn is_departing(&self) -> bool {
         matches!(self.status, InstanceStatus::Departing(_))
+    }
+
+    /// Whether it has departed, and not merely been set aside by someone who means to bring it back.
+    pub fn has_left_the_fleet(&self) -> bool {
+        match &self.status {
+            InstanceStatus::Departing(Departure::Drained(_)) => false,
+            InstanceStatus::Departing(Departure::OutOfService(Some(state))) => !state.is_standby(),
+            InstanceStatus::Departing(Departure::Down(State::Stopping | State::Stopped)) => self.roll_mark().is_none(),
+            _ => self.is_departing(),
+        }
     }
 
     /// Whether it belongs in no group for now.

@@ -26,6 +26,9 @@ impl WantedTargets {
         {
             for port in &wanted.ports {
                 match group.target_for(&candidate.instance, *port, interface) {
+                    Ok(target) if policy.ignores(&target.endpoint.host) => {
+                        wanted.unfit.insert(Unfit::IgnoredAddress(target.endpoint.host.to_string()))
+                    }
                     Ok(target) => wanted.targets.insert(target),
                     Err(unfit) => wanted.unfit.insert(unfit),
                 };
@@ -77,7 +80,7 @@ impl<'a> Claim<'a> {
     /// For a target that it should have, and that is not listed.
     pub fn when_absent(&self) -> Ruling {
         if self.waits_to_be_called && !self.candidate.is_fresh() {
-            return Ruling::Problem(ProblemKind::LeftOut);
+            return Ruling::Problem(ProblemKind::LeftOut(self.candidate.id().clone()));
         }
         Ruling::Change(Reason::Arrival(if self.is_selected { Arrival::Selected } else { Arrival::Tagged }))
     }
@@ -85,7 +88,9 @@ impl<'a> Claim<'a> {
     /// For a target that it should have, and that is draining.
     pub fn when_draining(&self) -> Ruling {
         match self.candidate.status {
-            InstanceStatus::Running if self.waits_to_be_called => Ruling::Problem(ProblemKind::LeftOut),
+            InstanceStatus::Running if self.waits_to_be_called => {
+                Ruling::Problem(ProblemKind::LeftOut(self.candidate.id().clone()))
+            }
             InstanceStatus::Running if !self.candidate.may_cancel_drain() => {
                 Ruling::Problem(ProblemKind::DrainNotCancelled)
             }

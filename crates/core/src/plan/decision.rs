@@ -33,6 +33,8 @@ pub enum Ruling {
     Leaving,
     /// Its Auto Scaling group is attached to this group, and manages it there.
     Attached,
+    /// Its address lies in a range that the group leaves to another manager.
+    Ignored,
     /// Its instance is pending, or not yet in service.
     Waiting,
     Change(Reason),

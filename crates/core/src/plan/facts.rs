@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use crate::model::{
     Directory, Drain, EventKind, Events, Fault, GroupId, Instance, Keys, Lifecycle, Maintenance, Phase, Scaling,
-    Selector, SpotRequest, State, Tagging,
+    SpotRequest, State, Tagging,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -91,11 +91,11 @@ impl Facts {
         // A hook's event may leave the instance in its group for a while, unless EC2 is reclaiming it too.
         let may_stay = purpose != Purpose::OwnEvent
             && matches!(events.departure_since(instance.launched), Some(EventKind::ScaleIn { .. }));
+        // Even a pending instance counts as a member on its way in, and only its request may say that it is one.
+        let is_decisive = purpose == Purpose::Proof || (purpose != Purpose::OwnEvent && !has_own_list);
         match &self.request {
-            Lookup::NotRead if purpose == Purpose::Proof && instance.spot => Some(InstanceNeed::SpotRequest),
-            Lookup::Found(request) if purpose == Purpose::Proof && request.tags_in_doubt => {
-                Some(InstanceNeed::SpotRequestTags)
-            }
+            Lookup::NotRead if is_decisive && instance.spot => Some(InstanceNeed::SpotRequest),
+            Lookup::Found(request) if is_decisive && request.tags_in_doubt => Some(InstanceNeed::SpotRequestTags),
             _ if instance.state == State::Pending => None,
             Lookup::NotRead if instance.spot && (!has_own_list || may_stay || !self.departs_by_ec2_alone(events)) => {
                 Some(InstanceNeed::SpotRequest)
@@ -113,17 +113,19 @@ impl Facts {
             if instance.scaling_group().is_some() { events.says_in_service() } else { events.says_running() };
         has_started
             && instance.state == State::Running
-            && events.keys.any_lists_groups(&instance.tags)
+            && (events.keys.any_lists_groups(&instance.tags) || events.keys.any_can_select(&instance.tags))
             && self.need(events, Purpose::OwnEvent).is_some()
     }
 
-    /// The groups that its own tags give by name or ARN.
-    pub fn groups_by_name(&self, keys: &Keys, directory: &Directory) -> Vec<GroupId> {
+    /// The groups that its own tags lead to, as far as the directory knows them.
+    pub fn likely_groups(&self, keys: &Keys, directory: &Directory) -> Vec<GroupId> {
         let entries = Tagging::read(keys, &self.instance.tags, None).entries;
         let selectors = entries.iter().flat_map(|entry| &entry.meaning).map(|(selector, _)| selector);
-        let names = selectors.filter(|selector| !matches!(selector, Selector::Label(_)));
-        let groups = names.flat_map(|name| directory.resolve(name, Some(&self.instance.account))).flatten();
-        groups.map(|group| group.id.clone()).collect()
+        let named = selectors.flat_map(|name| directory.resolve(name, Some(&self.instance.account))).flatten();
+        let could_be_selected = keys.any_can_select(&self.instance.tags);
+        let selecting =
+            directory.groups().take_while(|_| could_be_selected).filter(|it| directory.selects(it, &self.instance));
+        named.chain(selecting).map(|group| group.id.clone()).collect()
     }
 
     fn needs_scaling(&self, events: Events, purpose: Purpose) -> bool {

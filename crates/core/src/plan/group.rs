@@ -104,6 +104,7 @@ impl<'a> Rules<'a> {
         let may_be_a_twin = owner.is_some_and(|owner| matches!(owner.ownership, Ownership::AddressAlone { .. }));
         let ruling = match (listed.health, claim) {
             (Health::Draining, Some(claim)) if wanted.is_some() => claim.when_draining(),
+            _ if self.policy.ignores(&listed.target.endpoint.host) => Ruling::Ignored,
             (Health::Draining, _) => Ruling::Leaving,
             (_, Some(claim)) if let Some(ruling) = self.left_to_auto_scaling(claim, wanted.is_some()) => ruling,
             (_, Some(claim)) if !may_be_a_twin && let Some(ruling) = self.not_admitted(claim) => ruling,
@@ -263,6 +264,11 @@ impl<'a> Rules<'a> {
             (Ruling::Change(Reason::Removal(why)), Some((key, _))) if !matches!(why, Removal::TimedDrain(_)) => {
                 Ruling::held(Hold::UnreadableTag(key.into()))
             }
+            (Ruling::Change(Reason::Removal(why)), None)
+                if let Some(key) = self.policy.misspelt_ignore().filter(|_| !matches!(why, Removal::TimedDrain(_))) =>
+            {
+                Ruling::held(Hold::UnreadableTag(key.typed.clone()))
+            }
             (ruling, _) if candidate.is_some_and(|candidate| contradicts_its_event(candidate, &ruling)) => {
                 Ruling::Unconfirmed
             }
@@ -290,13 +296,14 @@ fn weight<'a>(listed: &'a Registration, owner: Option<Owner<'a>>, snapshot: Snap
     let serves_every_zone = listed.target.is_outside_vpc();
     let listed_zone = listed.target.zone.as_deref().filter(|_| !serves_every_zone);
     let Some(Owner { candidate, ownership }) = owner else {
-        let is_dead = group.holds_addresses();
+        let is_stranger = !directory.ignores(group, &listed.target.endpoint.host);
+        let is_dead = group.holds_addresses() && is_stranger;
         return Weight {
             departs: false,
             can_wait: false,
             in_doubt: false,
             entry_in_doubt: false,
-            is_stranger: true,
+            is_stranger,
             is_dead,
             zone: listed_zone,
             serves_every_zone,

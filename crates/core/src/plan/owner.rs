@@ -51,8 +51,10 @@ impl<'a> Owners<'a> {
         Self { directory, group, holders }
     }
 
+    /// An ignored address is nobody's here, even if it is on an instance's interface, as a pod's or a task's is.
     pub fn of(&self, target: &Target) -> Option<Owner<'a>> {
-        let holders = self.holders.get(&target.endpoint.host)?;
+        let host = &target.endpoint.host;
+        let holders = self.holders.get(host).filter(|_| !self.directory.ignores(self.group, host))?;
         let holding = |outside_vpc| {
             holders.iter().filter(move |holder| holder.outside_vpc == outside_vpc).map(|holder| holder.candidate)
         };

@@ -59,11 +59,12 @@ pub enum ProblemKind {
     UnreadableSelect(BadSelection),
     UnreadableAdmit(String),
     UnreadableRejoin(String),
+    UnreadableIgnore(String),
     NotAdmitted {
         profile: Option<String>,
         may_show_soon: bool,
     },
-    LeftOut,
+    LeftOut(InstanceId),
     BelowFloor {
         serving: usize,
         floor: usize,
@@ -170,7 +171,7 @@ impl ProblemKind {
         matches!(
             self,
             Self::DrainNotCancelled
-                | Self::LeftOut
+                | Self::LeftOut(_)
                 | Self::SweepIncomplete { .. }
                 | Self::NoHealthChecks
                 | Self::OtherManager

@@ -25,6 +25,7 @@ pub fn instance(number: u8, groups: Option<&str>) -> Instance {
         interfaces: vec![Interface { index: Some(0), vpc: "home".into(), ipv4, ..Interface::default() }],
         profile: None,
         spot: false,
+        is_interruptible: false,
         request_id: None,
         tags_in_doubt: false,
         tags: groups.map(|groups| tags(&[(GROUPS_KEY, groups)])).unwrap_or_default(),

@@ -3,21 +3,26 @@
 use std::fmt;
 
 use super::{Absence, Arrival, Departure, FloorSource, Hold, Problem, ProblemKind, Reason, Removal};
+use crate::command_line::CommandLine;
 use crate::model::{
-    ACCOUNT_KEY, ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, INTERFACE_KEY, InstanceId,
-    LABELS_KEY, Lifecycle, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit, Unsupported,
-    ZONE_FLOOR_KEY,
+    ACCOUNT_KEY, ADMIT_KEY, BadSelection, DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, IGNORE_KEY, INTERFACE_KEY,
+    InstanceId, LABELS_KEY, Lifecycle, MODE_KEY, MisspeltKey, READY_KEY, REJOIN_KEY, SELECT_KEY, State, Unfit,
+    Unsupported, ZONE_FLOOR_KEY,
 };
 
 fn by(note: &Option<DrainNote>) -> String {
     note.as_ref().map(|note| format!(", by {note}")).unwrap_or_default()
 }
 
+fn undrain(id: &InstanceId) -> CommandLine {
+    CommandLine::about(id, "undrain", &[])
+}
+
 impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Down(state) => write!(f, "the instance is {state}"),
-            Self::SpotWarning => f.write_str("EC2 gave a Spot interruption warning"),
+            Self::SpotWarning => f.write_str("EC2 gave an interruption warning"),
             Self::Reclaimed(status) => write!(f, "its Spot request is {status}"),
             Self::Drained(note) => write!(f, "{DRAIN_KEY} is true{}", by(note)),
             Self::OutOfService(Some(Lifecycle(state))) => write!(f, "its Auto Scaling state is {state}"),
@@ -30,7 +35,7 @@ impl Departure {
     /// How to get the instance, or its like, back into its groups.
     pub fn fix(&self, id: &InstanceId) -> String {
         match self {
-            Self::Drained(_) => format!("run `targetsync undrain {id}`"),
+            Self::Drained(_) => format!("run `{}`", undrain(id)),
             Self::Down(State::Stopping | State::Stopped) => "start it".into(),
             Self::OutOfService(_) => "leave it to Auto Scaling; it joins when it is in service".into(),
             _ => "launch a replacement with the same tags".into(),
@@ -51,9 +56,9 @@ impl Absence {
     /// How to get the instance back into its groups.
     pub fn fix(&self, id: &InstanceId) -> String {
         match self {
-            Self::Until(..) => format!("wait, or run `targetsync undrain {id}`"),
+            Self::Until(..) => format!("wait, or run `{}`", undrain(id)),
             Self::Maintenance(_) => {
-                format!("stop and start the instance or, once EC2 has done its work, run `targetsync undrain {id}`")
+                format!("stop and start the instance or, once EC2 has done its work, run `{}`", undrain(id))
             }
         }
     }
@@ -159,7 +164,9 @@ impl ProblemKind {
             ),
             Self::IpGroupNotExclusive => (
                 "an ip group cannot be shared: an address outlives its instance, and nothing tells whose it was".into(),
-                format!("tag the group {MODE_KEY} = exclusive"),
+                format!(
+                    "list the ranges of other managers' addresses in the group's tag {IGNORE_KEY}, and then set {MODE_KEY} = exclusive, which removes every other stranger"
+                ),
             ),
             Self::UnreadableFloor { key, text } => {
                 (format!("{key} is {text:?}"), "set it to a whole number, or delete it".into())
@@ -190,6 +197,10 @@ impl ProblemKind {
                 format!("{REJOIN_KEY} is {text:?}, so only departures and drains are written"),
                 "set it to auto or manual".into(),
             ),
+            Self::UnreadableIgnore(text) => (
+                format!("{IGNORE_KEY} is {text:?}, so only departures and drains are written"),
+                "list ranges such as 192.168.0.0/16, with a space between them".into(),
+            ),
             Self::NotAdmitted { profile: Some(profile), .. } => (
                 format!("{ADMIT_KEY} does not list its instance profile, {profile:?}"),
                 "ask the group's owner to add the profile, or launch with one that is listed".into(),
@@ -198,9 +209,9 @@ impl ProblemKind {
                 format!("it shows no instance profile, and the group has {ADMIT_KEY}"),
                 "give it a profile that the tag lists".into(),
             ),
-            Self::LeftOut => (
+            Self::LeftOut(id) => (
                 format!("something else took it out, and {REJOIN_KEY} is manual"),
-                "let that tool put it back, or run `targetsync undrain` on it".into(),
+                format!("let that tool put it back, or run `{}`", undrain(id)),
             ),
             Self::BelowFloor { serving, floor, .. } => (
                 format!("{serving} serving, and {FLOOR_KEY} is {floor}"),
@@ -268,6 +279,10 @@ fn unfit_words(unfit: &Unfit) -> (String, String) {
             "the group is IPv6, and the instance has no primary IPv6 address".into(),
             "enable a primary IPv6 address on its first interface".into(),
         ),
+        Unfit::IgnoredAddress(address) => (
+            format!("its address {address} lies in a range that {IGNORE_KEY} leaves to another manager"),
+            "narrow that range, or launch the instance outside it".into(),
+        ),
         Unfit::PortOnClassic(port) => (
             format!("a Classic Load Balancer takes no port, and the entry gives {port}"),
             "drop the port: the balancer's listeners set it".into(),
@@ -307,7 +322,7 @@ impl Hold {
             ),
             Self::Floor { zone: Some(zone), source: FloorSource::CrossZoneIsOff, .. } => (
                 format!(
-                    "no target would serve in {zone}, and with cross-zone balancing off, that zone's requests would fail"
+                    "no target would serve in {zone}, and with cross-zone balancing off, requests that still reach that zone could fail"
                 ),
                 format!("add a healthy member there, turn cross-zone balancing on, or set {ZONE_FLOOR_KEY} to 0"),
             ),
@@ -328,7 +343,7 @@ impl Hold {
             Self::OverHalf { out, of } => (
                 format!("{out} of the group's {of} serving and draining targets would be out, which is over half"),
                 format!(
-                    "if the tags are a mistake, restore them; if the group is meant to shrink so, set {FLOOR_KEY} on it"
+                    "if the tags are a mistake, restore them; this hold is only a brake, which can end once those drains are over, so set {FLOOR_KEY} for a floor that lasts, or to let the group shrink"
                 ),
             ),
             Self::UnreadableTag(key) => (format!("the group's tag {key:?} cannot be read"), "correct the tag".into()),

@@ -50,7 +50,7 @@ pub fn judge(subjects: &[Subject], terms: Terms, look: &Look) -> (BTreeMap<Insta
         subjects.iter().zip(&groups).map(|(it, groups)| (it.id, ReadyTerms { asker: it.asker, groups, ..alike }));
     let (mut findings, mut all) = (BTreeMap::new(), Verdict::done());
     for (subject, verdict) in subjects.iter().zip(ready::judge_each(asked, look)) {
-        let excuse = look.instances.get(subject.id).and_then(|candidate| excuse(candidate, subject, terms));
+        let excuse = look.instances.get(subject.id).and_then(|candidate| excuse(candidate, subject, terms, look));
         findings.insert(subject.id.clone(), excuse.clone().unwrap_or_else(|| finding(subject, &verdict, look)));
         let releases_alone = Verdict { releases: verdict.releases.clone(), ..Verdict::done() };
         all = all.and(if excuse.is_some() { releases_alone } else { verdict });
@@ -59,7 +59,7 @@ pub fn judge(subjects: &[Subject], terms: Terms, look: &Look) -> (BTreeMap<Insta
 }
 
 /// For an instance that is not waited for, or not yet.
-fn excuse(now: &Candidate, Subject { id, before, asker }: &Subject, terms: Terms) -> Option<Finding> {
+fn excuse(now: &Candidate, Subject { id, before, asker }: &Subject, terms: Terms, look: &Look) -> Option<Finding> {
     let (is_watched, before) = (matches!(asker, Asker::Watch), before.instance.as_deref());
     let is_itself = before.is_some_and(|before| before.id() == *id);
     let marks = [now.roll_mark().map(|mark| mark.roll), now.failed_mark().cloned()];
@@ -70,11 +70,15 @@ fn excuse(now: &Candidate, Subject { id, before, asker }: &Subject, terms: Terms
     let is_set_aside = is_watched && now.is_departing() && now.is_not_yet_in_service();
     let is_away =
         (was_out && now.undrained().is_departing() && !now.is_ending()) || now.is_out_for_maintenance() || is_set_aside;
+    let other_reads = || look.groups.values().flat_map(|read| &read.candidates).filter(|each| each.id() == *id);
     let not_yet = |why: &str| Some(Finding::NotYet(Sign::Unknown, format!("{id} {why}")));
     match now.instance.state.is_down() {
         _ if now.is_taken_by_aws || (is_drained && now.is_ending() && is_watched) => Some(Finding::Gone),
         _ if (is_drained || is_away) && matches!(now.scaling, Lookup::Failed(_)) => {
             not_yet("is out, and Auto Scaling could not be asked whether it is ending")
+        }
+        _ if (is_drained || is_away) && !now.is_ending() && other_reads().any(|each| each.is_ending()) => {
+            not_yet("is out, and one of two reads shows that it is ending")
         }
         _ if is_drained && !now.is_ending() => Some(Finding::StaysOut),
         is_down if terms.reads_may_lag && !is_watched && (is_away || is_down) => {

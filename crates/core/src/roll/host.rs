@@ -1,5 +1,7 @@
 //! Where one instance of a roll stands.
 
+use std::time::SystemTime;
+
 use super::before::Before;
 use crate::model::InstanceId;
 
@@ -7,7 +9,7 @@ use crate::model::InstanceId;
 #[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Untouched,
-    /// It was stopped, and so left out.
+    /// It was left out: it is stopped, has the named change already, or someone has said so.
     Skipped,
     /// It had ended before its turn, or AWS reclaimed it before it was done.
     Gone,
@@ -39,12 +41,24 @@ pub struct Host {
     pub breach: Option<String>,
     /// It was seen running once its command was over. Whatever replaces it after that lacks the change.
     pub has_outlived_its_command: bool,
+    pub record: Record,
+}
+
+/// What the report says of an instance beside its outcome.
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub command_began: Option<SystemTime>,
+    pub command_ended: Option<SystemTime>,
+    pub done: Option<SystemTime>,
+    /// What was seen of it that left it unconfirmed.
+    pub doubt: Option<String>,
 }
 
 impl Host {
     pub fn new(id: &InstanceId, outcome: Outcome) -> (InstanceId, Self) {
         let (stage, current) = (Stage::Idle(outcome), vec![id.clone()]);
-        (id.clone(), Self { stage, current, before: Before::default(), breach: None, has_outlived_its_command: false })
+        let (before, breach, has_outlived_its_command, record) = Default::default();
+        (id.clone(), Self { stage, current, before, breach, has_outlived_its_command, record })
     }
 
     /// It is true at every moment, so that a roll that is dropped can still say where it stood.

@@ -104,7 +104,11 @@ impl Roll<'_> {
                 return lacking;
             }
             _ if self.halt.is_some() => {}
-            Phase::Draining | Phase::Noting if verdict.is_done() && is_sound => self.begin_work(noted, look, now),
+            Phase::Draining if verdict.is_done() && is_sound => match self.erase_earlier_names(look) {
+                Some(lacking) => return [lacking].into(),
+                None => self.begin_work(noted, look, now),
+            },
+            Phase::Noting if verdict.is_done() && is_sound => self.begin_work(noted, look, now),
             Phase::Draining | Phase::Noting => self.go_on_draining(&verdict, is_sound, now),
             Phase::Baking(_) if !rivalled.is_empty() => {
                 rivalled.keys().for_each(|id| self.host(id).stage = Stage::Awaited);
@@ -166,6 +170,7 @@ impl Roll<'_> {
             return self.enter(Phase::Returning);
         }
         self.batch.work_began = Some(now);
+        due.iter().for_each(|id| self.host(id).record.command_began = Some(now));
         self.start(Job::Work(due));
         // One that has stopped may be started again.
         self.put_back(gone);
@@ -270,7 +275,7 @@ impl Roll<'_> {
     fn end_bake(&mut self) {
         match self.options.has_checks {
             true if self.halt.is_some() => {}
-            true => self.start(Job::Check),
+            true => self.start(Job::Check(self.at(Stage::Back).iter().map(|id| self.current(id).clone()).collect())),
             false => self.pass(),
         }
     }
@@ -279,7 +284,10 @@ impl Roll<'_> {
         let mut done = self.at(Stage::Back);
         done.iter().for_each(|id| self.host(id).stage = Stage::Done);
         done.retain(|id| self.hosts[id].breach.is_none());
-        self.steps.extend((!done.is_empty()).then_some(Step::Tell(News::Done(done))));
+        let now = Some(self.looked_at);
+        done.iter().for_each(|id| self.host(id).record.done = now);
+        self.steps.extend((!done.is_empty()).then(|| Step::Tell(News::Done(done.clone()))));
+        self.name_as_done(&done);
         self.batches.end_latest(self.batch.is_a_canary);
         if self.halt.is_none() {
             self.begin_batch();

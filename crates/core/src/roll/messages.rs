@@ -21,6 +21,8 @@ pub enum Step {
     LetIn(Vec<InstanceId>, Vec<DrainNote>),
     /// Mark them as failed, and drain them as far as the floors allow.
     KeepOut(Vec<InstanceId>),
+    /// Write the name of the change on these, or delete one.
+    Name(TagWrites),
     /// Start it. The steps go on while it runs.
     Start(Job),
     Tell(News),
@@ -34,7 +36,8 @@ pub enum Job {
     /// Find out what the batch needs, before it is drained.
     Prepare(Vec<InstanceId>),
     Work(Vec<InstanceId>),
-    Check,
+    /// Takes the instances that have just been baked. There are none before the first batch.
+    Check(Vec<InstanceId>),
     /// Find the members that are none of these.
     ListNewMembers(BTreeSet<InstanceId>),
 }
@@ -44,6 +47,7 @@ pub enum Event {
     Read(CallResult<Vec<Rc<Candidate>>>),
     /// Answers `Write` and `GiveBack`, and says whether anything new was written.
     Wrote(CallResult<bool>),
+    Named(CallResult<()>),
     LetIn(Result<Vec<InstanceId>, Stop>),
     /// With the problems of that drain, such as a floor's hold.
     KeptOut(Result<BTreeSet<Problem>, Stop>),
@@ -52,6 +56,8 @@ pub enum Event {
     /// One result for each instance, and the successors that the worker knows.
     Worked(Vec<WorkResult>, BTreeMap<InstanceId, InstanceId>),
     Checked(Result<(), String>),
+    /// The checks could not be run, which is no evidence against the change.
+    NotChecked(String),
     Listed(Result<Vec<ToRoll>, String>),
     Interrupted,
 }

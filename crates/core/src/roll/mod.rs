@@ -7,8 +7,10 @@ mod brakes;
 mod host;
 mod looks;
 mod messages;
+mod naming;
 mod order;
 mod seeing;
+mod skip;
 mod state;
 mod successors;
 #[cfg(test)]
@@ -16,7 +18,8 @@ mod tests;
 mod watch;
 
 pub use self::brakes::{Brake, all_are_quiet, bake_length};
-pub use self::host::Outcome;
+pub use self::host::{Outcome, Record};
 pub use self::messages::{Event, Halt, Job, News, Step, WorkResult};
 pub use self::order::{Batches, ToRoll, is_in_a_group};
+pub use self::skip::{Skip, Skips};
 pub use self::state::{Roll, RollOptions, Source, Standing};

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::blame::{Blame, Sign, blame};
-use super::host::{Host, Stage};
+use super::host::{Host, Record, Stage};
 use super::watch::MarkCheck;
 use super::{Batches, Brake, Event, Halt, Job, News, Outcome, Step, ToRoll, WorkResult};
 use crate::judge::{DrainKind, DrainRequest, DrainState, DrainTags, Stop};
-use crate::model::{DRAIN_KEY, Drain, DrainNote, Fault, InstanceId};
+use crate::model::{CHANGE_KEY, DRAIN_KEY, Drain, DrainNote, Fault, InstanceId};
 use crate::plan::{Candidate, Problem};
 
 /// Something has just been set going, so the next look comes soon. The pauses then double.
@@ -31,6 +31,8 @@ pub struct RollOptions {
     pub alarms: BTreeSet<String>,
     pub has_checks: bool,
     pub source: Source,
+    /// The name that each instance gets once it is done.
+    pub change: Option<String>,
 }
 
 /// Where a roll has its instances from.
@@ -122,9 +124,8 @@ pub struct Roll<'a> {
 }
 
 impl<'a> Roll<'a> {
-    pub fn new(batches: Batches, skipped: &[InstanceId], options: &'a RollOptions) -> Self {
-        let mut hosts = BTreeMap::from_iter(skipped.iter().map(|id| Host::new(id, Outcome::Skipped)));
-        hosts.extend(batches.all().iter().flatten().map(|id| Host::new(id, Outcome::Untouched)));
+    pub fn new(batches: Batches, options: &'a RollOptions) -> Self {
+        let hosts = BTreeMap::from_iter(batches.all().iter().flatten().map(|id| Host::new(id, Outcome::Untouched)));
         let (batch, changed_last, has_baked, drains, problems, steps, give_up, halt) = Default::default();
         let (to_keep_out, fallen, weighed_at, is_preparing, warnings, rounds) = Default::default();
         let (drain, phase) = (DrainState::new(&[], options.drain_request(), UNIX_EPOCH), Phase::Asking);
@@ -135,7 +136,7 @@ impl<'a> Roll<'a> {
             pause, give_up, halt, looked_at, to_keep_out, fallen, weighed_at, is_preparing, warnings, rounds,
         };
         match options.has_checks {
-            true => roll.start(Job::Check),
+            true => roll.start(Job::Check(Vec::new())),
             false => roll.begin_batch(),
         }
         roll
@@ -160,8 +161,14 @@ impl<'a> Roll<'a> {
                 self.warn(format!("an instance could not be kept out or let in, so see where each stands: {stop}"));
                 self.stop(stop, Ending::AtOnce);
             }
+            Event::Named(Ok(())) => {}
+            Event::Named(Err(fault)) => {
+                self.warn(format!("{CHANGE_KEY} cannot be written, so it may be wrong on the last batch: {fault}"));
+                self.stop(Stop::Failed(fault), Ending::AtOnce);
+            }
             _ if self.phase == Phase::Over => {}
-            Event::Prepared(_) | Event::Checked(_) | Event::Listed(_) if self.phase == Phase::Weighing => {}
+            Event::Prepared(_) | Event::Checked(_) | Event::NotChecked(_) | Event::Listed(_)
+                if self.phase == Phase::Weighing => {}
             Event::Interrupted => self.stop(Stop::Interrupted, Ending::AtOnce),
             Event::Looked(look, alarms) => self.on_look(look.as_deref(), alarms, now),
             Event::Read(Ok(current)) => self.set_marks(current, now),
@@ -174,7 +181,9 @@ impl<'a> Roll<'a> {
             Event::Checked(Ok(())) => self.enter(Phase::Passing),
             Event::Checked(Err(why)) => self.reject_the_last_change(Brake::CheckFailed(why)),
             Event::Listed(Ok(joined)) => self.on_listed(joined),
-            Event::Prepared(Err(why)) | Event::Listed(Err(why)) => self.stop(Halt::Refused(why), Ending::AtOnce),
+            Event::Prepared(Err(why)) | Event::Listed(Err(why)) | Event::NotChecked(why) => {
+                self.stop(Halt::Refused(why), Ending::AtOnce)
+            }
         }
         if let Some((_, ending)) = self.halt.as_ref().filter(|_| !matches!(self.phase, Phase::Working | Phase::Over)) {
             self.wind_down(*ending, now);
@@ -220,13 +229,13 @@ impl<'a> Roll<'a> {
     fn on_worked(&mut self, results: Vec<WorkResult>, successors: BTreeMap<InstanceId, InstanceId>, now: SystemTime) {
         successors.into_iter().for_each(|(id, new)| self.host(&id).current = vec![new]);
         for (id, result) in self.changed_last.clone().iter().zip(results) {
-            self.host(id).stage = Stage::Awaited;
+            (self.host(id).stage, self.host(id).record.command_ended) = (Stage::Awaited, Some(now));
             match result {
                 WorkResult::Succeeded => {}
                 WorkResult::Unconfirmed(why) => self.stop(Halt::Work(format!("{id}: {why}")), Ending::AtOnce),
                 WorkResult::Failed(why) => self.accuse(id, Sign::Rejected, &why, Halt::Work(format!("{id}: {why}"))),
                 WorkResult::NotStarted(why) => {
-                    self.host(id).stage = Stage::Idle(Outcome::Untouched);
+                    (self.host(id).stage, self.host(id).record) = (Stage::Idle(Outcome::Untouched), Record::default());
                     self.stop(Halt::Work(why), Ending::FinishesTheBatch);
                 }
             }
@@ -300,6 +309,10 @@ impl<'a> Roll<'a> {
             (Blame::KeptOut, _) => self.to_keep_out.push(id.clone()),
             _ => {}
         }
+        if self.hosts[id].stage == Stage::Done && blame != Blame::Unconfirmed {
+            self.take_the_name_from(id);
+        }
+        self.host(id).record.doubt = Some(why.into());
         self.host(id).stage = Stage::Idle(if blame == Blame::Unconfirmed { Outcome::Unconfirmed } else { outcome });
         self.stop(halt, Ending::FinishesTheBatch);
     }
@@ -385,13 +398,15 @@ impl<'a> Roll<'a> {
     pub fn standing(&self) -> Standing {
         let outcomes = self.hosts.iter().map(|(id, host)| (id.clone(), host.outcome())).collect();
         let (batches, halt) = (self.batches.all(), self.halt.clone().map(|(halt, _)| halt));
-        Standing { batches, outcomes, drains: self.drains.clone(), problems: self.problems.clone(), halt }
+        let records = self.hosts.iter().map(|(id, host)| (id.clone(), host.record.clone())).collect();
+        Standing { batches, outcomes, records, drains: self.drains.clone(), problems: self.problems.clone(), halt }
     }
 }
 
 pub struct Standing {
     pub batches: Vec<Vec<InstanceId>>,
     pub outcomes: BTreeMap<InstanceId, Outcome>,
+    pub records: BTreeMap<InstanceId, Record>,
     /// Those that the roll may have left.
     pub drains: BTreeMap<InstanceId, Drain>,
     pub problems: BTreeSet<Problem>,

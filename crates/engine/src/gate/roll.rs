@@ -103,6 +103,7 @@ impl<C: Monitor> Gate<'_, C> {
             }
             Step::Read(ids) => Event::Read(reconciler.with_reads(deadline, async |it| it.candidates(&ids).await).await),
             Step::Write(tags, changes) => Event::Wrote(self.write(&tags, &changes).await),
+            Step::Name(writes) => Event::Named(self.write_names(&writes).await),
             Step::GiveBack(ids) => Event::Wrote(self.take_back(roll.tags(), &ids).await.map(|()| true)),
             Step::LetIn(ids, marks) => Event::LetIn(self.let_in(&ids, &marks, roll.tags()).await.map(|()| ids)),
             Step::KeepOut(ids) => {

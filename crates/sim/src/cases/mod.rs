@@ -7,6 +7,7 @@ pub mod gate;
 mod group_rules;
 mod lenders;
 mod maintenance;
+mod rights;
 pub mod roll;
 mod roll_faults;
 mod scaling;

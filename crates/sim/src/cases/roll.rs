@@ -10,7 +10,9 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::rolls::batches_of;
 use crate::world::{DRAIN_TIME, WARM_UP};
 use crate::{Action, Sim};
-use targetsync_core::model::{DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State};
+use targetsync_core::model::{
+    CHANGE_KEY, DRAIN_KEY, Drain, DrainNote, FLOOR_KEY, FaultKind, GroupId, Health, InstanceId, State,
+};
 use targetsync_core::roll::{Event, Job, News, Roll, RollOptions, Source, ToRoll, WorkResult};
 use targetsync_engine::gate::{Worker, roll};
 
@@ -55,7 +57,7 @@ impl<F: AsyncFn(&InstanceId) -> Worked> Worker for Script<'_, F> {
                     BTreeMap::new(),
                 )
             }
-            Job::Check => {
+            Job::Check(_) => {
                 let left = checks_that_pass.get().checked_sub(1).ok_or("the check failed".into());
                 Event::Checked(left.map(|left| checks_that_pass.set(left)))
             }
@@ -78,6 +80,7 @@ pub fn options(mark: u32) -> RollOptions {
         alarms: BTreeSet::new(),
         has_checks: false,
         source: Source::Names,
+        change: None,
     }
 }
 
@@ -123,7 +126,7 @@ impl Service {
     pub async fn roll(&self, sizes: impl ToString, work: impl AsyncFn(&InstanceId) -> Worked) -> (String, String) {
         let (worker, options) =
             (Script { service: self, work }, (self.options)(options(self.sim.world().random.u32(..))));
-        let mut state = Roll::new(batches_of(&self.fleet, &sizes.to_string()), &[], &options);
+        let mut state = Roll::new(batches_of(&self.fleet, &sizes.to_string()), &options);
         roll(&self.sim.function, &mut state, &options, &worker, self.interrupt.subscribe()).await;
         let state = state.standing();
         self.drains_left.replace(state.drains.keys().cloned().collect());
@@ -395,4 +398,31 @@ async fn an_instance_that_ec2_has_forgotten_by_the_end_of_its_command_holds_up_n
         Ok(())
     };
     assert_eq!(service.roll(2, replaces_the_first).await, ("done done".into(), String::new()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_instance_that_is_done_has_the_name_of_the_change() {
+    let mut service = Service::new(3, "1");
+    service.options = |same| RollOptions { change: Some("v2".into()), ..same };
+    service.fleet.iter().for_each(|id| _ = service.sim.world().retag(id, CHANGE_KEY, "v1"));
+    let names = || service.fleet.iter().map(|id| service.sim.world().machines[id].tags.get(CHANGE_KEY).cloned());
+    let fails =
+        async |id: &InstanceId| if *id == service.fleet[1] { Err(WorkResult::Failed("no".into())) } else { Ok(()) };
+    assert_eq!(service.roll(1, fails).await.0, "done failed untouched");
+    assert_eq!(Vec::from_iter(names()), [Some("v2".into()), None, Some("v1".into())]);
+
+    let breaks_the_first = async |id: &InstanceId| {
+        service.sim.world().edit(&service.fleet[0]).sick = *id == service.fleet[1];
+        Ok(())
+    };
+    assert!(service.roll(1, breaks_the_first).await.0.starts_with("failed"));
+    assert_eq!(names().next(), Some(None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_leaves_the_notice_of_a_takeover_as_it_was() {
+    let (service, notice) = (Service::new(2, "1"), "false by gate (gate-5000 until 2099-01-01T00:00:00Z)");
+    service.sim.world().retag(&service.fleet[0], DRAIN_KEY, notice);
+    assert_eq!(service.roll(1, async |_| Ok(())).await.0, "done done");
+    assert_eq!(service.tag_of(&service.fleet[0]), notice);
 }

@@ -42,6 +42,7 @@ pub fn could_be_patched(world: &World, id: &InstanceId) -> bool {
         let is_held_by_default =
             |fate: &Fate| matches!(fate, Fate::Stays(Rule::HeldOverHalf | Rule::HeldStrangersOutnumber));
         view.objection_to(Word::Ready, id).is_none()
+            && !view.instance(id).is_some_and(|each| view.has_an_ignored_target(each))
             && !view.believing([&undrained]).fates_of(id).iter().any(is_held_by_default)
             && view.with_a_timed_drain(id).fates_of(id).iter().all(leaves)
     };
@@ -120,6 +121,9 @@ impl View<'_> {
         {
             return None;
         }
+        if matches!(word, Word::Drained { allows_others: false, .. }) && self.has_an_ignored_target(instance) {
+            return Some(Rule::StillListed);
+        }
         if self.targets_of(instance).next().is_none() {
             let would_return = instance.belongs() && instance.names_group() && self.mode().is_some();
             return (would_return && word != Word::Hook).then_some(Rule::NotKeptOut);
@@ -192,6 +196,9 @@ impl View<'_> {
     pub fn objection_to_a_last_drain(&self, write: Write, target: &Target) -> Option<Rule> {
         let objection = self.objection(write, target)?;
         let owner = self.owner(target).filter(|owner| self.ending_together.contains(owner.id));
+        if let Some(owner) = owner.filter(|_| objection == Rule::HeldForSuccessor) {
+            return self.with_the_last_drains(owner.id).objection(write, target);
+        }
         let Some(owner) = owner.filter(|owner| objection == Rule::HeldFloor && owner.has_timed_drain()) else {
             return Some(objection);
         };
@@ -205,16 +212,32 @@ impl View<'_> {
             !listed.is_shifted && listed.health == if fails_open { Health::Unhealthy } else { Health::Healthy }
         };
         let goes_on_serving = |member: Seen| {
-            (!member.has_timed_drain() || member.is_in_its_window()) && self.targets_of(member).any(serves)
+            !member.departs()
+                && (!member.has_timed_drain() || member.is_in_its_window())
+                && self.targets_of(member).any(serves)
         };
-        by_its_tags.or((!self.members_that_stay(owner.id).any(goes_on_serving)).then_some(objection))
+        let is_anothers = |listed: &Registration| match self.owner(&listed.target) {
+            Some(each) if !self.ignores(&listed.target.endpoint.host) => {
+                self.mode() == Some("shared") && !each.is_tagged()
+            }
+            _ => self.mode() == Some("shared") || self.ignores(&listed.target.endpoint.host),
+        };
+        // It is ended either way, and only a drain spares its requests.
+        if self.members_that_stay(owner.id).next().is_none()
+            && self.targets.iter().any(|it| serves(it) && is_anothers(it))
+        {
+            return None;
+        }
+        // Those that a floor keeps are asked about one at a time, and the others serve until their own turn.
+        let later = self.ending_together.iter().filter(|id| *id != owner.id).filter_map(|id| self.instance(id));
+        by_its_tags.or((!self.members_that_stay(owner.id).chain(later).any(goes_on_serving)).then_some(objection))
     }
 
     fn members_that_stay(&self, ending: &InstanceId) -> impl Iterator<Item = Seen<'_>> {
         let is_ending = move |each: &Seen| each.id == ending || self.ending_together.contains(each.id);
         let is_a_member = |each: &Seen| !each.asks_for().is_empty() && each.is_admitted();
         self.instances()
-            .filter(move |each| is_a_member(each) && !is_ending(each) && !each.departs() && !each.has_a_last_drain())
+            .filter(move |each| is_a_member(each) && !is_ending(each) && !each.has_left() && !each.has_a_last_drain())
     }
 
     /// Instances that are ended together cannot count on each other to stay.
@@ -252,8 +275,17 @@ impl View<'_> {
         self.fates().into_iter().filter(|(listed, _)| its_own.contains(listed)).map(|(_, fate)| fate).collect()
     }
 
-    /// The targets whose traffic may reach the instance.
+    fn has_an_ignored_target(&self, instance: Seen) -> bool {
+        self.targets_at(instance).count() > self.targets_of(instance).count()
+    }
+
+    /// Those that are not left to another manager.
     fn targets_of(&self, instance: Seen) -> impl Iterator<Item = &Registration> {
+        self.targets_at(instance).filter(|listed| self.mode().is_none() || !self.ignores(&listed.target.endpoint.host))
+    }
+
+    /// The targets whose traffic may reach the instance.
+    fn targets_at(&self, instance: Seen) -> impl Iterator<Item = &Registration> {
         self.targets.iter().filter(move |listed| {
             let (host, is_home) = (&listed.target.endpoint.host, instance.machine.vpc == VPC);
             let has_a_better_title =

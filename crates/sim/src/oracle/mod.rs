@@ -19,7 +19,7 @@ use self::excuse::Excuse;
 pub use self::excuse::{Read, Told};
 pub use self::roll::{RollRecord, STALEST};
 use self::rules::{Fate, Rule};
-pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN};
+pub use self::tags::{MISSPELT_ON_GROUP, MISSPELT_ON_INSTANCE, UNREADABLE_DRAIN, UNREADABLE_RANGE};
 pub use self::tally::Tally;
 pub use self::view::{Fact, View};
 use super::accounts::lender_of;
@@ -179,6 +179,10 @@ impl Oracle {
                 let held = problems.map(|problem| problem.kind.code()).find(|code| code.starts_with("held_"));
                 let ground = match fate {
                     Fate::Stays(Rule::Member | Rule::SharedStranger | Rule::Attached) => None,
+                    Fate::Stays(Rule::Ignored) => {
+                        self.tally.count("an ignored address stayed");
+                        None
+                    }
                     Fate::Stays(hold) => Some(hold.to_string()),
                     _ => panic!("convergence: {} is still in {}\n{state}", listed.target.endpoint, id.name()),
                 };

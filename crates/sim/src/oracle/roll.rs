@@ -326,7 +326,7 @@ impl RollRecord {
     pub fn check_blame(&self, oracle: &mut Oracle, world: &World, told: &Told, have_brakes_objected: bool) {
         let failed = format!(" by {}: failed", self.mark);
         let was_kept_out = |id: &&InstanceId| {
-            history(world, id).any(|each| each.tags.get(DRAIN_KEY).is_some_and(|tag| tag.ends_with(&failed)))
+            history(world, id).any(|each| each.tags.get(DRAIN_KEY).is_some_and(|tag| tag.contains(&failed)))
         };
         for id in world.machines.keys().filter(was_kept_out) {
             oracle.tally.count("rolled: kept out");

@@ -23,6 +23,7 @@ pub enum Rule {
     Pending,
     NotInService,
     Attached,
+    Ignored,
     SharedStranger,
     HeldFaultyTags,
     HeldPortMove,
@@ -147,7 +148,10 @@ impl View<'_> {
 
     fn apply_floors(&self, rows: &mut [Row], serving: &BTreeSet<&Endpoint>) {
         let serves = |row: &Row| serving.contains(&row.listed.target.endpoint);
-        let is_member = |row: &Row| row.owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached());
+        let is_member = |row: &Row| {
+            row.fate == Fate::Stays(Rule::Ignored)
+                || row.owner.is_some_and(|owner| self.is_surely_tagged(owner) || owner.is_attached())
+        };
         let members = rows.iter().filter(|row| serves(row) && self.stays(row) && is_member(row)).count();
         let strangers = rows.iter().filter(|row| serves(row) && !is_member(row)).count();
         let is_kept = |row: &Row| serves(row) && self.stays(row);
@@ -190,7 +194,7 @@ impl View<'_> {
 
     fn stays(&self, row: &Row) -> bool {
         let is_alive = !self.is_ip() || row.owner.is_some_and(|owner| owner.machine.state == State::Running);
-        matches!(row.fate, Fate::Stays(_)) && is_alive
+        (matches!(row.fate, Fate::Stays(_)) && is_alive) || row.fate == Fate::Stays(Rule::Ignored)
     }
 
     /// Takes the zone of each serving target that stays.
@@ -213,6 +217,7 @@ impl View<'_> {
         let (is_tagged, is_new) = (owner.is_some_and(Seen::is_tagged), listed.health == Health::Initial);
         let is_refused = |owner: Seen| !owner.is_admitted() && owner.belongs() && !self.may_be_a_twin(owner);
         Fate::Stays(match owner {
+            _ if self.ignores(&listed.target.endpoint.host) => Rule::Ignored,
             _ if !is_tagged && self.mode() == Some("shared") => Rule::SharedStranger,
             Some(owner) if owner.is_taken_away() => return Fate::Departs,
             Some(owner) if owner.is_not_in_service() => Rule::NotInService,
@@ -254,7 +259,8 @@ impl View<'_> {
             return self.instances().find(|each| target.endpoint.host == Host::Instance(each.id.clone()));
         };
         let holds = |each: &Seen| {
-            each.machine.state != State::Terminated && each.machine.addresses.iter().any(|own| *own == address)
+            let has_it = each.machine.addresses.iter().any(|own| *own == address);
+            each.machine.state != State::Terminated && has_it && !self.ignores(&target.endpoint.host)
         };
         let (inside, outside): (Vec<_>, Vec<_>) =
             self.instances().filter(holds).partition(|each| each.machine.vpc == VPC);

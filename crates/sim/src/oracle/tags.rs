@@ -1,6 +1,7 @@
 //! What the tags and events in a view mean. It shares no code with the tag grammar, and reads only what stories write.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, SystemTime};
 
 use super::view::View;
@@ -11,6 +12,7 @@ use targetsync_core::model::{Endpoint, EventKind, GroupId, Host, InstanceEvent, 
 
 pub const MISSPELT_ON_INSTANCE: &str = "targetsync:group";
 pub const MISSPELT_ON_GROUP: &str = "targetsync:min-helthy";
+pub const UNREADABLE_RANGE: &str = "10.0.0.0/61";
 pub const UNREADABLE_DRAIN: &str = "perhaps";
 
 pub fn end_of_drain(tag: &str) -> Option<SystemTime> {
@@ -56,6 +58,17 @@ impl View<'_> {
 
     pub fn has_unreadable_rule(&self) -> bool {
         self.tag("targetsync:select").is_some_and(|text| !text.starts_with("Role="))
+            || self.tag("targetsync:ignore") == Some(UNREADABLE_RANGE)
+    }
+
+    /// Whether the address is another manager's.
+    pub fn ignores(&self, host: &Host) -> bool {
+        let Host::Address(IpAddr::V4(address)) = host else { return false };
+        let ranges = self.tag("targetsync:ignore").filter(|text| *text != UNREADABLE_RANGE).unwrap_or_default();
+        ranges.split(' ').filter_map(|range| range.split_once('/')).any(|(start, length)| {
+            let differing = start.parse::<Ipv4Addr>().unwrap().to_bits() ^ address.to_bits();
+            differing.leading_zeros() >= length.parse().unwrap()
+        })
     }
 
     fn is_new(&self, time: Option<SystemTime>) -> bool {
@@ -186,8 +199,13 @@ impl<'a> Seen<'a> {
 
     /// Whether it names the group in a way that no target can satisfy.
     pub fn is_unfit(self) -> bool {
-        let is_foreign = !self.view.is_ip() && self.machine.vpc != VPC;
+        let is_foreign = (!self.view.is_ip() && self.machine.vpc != VPC) || self.has_an_ignored_address();
         self.ports().any(|port| is_foreign || (port.is_some() && self.view.group.port.is_none()))
+    }
+
+    fn has_an_ignored_address(self) -> bool {
+        self.view.is_ip()
+            && self.machine.addresses.first().is_some_and(|own| self.view.ignores(&Host::Address((*own).into())))
     }
 
     /// The targets that its tags ask for, whatever its state.
@@ -197,7 +215,10 @@ impl<'a> Seen<'a> {
             || if is_ip { Host::Address(self.machine.addresses[0].into()) } else { Host::Instance(self.id.clone()) };
         let ports =
             self.ports().filter(|port| (is_ip || self.machine.vpc == VPC) && (port.is_none() || group.port.is_some()));
-        ports.map(|port| Endpoint { host: host(), port: port.or(group.port) }).collect()
+        ports
+            .filter(|_| !self.has_an_ignored_address())
+            .map(|port| Endpoint { host: host(), port: port.or(group.port) })
+            .collect()
     }
 
     pub fn is_pending(self) -> bool {
@@ -275,6 +296,15 @@ impl<'a> Seen<'a> {
 
     pub fn departs(self) -> bool {
         self.is_taken_away() || (!self.is_pending() && self.tag("targetsync:drain").is_some_and(drains_for_good))
+    }
+
+    /// One that a person has drained, or that a roll has stopped, is to come back.
+    pub fn has_left(self) -> bool {
+        let is_in_a_roll = |tag: &str| {
+            tag.contains(" by roll-") && !tag.contains(": failed") && end_of_drain(tag) > Some(self.view.now)
+        };
+        let is_stopped = matches!(self.machine.state, State::Stopping | State::Stopped);
+        self.is_taken_away() && !(is_stopped && self.tag("targetsync:drain").is_some_and(is_in_a_roll))
     }
 
     /// Whether it departs for another cause than its tags.

@@ -78,6 +78,46 @@ async fn an_event_takes_three_round_trips_when_warm_and_four_when_cold() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_read_of_scheduled_events_costs_no_event_a_round_trip() {
+    let cases = ["launch", "spot", "scaled", "label", "selected", "timed drain", "edit", "untagged"];
+    let time_for = async |sim: Sim, case: &str| {
+        let web = sim.world().group("web", "shared");
+        sim.world().tag_group(&web, "targetsync:labels", "edge");
+        sim.world().tag_group(&web, "targetsync:select", "Role=web");
+        let old = sim.world().serving(&web, 3, "web");
+        sim.sweep().await;
+        let event = {
+            let mut world = sim.world();
+            let new = world.instance(match case {
+                "label" => Some("@edge"),
+                "selected" | "untagged" => None,
+                _ => Some("web"),
+            });
+            match case {
+                "spot" => world.edit(&new).request = crate::Request::fulfilled(&[]),
+                "scaled" => world.scale(&new, "InService"),
+                "selected" => _ = world.retag(&new, "Role", "web"),
+                _ => {}
+            }
+            world.calls.clear();
+            match case {
+                "timed drain" => world.retag(&old[0], "targetsync:drain", "2099-01-01T00:00:00Z"),
+                "edit" => world.retag(&old[0], "targetsync:groups", ""),
+                "scaled" => world.event(&new, EventKind::InService),
+                _ => world.event(&new, EventKind::Entered(State::Running)),
+            }
+        };
+        let start = Instant::now();
+        assert_eq!(sim.run(&[event]).await.changes.len(), usize::from(case != "untagged"), "{case}");
+        assert!(case != "untagged" || sim.world().calls.len() == 1);
+        start.elapsed()
+    };
+    for case in cases {
+        assert!(time_for(Sim::new().with_maintenance(), case).await <= time_for(Sim::new(), case).await, "{case}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quiet_sweep_stays_within_its_budget() {
     let sim = Sim::new();
     for number in 0..220 {

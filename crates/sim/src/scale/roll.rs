@@ -86,7 +86,7 @@ pub async fn measure(size: usize, groups: usize, opted_in: usize) -> Cost {
     let (worker, interrupt) =
         (Timekeeper { sim: &sim, web: &web, overslept: RefCell::default() }, watch::Sender::new(false));
     let (options, start) = (options(1), Instant::now());
-    let mut state = Roll::new(batches_of(&fleet, &BATCH.to_string()), &[], &options);
+    let mut state = Roll::new(batches_of(&fleet, &BATCH.to_string()), &options);
     let rolls = roll(&sim.function, &mut state, &options, &worker, interrupt.subscribe());
     select(Box::pin(rolls), Box::pin(handle_events)).await;
     assert_eq!(state.standing().halt.map(|halt| halt.to_string()), None);

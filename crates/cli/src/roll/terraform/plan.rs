@@ -137,6 +137,7 @@ struct Stored {
     address: String,
     #[serde(rename = "type")]
     kind: Option<String>,
+    name: Option<String>,
     mode: Option<String>,
     values: Option<StoredIds>,
     #[serde(default)]
@@ -148,6 +149,15 @@ struct Stored {
 struct StoredIds {
     id: Option<serde_json::Value>,
     spot_instance_id: Option<serde_json::Value>,
+    triggers_replace: Option<serde_json::Value>,
+}
+
+impl Stored {
+    fn remembered_instance(&self) -> Option<InstanceId> {
+        let triggers =
+            self.values.as_ref().filter(|_| self.name.as_deref() == Some(MEMORY))?.triggers_replace.as_ref()?;
+        triggers["instance"].as_str()?.parse().ok()
+    }
 }
 
 impl Plan {
@@ -171,13 +181,17 @@ impl Plan {
                 .collect(),
             is_applied_with_variables: version.ge([1, 10]),
             is_cut_short: document.errored,
+            // A plan with -target has them only in its state.
+            memories: stored
+                .iter()
+                .filter_map(|each| Some((each.remembered_instance()?, each.address.clone())))
+                .collect(),
             ..Self::default()
         };
         for (number, json) in (1..).zip(document.resource_changes.iter().flatten()) {
             // serde's message could quote a value.
             let mut resource: Resource = serde_json::from_str(json.get())
                 .map_err(|_| format!("has a change that cannot be read, number {number}"))?;
-            plan.memories.extend(resource.remembered_instance().map(|id| (id, resource.address.clone())));
             if resource.is_an_instance() || resource.is_changed() {
                 resource.instance = resource.read_instance()?;
                 resource.dependencies = dependencies.get(resource.address.as_str()).copied().unwrap_or_default();
@@ -262,11 +276,6 @@ impl Resource {
                 .name
                 .as_ref()
                 .is_some_and(|name| self.kind == "terraform_data" && name.starts_with(OF_THE_GATE_MODULE))
-    }
-
-    fn remembered_instance(&self) -> Option<InstanceId> {
-        let is_a_memory = self.is_a_gate() && self.name.as_deref() == Some(MEMORY);
-        is_a_memory.then(|| self.before().attribute("triggers_replace").attribute("instance").text()?.parse().ok())?
     }
 
     /// Whether a later plan shows that none of this change has been made, nor begun.

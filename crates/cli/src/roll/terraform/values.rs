@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
-use targetsync_core::model::DRAIN_KEY;
+use targetsync_core::model::{CHANGE_KEY, DRAIN_KEY};
 
 /// No provider nests its blocks nearly so deep. Values that do, and are not equal as text, count as different.
 const DEEPEST: usize = 32;
@@ -71,7 +71,7 @@ impl<'a> Value<'a> {
         pairs
     }
 
-    /// Whether they are the same in all that both know. The drain tag is no part of any configuration.
+    /// Whether they are the same in all that both know. The tags that a roll writes are no part of any configuration.
     pub fn agrees_with(self, other: Self) -> bool {
         self.agrees_within(other, DEEPEST)
     }
@@ -85,8 +85,9 @@ impl<'a> Value<'a> {
             _ if self.is_empty() && other.is_empty() => true,
             None => false,
             Some(depth) if either_starts_with('{') => {
-                let agrees =
-                    |(key, (own, others)): (String, (Self, Self))| key == DRAIN_KEY || own.agrees_within(others, depth);
+                let agrees = |(key, (own, others)): (String, (Self, Self))| {
+                    [DRAIN_KEY, CHANGE_KEY].contains(&key.as_str()) || own.agrees_within(others, depth)
+                };
                 both_are(Self::is_an_object) && self.attributes_beside(other).into_iter().all(agrees)
             }
             Some(depth) if either_starts_with('[') => self.items_agree(other, depth),

@@ -21,7 +21,13 @@ fn a_held_last_drain_goes_by_the_members_that_stay() {
     let rows: [(Edit, &str); _] = [
         (|a| _ = a.fleet.remove(&2).map(|_| a.seat("web", 2, None)), through),
         (|a| a.host(2).state = State::Stopped, through),
-        (|a| _ = a.tag(2, DRAIN_KEY, "true"), through),
+        (|a| _ = a.tag(2, DRAIN_KEY, "true"), dark),
+        (|a| _ = a.tag(2, DRAIN_KEY, "true (last drain until 1970-01-01T04:00:00Z)"), through),
+        (|a| a.tag(2, DRAIN_KEY, "1970-01-01T04:00:00Z by roll-1").host(2).state = State::Stopped, dark),
+        (
+            |a| _ = a.group("web", &[(FLOOR_KEY, "3")]).host(2).tags.remove(GROUPS_KEY),
+            "wait: to be deregistered from web",
+        ),
         (|a| _ = a.tag(2, DRAIN_KEY, LAST_TAG), through),
         (|a| _ = a.seat("web", 2, SICK).tag(2, DRAIN_KEY, NOTICE), through),
         (|a| _ = a.group("web", &[(FLOOR_KEY, "2")]).tag(2, DRAIN_KEY, NOTICE), through),
@@ -56,7 +62,8 @@ fn a_held_last_drain_goes_by_the_members_that_stay() {
 
 #[test]
 fn a_last_drain_passes_only_on_good_reads_and_waits_for_a_member_that_elb_takes() {
-    let with = |edit| Account::with(edit).tag(1, DRAIN_KEY, NOTICE).tag(2, DRAIN_KEY, "true").look();
+    let for_good = NOTICE.replace("false", "true");
+    let with = |edit| Account::with(edit).tag(1, DRAIN_KEY, NOTICE).tag(2, DRAIN_KEY, &for_good).look();
     let unlisted: Edit =
         |a| _ = a.member(3, HEALTHY).scaling(3, Some(Scaling { lifecycle: None, fills: [].into() }).into());
     let unread: Edit = |a| _ = a.member(3, HEALTHY).scaling(3, Lookup::Failed(fault(FaultKind::Throttled).into()));
@@ -75,12 +82,12 @@ fn a_last_drain_passes_only_on_good_reads_and_waits_for_a_member_that_elb_takes(
 #[test]
 fn a_last_drain_says_that_it_is_one_before_it_passes_if_another_member_could_count_on_it() {
     let rows: [(Edit, bool); _] = [
-        (|a| _ = a.tag(2, DRAIN_KEY, "true"), false),
+        (|a| a.host(2).state = State::Stopped, false),
         (|a| _ = a.tag(2, DRAIN_KEY, NOTICE).seat("web", 2, SICK), true),
         (|a| _ = a.seat("web", 2, SICK), true),
         (|a| _ = a.seat("web", 1, None).tag(1, DRAIN_KEY, "1970-01-01T04:00:00Z by roll-1: failed"), true),
         (|a| _ = a.seat("web", 1, None).tag(1, DRAIN_KEY, "1970-01-01T04:00:00Z by roll-1"), false),
-        (|a| _ = a.seat("web", 1, None).tag(1, DRAIN_KEY, "true"), false),
+        (|a| _ = a.seat("web", 1, None).tag(1, DRAIN_KEY, "true"), true),
     ];
     for (edit, is_announced) in rows {
         let verdict = drained(&Account::with(edit).look(), LAST);
@@ -105,6 +112,8 @@ fn only_an_instance_that_may_have_another_gate_gets_a_notice() {
         (5001, Some(anothers), None, Some("true by ops (gate-5000 until")),
         (4999, Some(own), Some("true by ops (new gate until"), None),
         (4999, Some("1970-01-01T04:00:00Z by roll-1"), None, None),
+        (5001, Some(LAST_TAG), None, Some("false by gate (gate-5000 until")),
+        (5001, Some("true by ops (last drain until true)"), None, Some("true by ops (gate-5000 until")),
     ] {
         let mut account = Account::with(|_| ());
         account.host(1).launched = Some(at(launched));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::rc::Rc;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join, join_all};
 use strum::VariantArray;
 
 use super::groups_of::reconcile_groups_of;
@@ -29,9 +29,9 @@ pub async fn instance_events<'a, C: Cloud>(
     journal: &Journal<'_>,
     reconcile: &impl AsyncFn(Task<'a, C>) -> TaskResult,
 ) {
-    let head_starts = HeadStarts::default();
+    let (head_starts, scope, instances) = (HeadStarts::default(), reader.shared.scope, reader.instances());
     let work = async |found| match found {
-        Found::Expected(arrivals) => head_starts.prepare(reader, &arrivals).await,
+        Found::Expected(arrivals) => _ = join(head_starts.prepare(reader, &arrivals), instances.schedule()).await,
         Found::Judged(candidates) => {
             reconcile_groups_of(candidates.clone(), reader, &head_starts, journal, reconcile).await;
             let held = candidates.iter().filter_map(|each| {
@@ -40,7 +40,10 @@ pub async fn instance_events<'a, C: Cloud>(
             Box::pin(complete_hooks(held.collect(), reader, journal)).await;
         }
     };
-    find_and_work(async |pass_on| Finder::new(reader, journal, pass_on).run().await, work).await;
+    let find = find_and_work(async |pass_on| Finder::new(reader, journal, pass_on).run().await, work);
+    // EC2's schedule is read beside the first other read that is sure to be about an instance of ours.
+    let is_about_ours = scope.instances.keys().any(|id| scope.events(id).edits_our_tags());
+    join(find, OptionFuture::from(is_about_ours.then(|| instances.schedule()))).await;
 }
 
 enum Found {

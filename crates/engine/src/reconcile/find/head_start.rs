@@ -71,7 +71,7 @@ impl<'a> HeadStarts<'a> {
             return;
         }
         let (directory, keys) = (reader.groups().directory(), &reader.shared.scope.settings.keys);
-        let mut ids = Vec::from_iter(arrivals.iter().flat_map(|facts| facts.groups_by_name(keys, &directory)));
+        let mut ids = Vec::from_iter(arrivals.iter().flat_map(|facts| facts.likely_groups(keys, &directory)));
         ids.sort();
         ids.dedup();
         let begun = self.take(reader, &ids);

@@ -217,14 +217,20 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         Ok(())
     }
 
-    /// One read serves the whole run. A failure is noted on the instances, since some go on without it.
-    async fn fill_schedule(&self, needy: Vec<&mut Facts>) {
-        let Some(lead) = self.scope.settings.maintenance_lead else { return };
+    /// One read serves the whole run. `None` while the setting is off.
+    pub async fn schedule(&self) -> Option<&'a CallResult<Schedule>> {
+        let lead = self.scope.settings.maintenance_lead?;
         let read = || Box::pin(schedule::read(self.caller.retrying(Retry::WhatMayPass), lead));
+        Some(self.listings.schedule.get_or_init(read).await)
+    }
+
+    /// A failure is noted on the instances, since some go on without it.
+    async fn fill_schedule(&self, needy: Vec<&mut Facts>) {
         for facts in needy {
-            facts.schedule = match self.listings.schedule.get_or_init(read).await {
-                Ok(schedule) => schedule.get(&facts.instance.id).cloned().into(),
-                Err(fault) => Lookup::Failed(Box::new(fault.clone())),
+            facts.schedule = match self.schedule().await {
+                Some(Ok(schedule)) => schedule.get(&facts.instance.id).cloned().into(),
+                Some(Err(fault)) => Lookup::Failed(Box::new(fault.clone())),
+                None => Lookup::Absent,
             };
         }
     }
