@@ -233,6 +233,9 @@ pub struct RollArgs {
     /// Tag each instance that is done with this name, and skip those that have it, so that the same command goes on after a stop
     #[arg(long, value_name = "NAME", value_parser = tag_value)]
     pub change: Option<String>,
+    /// Take over the drains that this roll has left. It must have ended, and so must its commands.
+    #[arg(long, value_name = "ROLL_ID", value_parser = roll_id)]
+    pub resume: Option<DrainNote>,
     /// Take the instances that this approved plan would change. It is saved, or as `show -json` prints it; - is standard input.
     #[arg(long, value_name = "FILE")]
     pub plan: Option<PathBuf>,
@@ -343,6 +346,10 @@ fn check(text: &str) -> Result<Check, String> {
         None if words.is_empty() => Err("it names no program".into()),
         None => Ok(Check { text: text.into(), words: words.into_iter().map(OsString::from).collect() }),
     }
+}
+
+fn roll_id(text: &str) -> Result<DrainNote, &'static str> {
+    DrainNote::of_the_roll(text).ok_or("a roll's ID is like roll-1a2b3c4d")
 }
 
 fn reason(text: &str) -> Result<String, String> {

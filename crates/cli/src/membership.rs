@@ -113,6 +113,14 @@ pub fn health_note(group: &Group, health: Health) -> Option<Note> {
 
 /// Why an instance belongs in none of its groups for now.
 pub fn status_note(candidate: &Candidate) -> Option<Note> {
+    let in_a_roll = || {
+        let undrain = CommandLine::about(candidate.id(), "undrain", &["--force"]);
+        let is_up = !candidate.instance.state.is_down();
+        candidate
+            .roll_mark()
+            .filter(|_| is_up)
+            .map(|_| format!("wait for that roll or, if it was killed, run `{undrain}`"))
+    };
     let id = candidate.id();
     Some(match &candidate.status {
         InstanceStatus::Running => return None,
@@ -130,14 +138,14 @@ pub fn status_note(candidate: &Candidate) -> Option<Note> {
                 "wait",
             ),
         },
-        InstanceStatus::TimedDrain(why) => Note::new(why.into(), why.to_string(), why.fix(id)),
+        InstanceStatus::TimedDrain(why) => Note::new(why.into(), why.to_string(), in_a_roll().unwrap_or(why.fix(id))),
         InstanceStatus::Departing(why) => {
             let source = if matches!(why, Departure::Drained(_)) && candidate.tagging.drain_inherited {
                 " on its Spot request"
             } else {
                 ""
             };
-            Note::new(why.into(), format!("it belongs in no group: {why}{source}"), why.fix(id))
+            Note::new(why.into(), format!("it belongs in no group: {why}{source}"), in_a_roll().unwrap_or(why.fix(id)))
         }
     })
 }

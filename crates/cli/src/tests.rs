@@ -437,6 +437,10 @@ async fn a_roll_skips_whom_it_is_told_to_and_those_that_have_its_change() {
         "status web",
     ];
     golden(&sim, "roll-skips", &lines).await;
+
+    sim.world().retag(&fleet[0], DRAIN_KEY, "2099-01-01T00:00:00Z by roll-00000007");
+    sim.sweep().await;
+    golden(&sim, "roll-killed", &["explain i-2"]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -37,7 +37,9 @@ pub async fn try_writes<C: Operator>(reconciler: &Reconciler<C>, deadline: Insta
         if settings.dry_run {
             return Ok(tried);
         }
-        for (group, write) in one_of_each.values().flat_map(|it| [(it, Write::Register), (it, Write::Deregister)]) {
+        // Should ELB ever take such a target, this order leaves none behind.
+        let writes = [Write::Deregister, Write::Register, Write::Deregister];
+        for (group, write) in one_of_each.values().flat_map(|group| writes.map(|write| (group, write))) {
             let target = [impossible_target(group)];
             reads.elb(&group.id, || cloud.write(write, &group.id, &target)).await.or_else(unless_it_has_passed_iam)?;
             tried.insert(Right::Targets);

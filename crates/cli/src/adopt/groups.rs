@@ -7,6 +7,8 @@ use serde::Serialize;
 use targetsync_core::model::{ADMIT_KEY, Directory, Host, IGNORE_KEY, Tags};
 use targetsync_core::plan::{Candidate, GroupRead, Owners};
 
+use crate::args::LONGEST_NAME;
+
 /// A task's next address is most likely near its last. These are the prefixes of the widest ranges that are proposed.
 const WIDEST_V4: u8 = 24;
 const WIDEST_V6: u8 = 64;
@@ -16,6 +18,12 @@ pub struct GroupTags {
     pub group: String,
     pub group_arn: Option<String>,
     pub tags: Tags,
+}
+
+impl GroupTags {
+    pub fn too_long(&self) -> impl Iterator<Item = &String> {
+        self.tags.iter().filter(|(_, value)| value.len() > LONGEST_NAME).map(|(key, _)| key)
+    }
 }
 
 /// `listed` are the instances that have a target in any of the groups.

@@ -97,6 +97,9 @@ pub async fn run<C: Operator>(context: &Context<'_, C>, asked: &[GroupArg], form
     let listed = Vec::from_iter(candidates.values().copied());
     let proposals = groups_read[..adopted.len()].iter().map(|read| groups::proposal(read, &directory, &listed));
     adoption.groups = proposals.flatten().collect();
+    for (group, key) in adoption.groups.iter().flat_map(|each| each.too_long().map(|key| (&each.group, key))) {
+        adoption.warnings.push(format!("the {key} that is proposed for {group} is too long for a tag: shorten it"));
+    }
     let text = match format {
         Format::Terraform => print::terraform(&adoption, &adopted),
         Format::Aws => print::commands(&adoption),
@@ -137,6 +140,9 @@ impl Adoption {
         }
         let mut new = Vec::new();
         for (group, listed) in registered {
+            if directory.policy(&group.id).is_some_and(|policy| !policy.admits(candidate.instance.profile.as_deref())) {
+                self.warn_once(format!("{} does not admit the profile of {id}, and will remove it", group.name()));
+            }
             let endpoint = &listed.target.endpoint;
             let port = if endpoint.port == group.port { None } else { endpoint.port };
             let interface = directory.policy(&group.id).and_then(|policy| policy.interface.clone().ok()).unwrap_or(0);

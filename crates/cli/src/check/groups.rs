@@ -68,7 +68,7 @@ async fn ask_all<C: Operator>(
 
     if !views.is_empty() {
         answers.extend(serving::groups(directory, views));
-        answers.extend(serving::drains(directory, fleet));
+        answers.extend(serving::drains(directory, fleet, reconciler.cloud.now()));
         answers.extend(balancers(reconciler, reads, views).await);
         answers.extend(hooks(reconciler, reads, views, between_sweeps).await);
         answers.extend(maintenance(reconciler, reads, views).await);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use targetsync_core::command_line::CommandLine;
 use targetsync_core::model::{Directory, Drain, Health, Readiness, Registration, State};
-use targetsync_core::plan::Candidate;
+use targetsync_core::plan::{Candidate, Decision, Ruling};
 use targetsync_engine::reconcile::View;
 
 use super::answer::{Answer, Question};
@@ -28,8 +29,13 @@ fn shortfall(directory: &Directory, View { read, decisions, .. }: &View) -> Opti
     let running = BTreeSet::from_iter(running.map(|each| each.id()));
     let count = |counts: fn(&Registration) -> bool| {
         let endpoints = BTreeSet::from_iter(read.targets.iter().filter(|it| counts(it)).map(|it| &it.target.endpoint));
-        let at_those = decisions.iter().filter(|each| each.endpoint().is_some_and(|it| endpoints.contains(it)));
-        BTreeSet::from_iter(at_those.flat_map(|each| &each.instance)).intersection(&running).count()
+        let instances = |are_in: bool| {
+            let is_such = |each: &&Decision| each.endpoint().is_some_and(|it| endpoints.contains(it)) == are_in;
+            let wanted = decisions.iter().filter(|each| are_in || each.ruling == Ruling::Member);
+            BTreeSet::from_iter(wanted.filter(is_such).flat_map(|each| &each.instance))
+        };
+        // A member that fails on one of its ports does not serve.
+        instances(true).difference(&instances(false)).filter(|id| running.contains(*id)).count()
     };
     let serving = count(Registration::serves_in_good_health);
     let reason = format!("only {serving} of its {} running members serve", running.len());
@@ -47,12 +53,13 @@ fn shortfall(directory: &Directory, View { read, decisions, .. }: &View) -> Opti
 }
 
 /// Nothing ends these for weeks, or ever.
-pub fn drains(directory: &Directory, fleet: &[Rc<Candidate>]) -> Vec<Answer> {
+pub fn drains(directory: &Directory, fleet: &[Rc<Candidate>], now: SystemTime) -> Vec<Answer> {
     let running = fleet.iter().filter(|each| each.instance.state == State::Running && each.asks_for_a_group(directory));
     let findings = running.filter_map(|each| {
         let reason = match each.drain() {
             until if each.failed_mark().is_some() => format!("it has failed in a roll, and is drained until {until}"),
             Drain::Indefinite => "it is drained, with no end".into(),
+            until if until > Drain::until(now + Drain::LONGEST) => format!("it is drained until {until}"),
             _ => return None,
         };
         let undrain = CommandLine::about(each.id(), "undrain", &["--wait"]);

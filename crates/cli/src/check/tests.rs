@@ -193,6 +193,7 @@ async fn each_problem_fails_and_whatever_will_drop_requests_later_warns() {
             "",
         ),
         (|world, _, id| _ = world.retag(id, DRAIN_KEY, "true"), "warn drains"),
+        (|world, _, id| _ = world.retag(id, DRAIN_KEY, "2099-01-01T00:00:00Z"), "warn drains"),
         (|world, _, id| _ = world.retag(id, DRAIN_KEY, "2099-01-01T00:00:00Z by roll-1: failed"), "warn drains"),
         (|world, _, id| scale(world, id, Some(420)), ""),
         (|world, _, id| scale(world, id, Some(300)), "warn hooks"),

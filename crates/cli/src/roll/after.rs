@@ -1,7 +1,6 @@
 //! What a roll leaves behind, and the commands for going on and for taking its change back.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 
 use humantime::format_duration;
 use targetsync_core::command_line::CommandLine;
@@ -72,7 +71,7 @@ impl<C: Operator> Report<'_, C> {
         let alarms = args.alarms.iter().map(|alarm| ("--alarm", Some(alarm.name.clone())));
         let checks = args.checks.iter().map(|Check { text, .. }| ("--check", Some(text.clone())));
         let line = line.with([("--change", args.change.clone())]).with(alarms.chain(checks));
-        Some(self.after_ending_own_marks(&left, line.and(["--"]).and(&args.command).words()))
+        Some(self.command.print(line.and(["--"]).and(&args.command).words()))
     }
 
     /// It has no alarm and no check, since the change may be what trips them. Without a plan, the user must add the command.
@@ -83,7 +82,7 @@ impl<C: Operator> Report<'_, C> {
         let name = args.change.as_ref().map(|_| format!("undo-{}", self.id));
         let line = self.roll_of(&changed).with([("--change", name)]).and(["--"]);
         let line = line.and(args.command.iter().filter(|_| args.plan.is_some()));
-        (!self.changed().is_empty()).then(|| self.after_ending_own_marks(&changed, line.words()))
+        (!self.changed().is_empty()).then(|| self.command.print(line.words()))
     }
 
     fn those(&self, is_one: impl Fn(&Outcome) -> bool) -> Vec<&InstanceId> {
@@ -94,23 +93,17 @@ impl<C: Operator> Report<'_, C> {
     fn roll_of(&self, instances: &[impl ToString]) -> CommandLine {
         let args = self.command.args;
         let words = std::iter::once("roll".into()).chain(instances.iter().map(ToString::to_string));
+        // The next roll cannot know that this one has ended, and would wait for its marks to run out.
+        let has_left_marks = self.drains.values().any(|(_, by)| *by == LeftBy::ThisRoll);
         CommandLine::targetsync(words)
             .and(args.plan.iter().flat_map(|plan| ["--plan".as_ref(), plan.as_os_str()]))
             .with([
+                ("--resume", has_left_marks.then(|| self.id.into())),
                 ("--batch", Some(args.batch.to_string())),
                 ("--timeout", Some(format_duration(args.timeout).to_string())),
                 ("--bake", args.bake.map(|bake| format_duration(bake).to_string())),
             ])
             .and(args.allow_other_groups.then_some("--allow-other-groups"))
             .and(self.is_json.then_some("--json"))
-    }
-
-    /// The next roll cannot know that this one has ended, and would wait for its marks to run out.
-    fn after_ending_own_marks(&self, ids: &[&InstanceId], roll: &[OsString]) -> String {
-        let is_marked = |id: &&&InstanceId| self.drains.get(id).is_some_and(|(_, by)| *by == LeftBy::ThisRoll);
-        let marked = Vec::from_iter(ids.iter().filter(is_marked).map(ToString::to_string));
-        let undrain = CommandLine::targetsync([&["undrain".into()], &marked[..], &["--force".into()]].concat());
-        let roll = self.command.print(roll);
-        if marked.is_empty() { roll } else { format!("{undrain} && {roll}") }
     }
 }

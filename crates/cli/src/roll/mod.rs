@@ -80,7 +80,7 @@ fn options(args: &RollArgs) -> RollOptions {
     RollOptions {
         timeout: args.timeout,
         allows_other_groups: args.allow_other_groups,
-        mark: DrainNote::of_roll(fastrand::u32(..)),
+        mark: args.resume.clone().unwrap_or_else(|| DrainNote::of_roll(fastrand::u32(..))),
         bake: args.bake,
         alarms: args.alarms.iter().map(|alarm| alarm.name.clone()).collect(),
         has_checks: !args.checks.is_empty(),

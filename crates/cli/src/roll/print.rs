@@ -240,11 +240,17 @@ fn advice(row: &Row) -> Option<Note> {
         ),
         (_, Some((LeftBy::AnotherRoll, end))) => (
             format!("another roll's drain keeps it out until {end}"),
-            format!("if that roll was killed, run {}", run("undrain", &["--force", "--wait"])),
+            format!(
+                "if that roll was killed, roll on with --resume and its ID, or end every drain of the instance with {}",
+                run("undrain", &["--force", "--wait"])
+            ),
         ),
         (_, Some((LeftBy::ThisRoll, end))) => (
             format!("{why}{}this roll's drain may keep it out until {end}", if why.is_empty() { "" } else { "; " }),
-            format!("once it is fit to serve, run {}", run("undrain", &["--force", "--wait"])),
+            format!(
+                "roll on or, once it is fit to serve, end every drain of the instance with {}",
+                run("undrain", &["--force", "--wait"])
+            ),
         ),
         (Outcome::Failed(_), None) => (why.into(), "mend the cause, and roll again".into()),
         (Outcome::Unconfirmed, None) => {
@@ -261,7 +267,7 @@ fn advice(row: &Row) -> Option<Note> {
 fn way_back(summary: &Summary) -> String {
     let how = match summary.changes_left {
         Some(_) => "undo it in the configuration, save a new plan in the same file, and run",
-        None => "add the command that undoes it to",
+        None => "add any host that an earlier roll has changed, and the command that undoes it, to",
     };
     summary.take_back.iter().map(|line| format!("To take the change back, {how}:\n  {line}\n")).collect()
 }

@@ -47,7 +47,7 @@ pub fn way(
 }
 
 /// The group's members that are still in the fleet, apart from the drain's own. One that someone has drained is among them.
-pub fn other_members<'g>(group: &'g ProjectedGroup, all: &Projection) -> Result<Vec<&'g Candidate>, Missing> {
+pub fn other_members<'g>(group: &'g ProjectedGroup, all: &'g Projection) -> Result<Vec<&'g Candidate>, Missing> {
     let (Projection { look, own, .. }, read) = (all, group.read);
     look.read(&read.group.id, &[Need::Fleet])?;
     // No write rests on a listing of the fleet.
@@ -57,7 +57,12 @@ pub fn other_members<'g>(group: &'g ProjectedGroup, all: &Projection) -> Result<
         let wanted = WantedTargets::new(each, &read.group, &look.directory);
         wanted.is_admitted && !wanted.targets.is_empty() && !own.contains_key(each.id()) && !each.has_left_the_fleet()
     };
-    Ok(group.everyone.iter().copied().filter(is_one).collect())
+    // A read for another group can be newer than this one's listing.
+    let is_news = |each: &&Candidate| read.candidates.iter().all(|known| known.id() != each.id());
+    let read_elsewhere = look.groups.values().flat_map(|other| &other.candidates).map(AsRef::as_ref);
+    let mut members = Vec::from_iter(group.everyone.iter().copied().filter(is_one));
+    members.extend(read_elsewhere.filter(is_one).find(is_news));
+    Ok(members)
 }
 
 /// One with a timed drain may be deregistered at any moment. But one that a floor keeps in despite its maintenance is not.

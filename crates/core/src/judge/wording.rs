@@ -71,7 +71,8 @@ pub fn instance(id: &InstanceId, why: &InstanceWait) -> String {
         InstanceWait::TagNotShown => format!("EC2 does not show the change to {DRAIN_KEY} on {id}"),
         InstanceWait::DrainedUntil(end) => format!("someone else has drained {id} until {end}"),
         InstanceWait::InRoll(Mark { roll, lasts }) => format!(
-            "{id} is drained by {roll} until {lasts}; if that roll was killed, run `{}`",
+            "{id} is drained by {roll} until {lasts}; if that roll was killed, roll on with --resume {}, or end every drain of the instance with `{}`",
+            roll.who(),
             CommandLine::about(id, "undrain", &["--force"])
         ),
         InstanceWait::UnknownGroup(entry) => format!("{id} must be ready in {entry:?}, which names no group"),

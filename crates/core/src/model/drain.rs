@@ -65,6 +65,11 @@ impl DrainNote {
         Self(format!("{ROLL}{number:08x}").into())
     }
 
+    /// Reads a roll's ID, as its marks give it.
+    pub fn of_the_roll(id: &str) -> Option<Self> {
+        u32::from_str_radix(id.trim().strip_prefix(ROLL)?, 16).ok().map(Self::of_roll)
+    }
+
     /// The mark that the same roll leaves on an instance that has failed.
     pub fn failed(&self) -> Self {
         Self::new(self.who(), FAILED)

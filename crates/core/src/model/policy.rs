@@ -154,7 +154,7 @@ impl Policy {
 fn read_ranges(text: &str) -> Typed<Vec<IpNet>> {
     let read =
         |word: &str| word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)).map_err(|_| text.to_owned());
-    text.split_whitespace().map(read).collect()
+    text.split([',', ';']).flat_map(str::split_whitespace).map(read).collect()
 }
 
 /// An ARN may be a role's or another account's, so only a bare name is read.

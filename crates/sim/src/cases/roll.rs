@@ -426,3 +426,22 @@ async fn a_roll_leaves_the_notice_of_a_takeover_as_it_was() {
     assert_eq!(service.roll(1, async |_| Ok(())).await.0, "done done");
     assert_eq!(service.tag_of(&service.fleet[0]), notice);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_under_a_killed_ones_id_takes_its_drains_over_and_leaves_a_persons() {
+    let mut service = Service::new(4, "1");
+    service.options = |same| RollOptions { mark: DrainNote::of_roll(7), ..same };
+    service.sim.world().retag(&service.fleet[1], DRAIN_KEY, "true by bob: disk");
+    let hangs = async |_: &InstanceId| std::future::pending().await;
+    assert!(timeout(10 * MINUTE, service.roll(2, hangs)).await.is_err());
+    assert_eq!(service.standing(), "out* out* healthy healthy");
+
+    let writes = service.sim.world().count(Action::Write);
+    let stays_out = async |id: &InstanceId| {
+        assert!(*id != service.fleet[0] || service.sim.world().count(Action::Write) == writes);
+        Ok(())
+    };
+    assert_eq!(service.roll(2, stays_out).await, ("done done done done".into(), String::new()));
+    assert_eq!(service.standing(), "healthy out* healthy healthy");
+    assert_eq!(service.tag_of(&service.fleet[1]), "true by bob: disk");
+}

@@ -190,7 +190,9 @@ impl<'a> Seen<'a> {
     }
 
     pub fn has_mistake(self) -> bool {
-        self.has_faulty_entry() || self.tag("targetsync:drain") == Some(UNREADABLE_DRAIN) || self.has_misspelt_key()
+        self.has_faulty_entry()
+            || self.tag("targetsync:drain").is_some_and(|tag| tag.starts_with(UNREADABLE_DRAIN))
+            || self.has_misspelt_key()
     }
 
     pub fn has_misspelt_key(self) -> bool {
