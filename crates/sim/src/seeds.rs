@@ -90,7 +90,7 @@ impl Story {
         let running = self.running();
         let run = async { if sweep { sim.sweep().await } else { sim.started(&running).await } };
         // Among more groups, ELB's rate alone takes that long.
-        let limit = if self.world.borrow().pools.len() > 10 { 7900 } else { 4900 };
+        let limit = if self.world.borrow().pools.len() > 8 { 7900 } else { 4900 };
         _ = timeout(Duration::from_millis(limit), run).await;
         let world = sim.world();
         let is_broken = |id: &GroupId| *id == broken || lender_of(id).and(lender_of(&broken)).is_some();

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::drain::Stage;
 use super::last_drain::{self, Way};
 use super::projection::{Assumed, ProjectedGroup, Projection};
-use super::{DrainKind, DrainState, Look, Missing, Proof, Refusal, Verdict, Wait, tag};
-use crate::model::{Health, Registration};
+use super::{DrainKind, DrainState, InstanceWait, Look, Missing, Proof, Refusal, Verdict, Wait, tag};
+use crate::model::{Health, InstanceId, Registration};
 use crate::plan::{Decision, FloorSource, Hold, Need, Problem, ProblemKind};
 
 /// Takes the hold of one target. `None` means that the target is removed all the same.
@@ -22,6 +22,8 @@ pub fn judge(
     let (queue, look) = (group.queue(zone.as_deref(), all.own), all.look);
     let read = hold.instance.iter().filter_map(|id| look.instances.get(id));
     let tells_other_gates = Verdict::of_each(read, |read| tag::says_it_is_last(read, drain));
+    let lacks_its_request =
+        |id: &InstanceId| group.read.candidates.iter().any(|it| it.id() == id && it.is_request_unseen());
     Ok(Some(match (drain.request.kind, source) {
         _ if let Some(member) = queue.unknown_member => {
             wait(false).and(Verdict::wait_until_it_is_up(group.everyone[member]))
@@ -31,6 +33,9 @@ pub fn judge(
         // Only a floor that was judged on good reads lets a last drain pass.
         (DrainKind::Last { .. }, FloorSource::CrossZoneUnread(fault)) => {
             wait(queue.has_turn).and(Missing::Failed(hold.group.clone(), (**fault).clone()))
+        }
+        (DrainKind::Last { .. }, _) if let Some(id) = hold.instance.as_ref().filter(|id| lacks_its_request(id)) => {
+            Verdict::wait_for(id, InstanceWait::SpotRequest)
         }
         (DrainKind::Last { .. }, _) => match last_drain::way(hold, queue, drain.is_patient(look.now), group, all)? {
             Way::Waits(due) => Verdict { due, ..wait(queue.has_turn) }.and(tells_other_gates),

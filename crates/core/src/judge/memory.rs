@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::streak::Streaks;
 use super::{Answer, Look, Proof, Verdict, Wait, search_time};
-use crate::model::{DRAIN_KEY, Endpoint, Fault, FaultKind, GroupId, InstanceId, State, Tags};
+use crate::model::{Endpoint, Fault, FaultKind, GroupId, InstanceId, State};
 use crate::plan::{Candidate, Need, Problem, ProblemKind};
 
 /// EC2 lists an instance for up to an hour after its end, and its reads lag by far less than this.
@@ -19,8 +19,7 @@ pub struct Memory {
     pub(super) not_listed: BTreeMap<(GroupId, InstanceId), SystemTime>,
     /// These are watched until the instance has left, whatever becomes of their tags.
     pub(super) listed: BTreeSet<(GroupId, InstanceId)>,
-    /// A search holds only while the instance keeps its addresses and its tags.
-    sought_as: BTreeMap<InstanceId, (Vec<IpAddr>, Tags)>,
+    addresses: BTreeMap<InstanceId, Vec<IpAddr>>,
     /// When EC2 last listed each instance that had not ended by then.
     seen_alive: BTreeMap<InstanceId, SystemTime>,
     /// The targets that ELB has refused.
@@ -47,10 +46,7 @@ impl Memory {
             let addresses = Vec::from_iter(candidate.instance.addresses());
             let is_alive = candidate.instance.state < State::ShuttingDown;
             _ = if is_alive { self.seen_alive.insert(id.clone(), now) } else { self.seen_alive.remove(id) };
-            let mut tags = candidate.instance.tags.clone();
-            tags.remove(DRAIN_KEY);
-            let sought = (addresses, tags);
-            if self.sought_as.insert(id.clone(), sought.clone()) != Some(sought) {
+            if self.addresses.insert(id.clone(), addresses.clone()) != Some(addresses) {
                 self.not_listed.retain(|(_, sought), _| sought != id);
             }
         }

@@ -9,7 +9,7 @@ use targetsync_core::roll::{Outcome, RollOptions, Source, Standing, WorkResult};
 use tokio::time::Instant;
 
 use super::{Fact, Oracle, Told, View, Word, judge};
-use crate::world::{Machine, WARM_UP, World};
+use crate::world::{Machine, Pool, VPC, WARM_UP, World};
 
 /// No read is further behind.
 pub const STALEST: Duration = Duration::from_secs(40);
@@ -209,7 +209,9 @@ impl RollRecord {
         let had_ended_by = |time: Instant| {
             world.machine_as_of(id, time.elapsed()).is_some_and(|each| each.state >= State::ShuttingDown)
         };
-        let pools = groups.iter().filter_map(|group| world.pools.get(group));
+        // A story may seat an instance by hand where ELB would not.
+        let could_hold = |pool: &&Pool| pool.group.holds_addresses() || world.machines[id].vpc == VPC;
+        let pools = groups.iter().filter_map(|group| world.pools.get(group)).filter(could_hold);
         for (endpoint, seat) in pools.flat_map(|pool| &pool.seats) {
             let is_its = world.holder(&endpoint.host).is_some_and(|(holder, _)| holder == id);
             if is_its
