@@ -11,13 +11,16 @@ CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
 STACK ?= targetsync
 ARCH ?= x86_64
 TERRAFORM ?= terraform
+PROOF ?= .proof
 SEEDS ?= 0..100000
+
+PROVE = TERRAFORM=$(TERRAFORM) .tools/package/bin/python -m prove --folder $(PROOF)
 
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
 
 .PHONY: help build demo test-quick test lint lint-workflows soak bench terraform-tools check-terraform test-terraform
-.PHONY: test-deployed dist test-dist package deploy test-package
+.PHONY: test-deployed dist test-dist package deploy test-package prove prove-clean test-prove
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -40,13 +43,13 @@ lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	$(VENV)/bin/cfn-lint template.yaml lender.yaml examples/*/*.yaml
-	$(VENV)/bin/ruff check --config tests/pyproject.toml tests scripts
-	$(VENV)/bin/ruff format --config tests/pyproject.toml --check tests scripts
-	cd tests && ../$(VENV)/bin/mypy harness bench demo.py ../scripts
+	$(VENV)/bin/ruff check --config tests/pyproject.toml tests scripts prove
+	$(VENV)/bin/ruff format --config tests/pyproject.toml --check tests scripts prove
+	cd tests && ../$(VENV)/bin/mypy harness bench demo.py ../scripts ../prove
 
 lint-workflows: .tools/linters.done ## Run actionlint and shellcheck
 	PATH="$(CURDIR)/.tools/linters/bin:$$PATH" actionlint .github/workflows/*.yml
-	.tools/linters/bin/shellcheck .ci/run examples/terraform/*/*.sh
+	.tools/linters/bin/shellcheck .ci/run
 
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
 	cargo run --locked --profile soak --package targetsync-sim --example soak -- $(SEEDS)
@@ -58,7 +61,7 @@ bench: dist $(VENV)/test.done ## Measure cold start, memory and API calls, on th
 terraform-tools: .tools/terraform.done ## Install Terraform, OpenTofu and their providers from conda-forge
 
 check-terraform: build $(VENV)/test.done ## Check and validate the Terraform, and compare the stack module with the template
-	$(WITH_TERRAFORM) $(TERRAFORM) fmt -check -diff -recursive terraform examples tests
+	$(WITH_TERRAFORM) $(TERRAFORM) fmt -check -diff -recursive terraform examples tests prove
 	$(WITH_TERRAFORM) $(PYTHON) -m pytest tests/terraform/quick --binary=$(TARGET)/debug/targetsync
 
 test-terraform: build $(VENV)/test.done ## Apply the modules, the examples and the migration, and count dropped requests
@@ -82,6 +85,15 @@ package: .tools/package.done ## Build .aws-sam/build for `sam deploy` (ARCH=arm6
 
 deploy: .tools/package.done ## Build, and deploy or upgrade the stack (STACK=NAME, SET='DryRun=true ...')
 	$(PACKAGING) python scripts/deploy.py --stack-name $(STACK) $(SET)
+
+prove: dist ## Prove an install with traffic, in your AWS account (NLB=1, YES=1)
+	@$(PROVE) $(if $(filter 1,$(NLB)),--nlb) $(if $(filter 1,$(YES)),--yes)
+
+prove-clean: .tools/package.done ## Destroy what a killed proof has left
+	@$(PROVE) --clean
+
+test-prove: build $(VENV)/test.done .tools/emulator.done ## Run whole proofs on the emulators, sound and broken
+	$(WITH_TERRAFORM) $(PYTHON) -m pytest tests/proofs --binary=$(TARGET)/debug/targetsync
 
 test-package: package $(VENV)/test.done .tools/emulator.done ## Run the packaged bootstrap under the Lambda emulator
 	$(PYTHON) -m pytest tests/e2e/test_function.py tests/package --binary=.aws-sam/build/Function/bootstrap

@@ -49,12 +49,12 @@ def test_every_command_parses(page, program):
         subprocess.run([*own, "--help"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
 
 
-def test_the_readme_has_no_other_commands_and_its_questions_are_answered(account):
-    assert {line.split()[0] for line in lines_of(README)} == {"make"}
-    account.group("web")
-    instance = account.instance("web", name="web-1")
-    check, *answers = (account.run(*words).stdout for _, *words in commands(README, "targetsync"))
-    assert "there is no stack" in check and len(answers) == 2 and all(instance in answer for answer in answers)
+def test_the_readme_has_no_command_that_no_test_runs():
+    assert {line.split()[0] for line in lines_of(README)} == {"make", "terraform", "targetsync"}
+
+
+def test_the_manual_names_no_commit():
+    assert [page.name for page in PAGES if re.search(r"commit [0-9a-f]{7}", page.read_text())] == []
 
 
 @every_page

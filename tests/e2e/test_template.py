@@ -13,7 +13,15 @@ from harness.router import Router
 
 ROUTES = {
     "Arrivals": {"running", "spot-fulfilled", "in-service", "instance-tagged", "group-tagged"},
-    "Departures": {"spot-warning", "reservation-warning", "scale-in", "stopping", "stopped", "shutting-down", "terminated"},
+    "Departures": {
+        "spot-warning",
+        "reservation-warning",
+        "scale-in",
+        "stopping",
+        "stopped",
+        "shutting-down",
+        "terminated",
+    },
 }
 
 

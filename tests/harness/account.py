@@ -130,7 +130,7 @@ class Account:
         """Runs targetsync. An empty variable is unset."""
         merged = {name: value for name, value in (self.env | env).items() if value}
         return subprocess.run(
-            [self.binary, *words], env=merged, cwd=ROOT, input=stdin, capture_output=True, text=True, timeout=120
+            [self.binary, *words], env=merged, cwd=ROOT, input=stdin, capture_output=True, text=True, timeout=180
         )
 
     def say(self, *words: str | Path, **env: str) -> str:

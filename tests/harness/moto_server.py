@@ -13,7 +13,8 @@ from moto.server import main
 from moto.sqs.models import Queue
 
 INSTANCE = r"<instanceId>(i-[0-9a-f]+)</instanceId>"
-OPTIONS = """<cpuOptions><coreCount>{CoreCount}</coreCount><threadsPerCore>{ThreadsPerCore}</threadsPerCore></cpuOptions>
+OPTIONS = """<cpuOptions>
+<coreCount>{CoreCount}</coreCount><threadsPerCore>{ThreadsPerCore}</threadsPerCore></cpuOptions>
 <capacityReservationSpecification>
 <capacityReservationPreference>{CapacityReservationPreference}</capacityReservationPreference>
 </capacityReservationSpecification>"""
@@ -89,10 +90,15 @@ def keep_options() -> None:
         if call.get("Action") == "ModifyInstanceCpuOptions":
             kept[call["InstanceId"]] |= call
             return 200, {}, "<ModifyInstanceCpuOptionsResponse/>"
-        status, headers, body = act(self)
+        reply: tuple[int, Any, Any] = act(self)
+        status, headers, body = reply
         if call.get("Action") == "RunInstances":
             kept.update(dict.fromkeys(re.findall(INSTANCE, body), call))
-        return status, headers, re.sub(INSTANCE, with_options, body) if call.get("Action") == "DescribeInstances" else body
+        return (
+            status,
+            headers,
+            re.sub(INSTANCE, with_options, body) if call.get("Action") == "DescribeInstances" else body,
+        )
 
     EC2Response.call_action = act_and_keep  # type: ignore[method-assign]
 

@@ -35,6 +35,7 @@ class Relay(ThreadingHTTPServer):
         self.refuse: Callable[[Call], str | None] = lambda call: None
         """May give the code of an error, with which the call is then refused."""
         self.denies_settings = False
+        self.gate_answers_at_once = False
         self.spoil: Callable[[Call, bytes], bytes] = lambda call, reply: reply
 
     def made(self, action: str) -> list[Call]:
@@ -54,13 +55,15 @@ class Relayed(BaseHTTPRequestHandler):
         invocation = re.search(r"/functions/([^/]+)/invocations", self.path)
         status, reply, headers = self.invoke(invocation[1], body) if invocation else self.pass_on(body)
         self.send_response_only(status)
-        for name, value in (headers | {"Content-Length": str(len(reply))}).items():
+        for name, value in (headers | {"Content-Length": str(len(reply)), "Date": self.date_time_string()}).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(reply)
 
     def invoke(self, function: str, payload: bytes) -> tuple[int, bytes, dict[str, str]]:
         self.server.before({"Action": "Invoke", "FunctionName": function})
+        if self.server.gate_answers_at_once:
+            return 200, b"{}", {}
         done = self.server.account.run("invoke", "-", "--json", stdin=payload.decode())
         if done.returncode == 0:
             return 200, done.stdout.encode(), {}

@@ -11,21 +11,26 @@ from harness.account import Account
 PROGRAM = os.environ.get("TERRAFORM", "terraform")
 
 
-class Terraform:
+def override_providers(home: Path) -> bool:
     """TERRAFORM_PLUGIN_DIR names a folder of providers, for a machine that cannot reach their registry."""
+    if not (plugins := os.environ.get("TERRAFORM_PLUGIN_DIR")):
+        return False
+    # Terraform and OpenTofu both take this. Once installed, its gigabyte would be hashed for every command.
+    found = sorted(Path(plugins).glob("registry.terraform.io/hashicorp/*/*/*"))
+    paths = {f"hashicorp/{path.parts[-3]}": json.dumps(str(path)) for path in found}
+    override = "dev_overrides {\n" + "".join(f'"{name}" = {path}\n' for name, path in paths.items()) + "}"
+    (home / ".terraformrc").write_text(f"provider_installation {{\n  {override}\n}}\n")
+    return True
 
+
+class Terraform:
     def __init__(self, folder: Path, account: Account, cache: Path, program: str = PROGRAM) -> None:
         self.folder, self.program, self.variables = folder, program, dict[str, Any]()
         self.targetsync = account.binary
         self.bakes = False
         """Whether a roll keeps its default bake, which only makes most tests longer."""
         self.env = account.env | {"HOME": str(folder), "TF_INPUT": "0"}
-        if plugins := os.environ.get("TERRAFORM_PLUGIN_DIR"):
-            # Terraform and OpenTofu both take this. Once installed, its gigabyte would be hashed for every command.
-            found = sorted(Path(plugins).glob("registry.terraform.io/hashicorp/*/*/*"))
-            paths = {f"hashicorp/{path.parts[-3]}": json.dumps(str(path)) for path in found}
-            override = "dev_overrides {\n" + "".join(f'"{name}" = {path}\n' for name, path in paths.items()) + "}"
-            (folder / ".terraformrc").write_text(f"provider_installation {{\n  {override}\n}}\n")
+        if override_providers(folder):
             self.run("get")
         else:
             self.env["TF_PLUGIN_CACHE_DIR"] = str(cache)

@@ -58,7 +58,9 @@ def test_a_plain_apply_of_a_change_in_place_is_stopped_only_by_the_guard(terrafo
     fleet = terraform(SERVICE)
     if passed == "IDs":
         main = fleet.folder / "main.tf"
-        main.write_text(main.read_text().replace("= aws_instance.web\n", "= aws_instance.web[*].id\nunguarded = true\n"))
+        main.write_text(
+            main.read_text().replace("= aws_instance.web\n", "= aws_instance.web[*].id\nunguarded = true\n")
+        )
     fleet.apply(**network, way="roll", deregistration_delay=DELAY, warm_up=WARM_UP)
     region.settle(3)
     outcome = pytest.raises(RuntimeError, match="targetsync roll") if passed == "objects" else nullcontext()
