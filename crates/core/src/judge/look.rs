@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::{Memory, Missing};
-use crate::model::{Directory, Fault, GroupId, InstanceId, Selector};
+use crate::model::{Directory, Fault, GroupId, InstanceId, Lifecycle, Selector};
 use crate::plan::{Candidate, GroupRead, Need};
 
 #[derive(Clone)]
@@ -23,6 +23,8 @@ pub struct Look {
     pub groups: BTreeMap<GroupId, GroupRead>,
     /// The groups of which this look has tried a read in vain.
     pub unread: BTreeMap<GroupId, Fault>,
+    /// Auto Scaling lists a whole group, so its answer about one instance can outdate this look's read of another.
+    pub lifecycles: BTreeMap<InstanceId, Lifecycle>,
     pub memory: Memory,
 }
 

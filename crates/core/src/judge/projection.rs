@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{Look, Missing};
-use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, InstanceId};
+use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, InstanceId, Lifecycle, Phase};
 use crate::plan::{
     Candidate, Change, Decision, GroupRead, Hold, InstanceStatus, Need, Owners, ProblemKind, Ruling, Snapshot, decide,
     turns_on_cross_zone,
@@ -77,7 +77,13 @@ impl<'a> Projection<'a> {
 fn with_two_reads_that_differ(look: &Look) -> BTreeSet<&InstanceId> {
     let mut first_reads = BTreeMap::from_iter(&look.instances);
     let members = look.groups.values().flat_map(|read| &read.candidates);
-    let differing = members.filter(|each| !first_reads.entry(each.id()).or_insert(each).agrees_with(each));
+    let has_left_since = |each: &Candidate| {
+        let has_left = |state: &Lifecycle| matches!(state.phase(), Phase::Ending | Phase::SetAside);
+        each.scaling.lifecycle().is_some_and(|read| !has_left(read))
+            && look.lifecycles.get(each.id()).is_some_and(has_left)
+    };
+    let differing =
+        members.filter(|each| !first_reads.entry(each.id()).or_insert(each).agrees_with(each) || has_left_since(each));
     differing.map(|each| each.id()).collect()
 }
 

@@ -112,7 +112,7 @@ impl Account {
             groups.insert(group.id.clone(), read);
         }
         let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();
-        let (unread, memory) = Default::default();
+        let (unread, lifecycles, memory) = Default::default();
         Look {
             now: at(NOW),
             is_paused: false,
@@ -121,6 +121,7 @@ impl Account {
             instances,
             groups,
             unread,
+            lifecycles,
             memory,
         }
     }
@@ -366,6 +367,16 @@ fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
     let mut look = Account::with(|_| ()).look();
     look.instances = Account::with(|a| a.host(1).interfaces[0].ipv4 = Some([10, 0, 0, 9].into())).look().instances;
     expect(ready(&look), "wait: two reads of i-00000001 differ");
+}
+
+#[test]
+fn no_floor_counts_on_a_member_that_a_later_answer_of_auto_scalings_shows_ending() {
+    let in_service: Edit =
+        |a| _ = a.scaling(2, Some(Scaling { lifecycle: Some(Lifecycle("InService".into())), fills: [].into() }).into());
+    let mut look = Account::with(in_service).tag(1, DRAIN_KEY, TAG).look();
+    expect(drained(&look, PLAIN), "wait: to be deregistered");
+    look.lifecycles.insert(id(2), Lifecycle("Terminating:Wait".into()));
+    expect(drained(&look, PLAIN), "wait: two reads of i-00000002 differ");
 }
 
 #[test]

@@ -33,8 +33,18 @@ impl<'a, C: Cloud> LookReader<'a, C> {
         let instances = found.into_iter().map(|candidate| (candidate.id().clone(), candidate)).collect();
         let (directory, mut memory) = (groups.cache.read_since(request_began, reader.this_run()), memory.clone());
         memory.note_instances(&instances, now);
-        let (groups, unread) = Default::default();
-        let look = Look { now, is_paused: false, is_a_preview: false, directory, instances, groups, unread, memory };
+        let (groups, unread, lifecycles) = Default::default();
+        let look = Look {
+            now,
+            is_paused: false,
+            is_a_preview: false,
+            directory,
+            instances,
+            groups,
+            unread,
+            lifecycles,
+            memory,
+        };
         Ok(Self { look, reader, request_began, look_began })
     }
 
@@ -52,6 +62,7 @@ impl<'a, C: Cloud> LookReader<'a, C> {
                 }
                 self.look.unread.extend(self.reader.read_directory(need, self.request_began).await?);
             }
+            self.look.lifecycles = self.reader.instances().latest_lifecycles();
             self.look.directory = self.reader.groups().cache.read_since(self.request_began, self.reader.this_run());
         }
     }

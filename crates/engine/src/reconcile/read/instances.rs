@@ -1,5 +1,6 @@
 //! Reads instances, and whatever else the planner needs to know about each.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::identity;
 use std::rc::Rc;
@@ -33,6 +34,7 @@ pub struct Listings {
     schedule: OnceCell<CallResult<Schedule>>,
     /// Once Auto Scaling has used up its retries, no other group waits for it.
     scaling_fault: OnceCell<Fault>,
+    pub(super) lifecycles: RefCell<scaling::Lifecycles>,
 }
 
 pub struct InstanceReader<'a, C> {
@@ -80,6 +82,11 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         let found = by_id.into_iter().chain(by_address.into_iter().flatten());
         let distinct: BTreeMap<InstanceId, Facts> = found.map(|facts| (facts.instance.id.clone(), facts)).collect();
         self.complete(distinct.into_values().collect()).await
+    }
+
+    /// What Auto Scaling has last said of each instance, whichever of them it was asked about.
+    pub fn latest_lifecycles(&self) -> scaling::Lifecycles {
+        self.listings.lifecycles.borrow().clone()
     }
 
     /// Every instance that has our tags, itself or on its Spot request.
@@ -204,7 +211,14 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     async fn fill_scaling(&self, needy: Vec<&mut Facts>) -> CallResult<()> {
         let answer = match self.listings.scaling_fault.get() {
             Some(fault) if self.purpose != Purpose::OwnEvent => Err(fault.clone()),
-            _ => scaling::read(self.caller, &Vec::from_iter(needy.iter().map(|facts| &facts.instance))).await,
+            _ => {
+                scaling::read(
+                    self.caller,
+                    &Vec::from_iter(needy.iter().map(|facts| &facts.instance)),
+                    &self.listings.lifecycles,
+                )
+                .await
+            }
         };
         match answer {
             Ok(found) => needy.into_iter().zip(found).for_each(|(facts, found)| facts.scaling = Some(found).into()),

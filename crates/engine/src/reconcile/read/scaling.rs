@@ -1,15 +1,22 @@
 //! Reads what Auto Scaling says about instances. Its rate limit is low, so it is asked by group where it can be.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::identity;
 use std::rc::Rc;
 
 use crate::cloud::{Cloud, SCALING_IDS_PER_CALL};
 use crate::reconcile::caller::{Api, Caller};
-use targetsync_core::model::{CallResult, GroupId, Instance, InstanceId, Scaling, State};
+use targetsync_core::model::{CallResult, GroupId, Instance, InstanceId, Lifecycle, Scaling, State};
 
-/// One answer for each of the instances, which all carry the name of their Auto Scaling group.
-pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> CallResult<Vec<Scaling>> {
+pub type Lifecycles = BTreeMap<InstanceId, Lifecycle>;
+
+/// One answer for each of the instances, which all carry the name of their Auto Scaling group. `latest` gets the others' too.
+pub async fn read<C: Cloud>(
+    caller: Caller<'_, C>,
+    instances: &[&Instance],
+    latest: &RefCell<Lifecycles>,
+) -> CallResult<Vec<Scaling>> {
     let (cloud, mut states) = (caller.cloud, BTreeMap::new());
     let mut fills: BTreeMap<String, Rc<[GroupId]>> = BTreeMap::new();
     let names: BTreeSet<&str> = instances.iter().filter_map(|instance| instance.scaling_group()).collect();
@@ -21,6 +28,7 @@ pub async fn read<C: Cloud>(caller: Caller<'_, C>, instances: &[&Instance]) -> C
             identity,
         );
         for group in groups.await? {
+            latest.borrow_mut().extend(group.instances.iter().cloned());
             states.extend(group.instances);
             fills.insert(group.name, group.fills.into());
         }
