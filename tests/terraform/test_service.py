@@ -28,5 +28,5 @@ def test_the_stack_and_the_listener_stand_whenever_the_gate_is_called(account, t
     assert balancer.fewest_healthy == 2
 
     example.run("destroy", "-auto-approve", "-no-color")
-    # Two were made, one was replaced, and two were destroyed.
-    assert seen == [(["targetsync"], 1)] * 6 and example.run("state", "list") == ""
+    # Two were made, one was replaced, and two were destroyed. Beside those came two takeovers, and the wait for groups.
+    assert seen == [(["targetsync"], 1)] * 9 and example.run("state", "list") == ""
