@@ -83,7 +83,7 @@ def test_after_a_failure_a_second_roll_begins_with_the_instance_that_is_out(acco
     report = json.loads(done.stdout)
     assert (done.returncode, report["error"]["code"]) == (1, "CommandFailed")
     assert outcomes(done.stdout) == ["done", "failed", "untouched"] and report["instances"][1]["drained_until"]
-    assert report["resume"].startswith(f"targetsync roll {fleet[1]} {fleet[2]} --batch 1")
+    assert report["resume"].startswith(f"targetsync roll {fleet[1]} {fleet[2]} --region us-east-1 --batch 1")
     again = json.loads(account.say(*ROLL, "--group", "web", "--json", "--", "true", "{}"))
     assert again["instances"][0]["instance"] == fleet[1] and balancer.fewest_healthy == 2
 
@@ -163,7 +163,7 @@ def test_a_plans_batch_gets_one_apply_and_the_providers_other_ignored_tags(accou
     command = terraform(planned, 'echo "$TF_AWS_IGNORE_TAGS_KEYS"')
     done = account.run(*ROLL, "--plan", approved, "--batch", "2", "--", *command, TF_AWS_IGNORE_TAGS_KEYS="Owner")
     assert done.returncode == 0 and "'-target=aws_instance.web[\"1 é\"]'" in done.stderr
-    assert done.stdout.startswith("Owner,targetsync:drain\n  INSTANCE")
+    assert done.stdout.startswith("Owner,targetsync:drain,targetsync:change\n  INSTANCE")
     assert done.stdout.endswith("1 change left for a plain apply:\n  aws_s3_bucket.logs\n")
 
 

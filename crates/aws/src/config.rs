@@ -60,8 +60,9 @@ impl Aws {
                 format!("the profile {profile:?} gives no AWS credentials: check its name, or run `{configure}`")
             }
             _ => format!(
-                "cannot load AWS credentials ({}): check the profile, or sign in, as by `{}`",
+                "cannot load AWS credentials ({}): check the profile, or run `{}` or `{}`",
                 root_cause(&error),
+                CommandLine::new(["aws", "login"]).with([("--profile", profile.clone())]),
                 CommandLine::new(["aws", "sso", "login"]).with([("--profile", profile.clone())])
             ),
         })?;
