@@ -87,15 +87,17 @@ def test_the_policies_for_people_allow_the_calls_of_their_commands(module, packa
     roles = [each["change"]["after"] for each in plan["resource_changes"] if each["type"] == "aws_iam_role_policy"]
     of_roles = [statement for role in roles for statement in json.loads(role["policy"])["Statement"]]
     assert [each["Sid"] for each in operator if each not in of_roles] == [
+        "WriteTheNameOfAChange",
         "ReadZones",
         "ReadAlarms",
         "ReadTheStacksWiring",
         "ReadTheStacksSettings",
         "CallTheFunction",
+        "CallTheGate",
     ]
     assert [each["Resource"] for each in of_roles if each["Action"] == ["sts:AssumeRole"]] == [ROLES[:2]] * 2
     gate = "arn:aws:lambda:us-east-1:123456789012:function:targetsync-gate"
     assert [each["Action"] for each in caller] == [["lambda:InvokeFunction"]]
     on_functions = [each for each in read_only + operator + caller if each["Action"][0].startswith("lambda:")]
     gates, function = [gate, f"{gate}:$LATEST"], gate.removesuffix("-gate")
-    assert [each["Resource"] for each in on_functions] == [[*gates, function]] * 2 + [[function], gates]
+    assert [each["Resource"] for each in on_functions] == [[*gates, function]] * 2 + [[function], gates, gates]
