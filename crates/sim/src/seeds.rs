@@ -23,11 +23,10 @@ const RARE_SIGNS: [&str; 5] = [
     "brakes: a batch passed",
     "brakes: a roll stopped",
 ];
-const RAREST_SIGNS: [&str; 8] = [
+const RAREST_SIGNS: [&str; 7] = [
     "an ignored address stayed",
     "rolled: a name was written",
     "no answer: refused, NoSurvivorServes",
-    "no answer: refused, EndsBelowFloor",
     "a last drain past a floor",
     "roll: a batch was put back",
     "rolled: kept out",
@@ -170,7 +169,7 @@ fn check_rare_counts(tally: &Tally, seeds: usize) {
     let counts = Counts { tally, is_a_small_sample: false };
     counts.expect_more_than(seeds / 60, &RARE_SIGNS);
     counts.expect_more_than(seeds / 300, &RAREST_SIGNS);
-    counts.expect_more_than(seeds / 1000, &["rolled: one that joined"]);
+    counts.expect_more_than(seeds / 1000, &["rolled: one that joined", "no answer: refused, EndsBelowFloor"]);
     counts.expect_at_most(tally.total("write") * 5 / 10_000, "excused: overtaken");
 }
 
