@@ -24,6 +24,18 @@ locals {
 
   function_arn = "${local.arn.lambda}:function:${local.functions.Function.name}"
 
+  write_tag = {
+    for key in ["targetsync:drain", "targetsync:change"] : key => {
+      Action   = ["ec2:CreateTags", "ec2:DeleteTags"]
+      Resource = "${local.arn.ec2}:instance/*"
+      Condition = {
+        "ForAllValues:StringEquals" = { "aws:TagKeys" = [key] }
+        # DeleteTags with no key deletes every tag, and would pass the condition above.
+        "Null" = { "aws:TagKeys" = "false" }
+      }
+    }
+  }
+
   # Actions that begin with Describe cannot be limited to resources.
   statements = {
     read = { Sid = "Read", Action = local.read_actions, Resource = "*" }
@@ -91,26 +103,8 @@ locals {
     # A composite alarm shows only to those who may read every alarm.
     read_alarms = { Sid = "ReadAlarms", Action = ["cloudwatch:DescribeAlarms"], Resource = "*" }
 
-    write_drain_tag = {
-      Sid      = "WriteTheDrainTag"
-      Action   = ["ec2:CreateTags", "ec2:DeleteTags"]
-      Resource = "${local.arn.ec2}:instance/*"
-      Condition = {
-        "ForAllValues:StringEquals" = { "aws:TagKeys" = ["targetsync:drain"] }
-        # DeleteTags with no key deletes every tag, and would pass the condition above.
-        "Null" = { "aws:TagKeys" = "false" }
-      }
-    }
-
-    write_change_tag = {
-      Sid      = "WriteTheNameOfAChange"
-      Action   = ["ec2:CreateTags", "ec2:DeleteTags"]
-      Resource = "${local.arn.ec2}:instance/*"
-      Condition = {
-        "ForAllValues:StringEquals" = { "aws:TagKeys" = ["targetsync:change"] }
-        "Null"                      = { "aws:TagKeys" = "false" }
-      }
-    }
+    write_drain_tag  = merge(local.write_tag["targetsync:drain"], { Sid = "WriteTheDrainTag" })
+    write_change_tag = merge(local.write_tag["targetsync:change"], { Sid = "WriteTheNameOfAChange" })
 
     receive = {
       Sid      = "Queues"

@@ -21,7 +21,7 @@ pub fn groups(directory: &Directory, views: &[View]) -> Vec<Answer> {
 
 fn shortfall(directory: &Directory, View { read, decisions, .. }: &View) -> Option<Answer> {
     let needs_no_health = directory.policy(&read.group.id).is_some_and(|it| it.ready == Ok(Readiness::Registered));
-    if read.group.balancer.is_none() || needs_no_health {
+    if !read.group.has_balancer() || needs_no_health {
         return None;
     }
     let is_a_member = |each: &&Rc<Candidate>| !each.is_departing() && !each.ports_in(&read.group, directory).is_empty();
