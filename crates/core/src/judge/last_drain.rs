@@ -49,7 +49,7 @@ pub fn way(
 /// The group's members that are still in the fleet, apart from the drain's own. One that someone has drained is among them.
 pub fn other_members<'g>(group: &'g ProjectedGroup, all: &'g Projection) -> Result<Vec<&'g Candidate>, Missing> {
     let (Projection { look, own, .. }, read) = (all, group.read);
-    look.read(&read.group.id, &[Need::Fleet])?;
+    look.read(&read.group.id, &[Need::WholeFleet])?;
     // No write rests on a listing of the fleet.
     let to_confirm = read.need_to_confirm(read.candidates.iter().map(|each| each.id().clone()));
     look.read(&read.group.id, to_confirm.as_slice())?;

@@ -102,7 +102,7 @@ impl Account {
         for (group, tags, targets) in self.groups.values() {
             directory.set_policy(&group.id, Policy::read(tags, &keys));
             let everyone = Need::Instances(candidates.iter().map(|each| each.id().clone()).collect());
-            let met = vec![Need::GroupTags, Need::Targets, Need::Members, Need::Fleet, Need::Newcomers, everyone];
+            let met = vec![Need::GroupTags, Need::Targets, Need::Members, Need::WholeFleet, Need::Newcomers, everyone];
             let read = GroupRead {
                 targets: targets.clone(),
                 candidates: candidates.clone(),

@@ -19,6 +19,8 @@ pub enum Need {
     Targets,
     /// The instances that a listing of the tagged fleet has for the group, and its targets as they are after that listing.
     Fleet,
+    /// The same, from a new listing that can show that the group has no other member.
+    WholeFleet,
     /// The instances behind all of the targets, read after the targets. They replace those read before.
     Members,
     /// The instances that name the group, and are not listed in it yet.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::codes;
 use super::gate::{PLAIN, gate};
-use crate::world::ZONES;
+use crate::world::{Request, ZONES};
 use crate::{Action, Sim};
 
 const LAST: DrainRequest = DrainRequest::of(DrainKind::Last { lasts: None });
@@ -95,6 +95,26 @@ async fn a_scale_in_onto_a_broken_survivor_fails_halfway_and_leaves_nothing() {
     assert!(error.contains(&fleet[1].to_string()) && error.contains("outage"), "{error}");
     assert_eq!((writes(&sim)[0], start.elapsed().as_secs() / 10), (0, 44));
     assert!(!sim.world().machines[&fleet[0]].tags.contains_key(DRAIN_KEY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_finds_a_spot_member_that_is_launched_while_its_listing_hangs() {
+    let sim = Sim::new();
+    let web = sim.world().group("web", "shared");
+    sim.world().tag_group(&web, FLOOR_KEY, "1");
+    let last = sim.world().serving(&web, 1, "web");
+    // The gate reads its own instance and the group's members first.
+    sim.world().weather.script = Some((Action::Instances, vec![Some(FaultKind::OutOfTime), None, None]));
+    let launch_meanwhile = async {
+        sleep(Duration::from_secs(2)).await;
+        let world = &mut *sim.world();
+        let id = world.instance(None);
+        world.edit(&id).request = Request::fulfilled(&[(GROUPS_KEY, "web")]);
+        id
+    };
+    let (answer, newcomer) = join(gate(&sim).drain(&last, LAST), launch_meanwhile).await;
+    answer.unwrap();
+    assert_eq!(sim.world().members(&web), [newcomer]);
 }
 
 /// Terraform ends no instance until every gate has answered.

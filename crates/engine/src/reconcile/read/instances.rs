@@ -94,6 +94,13 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         self.listings.tagged.get_or_init(|| Box::pin(self.list_tagged())).await.as_ref().map_err(Clone::clone)
     }
 
+    /// The same, with the requests listed after the instances. Side by side, a Spot instance that is launched between
+    /// the two replies is in neither.
+    pub async fn whole_fleet(&self) -> CallResult<Fleet> {
+        let tagged = self.list(Api::Ec2Listing, Instances::Tagged(&self.scope.settings.keys)).await?;
+        self.fleet_of(tagged, self.requests(Api::Ec2Listing, Requests::All).await?).await
+    }
+
     /// The instances that EC2 is reclaiming, or none if that cannot be read at once.
     pub async fn reclaimed_fleet(&self) -> &'a Fleet {
         let hasty = Self { caller: self.caller.retrying(Retry::Nothing).within(RECLAIMS_WITHIN), ..*self };
@@ -170,9 +177,14 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
     }
 
     async fn list_tagged(&self) -> CallResult<Fleet> {
+        let tagged = self.list(Api::Ec2Listing, Instances::Tagged(&self.scope.settings.keys));
+        let (tagged, requests) = try_join(tagged, self.requests(Api::Ec2Listing, Requests::All)).await?;
+        self.fleet_of(tagged, requests).await
+    }
+
+    /// Adds the instances that have our tags only on their requests.
+    async fn fleet_of(&self, mut all: Vec<Facts>, requests: Vec<SpotRequest>) -> CallResult<Fleet> {
         let keys = &self.scope.settings.keys;
-        let tagged = self.list(Api::Ec2Listing, Instances::Tagged(keys));
-        let (mut all, requests) = try_join(tagged, self.requests(Api::Ec2Listing, Requests::All)).await?;
         let listed: BTreeSet<&InstanceId> = all.iter().map(|facts| &facts.instance.id).collect();
         let tagged_requests = requests.iter().filter(|request| keys.any_lists_groups(&request.tags));
         let inheriting =

@@ -49,6 +49,11 @@ impl<C: Cloud> Reader<'_, C> {
                 read.add_new(fleet.around(&read.group, directory.policy(&read.group.id), &read.targets))
             });
         };
+        let read_targets_after = async |fleet: &Fleet, reads: &mut [GroupRead]| {
+            let unread = self.read_targets(reads).await;
+            add_from(fleet, reads);
+            unread
+        };
         match need {
             // The planner holds what rests on tags that could not be read, and goes on with the rest.
             Need::GroupNames | Need::GroupLabels | Need::Lenders(_) => {
@@ -56,12 +61,8 @@ impl<C: Cloud> Reader<'_, C> {
             }
             Need::GroupTags => return Ok(groups.tags(&ids).await),
             Need::Targets => return Ok(self.read_targets(reads).await),
-            Need::Fleet => {
-                let fleet = instances.tagged_fleet().await?;
-                let unread = self.read_targets(reads).await;
-                add_from(fleet, reads);
-                return Ok(unread);
-            }
+            Need::Fleet => return Ok(read_targets_after(instances.tagged_fleet().await?, reads).await),
+            Need::WholeFleet => return Ok(read_targets_after(&instances.whole_fleet().await?, reads).await),
             Need::Members => {
                 let found = Fleet::new(instances.behind(reads.iter().flat_map(|read| &read.targets)).await?);
                 reads.iter_mut().for_each(|read| read.candidates = found.behind(&read.targets));
