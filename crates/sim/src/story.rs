@@ -1,4 +1,19 @@
-//! Turns a seed into minutes of steps, and delivers their events as the queues would.
+//! Turns a seed into minutes of steps, and delivers their events as the queues would. A story can have:
+//!
+//! - Instances: launches, stops, restarts, terminations, single and mass reclaims, reused and moved addresses, twins in
+//!   other VPCs, and targets that ELB refuses.
+//! - People: tag edits, lists in other tools' forms, typos, misspelt keys, new and replaced groups, and changes by hand.
+//! - Auto Scaling: launch hooks, scale-ins that the hook holds, refreshes, Standby, warm pools and an attached group.
+//! - Gates: `ready`, `undrain`, and timed, lasting, forced and last drains in parallel, for one instance or several.
+//!   Some are whole Terraform replacements, some meet another manager's target, and some are killed part-way.
+//! - Rolls: patches and replacements in batches, by names, by group and by a plan, while members join. Work fails,
+//!   outlasts its drain, loses its tag, is registered by hand, launches no successor, or leaves a host that falls over
+//!   later. Rolls overlap, are interrupted or killed, and are run again. Alarms ring, and checks fail.
+//! - Two zones, zonal shifts, groups with no cross-zone balancing, and scheduled events that end or are cancelled.
+//! - Groups' rules: selectors, admission, manual rejoining, ignored ranges, zones' floors and the meaning of ready.
+//! - Lenders: groups lent, taken back and lent to another, sessions that end, and a lender that refuses, fails or hangs.
+//! - Events that are lost, repeated and late, and runs that are killed part-way.
+//! - Stale reads and failing calls, as [`crate::weather::Weather`] lists them.
 
 use std::cell::RefCell;
 use std::rc::Rc;

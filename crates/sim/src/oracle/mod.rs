@@ -1,4 +1,15 @@
 //! Judges every write, and how a story ends, from the world's true state.
+//!
+//! - Writes: none breaks a rule, and a drain for good is tagged only where the floor can spare it.
+//! - Answers: "ready" and "drained" are true when they are said. A last drain leaves an instance listed only where no
+//!   member stays.
+//! - Rolls: see `roll.rs` and `brakes.rs`. A roll can renew its drain by a stale read, and so miss the loss of its tag,
+//!   or miss a target that came and went between two looks. Both count as false answers.
+//! - Convergence: once faults and drains have ended, two sweeps make membership match the tags. Each hold has a ground,
+//!   and a further sweep changes nothing.
+//! - Events alone: in a quarter of the seeds no event is lost and no sweep runs. `causes.rs` says what may stay wrong.
+//! - Liveness: parallel drains all get their turn, hooks are completed, and timed drains and maintenance end.
+//! - Isolation: a broken group or lender delays no other.
 
 mod answers;
 mod brakes;
