@@ -49,7 +49,7 @@ lint: $(VENV)/test.done ## Run rustfmt, clippy, cfn-lint, ruff and mypy
 
 lint-workflows: .tools/linters.done ## Run actionlint and shellcheck
 	PATH="$(CURDIR)/.tools/linters/bin:$$PATH" actionlint .github/workflows/*.yml
-	.tools/linters/bin/shellcheck .ci/run
+	.tools/linters/bin/shellcheck .ci/run examples/shell/*.sh
 
 soak: ## Simulate 100,000 seeds, or SEEDS=N, or SEEDS=FIRST..END
 	cargo run --locked --profile soak --package targetsync-sim --example soak -- $(SEEDS)

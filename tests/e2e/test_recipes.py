@@ -13,7 +13,7 @@ from harness.local import ROOT
 from harness.manual import blocks
 
 (WITH_A_ROLL,) = blocks(ROOT / "docs/rolls.md", "bash")
-(WITH_THE_FUNCTION,) = blocks(ROOT / "docs/draining.md", "bash")
+WITH_THE_FUNCTION = (ROOT / "examples/shell/gate.sh").read_text()
 ALL_AT_ONCE = """
 export -f gate reboot_one
 printf '%s\\n' $instances | xargs -P 0 -n 1 bash -c 'reboot_one "$1"' -
