@@ -28,7 +28,7 @@ RUNS = 9
 WARM_EVENTS = 10
 # A column's title, the groups of each instance, and the seconds that a call takes.
 SETTINGS = (("50 ms a call, 1 group", 1, 0.05), ("50 ms a call, 3 groups", 3, 0.05), ("No delay, 1 group", 1, 0))
-FIGURES = ("Cold start, until registered, ms", "Warm event, ms", "Peak memory, MB")
+FIGURES = ("Cold start, until registered, ms", "Warm event, ms", "Its processor time, ms", "Peak memory, MB")
 # Lambda gives a function one whole core at this many MB, and its share of one below that.
 MB_FOR_A_CORE = 1769
 
@@ -81,7 +81,8 @@ class Function:
         return peak_mb_so_far(self.pid)
 
     def cpu_seconds(self) -> float:
-        return sum(map(int, Path(f"/proc/{self.pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+        """Of its first thread, on which either function does its work."""
+        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 @contextmanager
@@ -101,10 +102,13 @@ def deployed(command: list[str], instances: int, groups_each: int = 1, latency: 
             raise RuntimeError(f"{command} did not register each instance once in each group")
 
 
-def launches(command: list[str], groups_each: int, latency: float) -> tuple[float, float, float]:
+def launches(command: list[str], groups_each: int, latency: float) -> tuple[float, ...]:
     with deployed(command, 1 + WARM_EVENTS, groups_each, latency) as function:
-        cold, *warm = (function.seconds_for(sample("running", f"i-{n:017x}")) for n in range(1 + WARM_EVENTS))
-        return cold * 1000, median(warm) * 1000, function.peak_mb()
+        first, *others = (sample("running", f"i-{n:017x}") for n in range(1 + WARM_EVENTS))
+        cold, used_when_cold = function.seconds_for(first), function.cpu_seconds()
+        warm = median(map(function.seconds_for, others))
+        used = (function.cpu_seconds() - used_when_cold) / WARM_EVENTS
+        return cold * 1000, warm * 1000, used * 1000, function.peak_mb()
 
 
 def quiet_sweep(binary: str, instances: int, memory: int) -> str:
