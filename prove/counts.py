@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from prove.account import Account
 from prove.basics import Inconclusive, wait_for
 
-# The client sends ten a second. With far fewer, it has stalled, and a gap could hide an outage.
-LEAST_PER_SECOND = 5
-
 
 @dataclass
 class Totals:
-    number: int
+    steady_since: float
+    """When the client started, or last went on after a gap."""
     counted_until: float
     """Each request that was sent before this time is in the totals."""
     answered: int
@@ -36,7 +34,7 @@ def latest_in(console: str) -> Totals | None:
 
 def between(first: Totals, last: Totals) -> Count:
     sent = last.answered + last.dropped - first.answered - first.dropped
-    if last.number <= first.number or sent < LEAST_PER_SECOND * (last.counted_until - first.counted_until):
+    if last.steady_since != first.steady_since or not sent:
         raise Inconclusive("the client has stalled or started again, so some of this time was not counted")
     return Count(sent, last.dropped - first.dropped)
 

@@ -67,7 +67,7 @@ class Proof:
 
         def is_steady() -> bool:
             before, self.counted = self.client.totals(), self.client.totals()
-            return between(before, self.counted).dropped == 0
+            return before.steady_since == self.counted.steady_since and between(before, self.counted).dropped == 0
 
         # A new load balancer's name and nodes take a while.
         wait_for(is_steady, self.patience, ProofError("requests fail though nothing has been changed yet"))

@@ -16,6 +16,8 @@ BALANCER, CONSOLE, SLOW_SECONDS = sys.argv[1], sys.argv[2], float(sys.argv[3])
 PER_SECOND = 10
 # A prime, so that the slow requests go round all the servers.
 SLOW_EVERY = 7
+# A longer gap between two requests could hide an outage.
+LONGEST_GAP = 1.5
 
 lock = threading.Lock()
 totals = {"answered": 0, "dropped": 0}
@@ -42,20 +44,25 @@ def count(number: int) -> None:
             last_sent_to[server] = max(round(sent, 1), last_sent_to.get(server, 0))
 
 
-def report(number: int) -> None:
+def report(steady_since: float) -> None:
     """The checksum shows a line into which the kernel has printed."""
     with lock:
-        counted_until = min(open_since.values(), default=time.time())
-        line = json.dumps({"number": number, "counted_until": counted_until, **totals, "last_sent_to": last_sent_to})
+        counted_until = min(open_since.values(), default=last_sent)
+        times = {"steady_since": steady_since, "counted_until": counted_until}
+        line = json.dumps({**times, **totals, "last_sent_to": last_sent_to})
     # A login prompt hangs up whatever holds the console open.
     with suppress(OSError), open(CONSOLE, "a") as console:
         console.write(f"\nproof {zlib.crc32(line.encode())} {line}\n")
 
 
+steady_since = last_sent = time.time()
 for number in itertools.count():
+    now = time.time()
+    if now - last_sent > LONGEST_GAP:
+        steady_since = now
     with lock:
-        open_since[number] = time.time()
+        open_since[number] = last_sent = now
     threading.Thread(target=count, args=(number,), daemon=True).start()
     if number % (2 * PER_SECOND) == 0:
-        report(number)
+        report(steady_since)
     time.sleep(1 / PER_SECOND)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -104,6 +105,10 @@ def deployed(account, tmp_path):
     module.apply("-parallelism=50", package_file=str(code))
 
 
+def is_client(command):
+    return any(word.endswith(".console") for word in command)
+
+
 def wait_for_a_call(relay, action, process):
     while not relay.made(action):
         assert process.poll() is None, process.communicate()[0]
@@ -146,6 +151,20 @@ def test_a_client_that_says_nothing_proves_nothing(deployed, proof, region):
     region.hosts.console_is_silent = True
     steps = proof.run()
     assert proof.status == 1 and {verdict for verdict, _ in steps.values()} == {"inconclusive", "not run"}
+
+
+def test_a_step_in_which_the_client_stalls_is_not_passed(deployed, proof, region, relay):
+    def stall_once(call):
+        if call.get("Tag.1.Key") == "targetsync:drain" and not stalled:
+            stalled.extend(
+                region.hosts.processes[id] for id, words in region.hosts.commands.items() if is_client(words)
+            )
+            stalled[0].send_signal(signal.SIGSTOP)
+            threading.Timer(2, stalled[0].send_signal, [signal.SIGCONT]).start()
+
+    stalled, relay.before = [], stall_once
+    steps = proof.run()
+    assert proof.status == 1 and (steps["launch"][0], steps["drain by a tag"][0]) == ("passed", "inconclusive")
 
 
 def test_ctrl_c_destroys_everything_though_the_gate_fails(deployed, proof, relay):
