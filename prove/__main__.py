@@ -119,6 +119,7 @@ def main() -> None:
             say(f"{args.folder} holds no proof that is still to be cleaned up.")
         elif prove(args, workspace):
             say(f"The install is proved. The report is in {args.folder / 'report.txt'}.")
+            say("No step has tried a sweep, Spot or Auto Scaling. `targetsync check` asks about those.")
         else:
             raise ProofError(f"the install is not proved; the report and the programs' log are in {args.folder}")
     except (ProofError, BotoCoreError, ClientError, OSError) as error:

@@ -1,5 +1,6 @@
 """The account and region in which a proof runs, and what it must know of them before it makes anything."""
 
+import re
 import time
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -67,6 +68,11 @@ class Account:
                     raise ProofError(f"the stack of {name} is paused, so it would register nothing")
                 return Stack(name.removesuffix("-gate"), settings.get("TARGETSYNC_TAG_KEY", "targetsync:groups"))
         return None
+
+    def rules_that_are_off(self, stack: str) -> list[str]:
+        """By their logical IDs."""
+        off = self.all("events", "list_rules", "Rules[?State == 'DISABLED'].Name", NamePrefix=stack)
+        return re.findall(rf"^{re.escape(stack)}-(\w+Rule)\b", "\n".join(off), re.M)
 
     def opted_in_groups(self) -> list[str]:
         arns, found = self.all("elbv2", "describe_target_groups", "TargetGroups[].TargetGroupArn"), []

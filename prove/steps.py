@@ -49,7 +49,7 @@ class Proof:
             say(f"{result.step} ...")
             began, result.verdict = time.monotonic(), "interrupted"
             try:
-                result.verdict = self.build() if result.step == "build" else self.judge(result)
+                result.verdict = self.build(result) if result.step == "build" else self.judge(result)
             except (ProofError, BotoCoreError, ClientError) as error:
                 result.verdict = "inconclusive" if isinstance(error, Inconclusive) else "failed"
                 result.remarks.append(str(error))
@@ -59,7 +59,7 @@ class Proof:
             if result.step == "build":
                 once_built()
 
-    def build(self) -> str:
+    def build(self, result: Result) -> str:
         self.made = self.workspace.apply()
         self.client = Client(self.account, self.made["client"]["id"], self.patience)
         self.log = Log(self.account, self.workspace.variables()["stack"], self.patience)
@@ -71,7 +71,10 @@ class Proof:
 
         # A new load balancer's name and nodes take a while.
         wait_for(is_steady, self.patience, ProofError("requests fail though nothing has been changed yet"))
-        return "passed"
+        # No step needs the Spot rule or a sweep. `targetsync check` would try a write on a group of the user's.
+        off = self.account.rules_that_are_off(self.workspace.variables()["stack"])
+        result.remarks.extend(f"the stack's {rule} is off: run `targetsync check`" for rule in off)
+        return "failed" if off else "passed"
 
     def judge(self, result: Result) -> str:
         """Each step begins where the count of the last has ended, so no request goes uncounted."""

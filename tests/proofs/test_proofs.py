@@ -139,6 +139,7 @@ def test_a_stack_whose_rules_are_off_fails_though_sweeps_do_the_work(deployed, p
             events.disable_rule(Name=rule["Name"])
     steps = proof.run()
     assert proof.status == 1 and (steps["launch"], steps["drain by a tag"]) == (("failed", 0), ("failed", 0))
+    assert steps["build"][0] == "failed" and "the stack's RunningRule is off" in proof.said
 
 
 def test_a_gate_that_answers_at_once_drops_requests(deployed, proof, relay):
