@@ -11,7 +11,7 @@ from types import FrameType
 from botocore.exceptions import BotoCoreError, ClientError
 
 from prove.account import TYPES, Account, Stack
-from prove.basics import ProofError, say
+from prove.basics import PREFIX, ProofError, say
 from prove.clean import clean_up
 from prove.probes import Probes
 from prove.report import report
@@ -61,7 +61,7 @@ def agree(args: argparse.Namespace, account: Account, stack: Stack | None) -> No
 def prove(args: argparse.Namespace, workspace: Workspace) -> bool:
     if workspace.settings.exists():
         raise ProofError("an earlier proof has not been cleaned up: run `make prove-clean` first")
-    account, name = Account(), f"tsproof-{secrets.token_hex(4)}"
+    account, name = Account(), PREFIX + secrets.token_hex(4)
     stack, zones, image = account.stack(), account.two_zones(), account.image()
     agree(args, account, stack)
     workspace.unpack(args.dist)

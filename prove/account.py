@@ -9,7 +9,7 @@ from typing import Any
 
 import boto3
 
-from prove.basics import ProofError
+from prove.basics import PREFIX, ProofError
 
 IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 # The servers have the first, until the roll gives them the second.
@@ -64,6 +64,8 @@ class Account:
         for function in self.all("lambda", "list_functions", "Functions[]"):
             settings, name = function.get("Environment", {}).get("Variables", {}), function["FunctionName"]
             if "TARGETSYNC_EVENTS" in settings and name.endswith("-gate"):
+                if name.startswith(PREFIX):
+                    raise ProofError(f"{name} is another proof's: let that one end, or run `make prove-clean` for it")
                 if settings.get("TARGETSYNC_DRY_RUN") == "true":
                     raise ProofError(f"the stack of {name} is paused, so it would register nothing")
                 return Stack(name.removesuffix("-gate"), settings.get("TARGETSYNC_TAG_KEY", "targetsync:groups"))

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 BETWEEN_LOOKS = 3
+# Begins the name of each proof.
+PREFIX = "tsproof-"
 
 
 class ProofError(Exception):

@@ -109,6 +109,11 @@ def kinds_of_the_stack(account: Account, name: str) -> list[Kind]:
         ),
         Kind("role", named("iam", "list_roles", f"Roles[?starts_with(RoleName, '{name}')].RoleName"), delete_role),
         Kind(
+            "policy",
+            named("iam", "list_policies", f"Policies[?PolicyName == '{name}'].Arn", Scope="Local"),
+            lambda it: iam.delete_policy(PolicyArn=it),
+        ),
+        Kind(
             "log group",
             named("logs", "describe_log_groups", "logGroups[].logGroupName", logGroupNamePrefix=f"/aws/lambda/{name}"),
             lambda it: logs.delete_log_group(logGroupName=it),

@@ -44,7 +44,28 @@ module "stack" {
   source = "./modules/stack"
   count  = var.has_own_stack ? 1 : 0
 
-  name = var.stack
+  name                 = var.stack
+  permissions_boundary = aws_iam_policy.boundary[0].arn
+}
+
+# A stack manages every group that opts in, also while the proof runs or after it is killed. This one may write only to the proof's.
+resource "aws_iam_policy" "boundary" {
+  count = var.has_own_stack ? 1 : 0
+
+  name = var.name
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      # A boundary grants nothing. This leaves the roles' own policies as they are.
+      { Effect = "Allow", Action = "*", Resource = "*" },
+      { Effect = "Deny", Action = "autoscaling:CompleteLifecycleAction", Resource = "*" },
+      {
+        Effect      = "Deny"
+        Action      = ["elasticloadbalancing:DeregisterTargets", "elasticloadbalancing:RegisterTargets"]
+        NotResource = "arn:*:elasticloadbalancing:*:*:targetgroup/${var.name}-*"
+      },
+    ]
+  })
 }
 
 # The first servers have no gate, since a gate would register them in the place of an event.

@@ -40,6 +40,7 @@ def inventory(account):
         account.client("cloudwatch").describe_alarms()["MetricAlarms"],
         account.client("logs").describe_log_groups()["logGroups"],
         account.client("iam").list_roles()["Roles"],
+        account.client("iam").list_policies(Scope="Local")["Policies"],
     ]
     return [len(each) for each in listings]
 
@@ -191,6 +192,9 @@ def test_after_a_kill_the_clean_up_leaves_nothing(proof, relay, account):
     process.communicate()
     refused = subprocess.run([*proof.command, "--yes"], cwd=ROOT, env=proof.env, capture_output=True, text=True)
     assert "make prove-clean" in refused.stderr
+    roles = account.client("iam").list_roles()["Roles"]
+    boundaries = [account.client("iam").get_role(RoleName=role["RoleName"])["Role"] for role in roles]
+    assert [":policy/tsproof-" in str(each.get("PermissionsBoundary")) for each in boundaries] == [True, True]
     # As if Terraform had been killed too, before it could save anything.
     (proof.folder / "work/terraform.tfstate").unlink()
     cleaning = proof.start("--clean")
