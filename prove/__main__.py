@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from prove.account import TYPES, Account, Stack
 from prove.basics import PREFIX, ProofError, say
-from prove.clean import clean_up
+from prove.clean import clean_up, expect_rights_to_list, kinds_of
 from prove.probes import Probes
 from prove.report import report
 from prove.steps import FIRST_SERVERS, Proof
@@ -63,6 +63,7 @@ def prove(args: argparse.Namespace, workspace: Workspace) -> bool:
         raise ProofError("an earlier proof has not been cleaned up: run `make prove-clean` first")
     account, name = Account(), PREFIX + secrets.token_hex(4)
     stack, zones, image = account.stack(), account.two_zones(), account.image()
+    expect_rights_to_list(kinds_of(account, name, has_own_stack=not stack))
     agree(args, account, stack)
     workspace.unpack(args.dist)
     used = stack or Stack(name, "targetsync:groups")

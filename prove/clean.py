@@ -4,6 +4,8 @@ A killed apply leaves things that Terraform does not know, and a destroy would w
 first deletes whatever has the proof's own name or tag. Terraform then checks its state against that.
 """
 
+import json
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -19,6 +21,8 @@ from prove.workspace import Workspace
 
 # A load balancer's interfaces can hold their subnets for many minutes.
 GONE_WITHIN = 20 * 60
+# No wait mends these. Each service has its own words for them.
+DENIALS = re.compile("AccessDenied|Unauthorized|AuthFailure|Expired")
 ALIVE = ["pending", "running", "stopping", "stopped", "shutting-down"]
 
 
@@ -121,22 +125,64 @@ def kinds_of_the_stack(account: Account, name: str) -> list[Kind]:
     ]
 
 
-def delete_once(kinds: list[Kind]) -> list[str]:
+def kinds_of(account: Account, name: str, has_own_stack: bool) -> list[Kind]:
+    return kinds_of_the_service(account, name) + (kinds_of_the_stack(account, name) if has_own_stack else [])
+
+
+def expect_rights_to_list(kinds: list[Kind]) -> None:
+    """A proof must not make what its clean-up could not find."""
+    for kind in kinds:
+        try:
+            kind.find()
+        except ClientError as error:
+            raise ProofError(f"nothing was made, since the clean-up could not find its {kind.name}: {error}") from error
+
+
+def delete_once(kinds: list[Kind]) -> dict[str, Exception | None]:
     """Returns what it has found, and each listing that has failed. Only a later round shows that something is gone."""
-    found = []
+    found: dict[str, Exception | None] = {}
     for kind in kinds:
         try:
             things = kind.find()
         except (BotoCoreError, ClientError) as error:
-            found.append(f"perhaps a {kind.name}, since those cannot be listed: {error}")
+            found[f"perhaps a {kind.name}, since those cannot be listed"] = error
             continue
         for thing in things:
+            found[f"{kind.name} {thing}"] = None
             try:
                 kind.delete(thing)
-                found.append(f"{kind.name} {thing}")
             except (BotoCoreError, ClientError) as error:
-                found.append(f"{kind.name} {thing}: {error}")
+                found[f"{kind.name} {thing}"] = error
     return found
+
+
+def is_a_denial(error: Exception | None) -> bool:
+    return isinstance(error, ClientError) and bool(DENIALS.search(error.response["Error"]["Code"]))
+
+
+def delete_all(kinds: list[Kind], name: str, pace: float) -> None:
+    give_up, how_many = time.monotonic() + GONE_WITHIN * pace, 0
+    while left := delete_once(kinds):
+        if time.monotonic() > give_up or all(map(is_a_denial, left.values())):
+            lines = [f"{thing}: {error}" if error else thing for thing, error in left.items()]
+            raise ProofError("\n  ".join([f"these are left of {name}, so run `make prove-clean` again:", *lines]))
+        if len(left) != how_many:
+            say(f"{(how_many := len(left))} still to go, such as {next(iter(left))}")
+        time.sleep(BETWEEN_LOOKS)
+
+
+def destroy_the_rest(workspace: Workspace) -> None:
+    state = workspace.work / "terraform.tfstate"
+    try:
+        json.loads(state.read_bytes())
+    except (FileNotFoundError, ValueError):
+        # A kill can leave half of a state, or none. The listings alone then show that everything is gone.
+        return
+    # With no gate in the state, this fails, and nothing is lost.
+    with suppress(ProofError):
+        workspace.terraform("state", "rm", "module.gate")
+    workspace.set(has_gates=False)
+    workspace.terraform("destroy", "-auto-approve", "-no-color")
 
 
 def clean_up(workspace: Workspace, pace: float) -> None:
@@ -146,19 +192,10 @@ def clean_up(workspace: Workspace, pace: float) -> None:
     if account.id != variables["account"]:
         raise ProofError(f"the proof is in account {variables['account']}, and these credentials are for {account.id}")
     say(f"Destroying {name}. If this is cut short, run `make prove-clean`.")
-    kinds = kinds_of_the_service(account, name) + (
-        kinds_of_the_stack(account, name) if variables["has_own_stack"] else []
-    )
-    give_up = time.monotonic() + GONE_WITHIN * pace
-    while left := delete_once(kinds):
-        if time.monotonic() > give_up:
-            raise ProofError("\n  ".join(["these are left, so run `make prove-clean` again:", *left]))
-        time.sleep(BETWEEN_LOOKS)
-
-    # With no gate in the state, this fails, and nothing is lost.
-    with suppress(ProofError):
-        workspace.terraform("state", "rm", "module.gate")
-    workspace.set(has_gates=False)
-    workspace.terraform("destroy", "-auto-approve", "-no-color")
+    try:
+        delete_all(kinds_of(account, name, variables["has_own_stack"]), name, pace)
+        destroy_the_rest(workspace)
+    except (ProofError, OSError) as error:
+        raise ProofError(f"{error}\nIf you delete what is left by hand, delete {workspace.work} too.") from error
     shutil.rmtree(workspace.work)
     say("Nothing is left.")

@@ -195,8 +195,12 @@ def test_after_a_kill_the_clean_up_leaves_nothing(proof, relay, account):
     roles = account.client("iam").list_roles()["Roles"]
     boundaries = [account.client("iam").get_role(RoleName=role["RoleName"])["Role"] for role in roles]
     assert [":policy/tsproof-" in str(each.get("PermissionsBoundary")) for each in boundaries] == [True, True]
-    # As if Terraform had been killed too, before it could save anything.
-    (proof.folder / "work/terraform.tfstate").unlink()
+    relay.refuse = lambda call: None if call.get("Action") == "GetCallerIdentity" else "AccessDenied"
+    denied = subprocess.run([*proof.command, "--clean"], cwd=ROOT, env=proof.env, capture_output=True, text=True)
+    assert denied.returncode == 1 and "perhaps a VPC" in denied.stderr
+    relay.refuse = lambda call: None
+    # As if Terraform had been killed too, while it saved its state.
+    (proof.folder / "work/terraform.tfstate").write_text('{"version": 4, "resou')
     cleaning = proof.start("--clean")
     proof.before = before
     assert inventory(account) != before and proof.end(cleaning) == {} and "Nothing is left" in proof.said
@@ -208,3 +212,9 @@ def test_it_makes_nothing_without_a_yes_or_where_its_stack_would_manage_the_user
     account.group("theirs")
     proof.run()
     assert proof.status == 1 and "would also manage theirs" in proof.said
+
+
+def test_it_makes_nothing_that_its_clean_up_could_not_list(proof, relay):
+    relay.refuse = lambda call: "AccessDenied" if call.get("Action") == "DescribeSecurityGroups" else None
+    proof.run()
+    assert proof.status == 1 and "could not find its security group" in proof.said
