@@ -15,6 +15,8 @@ PROOF ?= .proof
 SEEDS ?= 0..100000
 
 PROVE = TERRAFORM=$(TERRAFORM) .tools/package/bin/python -m prove --folder $(PROOF)
+# The flag in the second argument, if the variable in the first is 1.
+switch = $(if $(filter-out 0 1,$($1)),$(error $1 must be 1 or 0),$(if $(filter 1,$($1)),$2))
 
 export SAM_CLI_TELEMETRY := 0
 export CHECKPOINT_DISABLE := 1
@@ -87,7 +89,7 @@ deploy: .tools/package.done ## Build, and deploy or upgrade the stack (STACK=NAM
 	$(PACKAGING) python scripts/deploy.py --stack-name $(STACK) $(SET)
 
 prove: dist ## Prove an install with traffic, in your AWS account (NLB=1, YES=1)
-	@$(PROVE) $(if $(filter 1,$(NLB)),--nlb) $(if $(filter 1,$(YES)),--yes)
+	@$(PROVE) $(call switch,NLB,--nlb) $(call switch,YES,--yes)
 
 prove-clean: .tools/package.done ## Destroy what a killed proof has left
 	@$(PROVE) --clean

@@ -25,7 +25,7 @@ OFFER = """\
 In account {account.id} and region {account.region}, this makes:
 
   - a VPC with no way to the internet, and an internal {kind} Load Balancer in it
-  - three small servers and a client, which end themselves within two hours
+  - three to six small servers and a client, which end themselves within two hours
   - {stack}
 
 It takes about 40 minutes and costs about 10 US cents. Then it destroys them all.
@@ -44,6 +44,13 @@ def interrupt(_signal: int, _frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
+def types_yes() -> bool:
+    if not sys.stdin.isatty():
+        return False
+    say("Type yes to go on:")
+    return sys.stdin.readline().strip().lower() == "yes"
+
+
 def agree(args: argparse.Namespace, account: Account, stack: Stack | None) -> None:
     if not stack and (groups := account.opted_in_groups()):
         raise ProofError(
@@ -54,7 +61,7 @@ def agree(args: argparse.Namespace, account: Account, stack: Stack | None) -> No
         f"nothing else: it uses your stack {stack.name}" if stack else "a targetsync stack, since the region has none"
     )
     say(OFFER.format(account=account, kind="Network" if args.nlb else "Application", stack=uses, folder=args.folder))
-    if not args.yes and (not sys.stdin.isatty() or input("Type yes to go on: ").strip().lower() != "yes"):
+    if not args.yes and not types_yes():
         raise ProofError("nothing was made; to go on without the question, set YES=1")
 
 

@@ -5,7 +5,9 @@ import re
 from prove.probes import Answer
 from prove.steps import Result
 
-IDS = re.compile(r"\barn:[^\s\"']+|\b[a-z]+-[0-9a-f]{8,17}\b|\b\d{12}\b")
+ARN, RESOURCE, ACCOUNT = r"\barn:[^\s\"']+", r"\b[a-z]+-[0-9a-f]{8,17}\b", r"(?<!\d)\d{12}(?!\d)"
+KEY_OR_ROLE, REQUEST = r"\bA[A-Z0-9]{19,20}\b", r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+IDS = re.compile("|".join([ARN, REQUEST, RESOURCE, ACCOUNT, KEY_OR_ROLE]))
 
 
 def step(result: Result) -> str:
@@ -17,7 +19,9 @@ def step(result: Result) -> str:
 
 def answer(each: Answer) -> str:
     is_a_surprise = each.found != each.assumed and not each.found.startswith(("not asked", "no answer"))
-    remark = f"\n    targetsync assumes {each.assumed}, so {each.otherwise}" if is_a_surprise else ""
+    remark = (
+        f"\n    targetsync assumes {each.assumed}. This answer means that {each.otherwise}" if is_a_surprise else ""
+    )
     return f"{each.question:42}{each.found}{remark}"
 
 

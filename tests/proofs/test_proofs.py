@@ -18,6 +18,8 @@ from harness.function import function
 from harness.live_region import LiveRegion
 from harness.local import ROOT
 from harness.terraform import Terraform, override_providers
+from prove.report import report
+from prove.steps import Result
 
 STEPS = ["build", "launch", "drain by a tag", "replace through the gate", "roll a new type in place", "scale in"]
 WITHOUT_A_REGISTRY = '#!/bin/sh\n[ "$1" = init ] && set -- get\nexec {} "$@"\n'
@@ -120,8 +122,8 @@ def test_a_sound_run_with_a_stack_of_its_own_passes(proof):
     steps = proof.run()
     assert proof.status == 0 and [steps[step] for step in STEPS] == [("passed", None)] + [("passed", 0)] * 5
     assert steps[CONTROL][0] == "passed" and steps[CONTROL][1] > 0
-    report = (proof.folder / "report.txt").read_text()
-    assert re.search(r"whole time +GateTimedOut", report) and not re.search(r"123456789012|i-[0-9a-f]{8}", report)
+    written = (proof.folder / "report.txt").read_text()
+    assert re.search(r"whole time +GateTimedOut", written) and not re.search(r"123456789012|i-[0-9a-f]{8}", written)
 
 
 def test_behind_an_nlb_it_tells_when_the_last_connection_came_and_leaves_the_users_group(
@@ -204,6 +206,13 @@ def test_after_a_kill_the_clean_up_leaves_nothing(proof, relay, account):
     cleaning = proof.start("--clean")
     proof.before = before
     assert inventory(account) != before and proof.end(cleaning) == {} and "Nothing is left" in proof.said
+
+
+@pytest.mark.parametrize(
+    "text", ["role_123456789012", "iam%3A123456789012", "AROA" + "X7" * 8 + "Q", "0f8fad5b-d9cb-469f-a165-70867728950e"]
+)
+def test_the_report_hides_an_id_wherever_an_error_has_it(text):
+    assert re.search(r"denied: (role_|iam%3A)?ID\n", report([Result("build", remarks=[f"denied: {text}"])], [], False))
 
 
 def test_it_makes_nothing_without_a_yes_or_where_its_stack_would_manage_the_users_groups(proof, account):
