@@ -2,6 +2,7 @@
 
 import platform
 import shlex
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def runnable(program: Path) -> Path:
     machine = ELF_MACHINES[header[18]] if header.startswith(b"\x7fELF") else platform.machine()
     if machine == platform.machine():
         return program
+    if not shutil.which(f"qemu-{machine}"):
+        raise RuntimeError(f"a program for {machine} needs qemu-{machine}: install what CONTRIBUTING.md names")
     script = program.with_name("emulated")
     script.write_text(f'#!/bin/sh\nexec qemu-{machine} -L /usr/{machine}-linux-gnu {shlex.quote(str(program))} "$@"\n')
     script.chmod(0o755)
