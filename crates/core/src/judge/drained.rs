@@ -45,7 +45,10 @@ pub fn judge(drain: &DrainState, look: &Look) -> Verdict {
     let may_be_held = where_they_ask_to_be.waits().any(|wait| wait.is_a_hold() || matches!(wait, Wait::Missing(_)));
     let seeks_anothers = drain.is_for_work() && !(drain.request.allows_other_groups && may_be_held);
     let elsewhere = Verdict::of_each(own.values(), |candidate| judge.elsewhere(candidate, seeks_anothers));
-    where_they_ask_to_be.and(elsewhere).and(held::if_asked_for_now(drain, look, &own, &later))
+    let verdict = where_they_ask_to_be.and(elsewhere).and(held::if_asked_for_now(drain, look, &own, &later));
+    // What kept an instance out when the look began may be gone: a roll takes its mark away when its command ends.
+    let still_holds = Verdict::of_each(ids, |id| look.knows_no_better(id).map(|()| Verdict::done()));
+    if verdict.is_done() { verdict.and(still_holds) } else { verdict }
 }
 
 /// A floor holds all of the drains for maintenance that overlap, and so a roll takes such instances in turn: the others

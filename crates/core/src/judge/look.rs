@@ -25,6 +25,8 @@ pub struct Look {
     pub unread: BTreeMap<GroupId, Fault>,
     /// Auto Scaling lists a whole group, so its answer about one instance can outdate this look's read of another.
     pub lifecycles: BTreeMap<InstanceId, Lifecycle>,
+    /// The goal's instances as they were last read. A listing of the fleet can show one that no group's read keeps.
+    pub latest_reads: BTreeMap<InstanceId, Rc<Candidate>>,
     pub memory: Memory,
 }
 
@@ -38,6 +40,18 @@ impl Look {
         match (needs.iter().find(|need| read.is_none_or(|read| !read.met.contains(need))), read) {
             (None, Some(read)) => Ok(read),
             (need, _) => Err(Missing::NotRead(Some(id.clone()), need.cloned().unwrap_or(Need::Targets))),
+        }
+    }
+
+    /// Whether the instance still had the state and the tags of `instances` when the look last read it.
+    pub(crate) fn knows_no_better(&self, id: &InstanceId) -> Result<(), Missing> {
+        let differs = |(first, latest): (&Rc<Candidate>, &Rc<Candidate>)| {
+            let (first, latest) = (&first.instance, &latest.instance);
+            !latest.tags_in_doubt && (first.state, &first.tags) != (latest.state, &latest.tags)
+        };
+        match self.instances.get(id).zip(self.latest_reads.get(id)).is_some_and(differs) {
+            true => Err(Missing::unsettled(None, id)),
+            false => Ok(()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{Look, Missing};
-use crate::model::{Directory, Endpoint, Fault, FaultKind, GroupId, InstanceId, Lifecycle, Phase};
+use crate::model::{Directory, Endpoint, GroupId, InstanceId, Lifecycle, Phase};
 use crate::plan::{
     Candidate, Change, Decision, GroupRead, Hold, InstanceStatus, Need, Owners, ProblemKind, Ruling, Snapshot, decide,
     turns_on_cross_zone,
@@ -64,8 +64,7 @@ impl<'a> Projection<'a> {
         self.look.read(id, needs)?;
         let group = &self.groups[id];
         if let Some(instance) = group.unsettled {
-            let fault = Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {instance} differ"));
-            return Err(Missing::Failed(Some(id.clone()), fault));
+            return Err(Missing::unsettled(Some(id.clone()), instance));
         }
         if group.read.met.contains(&Need::Members) && group.decided().turn_on_cross_zone {
             self.look.read(id, &[Need::Attributes])?;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::wording;
 use crate::command_line::CommandLine;
 use crate::model::{
-    DRAIN_KEY, Drain, DrainNote, Endpoint, FLOOR_KEY, Fault, GroupId, Health, InstanceId, Lifecycle, Mark, READY_KEY,
+    DRAIN_KEY, Drain, DrainNote, Endpoint, FLOOR_KEY, Fault, FaultKind, GroupId, Health, InstanceId, Lifecycle, Mark,
+    READY_KEY,
 };
 use crate::plan::{Absence, Departure, Need, Problem, ProblemKind};
 
@@ -14,6 +15,13 @@ use crate::plan::{Absence, Departure, Need, Problem, ProblemKind};
 pub enum Missing {
     NotRead(Option<GroupId>, Need),
     Failed(Option<GroupId>, Fault),
+}
+
+impl Missing {
+    /// One look has two reads of the instance that differ. Neither is believed.
+    pub(super) fn unsettled(group: Option<GroupId>, instance: &InstanceId) -> Self {
+        Self::Failed(group, Fault::new(FaultKind::Passing, "Unsettled", format!("two reads of {instance} differ")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]

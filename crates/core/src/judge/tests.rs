@@ -112,7 +112,7 @@ impl Account {
             groups.insert(group.id.clone(), read);
         }
         let instances = candidates.iter().map(|each| (each.id().clone(), each.clone())).collect();
-        let (unread, lifecycles, memory) = Default::default();
+        let (unread, lifecycles, latest_reads, memory) = Default::default();
         Look {
             now: at(NOW),
             is_paused: false,
@@ -122,6 +122,7 @@ impl Account {
             groups,
             unread,
             lifecycles,
+            latest_reads,
             memory,
         }
     }
@@ -367,6 +368,15 @@ fn two_reads_that_give_an_instance_different_addresses_prove_nothing() {
     let mut look = Account::with(|_| ()).look();
     look.instances = Account::with(|a| a.host(1).interfaces[0].ipv4 = Some([10, 0, 0, 9].into())).look().instances;
     expect(ready(&look), "wait: two reads of i-00000001 differ");
+}
+
+#[test]
+fn an_instance_is_not_drained_if_a_later_read_shows_its_tag_gone() {
+    let mut look = Account::with(|a| _ = a.seat("web", 1, None).tag(1, DRAIN_KEY, TAG)).look();
+    look.latest_reads = look.instances.clone();
+    expect(drained(&look, PLAIN), "done:");
+    look.latest_reads = Account::with(|_| ()).look().instances;
+    expect(drained(&look, PLAIN), "wait: two reads of i-00000001 differ");
 }
 
 #[test]

@@ -33,7 +33,8 @@ impl<'a, C: Cloud> LookReader<'a, C> {
         let instances = found.into_iter().map(|candidate| (candidate.id().clone(), candidate)).collect();
         let (directory, mut memory) = (groups.cache.read_since(request_began, reader.this_run()), memory.clone());
         memory.note_instances(&instances, now);
-        let (groups, unread, lifecycles) = Default::default();
+        reader.instances().follow(&instances);
+        let (groups, unread, lifecycles, latest_reads) = Default::default();
         let look = Look {
             now,
             is_paused: false,
@@ -43,6 +44,7 @@ impl<'a, C: Cloud> LookReader<'a, C> {
             groups,
             unread,
             lifecycles,
+            latest_reads,
             memory,
         };
         Ok(Self { look, reader, request_began, look_began })
@@ -63,6 +65,7 @@ impl<'a, C: Cloud> LookReader<'a, C> {
                 self.look.unread.extend(self.reader.read_directory(need, self.request_began).await?);
             }
             self.look.lifecycles = self.reader.instances().latest_lifecycles();
+            self.look.latest_reads = self.reader.instances().latest_reads();
             self.look.directory = self.reader.groups().cache.read_since(self.request_began, self.reader.this_run());
         }
     }

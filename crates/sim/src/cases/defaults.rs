@@ -6,12 +6,13 @@ use crate::world::PEERED_VPC;
 use futures_util::future::{join, join_all};
 use targetsync_core::judge::{DrainKind, DrainRequest};
 use targetsync_core::model::{DRAIN_KEY, EventKind, FLOOR_KEY, FaultKind, GROUPS_KEY, GroupId, InstanceId, State};
-use targetsync_core::model::{Family, Kind};
+use targetsync_core::model::{Drain, Family, Kind};
 use tokio::time::{Instant, sleep};
 
 use super::codes;
 use super::gate::{PLAIN, gate};
-use crate::world::{Request, ZONES};
+use crate::weather::Hook;
+use crate::world::{Request, World, ZONES};
 use crate::{Action, Sim};
 
 const LAST: DrainRequest = DrainRequest::of(DrainKind::Last { lasts: None });
@@ -115,6 +116,43 @@ async fn a_last_drain_finds_a_spot_member_that_is_launched_while_its_listing_han
     let (answer, newcomer) = join(gate(&sim).drain(&last, LAST), launch_meanwhile).await;
     answer.unwrap();
     assert_eq!(sim.world().members(&web), [newcomer]);
+}
+
+/// A roll's command ends, and its instance returns, just before each of the gate's reads of instances in turn.
+#[tokio::test(start_paused = true)]
+async fn a_last_drain_does_not_rest_on_a_mark_that_its_own_listing_shows_gone() {
+    fn before_read(world: &mut World, earlier_reads: usize, hook: Hook) {
+        let count = move |world: &mut World| match earlier_reads {
+            0 => hook(world),
+            _ => before_read(world, earlier_reads - 1, hook),
+        };
+        world.weather.before = Some((Action::Instances, Box::new(count)));
+    }
+    for earlier_reads in 0.. {
+        let sim = Sim::new();
+        let [web, api] = ["web", "api"].map(|name| sim.world().group(name, "shared"));
+        // Its floor makes the gate list the fleet.
+        sim.world().tag_group(&web, FLOOR_KEY, "1");
+        let last_of_web = sim.world().serving(&web, 1, "web").remove(0);
+        sim.world().serving(&api, 2, "api");
+        let rolled = sim.world().instance("api");
+        let mark = format!("{} by roll-1", Drain::until(sim.world().now() + Duration::from_secs(1800)));
+        sim.world().retag(&rolled, DRAIN_KEY, mark.as_str());
+        let (group, id) = (api.clone(), rolled.clone());
+        let end_the_roll = move |world: &mut World| {
+            world.retag(&id, DRAIN_KEY, None);
+            world.register_by_hand(&group, &id);
+        };
+        before_read(&mut sim.world(), earlier_reads, Box::new(end_the_roll));
+        gate(&sim).drain(&[last_of_web, rolled.clone()], LAST).await.unwrap();
+        let world = sim.world();
+        // A listing of the fleet ends with the Spot requests. No later read is of the rolled instance.
+        let listed = world.calls.iter().rposition(|call| call.action == Action::Requests).unwrap();
+        if world.calls[..listed].iter().filter(|call| call.action == Action::Instances).count() <= earlier_reads {
+            return assert!(earlier_reads > 2);
+        }
+        assert!(!world.members(&api).contains(&rolled), "after {earlier_reads} reads");
+    }
 }
 
 /// Terraform ends no instance until every gate has answered.

@@ -35,6 +35,8 @@ pub struct Listings {
     /// Once Auto Scaling has used up its retries, no other group waits for it.
     scaling_fault: OnceCell<Fault>,
     pub(super) lifecycles: RefCell<scaling::Lifecycles>,
+    /// The last read of each instance that a look is about, whichever group it was made for.
+    followed: RefCell<BTreeMap<InstanceId, Rc<Candidate>>>,
 }
 
 pub struct InstanceReader<'a, C> {
@@ -89,6 +91,15 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
         self.listings.lifecycles.borrow().clone()
     }
 
+    /// From now on, `latest_reads` has these instances.
+    pub fn follow(&self, instances: &BTreeMap<InstanceId, Rc<Candidate>>) {
+        self.listings.followed.borrow_mut().extend(instances.clone());
+    }
+
+    pub fn latest_reads(&self) -> BTreeMap<InstanceId, Rc<Candidate>> {
+        self.listings.followed.borrow().clone()
+    }
+
     /// Every instance that has our tags, itself or on its Spot request.
     pub async fn tagged_fleet(&self) -> CallResult<&'a Fleet> {
         self.listings.tagged.get_or_init(|| Box::pin(self.list_tagged())).await.as_ref().map_err(Clone::clone)
@@ -119,7 +130,11 @@ impl<'a, C: Cloud> InstanceReader<'a, C> {
 
     pub fn judge(&self, facts: Facts) -> Rc<Candidate> {
         let events = self.scope.events(&facts.instance.id);
-        Rc::new(Candidate::new(facts, events))
+        let candidate = Rc::new(Candidate::new(facts, events));
+        if let Some(latest) = self.listings.followed.borrow_mut().get_mut(candidate.id()) {
+            *latest = candidate.clone();
+        }
+        candidate
     }
 
     /// Makes one kind of further read, for those of the instances that need it next.
